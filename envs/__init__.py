@@ -1,0 +1,1 @@
+"""Tasks and adapters. Nothing here knows about learning."""

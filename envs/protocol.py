@@ -1,0 +1,65 @@
+"""The batched protocol: all that training and evaluation see of an environment.
+
+Shapes use E for copies of the environment and N for agents. A joint row holds every agent's
+value, flattened as by `gymnasium.spaces.flatten` (so a Discrete is one-hot), side by side in the
+order of `agents`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from gymnasium import Space
+
+
+@dataclass
+class Observation:
+    """What the agents see. The columns of an agent that is not in play are zero."""
+
+    features: np.ndarray  # (E, F) float32: joint observations, without their images
+    alive: np.ndarray  # (E, N) bool: who acts next. An episode is over when nobody does
+    pixels: np.ndarray | None = None  # (E, P) uint8: joint images, each channels first
+    masks: np.ndarray | None = None  # (E, A) bool: which joint action columns are allowed
+    state: np.ndarray | None = None  # (E, S) float32: global state, for critics only
+
+
+@dataclass
+class Step:
+    """The outcome of one joint action in every copy."""
+
+    observation: Observation  # for an episode that just ended, its true last observation
+    rewards: np.ndarray  # (E, N) float
+    terminated: np.ndarray  # (E, N) bool: the agent left for good; its value is zero
+    truncated: np.ndarray  # (E, N) bool: the agent was cut off; its value is bootstrapped
+    # (E,) each: task metrics of the episode so far. They are read when it ends.
+    metrics: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+class BatchedEnv(ABC):
+    """Copies of one environment that step together. It never resets a copy by itself."""
+
+    num_envs: int
+    agents: Sequence[str]
+    observation_spaces: Mapping[str, Space]
+    action_spaces: Mapping[str, Space]
+    state_space: Space | None = None
+    render_fps: float = 15
+
+    @abstractmethod
+    def reset(self, indices: np.ndarray, seeds: np.ndarray) -> Observation:
+        """Start an episode in the copies `indices` and return their rows alone.
+
+        An episode should depend only on its seed and its actions, so that a run resumes exactly.
+        """
+
+    @abstractmethod
+    def step(self, actions: np.ndarray) -> Step:
+        """Play `actions`, (E, A) float32 joint rows in the action spaces' own units."""
+
+    def render(self) -> np.ndarray | None:
+        """An (H, W, 3) uint8 picture of the first copy, or None if there is no renderer."""
+        return None
+
+    def close(self) -> None:  # noqa: B027 (optional for subclasses)
+        """Release processes, windows and the like."""

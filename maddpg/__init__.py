@@ -1,0 +1,24 @@
+"""Cooperative and competitive multi-agent reinforcement learning."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from maddpg.errors import MaddpgError
+
+if TYPE_CHECKING:
+    from maddpg import envs
+    from maddpg.policy import Policy
+    from maddpg.training.api import Result, train
+
+__all__ = ["MaddpgError", "Policy", "Result", "envs", "train"]
+
+_HOMES = {"Policy": "policy", "Result": "training.api", "train": "training.api"}
+
+
+def __getattr__(name: str) -> Any:
+    # Late imports keep torch out of `--help` and out of environment workers.
+    if name == "envs":
+        return import_module("maddpg.envs")
+    if name in _HOMES:
+        return getattr(import_module(f"maddpg.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'maddpg' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Gymnasium spaces as rows of numbers, and back."""
