@@ -1,0 +1,1 @@
+"""Compares run folders: statistics, figures and one HTML page. Nothing here imports torch."""

@@ -1,0 +1,122 @@
+"""The report's tables: rounded for people, and in full as CSV."""
+
+import csv
+import io
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from maddpg.report.groups import printable, shorten
+from maddpg.report.runs import Run
+from maddpg.report.sections import LEADERS, Section
+from maddpg.report.statistics import Estimate, median_time
+
+Table = list[list[str]]  # the first row is the header
+
+SOLVED = ("solved_episode", "solved_seconds")
+RESULTS = ("eval_score", *SOLVED, "env_steps", "episodes", "updates", "seconds")
+PROBLEMS_PRINTED = 10
+
+
+def number(value: float) -> str:
+    if not math.isfinite(value):
+        return "-" if math.isnan(value) else "not reached"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def interval(estimate: Estimate) -> str:
+    if math.isnan(estimate.low):
+        return "-"
+    return f"[{number(estimate.low)}, {number(estimate.high)}]"
+
+
+def ranking(section: Section) -> Table:
+    solvable = section.can_be_solved
+    table = [["Method", "Runs scored", "IQM", "95% interval"]]
+    table[0] += ["Solved", "Median episode", "Median seconds"] if solvable else []
+    for method in section.methods:
+        of_all = f" of {len(method.runs)}"
+        row = [method.label, f"{len(method.scores)}{of_all}"]
+        row += [number(method.score.value), interval(method.score)]
+        if solvable:
+            row.append(f"{np.isfinite(method.results('solved_episode')).sum()}{of_all}")
+            row += [number(median_time(method.results(key))) for key in SOLVED]
+        table.append(row)
+    return table
+
+
+def differences(section: Section) -> Table:
+    keys = list(section.methods[0].differences)
+    return [["Method", *keys], *([m.label, *m.differences.values()] for m in section.methods)]
+
+
+def problems(runs: Sequence[Run]) -> Table:
+    rows = [[str(run.folder), run.status, "; ".join(run.problems)] for run in runs if run.problems]
+    return [["Run", "Status", "Reason"], *rows]
+
+
+def plain_text(sections: Sequence[Section], runs: Sequence[Run]) -> str:
+    lines = []
+    for section in sections:
+        table = ranking(section)[: 1 + LEADERS]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        lines.append(section.title)
+        for label, *cells in table:
+            lines.append(
+                "  ".join(["", label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+            )
+        if len(section.methods) > LEADERS:
+            lines.append(f"  ... and {len(section.methods) - LEADERS} more in the report")
+        lines.append("")
+    if troubled := problems(runs)[1:]:
+        lines.append(f"Problems in {len(troubled)} of {len(runs)} runs")
+        for folder, _, reason in troubled[:PROBLEMS_PRINTED]:
+            lines.append(f"  {folder}: {shorten(reason, 120)}")
+        if len(troubled) > PROBLEMS_PRINTED:
+            lines.append(f"  ... and {len(troubled) - PROBLEMS_PRINTED} more in the report")
+    return "\n".join(map(printable, lines)).rstrip()
+
+
+def methods_csv(sections: Sequence[Section]) -> str:
+    header = ["task", "method", "runs", "runs_scored", "iqm", "iqm_low", "iqm_high", "runs_solved"]
+    rows: list[list] = [[*header, *(f"median_{key}" for key in SOLVED), "settings"]]
+    for section in sections:
+        solvable = section.can_be_solved
+        for method in section.methods:
+            solved = [int(np.isfinite(method.results("solved_episode")).sum())]
+            times = [*solved, *(median_time(method.results(key)) for key in SOLVED)]
+            row = [section.title, method.label, len(method.runs), len(method.scores), *method.score]
+            settings = " ".join(f"{key}={value}" for key, value in method.differences.items())
+            rows.append([*row, *(times if solvable else [""] * 3), settings])
+    return _csv(rows)
+
+
+def runs_csv(sections: Sequence[Section], runs: Sequence[Run]) -> str:
+    places = {
+        run.folder: (section.title, method.label)
+        for section in sections
+        if not section.is_aggregate
+        for method in section.methods
+        for run in method.runs
+    }
+    rows: list[list] = [["run", "task", "method", "seed", "status", *RESULTS, "problems"]]
+    for run in runs:
+        row = [str(run.folder), *places.get(run.folder, ("", "")), run.settings.get("seed", "")]
+        rows.append([*row, run.status, *map(run.result, RESULTS), "; ".join(run.problems)])
+    return _csv(rows)
+
+
+def _csv(rows: Sequence[Sequence[str | float]]) -> str:
+    file = io.StringIO()
+    writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows([_cell(value) for value in row] for row in rows)
+    return file.getvalue()
+
+
+def _cell(value: str | float) -> str | float:
+    if not isinstance(value, str):
+        return "" if not math.isfinite(value) else int(value) if value % 1 == 0 else value
+    # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
