@@ -1,0 +1,1 @@
+"""Settings: their schema, their presets and their checks. Nothing here imports torch."""

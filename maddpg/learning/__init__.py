@@ -1,0 +1,1 @@
+"""Learners, and the other players that can take a team."""

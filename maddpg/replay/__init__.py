@@ -1,0 +1,1 @@
+"""The joint replay buffer."""

@@ -64,7 +64,7 @@ class ObservationCodec:
                 self.features += width
         self.images = [leaf.image.shape for leaf in self.leaves if leaf.image]
 
-    def encode(self, observation: Any, features: np.ndarray, pixels: np.ndarray) -> None:
+    def encode(self, observation: Any, features: np.ndarray, pixels: Any) -> None:
         """Copy `observation` into the two rows."""
         for leaf in self.leaves:
             try:

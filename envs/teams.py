@@ -1,0 +1,44 @@
+"""Who wins together, and how returns become a score."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from maddpg.envs.config import EnvConfig
+from maddpg.errors import MaddpgError
+
+EVERYONE = "all"  # the one team of a task that declares none
+
+
+def find_teams(config: EnvConfig, agents: Sequence[str]) -> dict[str, list[str]]:
+    if not config.teams:
+        return {EVERYONE: list(agents)}
+    teams = {
+        team: [a for a in agents if any(a == p or fnmatchcase(a, p) for p in patterns)]
+        for team, patterns in config.teams.items()
+    }
+    for team, members in teams.items():
+        if not members:
+            raise MaddpgError(f"env.teams.{team} matches none of the agents {', '.join(agents)}.")
+    for agent in agents:
+        count = sum(agent in members for members in teams.values())
+        if count != 1:
+            raise MaddpgError(f"env.teams must put '{agent}' in one team, not in {count}.")
+    return teams
+
+
+class Score:
+    """One number for an episode: the mean, the sum or the largest of a team's returns."""
+
+    def __init__(self, config: EnvConfig, agents: Sequence[str], team: str | None = None) -> None:
+        teams = find_teams(config, agents)
+        team = team or next(iter(teams))
+        self._members = [agents.index(name) for name in teams[team]]
+        self._reduce = getattr(np, config.score)
+        whose = "agents" if len(teams) == 1 else f"team {team}"
+        self.meaning = f"{config.score} over {whose} of the episode's return"
+
+    def __call__(self, returns: np.ndarray) -> np.ndarray:
+        """(episodes, agents) -> (episodes,)"""
+        return self._reduce(returns[:, self._members], axis=1)

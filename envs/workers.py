@@ -1,0 +1,154 @@
+"""Copies of an environment spread over worker processes."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from maddpg.envs.protocol import BatchedEnv, Observation, Step
+from maddpg.errors import EnvError, MaddpgError, describe
+
+DESCRIPTION = ("agents", "observation_spaces", "action_spaces", "state_space", "render_fps")
+POLL_SECONDS = 0.2
+CLOSE_SECONDS = 2
+
+
+class Worker:
+    """A fresh interpreter, so that a user's script needs no `__main__` guard."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.pipe, theirs = Pipe()
+        code = f"from {__name__} import serve; serve({theirs.fileno()}, {os.getpid()})"
+        self.process = subprocess.Popen(
+            [sys.executable, "-c", code],
+            pass_fds=[theirs.fileno()],
+            stdin=subprocess.DEVNULL,
+            env={"OMP_NUM_THREADS": "1", **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+            start_new_session=True,  # Ctrl-C is for the trainer, which saves first
+        )
+        theirs.close()
+
+    def send(self, message: Any) -> None:
+        with suppress(ConnectionError):  # `receive` reports the death
+            self.pipe.send(message)
+
+    def receive(self) -> Any:
+        try:
+            while not self.pipe.poll(POLL_SECONDS):
+                if self.process.poll() is not None:  # its children may hold the pipe open
+                    raise EOFError
+            failure, result = self.pipe.recv()
+        except (EOFError, ConnectionError):
+            self.stop()
+            code = self.process.returncode
+            cause = f"exit code {code}" if code >= 0 else signal.Signals(-code).name
+            raise EnvError(f"Environment worker {self.number} died: {cause}.") from None
+        if failure:
+            raise EnvError(f"Environment worker {self.number} failed: {failure}")
+        return result
+
+    def stop(self) -> None:
+        self.pipe.close()
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(CLOSE_SECONDS)
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+
+
+class WorkerBatch(BatchedEnv):
+    def __init__(self, build: Callable[[int], BatchedEnv], num_envs: int, workers: int) -> None:
+        if os.name != "posix":
+            raise MaddpgError("env.workers needs Linux, macOS or WSL. Use env.workers=0 here.")
+        self.num_envs = num_envs
+        self._shards = np.array_split(np.arange(num_envs), min(workers, num_envs))
+        builder = cloudpickle.dumps(build)
+        self.workers = [Worker(number) for number in range(len(self._shards))]
+        try:
+            for worker, shard in zip(self.workers, self._shards, strict=True):
+                worker.send((builder, len(shard)))
+            descriptions = [worker.receive() for worker in self.workers]
+        except BaseException:
+            self.close()
+            raise
+        vars(self).update(descriptions[0])
+
+    def reset(self, indices: np.ndarray, seeds: np.ndarray) -> Observation:
+        asked, positions = [], []
+        for worker, shard in zip(self.workers, self._shards, strict=True):
+            own = np.flatnonzero((indices >= shard[0]) & (indices <= shard[-1]))
+            if len(own):
+                worker.send(("reset", indices[own] - shard[0], seeds[own]))
+                asked.append(worker)
+                positions.append(own)
+        return _join([worker.receive() for worker in asked], np.argsort(np.concatenate(positions)))
+
+    def step(self, actions: np.ndarray) -> Step:
+        for worker, shard in zip(self.workers, self._shards, strict=True):
+            worker.send(("step", actions[shard]))
+        steps: list[Step] = [worker.receive() for worker in self.workers]
+        metrics: dict[str, np.ndarray] = {}
+        for step, shard in zip(steps, self._shards, strict=True):
+            for name, values in step.metrics.items():
+                metrics.setdefault(name, np.full(self.num_envs, np.nan))[shard] = values
+        return Step(
+            _join([step.observation for step in steps], slice(None)),
+            np.concatenate([step.rewards for step in steps]),
+            np.concatenate([step.terminated for step in steps]),
+            np.concatenate([step.truncated for step in steps]),
+            metrics,
+        )
+
+    def close(self) -> None:
+        for worker in self.workers:
+            worker.pipe.close()
+        for worker in self.workers:
+            worker.stop()
+
+
+def _join(parts: Sequence[Observation], order: Any) -> Observation:
+    fields = {
+        name: np.concatenate([getattr(part, name) for part in parts])[order]
+        for name, first in vars(parts[0]).items()
+        if first is not None
+    }
+    return Observation(**fields)
+
+
+def serve(descriptor: int, parent: int) -> None:
+    """A worker's life: build its copies, then answer calls until the pipe closes."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # schedulers signal every process of a job
+    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
+    pipe, env = Connection(descriptor), None
+    with suppress(EOFError, ConnectionError):
+        while True:
+            first, *arguments = pipe.recv()
+            try:
+                if env is None:
+                    env = cloudpickle.loads(first)(*arguments)
+                    reply = None, {name: getattr(env, name) for name in DESCRIPTION}
+                else:
+                    reply = None, getattr(env, first)(*arguments)
+            except Exception as error:
+                pipe.send((str(error) if isinstance(error, MaddpgError) else describe(error), None))
+            else:
+                pipe.send(reply)
+    if env is not None:
+        env.close()
+
+
+def _exit_with(parent: int) -> None:
+    """Leave no orphan, even in the middle of a step that never returns."""
+    while os.getppid() == parent:
+        time.sleep(POLL_SECONDS)
+    os.killpg(0, signal.SIGKILL)

@@ -1,0 +1,137 @@
+"""The wrappers that `env.wrappers`, `env.frame_stack` and `env.max_steps` ask for."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+import pettingzoo.utils.wrappers
+from gymnasium import Space, spaces
+from pettingzoo import ParallelEnv
+from pettingzoo.utils import BaseParallelWrapper
+
+from maddpg.envs.config import EnvConfig
+from maddpg.errors import MaddpgError, suggest
+from maddpg.spaces.observations import ImageFormat
+
+# Wrappers are looked up by name in these two lists alone, so a run folder cannot name code.
+SUPERSUIT = (
+    *("agent_indicator_v0", "black_death_v3", "clip_actions_v0", "clip_reward_v0"),
+    *("color_reduction_v0", "delay_observations_v0", "dtype_v0", "flatten_v0", "frame_skip_v0"),
+    *("frame_stack_v1", "frame_stack_v2", "max_observation_v0", "normalize_obs_v0"),
+    *("pad_action_space_v0", "pad_observations_v0", "reshape_v0", "resize_v1"),
+    *("scale_actions_v0", "sticky_actions_v0"),
+)
+PETTINGZOO = (
+    *(name for name in pettingzoo.utils.wrappers.__all__ if "ParallelV" in name),
+    "FrameStackV3",
+)
+
+
+def apply(env: ParallelEnv, config: EnvConfig) -> ParallelEnv:
+    for entry in config.wrappers:
+        for name, kwargs in ({entry: None} if isinstance(entry, str) else entry).items():
+            env = _find(name)(env, **(kwargs or {}))
+    if config.frame_stack > 1:
+        env = StackFrames(env, config.frame_stack)
+    return TimeLimit(env, config.max_steps) if config.max_steps else env
+
+
+def _find(name: str) -> Any:
+    if name in PETTINGZOO:
+        return getattr(pettingzoo.utils.wrappers, name)
+    if name in SUPERSUIT:
+        import supersuit
+
+        return getattr(supersuit, name)
+    known = (*SUPERSUIT, *PETTINGZOO)
+    raise MaddpgError(f"Unknown wrapper '{name}' in env.wrappers. {suggest(name, known)}")
+
+
+class TeamOfOne(ParallelEnv):
+    """A Gymnasium environment as a parallel one with the single agent `agent_0`."""
+
+    AGENT = "agent_0"
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        self.env, self.metadata, self.render_mode = env, env.metadata, env.render_mode
+        self.possible_agents, self.agents = [self.AGENT], []
+
+    def observation_space(self, agent: str) -> Space:
+        return self.env.observation_space
+
+    def action_space(self, agent: str) -> Space:
+        return self.env.action_space
+
+    def reset(self, seed: int | None = None, options: dict | None = None) -> Any:
+        self.agents = [self.AGENT]
+        return tuple({self.AGENT: part} for part in self.env.reset(seed=seed, options=options))
+
+    def step(self, actions: dict) -> Any:
+        result = self.env.step(actions[self.AGENT])
+        if result[2] or result[3]:
+            self.agents = []
+        return tuple({self.AGENT: part} for part in result)
+
+    def render(self) -> Any:
+        return self.env.render()
+
+    def close(self) -> None:
+        self.env.close()
+
+
+class TimeLimit(BaseParallelWrapper):
+    def __init__(self, env: ParallelEnv, max_steps: int) -> None:
+        super().__init__(env)
+        self._max_steps = max_steps
+
+    def reset(self, seed: int | None = None, options: dict | None = None) -> Any:
+        result = self.env.reset(seed=seed, options=options)
+        self._steps, self.agents = 0, self.env.agents
+        return result
+
+    def step(self, actions: dict) -> Any:
+        observations, rewards, terminated, truncated, infos = self.env.step(actions)
+        self._steps += 1
+        self.agents = self.env.agents
+        if self._steps >= self._max_steps:
+            truncated, self.agents = truncated | dict.fromkeys(self.agents, True), []
+        return observations, rewards, terminated, truncated, infos
+
+
+class StackFrames(BaseParallelWrapper):
+    """An agent's last images as (frames x channels, H, W) uint8: oldest first, zeros before any.
+
+    The replay relies on this layout to store each frame once.
+    """
+
+    def __init__(self, env: ParallelEnv, frames: int) -> None:
+        super().__init__(env)
+        self._formats: dict[Any, ImageFormat] = {}
+        self._spaces: dict[Any, spaces.Box] = {}
+        for agent in env.possible_agents:
+            image = ImageFormat.of(env.observation_space(agent))
+            if image is None or frames * image.shape[0] >= image.shape[2]:
+                raise MaddpgError(
+                    f"env.frame_stack needs images wider than the stack is deep, but '{agent}' "
+                    f"observes {env.observation_space(agent)}. Use env.wrappers=[FrameStackV3]."
+                )
+            shape = (frames * image.shape[0], *image.shape[1:])
+            self._formats[agent], self._spaces[agent] = image, spaces.Box(0, 255, shape, np.uint8)
+
+    def observation_space(self, agent: Any) -> Space:
+        return self._spaces[agent]
+
+    def reset(self, seed: int | None = None, options: dict | None = None) -> Any:
+        self._stacks = {a: np.zeros(space.shape, np.uint8) for a, space in self._spaces.items()}
+        observations, infos = self.env.reset(seed=seed, options=options)
+        return self._push(observations), infos
+
+    def step(self, actions: dict) -> Any:
+        observations, *rest = self.env.step(actions)
+        return self._push(observations), *rest
+
+    def _push(self, observations: dict) -> dict:
+        for agent in self._stacks.keys() & observations.keys():
+            frame = self._formats[agent].to_pixels(np.asarray(observations[agent]))
+            self._stacks[agent] = np.concatenate([self._stacks[agent][len(frame) :], frame])
+        return {agent: stack for agent, stack in self._stacks.items() if agent in observations}

@@ -1,0 +1,63 @@
+"""Joint observations as tensors, and the way from joint rows to stacked agents."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from maddpg.spaces.layout import Layout
+
+
+class Frames(NamedTuple):
+    """Joint rows (B, width), or one group's stack of them (agents, B, width)."""
+
+    features: Tensor
+    pixels: Tensor | None = None
+    masks: Tensor | None = None
+    tickets: Tensor | None = None  # drawn per agent and episode; picks a member of an ensemble
+    state: Tensor | None = None
+
+    @staticmethod
+    def of(device: torch.device, *arrays: np.ndarray | None) -> "Frames":
+        tensors = (None if a is None else torch.from_numpy(a).to(device) for a in arrays)
+        return Frames(*tensors)  # type: ignore[arg-type]
+
+
+class Columns:
+    """Some columns of a joint row for each of several agents; `index` is (agents, width)."""
+
+    def __init__(self, index: np.ndarray, device: torch.device) -> None:
+        self.shape, flat = index.shape, index.ravel()
+        start = int(flat[0]) if len(flat) else 0
+        adjacent = np.array_equal(flat, np.arange(start, start + len(flat)))
+        self.index: slice | Tensor = (
+            slice(start, start + len(flat)) if adjacent else torch.from_numpy(flat).to(device)
+        )
+
+    def take(self, joint: Tensor) -> Tensor:
+        """(B, joint width) -> (agents, B, width), without a copy if the columns are adjacent."""
+        return joint[:, self.index].view(len(joint), *self.shape).transpose(0, 1)
+
+    def put(self, joint: Tensor, stacked: Tensor) -> None:
+        joint[:, self.index] = stacked.transpose(0, 1).flatten(1)
+
+
+class Place:
+    """Where a group of agents with the same spaces sits in the joint rows."""
+
+    def __init__(self, layout: Layout, names: Sequence[str], device: torch.device) -> None:
+        self.features, self.pixels, self.actions, self.agents = (
+            Columns(layout.columns(kind, names).reshape(len(names), -1), device)
+            for kind in ("features", "pixels", "actions", "agents")
+        )
+
+    def own(self, joint: Frames) -> Frames:
+        """Each agent's own observation, and nobody else's: all that an actor is given."""
+        return Frames(
+            self.features.take(joint.features),
+            None if joint.pixels is None else self.pixels.take(joint.pixels),
+            None if joint.masks is None else self.actions.take(joint.masks),
+            None if joint.tickets is None else self.agents.take(joint.tickets),
+        )

@@ -1,0 +1,75 @@
+"""From a network's outputs to actions: Boxes in [-1, 1], one-hot choices and bits."""
+
+import torch
+from torch import Tensor
+
+from maddpg.spaces.actions import ActionCodec
+
+FORBIDDEN = -1e9  # finite, so that a fully masked agent gives no NaN
+
+
+class ActionHead:
+    """Every tensor here is (..., action width). A mask is True where an option is allowed."""
+
+    def __init__(self, codec: ActionCodec, device: torch.device) -> None:
+        self.segments, self.width = codec.segments, codec.width
+        self.continuous = torch.from_numpy(codec.continuous).to(device)
+        self.has_box = bool(codec.continuous.any())
+        self.has_discrete = not codec.continuous.all()
+
+    def greedy(self, logits: Tensor, masks: Tensor | None) -> Tensor:
+        return self._squash(logits, masks, None, None)
+
+    def sample(
+        self,
+        logits: Tensor,
+        masks: Tensor | None,
+        generator: torch.Generator,
+        temperature: float | None = None,
+    ) -> Tensor:
+        """Discrete parts are drawn by the Gumbel trick; Boxes stay deterministic.
+
+        With a `temperature`, the gradient is that of the Gumbel-softmax (straight-through).
+        """
+        draw = self._rand(logits, generator).clamp_(min=1e-9) if self.has_discrete else None
+        return self._squash(logits, masks, draw, temperature)
+
+    def random(self, like: Tensor, masks: Tensor | None, generator: torch.Generator) -> Tensor:
+        """Uniform over the Boxes and over the allowed options."""
+        options = self.sample(torch.zeros_like(like), masks, generator)
+        return torch.where(self.continuous, 2 * self._rand(like, generator) - 1, options)
+
+    def perturb(self, actions: Tensor, noise: Tensor) -> Tensor:
+        """Add `noise` to the Boxes and keep them in range."""
+        return (actions + (noise * self.continuous if self.has_discrete else noise)).clamp_(-1, 1)
+
+    def _rand(self, like: Tensor, generator: torch.Generator) -> Tensor:
+        return torch.rand(like.shape, generator=generator, device=like.device)
+
+    def _squash(
+        self, logits: Tensor, masks: Tensor | None, draw: Tensor | None, temperature: float | None
+    ) -> Tensor:
+        if not self.has_discrete:
+            return logits.tanh()
+        parts = []
+        for kind, start, stop in self.segments:
+            x = logits[..., start:stop]
+            if kind == "box":
+                parts.append(x.tanh())
+                continue
+            if draw is not None:
+                u = draw[..., start:stop]
+                x = x - (-u.log()).log() if kind == "choice" else x + u.logit()
+            if masks is not None:
+                x = torch.where(masks[..., start:stop], x, FORBIDDEN)
+            if kind == "choice":
+                options = torch.arange(stop - start, device=x.device)
+                action = (x.argmax(-1, keepdim=True) == options).float()
+            else:
+                action = (x > 0).float()
+            if temperature is not None:
+                x = x / temperature
+                soft = x.softmax(-1) if kind == "choice" else x.sigmoid()
+                action = action + (soft - soft.detach())
+            parts.append(action)
+        return torch.cat(parts, -1)
