@@ -22,7 +22,7 @@ class Moments:
         x = observation.features.astype(float)
         if not observation.alive.all():
             x *= observation.alive[:, self._owners]
-        if observation.state is not None:
+        if self.sums.shape[1] > split and observation.state is not None:
             x = np.hstack([x, observation.state])
         self.sums[1] += x.sum(0)
         self.sums[2] += (x * x).sum(0)

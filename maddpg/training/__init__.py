@@ -1,0 +1,1 @@
+"""Training runs: collection, the loop, and the run folder."""

@@ -1,0 +1,15 @@
+# @package _global_
+# The base of the reference recipes: no env preset's tuning, and none of our own additions.
+defaults:
+  - /untuned
+  - _self_
+
+agent:
+  critic_norm: none
+  normalize_observations: false
+  n_step: 1
+  logit_penalty: 0.0
+  grad_clip: null
+  agent_id: false
+  random_warmup: false
+  epsilon: {start: 0.0, end: 0.0}

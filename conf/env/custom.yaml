@@ -1,0 +1,4 @@
+# @package _global_
+# Any environment: pass env.id=...
+env:
+  name: custom

@@ -1,0 +1,56 @@
+"""Settings read back from a run folder, which may come from a stranger.
+
+They are plain data: nothing in them is interpolated, instantiated or imported.
+"""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from maddpg import files
+from maddpg.envs.registry import is_code
+from maddpg.errors import MaddpgError
+
+CONFIG = "config.yaml"
+
+
+class _Loader(yaml.SafeLoader):
+    """Also reads `1e-3` and `1e6` as numbers, as Hydra does."""
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes the text that `_Loader` would take for a number."""
+
+
+for _side in (_Loader, _Dumper):
+    _side.add_implicit_resolver(
+        "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
+    )
+
+
+def write_config(folder: Path, values: dict[str, Any]) -> None:
+    text = yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    files.write_text(folder / CONFIG, text)
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    file = folder / CONFIG
+    with files.reading(file):
+        try:
+            values = yaml.load(file.read_bytes(), _Loader)
+        except yaml.YAMLError as error:
+            raise ValueError(" ".join(str(error).split())) from error
+        if not all(isinstance(values[key], dict) for key in ("env", "agent", "train", "logger")):
+            raise ValueError("a section is empty")
+    return values
+
+
+def confirm_code(stored_id: Any, given_id: str | None, source: Path) -> None:
+    """An id that imports code counts only when the user gives it."""
+    if is_code(str(stored_id)) and given_id is None:
+        raise MaddpgError(
+            f"{source} builds its environment by running {stored_id!r}. If you trust that code, "
+            "pass the same id as env.id=..."
+        )

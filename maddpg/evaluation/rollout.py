@@ -1,0 +1,75 @@
+"""Playing seeded episodes without exploration."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from maddpg.envs.config import EnvConfig
+from maddpg.envs.episodes import check_finite, copy_of, draw_tickets, splice
+from maddpg.envs.factory import blame_env, make_batched
+from maddpg.envs.protocol import BatchedEnv
+from maddpg.envs.registry import Builder
+from maddpg.learning.players import Player
+from maddpg.networks.actor import CPU, Actor
+from maddpg.networks.frames import Frames
+from maddpg.spaces.layout import Layout
+
+MAX_STEPS = 10_000  # a greedy policy may never end an episode that has no time limit
+TWIN_COPIES, OTHER_COPIES = 256, 10
+
+
+@dataclass
+class Episodes:
+    returns: np.ndarray  # (episodes, agents), undiscounted
+    lengths: np.ndarray  # (episodes,)
+    metrics: dict[str, np.ndarray]  # (episodes,) each; NaN where an episode gave none
+
+
+def make_env(config: EnvConfig, episodes: int, builder: Builder | None = None) -> BatchedEnv:
+    """Enough copies to play `episodes` quickly."""
+    copies = TWIN_COPIES if config.twin else max(OTHER_COPIES, config.workers)
+    return make_batched(replace(config, num_envs=min(episodes, copies)), builder)
+
+
+def play(
+    env: BatchedEnv,
+    actors: Sequence[Actor],
+    seeds: np.ndarray,
+    max_steps: int = MAX_STEPS,
+    on_step: Callable[[], None] = lambda: None,
+) -> Episodes:
+    """One episode for each seed, every one to its end, so that short ones are not favoured."""
+    layout, count = Layout.of(env), len(seeds)
+    player = Player(actors, layout, torch.Generator().manual_seed(int(seeds[0])))
+    all_tickets = draw_tickets(seeds, len(layout.names))
+    # Copies with nothing left to play write to a spare last entry.
+    returns, lengths = np.zeros((count + 1, len(layout.names))), np.zeros(count + 1, int)
+    metrics: dict[str, np.ndarray] = {}
+    playing, started = np.arange(env.num_envs).clip(max=count), env.num_envs
+    with blame_env("in reset()"):
+        current = copy_of(env.reset(np.arange(env.num_envs), seeds[playing % count]))
+    joint = torch.zeros(env.num_envs, layout.width("actions"))
+    while True:
+        on_step()
+        tickets = all_tickets[playing % count]
+        player.act(Frames.of(CPU, current.features, current.pixels, current.masks, tickets), joint)
+        with blame_env("in step()"):
+            step = env.step(layout.to_env_units(joint.numpy()))
+        check_finite(layout, step.observation, step.rewards, "in evaluation")
+        current = copy_of(step.observation)
+        returns[playing] += step.rewards
+        lengths[playing] += 1
+        lengths[count] = 0
+        ended = np.flatnonzero(~current.alive.any(1) | (lengths[playing] >= max_steps))
+        if not len(ended):
+            continue
+        for name, values in step.metrics.items():
+            metrics.setdefault(name, np.full(count + 1, np.nan))[playing[ended]] = values[ended]
+        playing[ended] = np.arange(started, started + len(ended)).clip(max=count)
+        started += len(ended)
+        if (playing == count).all():
+            return Episodes(returns[:-1], lengths[:-1], {k: v[:-1] for k, v in metrics.items()})
+        with blame_env("in reset()"):
+            splice(current, ended, env.reset(ended, seeds[playing[ended] % count]))

@@ -1,0 +1,76 @@
+"""Training from Python, without Hydra."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from maddpg.config import presets
+from maddpg.config.checks import flatten
+from maddpg.policy import Policy
+from maddpg.training import session
+
+
+@dataclass(frozen=True)
+class Result:
+    policy: Policy  # the one that the run folder stands for
+    run_dir: Path
+    summary: dict[str, Any]  # as in summary.json
+
+    @property
+    def eval_score(self) -> float | None:
+        return self.summary["eval_score"]
+
+
+def train(
+    env: str | Callable[..., Any] | None = None,
+    steps: int | None = None,
+    *,
+    agent: str | None = None,
+    experiment: str | None = None,
+    seed: int | None = None,
+    run_dir: str | PathLike[str] | None = None,
+    device: str | None = None,
+    resume: str | PathLike[str] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    quiet: bool = False,
+) -> Result:
+    """Train a team, write a run folder and return the policy.
+
+    `env` is a preset such as "tennis", an `env.id`, or a callable that builds an environment.
+    `agent` and `experiment` name presets. `overrides` holds any other settings, nested or dotted:
+    `{"agent.gamma": 0.95}`. To `resume` a run whose environment is code, pass that `env` again.
+    """
+    builder = env if callable(env) else None
+    preset = env if isinstance(env, str) and env in presets.names("env") else None
+    given = {
+        "env.id": _name_of(builder) if builder else None if preset else env,
+        "train.steps": steps,
+        "seed": seed,
+        "run_dir": None if run_dir is None else str(run_dir),
+        "device": device,
+    }
+    changes = dict(flatten(overrides or {})) | {k: v for k, v in given.items() if v is not None}
+    if resume is None:
+        preset = preset or ("custom" if "env.id" in changes else None)
+        config = presets.compose(preset, agent, experiment, changes)
+    else:
+        labels = {"env.name": preset, "agent.name": agent, "name": experiment}
+        changes |= {key: name for key, name in labels.items() if name is not None}
+        config = session.resumed_config(Path(resume).expanduser(), changes)
+    folder, summary = session.run(config, builder, resume=resume is not None, quiet=quiet)
+    return Result(Policy.load(folder), folder, summary)
+
+
+def _name_of(builder: Callable[..., Any]) -> str:
+    """The `env.id` under which the commands find `builder`, if it can be imported at all."""
+    if isinstance(builder, partial):
+        return f"{_name_of(builder.func)}<partial>"
+    named = builder if hasattr(builder, "__qualname__") else type(builder)
+    source = named.__module__
+    if source == "__main__":
+        source = getattr(inspect.getmodule(named), "__file__", source)
+    return f"{source}:{named.__qualname__}"

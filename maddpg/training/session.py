@@ -1,0 +1,138 @@
+"""One call of training, new or resumed: set up, run, and leave the folder in order."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import torch
+
+from maddpg.config.checks import check, flatten, merge
+from maddpg.config.schema import Config
+from maddpg.config.stored import confirm_code, read_config
+from maddpg.envs.factory import make_batched, why_no_twin
+from maddpg.envs.registry import Builder
+from maddpg.errors import MaddpgError, describe
+from maddpg.evaluation.rollout import make_env
+from maddpg.policy import DESCRIPTION, Policy
+from maddpg.training.assembly import assemble, pick_device, wants_state
+from maddpg.training.observers import Observer, Terminal
+from maddpg.training.run_folder import RunFolder, check_unused, new_path
+from maddpg.training.trainer import Trainer
+
+# Settings that leave the saved state meaningful.
+RESUME_KEYS = ("train.", "logger.", "device", "env.workers")
+
+
+def resumed_config(path: Path, overrides: Mapping[str, Any]) -> Config:
+    """The settings of the run in `path`, with the few `overrides` that a resume allows."""
+    stored, given = read_config(path), dict(flatten(overrides))
+    confirm_code(stored["env"].get("id"), given.get("env.id"), path)
+    config = check(Config, merge(stored, given | {"run_dir": str(path)}, dots=True))
+    before = dict(flatten(stored))
+    for key, value in given.items():
+        if not key.startswith(RESUME_KEYS) and before.get(key) != value:
+            raise MaddpgError(
+                f"{key} cannot change on resume: the run has {before.get(key)!r}. Only train.*, "
+                "logger.*, device and env.workers can."
+            )
+    return config
+
+
+def run(
+    config: Config,
+    builder: Builder | None = None,
+    *,
+    resume: bool = False,
+    quiet: bool = False,
+    observers: Sequence[Observer] = (),
+) -> tuple[Path, dict[str, Any]]:
+    """Train, and return the run's folder and summary. Bad settings leave no folder behind."""
+    pick_device(config.device)
+    path = Path(config.run_dir).expanduser() if config.run_dir else None
+    with ExitStack() as stack:
+        folder = None
+        if path is not None and resume:
+            folder = stack.enter_context(closing(RunFolder(path)))
+        elif path is not None:
+            check_unused(path)
+        env = make_batched(config.env, builder, state=wants_state(config))
+        stack.callback(_close_quietly, env.close)
+        parts = assemble(config, env, _frozen_loader(folder))
+        if folder is None:
+            folder = stack.enter_context(closing(RunFolder(path or new_path(config))))
+            check_unused(folder.path)  # again, now that nobody else can start here
+        config = replace(config, run_dir=str(folder.path))
+
+        @cache
+        def eval_env() -> Any:
+            env = make_env(config.env, config.train.eval_episodes, builder)
+            stack.callback(_close_quietly, env.close)
+            return env
+
+        watchers = [*observers] if quiet else [Terminal(config.train.steps), *observers]
+        trainer = Trainer(config, parts, folder, eval_env, watchers)
+        if config.env.twin and (reason := why_no_twin(config.env)):
+            trainer.note(f"Training on real mpe2, which is slower: {reason}.")
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(config.train.threads or parts.useful_threads())
+        if resume:
+            trainer.restore()
+        folder.write_config(config)
+        for team, policy in parts.frozen.items():
+            policy.save(_frozen_path(folder, team))
+        return folder.path, _train(trainer)
+
+
+def _train(trainer: Trainer) -> dict[str, Any]:
+    folder, summary = trainer.folder, trainer.summary("running")
+    folder.write_summary(summary)
+    try:
+        for observer in trainer.observers:
+            observer.start(folder.path, trainer.progress.steps)
+        trainer.run()
+        summary = trainer.summary("finished")
+        _conclude(trainer, summary)
+    except BaseException as error:
+        status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+        expected = isinstance(error, MaddpgError | KeyboardInterrupt)
+        summary = trainer.summary(status, str(error) if expected else describe(error))
+        with suppress(MaddpgError):  # on a full disk, the first error is the one to show
+            _conclude(trainer, summary)
+        raise
+    finally:
+        for observer in trainer.observers:
+            observer.finish(summary)
+    return summary
+
+
+def _conclude(trainer: Trainer, summary: dict[str, Any]) -> None:
+    folder = trainer.folder
+    folder.write_summary(summary)
+    if summary["status"] != "interrupted":  # a scheduler's grace period is short
+        from maddpg.training.curves import plot_curves  # matplotlib is slow to import
+
+        plot_curves(folder.read_metrics(), summary["score_meaning"], folder.path / "curves.png")
+
+
+def _frozen_loader(folder: RunFolder | None) -> Callable[[str, str], Policy]:
+    """A run keeps copies of its frozen teams, so that resuming needs no other folder."""
+
+    def load(team: str, source: str) -> Policy:
+        if folder is not None and (_frozen_path(folder, team) / DESCRIPTION).exists():
+            return Policy.load(_frozen_path(folder, team))
+        return Policy.load(source)
+
+    return load
+
+
+def _frozen_path(folder: RunFolder, team: str) -> Path:
+    return folder.checkpoint / f"frozen-{quote(team, safe='')}"
+
+
+def _close_quietly(close: Callable[[], None]) -> None:
+    with suppress(Exception):  # an environment that has failed may fail to close too
+        close()
