@@ -28,7 +28,9 @@ def episode_seeds(seed: int, stream: Stream, numbers: Iterable[int]) -> np.ndarr
 
 def draw_tickets(seeds: np.ndarray, agents: int) -> np.ndarray:
     """(episodes, agents) numbers that choose who plays an episode for an ensemble."""
-    draws = [np.random.SeedSequence(int(seed), spawn_key=(1,)).generate_state(agents) for seed in seeds]
+    draws = [
+        np.random.SeedSequence(int(seed), spawn_key=(1,)).generate_state(agents) for seed in seeds
+    ]
     return (np.array(draws) >> 1).astype(np.int32)
 
 
@@ -56,7 +58,9 @@ def check_shapes(layout: Layout, observation: Observation, count: int) -> None:
             continue
         if not isinstance(array, np.ndarray) or (array.shape, array.dtype) != (shape, dtype):
             found = f"{getattr(array, 'dtype', type(array).__name__)} {np.shape(array)}"
-            raise EnvError(f"Observation.{name} must be a {np.dtype(dtype)} {shape} array, not {found}.")
+            raise EnvError(
+                f"Observation.{name} must be a {np.dtype(dtype)} {shape} array, not {found}."
+            )
 
 
 def check_finite(

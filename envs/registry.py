@@ -104,7 +104,9 @@ def _load_callable(env_id: str) -> Builder:
             raise MaddpgError(f"env.id: {source} has no '{part}'. {suggest(part, public)}")
         target = getattr(target, part)
     if not callable(target):
-        raise MaddpgError(f"env.id: {env_id} is not a function or class that builds an environment.")
+        raise MaddpgError(
+            f"env.id: {env_id} is not a function or class that builds an environment."
+        )
     return target
 
 

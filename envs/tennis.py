@@ -78,8 +78,12 @@ class Tennis(BatchedEnv):
         frames[:, :, :-1] = frames[:, :, 1:]
         frames[:, :, -1] = [(self._frame(court, 0), self._frame(court, 1)) for court in courts]
         self._frames[indices] = frames
-        state = [c.rackets[0].seen_by(0) + c.rackets[1].seen_by(0) + c.ball.seen_by(0) for c in courts]
-        return Observation(frames.reshape(len(courts), -1), alive, state=np.array(state, np.float32))
+        state = [
+            c.rackets[0].seen_by(0) + c.rackets[1].seen_by(0) + c.ball.seen_by(0) for c in courts
+        ]
+        return Observation(
+            frames.reshape(len(courts), -1), alive, state=np.array(state, np.float32)
+        )
 
 
 class TennisVersus(Tennis):

@@ -75,7 +75,9 @@ def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
 
 
 def _point(x: float, y: float) -> tuple[float, float]:
-    return WIDTH * SUPERSAMPLE / 2 + x * UNIT, HEIGHT * SUPERSAMPLE - (y - rules.FLOOR + GROUND) * UNIT
+    return WIDTH * SUPERSAMPLE / 2 + x * UNIT, HEIGHT * SUPERSAMPLE - (
+        y - rules.FLOOR + GROUND
+    ) * UNIT
 
 
 def _box(x: float, y: float, half_width: float, half_height: float) -> list[tuple[float, float]]:

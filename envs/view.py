@@ -29,7 +29,7 @@ class ParallelView(ParallelEnv):
         self.state_space = env.state_space or spaces.Box(
             -np.inf, np.inf, (self.layout.width("features"),), np.float32
         )
-        self._window = Window(env.render_fps) if render_mode == "human" else None
+        self._window = Window() if render_mode == "human" else None
         self._seeds = np.random.default_rng()
 
     def observation_space(self, agent: str) -> Space:
@@ -71,7 +71,7 @@ class ParallelView(ParallelEnv):
         frame = self.batched.render()
         if self._window is None or frame is None:
             return frame
-        self._window.show(frame)
+        self._window.show(frame, self.batched.render_fps)
         return None
 
     def close(self) -> None:

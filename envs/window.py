@@ -6,12 +6,11 @@ from maddpg.errors import require
 
 
 class Window:
-    def __init__(self, fps: float) -> None:
+    def __init__(self) -> None:
         self._pygame = require("pygame", "video")
-        self._fps = fps
         self._clock = self._pygame.time.Clock()
 
-    def show(self, frame: np.ndarray) -> None:
+    def show(self, frame: np.ndarray, fps: float) -> None:
         """Draw an (H, W, 3) frame, at most `fps` a second. Closing the window acts as Ctrl-C."""
         pygame = self._pygame
         pygame.display.init()  # again each time, since closing an mpe2 environment quits pygame
@@ -21,7 +20,7 @@ class Window:
             raise KeyboardInterrupt
         pygame.surfarray.blit_array(screen, frame.swapaxes(0, 1))
         pygame.display.flip()
-        self._clock.tick(self._fps)
+        self._clock.tick(fps)
 
     def close(self) -> None:
         self._pygame.display.quit()

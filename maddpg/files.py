@@ -56,7 +56,9 @@ def reading(file: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, LookupError, TypeError, AttributeError, SafetensorError) as error:
-        problem = f"{error} is missing" if isinstance(error, KeyError) else str(error).split("\n")[0]
+        problem = (
+            f"{error} is missing" if isinstance(error, KeyError) else str(error).split("\n")[0]
+        )
         raise MaddpgError(f"{file} is cut off or damaged: {problem}.") from error
 
 

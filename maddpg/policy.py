@@ -72,7 +72,9 @@ class Policy:
         tensors = {name: tensor.clone() for name, tensor in self._tensors().items()}
         files.write_tensors(Path(folder, WEIGHTS), tensors)
         description = {"teams": self.teams, "actors": actors, "env": self._env}
-        files.write_json(Path(folder, DESCRIPTION), {"format_version": FORMAT_VERSION} | description)
+        files.write_json(
+            Path(folder, DESCRIPTION), {"format_version": FORMAT_VERSION} | description
+        )
 
     def reset(self, seed: int | None = None) -> None:
         """Call at the start of an episode: an ensemble draws the members that will play it."""
@@ -122,8 +124,12 @@ class Policy:
 
 
 def policy_folder(path: Path) -> Path:
-    if (path / DESCRIPTION).is_file():
-        return path
+    for folder in (
+        path,
+        *([Path(__file__).parent / path] if path.parts[:1] == ("pretrained",) else []),
+    ):
+        if (folder / DESCRIPTION).is_file():
+            return folder
     best, last = path / "policies" / "best", path / "policies" / "last"
     if not (last / DESCRIPTION).is_file():
         problem = f"has neither {DESCRIPTION} nor policies/last" if path.exists() else "is missing"
@@ -160,9 +166,14 @@ def seat(
 
 def _read_actor(entry: Mapping[str, Any], stored: int) -> Actor:
     shape = TypeAdapter(ActorShape).validate_python(entry["shape"])
-    observation, action = (serialise.from_json(entry[f"{k}_space"]) for k in ("observation", "action"))
+    observation, action = (
+        serialise.from_json(entry[f"{k}_space"]) for k in ("observation", "action")
+    )
     agents = [Agent(name, observation, action) for name in entry["agents"]]
     sizes = (agents[0].observation.features, *shape.hidden, agents[0].action.width)
-    if min(shape.ensemble, *sizes[1:]) < 1 or shape.ensemble * sum(a * b for a, b in pairwise(sizes)) > stored:
+    if (
+        min(shape.ensemble, *sizes[1:]) < 1
+        or shape.ensemble * sum(a * b for a, b in pairwise(sizes)) > stored
+    ):
         raise ValueError(f"its layers are not those in {WEIGHTS}")
     return Actor(agents, shape)

@@ -10,6 +10,7 @@ from maddpg.envs.config import CHECKED, EnvConfig
 
 Count = Annotated[int, Field(ge=1, le=10**12)]
 Natural = Annotated[int, Field(ge=0, le=10**12)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -148,6 +149,8 @@ class TeamConfig:
 @dataclass(config=CHECKED)
 class TrainConfig:
     steps: Count = 100_000
+    episodes: Count | None = None  # these three end a run before `steps`
+    stop_when_solved: bool = False
     max_seconds: Positive | None = None
     log_every: Count = 1000
     eval_every: Count = 10_000
@@ -171,7 +174,7 @@ class LoggerConfig:
 @dataclass(config=CHECKED)
 class Config:
     name: str | None = None  # the experiment, as a label
-    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    seed: Seed = 0
     run_dir: str | None = None  # null: a new folder under runs/
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     env: EnvConfig = field(default_factory=EnvConfig)

@@ -4,16 +4,21 @@ They are plain data: nothing in them is interpolated, instantiated or imported.
 """
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from maddpg import files
+from maddpg.config.checks import check, flatten, merge
+from maddpg.config.schema import Config
 from maddpg.envs.registry import is_code
 from maddpg.errors import MaddpgError
 
 CONFIG = "config.yaml"
+# Settings that leave the saved state meaningful.
+RESUME_KEYS = ("train.", "logger.", "device", "env.workers")
 
 
 class _Loader(yaml.SafeLoader):
@@ -45,6 +50,24 @@ def read_config(folder: Path) -> dict[str, Any]:
         if not all(isinstance(values[key], dict) for key in ("env", "agent", "train", "logger")):
             raise ValueError("a section is empty")
     return values
+
+
+def resumed_config(path: Path, overrides: Mapping[str, Any]) -> Config:
+    """The settings of the run in `path`, with the few `overrides` that a resume allows."""
+    stored, given = read_config(path), dict(flatten(overrides))
+    for group in ("env", "agent", "logger"):  # a preset's name, as in logger=wandb
+        if group in given:
+            given[f"{group}.name"] = given.pop(group)
+    confirm_code(stored["env"].get("id"), given.get("env.id"), path)
+    config = check(Config, merge(stored, given | {"run_dir": str(path)}, dots=True))
+    before = dict(flatten(stored))
+    for key, value in given.items():
+        if not key.startswith(RESUME_KEYS) and before.get(key) != value:
+            raise MaddpgError(
+                f"{key} cannot change on resume: the run has {before.get(key)!r}. Only train.*, "
+                "logger.*, device and env.workers can."
+            )
+    return config
 
 
 def confirm_code(stored_id: Any, given_id: str | None, source: Path) -> None:

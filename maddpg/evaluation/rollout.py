@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from maddpg.config.commands import MAX_STEPS
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.episodes import check_finite, copy_of, draw_tickets, splice
 from maddpg.envs.factory import blame_env, make_batched
@@ -16,7 +17,6 @@ from maddpg.networks.actor import CPU, Actor
 from maddpg.networks.frames import Frames
 from maddpg.spaces.layout import Layout
 
-MAX_STEPS = 10_000  # a greedy policy may never end an episode that has no time limit
 TWIN_COPIES, OTHER_COPIES = 256, 10
 
 

@@ -33,7 +33,8 @@ class Dqn(Learner):
         objectives, errors = [], []
         for index, (actor, place) in enumerate(zip(self.actors, self.batch_places, strict=True)):
             returns, discounts, weights = (
-                place.agents.take(x)[..., 0] for x in (batch.returns, batch.discounts, batch.weights)
+                place.agents.take(x)[..., 0]
+                for x in (batch.returns, batch.discounts, batch.weights)
             )
             after = place.own(batch.after)
             with self.autocast():

@@ -32,7 +32,9 @@ class Explorer:
         if head.has_box:
             noise = torch.randn(logits.shape, generator=generator, device=logits.device)
             if config.noise.kind == "ou":
-                noise = self.drift.mul_(1 - config.noise.theta).add_(noise, alpha=config.noise.sigma)
+                noise = self.drift.mul_(1 - config.noise.theta).add_(
+                    noise, alpha=config.noise.sigma
+                )
             actions = head.perturb(actions, noise * config.noise.value(steps, episodes))
         return actions
 

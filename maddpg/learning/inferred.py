@@ -54,26 +54,39 @@ class InferredPolicies:
     ) -> None:
         layout, self.entropy_bonus = view.layout, config.infer_entropy
         self.models = [
-            [Models(view, len(group), names, config.hidden, generator) for names in layout.groups(view.seen)]
+            [
+                Models(view, len(group), names, config.hidden, generator)
+                for names in layout.groups(view.seen)
+            ]
             for group in groups
         ]
         self.own_columns = [
-            view.action_owners == torch.tensor([layout.index[n] for n in group], device=view.device)[:, None, None]
+            view.action_owners
+            == torch.tensor([layout.index[n] for n in group], device=view.device)[:, None, None]
             for group in groups
         ]
         self._all = [models for row in self.models for models in row]
-        self.optimizers = [Optimizer(models.weights, config, config.actor_lr) for models in self._all]
+        self.optimizers = [
+            Optimizer(models.weights, config, config.actor_lr) for models in self._all
+        ]
         self.targets = [(models.target, models.weights) for models in self._all]
 
     def predict(
-        self, group: int, observations: Tensor, frames: Frames, own: Tensor, generator: torch.Generator
+        self,
+        group: int,
+        observations: Tensor,
+        frames: Frames,
+        own: Tensor,
+        generator: torch.Generator,
     ) -> Tensor:
         """(G, B, A): the joint action that each agent expects, with its own part from `own`."""
         expected = own.new_zeros(len(self.own_columns[group]), *own.shape)
         for models in self.models[group]:
             columns = models.place.actions
             logits = models.outputs(models.target.frozen, observations).chunk(2, -1)[0]
-            masks = None if frames.masks is None else models.for_each_observer(columns, frames.masks)
+            masks = (
+                None if frames.masks is None else models.for_each_observer(columns, frames.masks)
+            )
             actions = models.head.sample(logits, masks, generator).unflatten(0, (len(expected), -1))
             expected[..., columns.index] = actions.transpose(1, 2).flatten(2)
         return torch.where(self.own_columns[group], own, expected)

@@ -16,6 +16,7 @@ from maddpg.learning.optimizer import Optimizer
 from maddpg.learning.players import Player, Progress
 from maddpg.networks.actor import Actor, ActorShape
 from maddpg.networks.frames import Frames, Place
+from maddpg.networks.linear import keep_freed_memory
 from maddpg.networks.mlp import Training
 from maddpg.networks.weights import Weights
 from maddpg.replay.batch import Batch, Draw
@@ -48,6 +49,7 @@ class Learner(Player):
 
     def __init__(self, config: AgentConfig, names: Sequence[str], world: World) -> None:
         self.config, self.world, self.device = config, world, world.replay.device
+        keep_freed_memory()
         layout = world.layout
         actors = [self._new_actor(group) for group in layout.groups(names)]
         super().__init__(actors, layout, world.generator)
@@ -56,7 +58,8 @@ class Learner(Player):
         self.training = Training(world.generator)
         self.optimizers: list[Optimizer] = []
         self.targets: list[tuple[Weights, Weights]] = [  # each target with what it follows
-            (target, actor.weights) for target, actor in zip(self.target_actors, actors, strict=True)
+            (target, actor.weights)
+            for target, actor in zip(self.target_actors, actors, strict=True)
         ]
 
         # The agents of a batch: with batch_of=agents, the first stands for all of them.
@@ -79,7 +82,9 @@ class Learner(Player):
             world.replay.priorities.append(self.priorities)
         self.updates = np.zeros(1, np.int64)
         self.skipped = np.zeros(1, np.int64)  # updates that fell due during the warm-up
-        self.latest = [torch.zeros(len(self.reported), len(g), device=self.device) for g in self.groups]
+        self.latest = [
+            torch.zeros(len(self.reported), len(g), device=self.device) for g in self.groups
+        ]
         self._run = Graphed(self._update, world.generator) if world.cuda_graph else self._update
 
     def update(self, batch: Batch, move_actors: bool) -> list[Tensor]:
@@ -90,7 +95,9 @@ class Learner(Player):
         assert progress is not None
         for explorer, place in zip(self.explorers, self.places, strict=True):
             own = place.own(frames)
-            place.actions.put(joint, explorer.act(own, progress.steps, progress.episodes, self.generator))
+            place.actions.put(
+                joint, explorer.act(own, progress.steps, progress.episodes, self.generator)
+            )
 
     def start_episodes(self, copies: np.ndarray) -> None:
         for explorer in self.explorers:
@@ -118,7 +125,9 @@ class Learner(Player):
         if self.priorities is None:
             rows = replay.uniform(config.batch_size, self.world.rng)
         else:
-            beta = np.interp(progress.steps, (0, config.priority.beta_steps), (config.priority.beta, 1))
+            beta = np.interp(
+                progress.steps, (0, config.priority.beta_steps), (config.priority.beta, 1)
+            )
             rows, weights = self.priorities.draw(config.batch_size, beta, self.world.rng)
         self.updates += 1
         move_actors = bool(self.updates[0] % config.policy_delay == 0)
@@ -140,7 +149,9 @@ class Learner(Player):
 
     def autocast(self) -> torch.autocast:
         enabled = self.config.precision == "bf16"
-        return torch.autocast("cuda" if self.device.type == "cuda" else "cpu", torch.bfloat16, enabled, False)
+        return torch.autocast(
+            "cuda" if self.device.type == "cuda" else "cpu", torch.bfloat16, enabled, False
+        )
 
     def total(self, losses: Tensor) -> Tensor:
         """A group's (G,) losses as one, such that each set of weights gets a mean's gradient."""
@@ -195,7 +206,9 @@ class Learner(Player):
         errors = self.update(batch, move_actors)
         if self.priorities is None:
             return None
-        acted = torch.cat([place.agents.take(batch.weights)[..., 0] for place in self.batch_places]) > 0
+        acted = (
+            torch.cat([place.agents.take(batch.weights)[..., 0] for place in self.batch_places]) > 0
+        )
         return (torch.cat(errors).abs() * acted).sum(0) / acted.sum(0).clamp(min=1)
 
     def _check_finite(self, progress: Progress) -> None:

@@ -76,7 +76,9 @@ class Maddpg(Learner):
                     actions = actor.head.sample(logits, own.masks, self.generator, temperature)
                     change = actions - place.actions.take(batch.actions)
                     gains = critic.value(critic.weights.frozen, encoded, self.training, change)
-                    actor_loss = losses.actor_loss(gains, logits, weights, self.config.logit_penalty)
+                    actor_loss = losses.actor_loss(
+                        gains, logits, weights, self.config.logit_penalty
+                    )
                     objectives.append(self.total(actor_loss))
                 with torch.no_grad():
                     self.latest[index].copy_(torch.stack([critic_loss, values.mean(1), actor_loss]))
@@ -95,21 +97,27 @@ class Maddpg(Learner):
         for index, place in enumerate(self.batch_places):
             actions = joint
             if self.inferred:
-                actions = self.inferred.predict(index, observations, batch.after, joint, self.generator)
+                actions = self.inferred.predict(
+                    index, observations, batch.after, joint, self.generator
+                )
             actions = actions * present
             values = []
             for critic in self.critics[index]:
                 params = self.target_of[critic.weights].frozen
                 encoded = critic.encode(params, observations, actions, self.training)
                 values.append(critic.value(params, encoded, self.training))
-            returns, discounts = (place.agents.take(x)[..., 0] for x in (batch.returns, batch.discounts))
+            returns, discounts = (
+                place.agents.take(x)[..., 0] for x in (batch.returns, batch.discounts)
+            )
             lowest = torch.minimum(*values) if len(values) == 2 else values[0]
             targets.append(losses.td_target(returns, discounts, lowest))
         return targets
 
     def act_next(self, frames: Frames, joint: Tensor) -> None:
         config = self.config
-        for actor, target, place in zip(self.actors, self.target_actors, self.batch_places, strict=True):
+        for actor, target, place in zip(
+            self.actors, self.target_actors, self.batch_places, strict=True
+        ):
             own = place.own(frames)
             params = (target if config.target_actor else actor.weights).frozen
             logits = actor.logits(own, params, self.training)
@@ -117,7 +125,9 @@ class Maddpg(Learner):
             if config.target_noise:
                 noise = torch.randn(actions.shape, generator=self.generator, device=self.device)
                 limit = config.target_noise_clip
-                actions = actor.head.perturb(actions, (noise * config.target_noise).clamp_(-limit, limit))
+                actions = actor.head.perturb(
+                    actions, (noise * config.target_noise).clamp_(-limit, limit)
+                )
             place.actions.put(joint, actions)
 
     def observe(self, frames: Frames, target: bool = False) -> Tensor:
@@ -143,7 +153,9 @@ class Maddpg(Learner):
         self.view.scale.copy_(scale)
 
     def state(self) -> dict:
-        inferred = [optimizer.state() for optimizer in self.inferred.optimizers] if self.inferred else []
+        inferred = (
+            [optimizer.state() for optimizer in self.inferred.optimizers] if self.inferred else []
+        )
         return super().state() | {"view": [self.view.mean, self.view.scale], "inferred": inferred}
 
     def _new_critic(self, names: Sequence[str], agent_id: bool) -> MlpCritic | InvariantCritic:

@@ -51,7 +51,12 @@ class Optimizer:
             flat.sub_(gradient.mul_(variance.add_(config.rmsprop_epsilon).rsqrt_()).mul_(self.lr))
 
     def state(self) -> dict:
-        return {"flat": self.weights.flat, "mean": self.mean, "square": self.square, "count": self.count}
+        return {
+            "flat": self.weights.flat,
+            "mean": self.mean,
+            "square": self.square,
+            "count": self.count,
+        }
 
 
 def descend(losses: Sequence[Tensor], optimizers: Sequence[Optimizer]) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor
 from maddpg.networks.cnn import Cnn
 from maddpg.networks.frames import Frames
 from maddpg.networks.head import ActionHead
-from maddpg.networks.mlp import Mlp, Training
+from maddpg.networks.mlp import Mlp, Training, regroup
 from maddpg.networks.weights import Params, Weights
 from maddpg.spaces.layout import Agent
 
@@ -60,8 +60,12 @@ class Actor:
         self.weights = Weights(initial, device)
         self.statistics: Params = {}  # measured rather than learned
         if shape.normalize:
-            self.statistics["input.mean"] = torch.zeros(sets, 1, observation.features, device=device)
-            self.statistics["input.scale"] = torch.ones(sets, 1, observation.features, device=device)
+            self.statistics["input.mean"] = torch.zeros(
+                sets, 1, observation.features, device=device
+            )
+            self.statistics["input.scale"] = torch.ones(
+                sets, 1, observation.features, device=device
+            )
         if shape.norm == "batch":
             self.statistics["norm.mean"] = torch.zeros(sets, 1, sizes[1], device=device)
             self.statistics["norm.variance"] = torch.ones(sets, 1, sizes[1], device=device)
@@ -71,18 +75,18 @@ class Actor:
     ) -> Tensor:
         """(agents, B, ...) own observations -> (agents, B, action width) outputs."""
         params = params or self.weights.frozen
-        agents, members = len(own.features), self.shape.ensemble
+        agents, members = own.features.shape[0], self.shape.ensemble
         x = self._by_set(own.features)
         if self.shape.normalize:
             x = standardize(x, self.statistics["input.mean"], self.statistics["input.scale"])
         if self.cnn.width and own.pixels is not None:
             x = torch.cat([x, self.cnn(params, self._by_set(own.pixels))], -1)
-        x = self.mlp.layer(params, 0, x).view(members * agents, -1, self.mlp.sizes[1])
+        x = self.mlp.layer(params, 0, x)
         if self.shape.agent_id:
-            x = x + params["identity"].reshape(members * agents, 1, -1)
+            x = regroup(x, members * agents) + params["identity"].reshape(members * agents, 1, -1)
         # Passes through target weights must leave batch norm's running statistics alone.
         running = self.statistics if params is self.weights.live or not training else None
-        x = self.mlp.after(params, x, training, running=running).float()
+        x = regroup(self.mlp.after(params, x, training, running=running), members * agents).float()
         if members == 1:
             return x
         assert own.tickets is not None
@@ -103,7 +107,9 @@ class Actor:
         """A copy that plays for `names` alone."""
         kept = [self.names.index(name) for name in names]
         actor = Actor([self.agents[index] for index in kept], self.shape, device=device)
-        for (key, target), value in zip(actor.tensors().items(), self.tensors().values(), strict=True):
+        for (key, target), value in zip(
+            actor.tensors().items(), self.tensors().values(), strict=True
+        ):
             if key == "identity":
                 value = value[:, kept]
             elif not self.shape.shared:

@@ -50,7 +50,7 @@ class Cnn:
                 x = F.conv2d(x, weight.flatten(0, 1), bias.flatten(), stride, padding, 1, sets)
                 x = x.relu()
             codes.append(x.reshape(x.shape[0], sets, -1).transpose(0, 1))
-        return torch.cat(codes, -1)
+        return codes[0] if len(codes) == 1 else torch.cat(codes, -1)
 
 
 def _layers(shape: tuple[int, int, int], kind: str) -> list[tuple[int, int, int, int]]:

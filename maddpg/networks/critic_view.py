@@ -10,7 +10,7 @@ from torch import Tensor
 from maddpg.networks.actor import standardize
 from maddpg.networks.cnn import Cnn
 from maddpg.networks.frames import Frames, Place
-from maddpg.networks.mlp import linear
+from maddpg.networks.linear import linear
 from maddpg.networks.weights import Params, Weights, uniform
 from maddpg.spaces.layout import Layout
 

@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from maddpg.networks.critic_view import CriticView
 from maddpg.networks.frames import Columns
-from maddpg.networks.mlp import Mlp, Training, linear
+from maddpg.networks.linear import linear, linear_of_one_input
+from maddpg.networks.mlp import Mlp, Training, regroup
 from maddpg.networks.weights import Params, Weights, uniform
 
 
@@ -42,7 +44,6 @@ class Reader:
 
     def __init__(self, orders: np.ndarray, device: torch.device) -> None:
         common = np.sort(orders[0])
-        self.agents = len(orders)
         self.joint = bool((np.sort(orders, axis=1) == common).all())
         self.columns = Columns(common[None] if self.joint else orders, device)
         self.rows = None
@@ -51,11 +52,12 @@ class Reader:
 
     def __call__(self, joint: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         """(B, W), or (G, B, W) with a row for each agent -> (G, B, H)."""
-        x = joint[..., self.columns.index] if self.joint else self.columns.take(joint)
-        weight = weight.expand(self.agents, -1, -1)
+        if not self.joint:
+            return _each(self.columns.take(joint), weight, bias)
         if self.rows is not None:
-            weight = weight.gather(1, self.rows[..., None].expand_as(weight))
-        return linear(x.expand(self.agents, -1, -1), weight, bias)
+            weight = F.embedding(self.rows, weight[0])
+        x = joint[..., self.columns.index]
+        return (linear_of_one_input if x.ndim == 2 else _each)(x, weight, bias)
 
 
 class MlpCritic:
@@ -68,8 +70,13 @@ class MlpCritic:
         actions = np.stack([layout.columns("actions", order) for order in orders])
         self.read_observations = Reader(observations, device)
         self.read_actions = Reader(actions, device)
-        own = [np.isin(a, layout.columns("actions", [n])) for a, n in zip(actions, names, strict=True)]
-        self.own_rows = torch.from_numpy(np.stack([np.flatnonzero(o) for o in own])).to(device)
+        own = [
+            np.isin(a, layout.columns("actions", [n])) for a, n in zip(actions, names, strict=True)
+        ]
+        own_rows = np.stack([np.flatnonzero(columns) for columns in own])
+        if not shape.shared:
+            own_rows += actions.shape[1] * np.arange(len(names))[:, None]
+        self.own_rows = torch.from_numpy(own_rows).to(device)  # of all sets' action weights
 
         sets = 1 if shape.shared else len(names)
         self.mlp = Mlp((observations.shape[1], *shape.hidden, 1), shape.norm, shape.dropout)
@@ -95,8 +102,7 @@ class MlpCritic:
         """(G, B) values. `change` (G, B, a) is each agent's new action minus its stored one."""
         x = encoded.joined
         if change is not None:
-            rows = self.own_rows[..., None].expand(-1, -1, x.shape[-1])
-            weight = params["actions.weight"].expand(len(rows), -1, -1).gather(1, rows)
+            weight = F.embedding(self.own_rows, params["actions.weight"].flatten(0, 1))
             x = linear(change, weight, x.detach())
         return self.mlp.after(params, x, training, self.shape.action_layer)[..., 0].float()
 
@@ -121,9 +127,13 @@ class InvariantCritic:
             self.columns.append((Columns(observations, device), Columns(actions, device)))
             bound = (observations.shape[1] + actions.shape[1]) ** -0.5
             for part, rows in (("observations", observations), ("actions", actions)):
-                initial[f"token.{index}.{part}"] = uniform((1, rows.shape[1], width), bound, generator)
+                initial[f"token.{index}.{part}"] = uniform(
+                    (1, rows.shape[1], width), bound, generator
+                )
             initial[f"token.{index}.bias"] = uniform((1, 1, width), bound, generator)
-            initial[f"pool.{index}"] = uniform((1, width, self.mlp.sizes[1]), width**-0.5, generator)
+            initial[f"pool.{index}"] = uniform(
+                (1, width, self.mlp.sizes[1]), width**-0.5, generator
+            )
         if shape.agent_id:
             initial["identity"] = torch.zeros(1, len(names), self.mlp.sizes[1])
         self.weights = Weights(initial, device)
@@ -134,8 +144,8 @@ class InvariantCritic:
         tokens, context = [], observations.new_zeros(1, 1, 1)
         for index, (seen, done) in enumerate(self.columns):
             x = params[f"token.{index}.bias"]
-            x = _shared(seen.take(observations), params[f"token.{index}.observations"], x)
-            x = _shared(done.take(actions), params[f"token.{index}.actions"], x)
+            x = _each(seen.take(observations), params[f"token.{index}.observations"], x)
+            x = _each(done.take(actions), params[f"token.{index}.actions"], x)
             context = linear(x.relu().mean(0, keepdim=True), params[f"pool.{index}"], context)
             tokens.append(x)
         return Encoded(tokens[0], context)
@@ -149,10 +159,10 @@ class InvariantCritic:
             tokens = tokens.relu()
         else:
             stored = tokens.detach()
-            tokens = _shared(change, params["token.0.actions"], stored).relu()
+            tokens = _each(change, params["token.0.actions"], stored).relu()
             shift = tokens - stored.relu()  # only the agent's own token moves in the mean
-            context = _shared(shift, params["pool.0"] / len(tokens), context.detach())
-        x = _shared(tokens, params["0.weight"], context + _first_bias(params))
+            context = _each(shift, params["pool.0"] / len(tokens), context.detach())
+        x = _each(tokens, params["0.weight"], context + _first_bias(params))
         return self.mlp.after(params, x, training)[..., 0].float()
 
 
@@ -173,5 +183,11 @@ def _first_bias(params: Params) -> Tensor:
     return params["0.bias"]
 
 
-def _shared(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    return linear(x, weight.expand(len(x), -1, -1), bias)
+def _each(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """`linear` for (G, B, in), with a set of weights for each agent or one for all."""
+    agents = x.shape[0]
+    if weight.shape[0] == agents:
+        return linear(x, weight, bias)
+    if bias.shape[:2] == (1, 1):
+        return regroup(linear(regroup(x, 1), weight, bias), agents)
+    return regroup(linear(regroup(x, 1), weight, x.new_zeros(1, 1, 1)), agents) + bias

@@ -38,7 +38,7 @@ class Columns:
 
     def take(self, joint: Tensor) -> Tensor:
         """(B, joint width) -> (agents, B, width), without a copy if the columns are adjacent."""
-        return joint[:, self.index].view(len(joint), *self.shape).transpose(0, 1)
+        return joint[:, self.index].view(joint.shape[0], *self.shape).transpose(0, 1)
 
     def put(self, joint: Tensor, stacked: Tensor) -> None:
         joint[:, self.index] = stacked.transpose(0, 1).flatten(1)

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from maddpg.networks.linear import linear
 from maddpg.networks.weights import Params, uniform
 
 OUTPUT_BOUND = 3e-3  # a small last layer starts with near-zero outputs, as in DDPG
@@ -19,9 +20,9 @@ class Training:
     generator: torch.Generator
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """(S, B, in) times (S, in, out), plus a bias that broadcasts to (S, B, out)."""
-    return torch.baddbmm(bias, x, weight)
+def regroup(x: Tensor, count: int) -> Tensor:
+    """(S, B, width) as (count, S * B / count, width)."""
+    return x if x.shape[0] == count else x.reshape(count, -1, x.shape[2])
 
 
 @dataclass(frozen=True)
@@ -59,18 +60,18 @@ class Mlp:
 
         `x` is (agents, batch, width), where agents that share a set of weights are adjacent.
         """
-        agents, sets = len(x), len(params["0.bias"])
-        x = x.reshape(sets, -1, x.shape[-1])
+        agents, sets = x.shape[0], params["0.bias"].shape[0]
+        given = x = regroup(x, sets)
         for index in range(start + 1, len(self.sizes) - 1 if stop is None else stop + 1):
             if index == 1 and self.norm != "none":
                 x = self._normalize(x, training, running)
                 x = torch.addcmul(params["norm.bias"], x, params["norm.weight"])
-            x = x.relu()
+            x = x.relu() if x is given else x.relu_()
             if self.dropout and training:
                 draw = torch.rand(x.shape, generator=training.generator, device=x.device)
                 x = x * (draw >= self.dropout) / (1 - self.dropout)
             x = self.layer(params, index, x)
-        return x.reshape(agents, -1, x.shape[-1])
+        return regroup(x, agents)
 
     def _normalize(self, x: Tensor, training: Training | None, running: Params | None) -> Tensor:
         if self.norm == "layer":

@@ -84,15 +84,16 @@ class Replay:
             priorities.set(rows, priorities.highest[0])
         return following
 
-    def uniform(self, count: int, rng: np.random.Generator, latest: int | None = None) -> np.ndarray:
+    def uniform(
+        self, count: int, rng: np.random.Generator, latest: int | None = None
+    ) -> np.ndarray:
         """Rows with a step, drawn from all of them or from the `latest` written."""
-        span, rows = min(latest or self.capacity, len(self)), np.empty(count, np.int64)
-        missing = np.arange(count)
-        while len(missing):
-            drawn = (self.written[0] - 1 - rng.integers(span, size=len(missing))) % self.capacity
-            rows[missing] = drawn
-            missing = missing[self.forward[drawn] == self.capacity]
-        return rows
+        span, rows = min(latest or self.capacity, len(self)), np.empty(0, np.int64)
+        while len(rows) < count:
+            ages = rng.integers(span, size=count + count // 4)
+            drawn = (self.written[0] - 1 - ages) % self.capacity
+            rows = np.concatenate([rows, drawn[self.forward[drawn] != self.capacity]])
+        return rows[:count]
 
     def plan(
         self, rows: np.ndarray, n_step: int, gamma: float, weights: np.ndarray | None = None
@@ -177,10 +178,14 @@ class Replay:
 
     def _frames(self, stack: Tensor) -> Frames:
         rows = stack[:, -1]
-        fields = {n: self._read(n, rows) for n in Frames._fields if n in self.tables and n != "pixels"}
+        fields = {
+            n: self._read(n, rows) for n in Frames._fields if n in self.tables and n != "pixels"
+        }
         if "pixels" in self.tables:
             frames = self._read("pixels", stack.flatten()).view(*stack.shape, -1)
-            fields["pixels"] = torch.cat([f.flatten(1) for f in frames.split(self._frame_widths, 2)], 1)
+            fields["pixels"] = torch.cat(
+                [f.flatten(1) for f in frames.split(self._frame_widths, 2)], 1
+            )
         return Frames(**fields)
 
 

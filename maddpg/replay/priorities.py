@@ -25,7 +25,9 @@ class Priorities:
             self.highest[0] = max(self.highest[0], values.max())
             self.set(rows, values)
 
-    def draw(self, count: int, beta: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def draw(
+        self, count: int, beta: float, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Rows in proportion to their priority, and importance weights with a maximum of 1."""
         edges = self.sums.cumsum()
         strata = (np.arange(count) + rng.random(count)) / count

@@ -10,6 +10,7 @@ from typing import Any
 
 from maddpg.config import presets
 from maddpg.config.checks import flatten
+from maddpg.config.stored import resumed_config
 from maddpg.policy import Policy
 from maddpg.training import session
 
@@ -60,7 +61,7 @@ def train(
     else:
         labels = {"env.name": preset, "agent.name": agent, "name": experiment}
         changes |= {key: name for key, name in labels.items() if name is not None}
-        config = session.resumed_config(Path(resume).expanduser(), changes)
+        config = resumed_config(Path(resume).expanduser(), changes)
     folder, summary = session.run(config, builder, resume=resume is not None, quiet=quiet)
     return Result(Policy.load(folder), folder, summary)
 

@@ -69,7 +69,9 @@ def first_observation(env: BatchedEnv, layout: Layout, config: Config) -> Observ
         example = env.reset(copies, episode_seeds(config.seed, Stream.TRAINING, copies))
     check_shapes(layout, example, env.num_envs)
     if wants_state(config) and example.state is None:
-        raise MaddpgError(f"agent.critic_state=true, but {config.env.id} gives no state of its own.")
+        raise MaddpgError(
+            f"agent.critic_state=true, but {config.env.id} gives no state of its own."
+        )
     return example
 
 
@@ -127,9 +129,13 @@ def assemble(
     for team, (source, _) in settings.items():
         if source.pool is not None:
             if source.pool not in learners:
-                raise MaddpgError(f"teams.{team}.pool must name a team that learns: {', '.join(learners)}.")
+                raise MaddpgError(
+                    f"teams.{team}.pool must name a team that learns: {', '.join(learners)}."
+                )
             size, every = source.pool_size, source.pool_every
-            world.players.append(Pool(learners[source.pool], teams[team], layout, size, every, world.rng))
+            world.players.append(
+                Pool(learners[source.pool], teams[team], layout, size, every, world.rng)
+            )
     collector = Collector(env, world, example, config.seed)
     score = Score(config.env, layout.names, next(iter(learners)))
     return Assembly(world, collector, teams, list(learners.values()), score, frozen)
@@ -143,13 +149,29 @@ def _check_combination(agent: AgentConfig, num_envs: int) -> None:
     layers = len(agent.critic_hidden or agent.hidden)
     invariant = agent.critic == "invariant" and agent.algorithm == "maddpg"
     for broken, message in (
-        (agent.buffer_size < 4 * num_envs, f"agent.buffer_size must be {4 * num_envs} or more: 4 times env.num_envs."),
-        (agent.action_layer >= layers, f"agent.action_layer must be below {layers}, the number of hidden layers."),
-        (invariant and not agent.share_parameters, "agent.critic=invariant needs agent.share_parameters=true."),
-        (invariant and agent.action_layer > 0, "agent.critic=invariant needs agent.action_layer=0."),
-        (invariant and agent.critic_scope == "own", "agent.critic=invariant cannot have agent.critic_scope=own."),
         (
-            agent.infer_policies and (invariant or agent.critic_scope == "own" or agent.algorithm == "dqn"),
+            agent.buffer_size < 4 * num_envs,
+            f"agent.buffer_size must be {4 * num_envs} or more: 4 times env.num_envs.",
+        ),
+        (
+            agent.action_layer >= layers,
+            f"agent.action_layer must be below {layers}, the number of hidden layers.",
+        ),
+        (
+            invariant and not agent.share_parameters,
+            "agent.critic=invariant needs agent.share_parameters=true.",
+        ),
+        (
+            invariant and agent.action_layer > 0,
+            "agent.critic=invariant needs agent.action_layer=0.",
+        ),
+        (
+            invariant and agent.critic_scope == "own",
+            "agent.critic=invariant cannot have agent.critic_scope=own.",
+        ),
+        (
+            agent.infer_policies
+            and (invariant or agent.critic_scope == "own" or agent.algorithm == "dqn"),
             "agent.infer_policies needs agent.critic=mlp and a critic that sees other agents.",
         ),
     ):

@@ -29,7 +29,9 @@ class Collector:
         self.started = np.zeros(1, np.int64)
         self.seeds, self.rows, self.lengths = (np.zeros(copies, np.int64) for _ in range(3))
         self.returns = np.zeros((copies, agents))
-        self.tickets = np.zeros((copies, agents), np.int32) if "tickets" in world.replay.tables else None
+        self.tickets = (
+            np.zeros((copies, agents), np.int32) if "tickets" in world.replay.tables else None
+        )
         self.history: deque[np.ndarray] = deque(maxlen=MAX_HISTORY)
         self._joint = torch.zeros(copies, world.layout.width("actions"), device=world.replay.device)
         self._owners = world.layout.owners("actions")
@@ -47,7 +49,9 @@ class Collector:
         played = world.layout.to_env_units(actions)
         with blame_env(f"in step() at step {progress.steps + 1}"):
             step = self.env.step(played.copy())
-        episodes.check_finite(world.layout, step.observation, step.rewards, f"at step {progress.steps + 1}")
+        episodes.check_finite(
+            world.layout, step.observation, step.rewards, f"at step {progress.steps + 1}"
+        )
 
         actions = actions * current.alive[:, self._owners]
         self.rows[:] = world.replay.extend(self.rows, actions, step, self.tickets)

@@ -15,7 +15,10 @@ MAX_LEGEND = 8
 def plot_curves(records: Sequence[dict[str, Any]], score_meaning: str, file: Path) -> None:
     keys = list(dict.fromkeys(key for record in records for key in record))
     panels = {
-        f"Score: {score_meaning}": {"score": "training, last 100 episodes", "eval_score": "evaluation"},
+        f"Score: {score_meaning}": {
+            "score": "training, last 100 episodes",
+            "eval_score": "evaluation",
+        },
         **{
             title: {key: key.removeprefix(prefix) for key in keys if key.startswith(prefix)}
             for title, prefix in (

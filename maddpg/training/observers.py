@@ -33,10 +33,16 @@ class Terminal(Observer):
         self._eval = ""
 
     def start(self, folder: Path, env_steps: int) -> None:
-        self.note(f"Resuming {folder} at step {env_steps:,}" if env_steps else f"Training in {folder}")
+        self.note(
+            f"Resuming {folder} at step {env_steps:,}" if env_steps else f"Training in {folder}"
+        )
         if sys.stderr.isatty():
             self._bar = tqdm(
-                total=self._total, initial=env_steps, unit="step", unit_scale=True, dynamic_ncols=True
+                total=self._total,
+                initial=env_steps,
+                unit="step",
+                unit_scale=True,
+                dynamic_ncols=True,
             )
 
     def note(self, message: str) -> None:
@@ -53,7 +59,9 @@ class Terminal(Observer):
             self._bar.update(min(record["env_steps"], self._total) - self._bar.n)
         elif "eval_score" in record or time.monotonic() - self._printed > LINE_SECONDS:
             self._printed = time.monotonic()
-            self.note(f"step {record['env_steps']:,}/{self._total:,}  {record['seconds']:.1f} s  {status}")
+            self.note(
+                f"step {record['env_steps']:,}/{self._total:,}  {record['seconds']:.1f} s  {status}"
+            )
 
     def finish(self, summary: dict[str, Any]) -> None:
         if self._bar is not None:

@@ -40,7 +40,9 @@ def new_path(config: Config) -> Path:
 
 def check_unused(path: Path) -> None:
     if (path / CONFIG).exists():
-        raise MaddpgError(f"{path} already holds a run. Choose another run_dir, or pass resume={path}.")
+        raise MaddpgError(
+            f"{path} already holds a run. Choose another run_dir, or pass resume={path}."
+        )
     # Hidden files are what a launcher, or a start that was killed, may have left.
     if path.is_file() or any(not entry.name.startswith(".") for entry in path.glob("*")):
         raise MaddpgError(f"run_dir={path} exists and is not an empty folder. Choose another.")

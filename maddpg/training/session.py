@@ -1,6 +1,6 @@
 """One call of training, new or resumed: set up, run, and leave the folder in order."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import cache
@@ -10,9 +10,7 @@ from urllib.parse import quote
 
 import torch
 
-from maddpg.config.checks import check, flatten, merge
 from maddpg.config.schema import Config
-from maddpg.config.stored import confirm_code, read_config
 from maddpg.envs.factory import make_batched, why_no_twin
 from maddpg.envs.registry import Builder
 from maddpg.errors import MaddpgError, describe
@@ -22,24 +20,6 @@ from maddpg.training.assembly import assemble, pick_device, wants_state
 from maddpg.training.observers import Observer, Terminal
 from maddpg.training.run_folder import RunFolder, check_unused, new_path
 from maddpg.training.trainer import Trainer
-
-# Settings that leave the saved state meaningful.
-RESUME_KEYS = ("train.", "logger.", "device", "env.workers")
-
-
-def resumed_config(path: Path, overrides: Mapping[str, Any]) -> Config:
-    """The settings of the run in `path`, with the few `overrides` that a resume allows."""
-    stored, given = read_config(path), dict(flatten(overrides))
-    confirm_code(stored["env"].get("id"), given.get("env.id"), path)
-    config = check(Config, merge(stored, given | {"run_dir": str(path)}, dots=True))
-    before = dict(flatten(stored))
-    for key, value in given.items():
-        if not key.startswith(RESUME_KEYS) and before.get(key) != value:
-            raise MaddpgError(
-                f"{key} cannot change on resume: the run has {before.get(key)!r}. Only train.*, "
-                "logger.*, device and env.workers can."
-            )
-    return config
 
 
 def run(

@@ -68,9 +68,11 @@ class Trainer:
                 while True:
                     for player in self.parts.world.players:
                         player.learn(progress)
-                    done = progress.steps >= train.steps or self._clock() >= (train.max_seconds or np.inf)
+                    done = self._is_done()
                     self._report(done)
-                    if self._due(ledger.snapshot, train.snapshot_every or max(train.steps // 10, 1)):
+                    if self._due(
+                        ledger.snapshot, train.snapshot_every or max(train.steps // 10, 1)
+                    ):
                         self.policy().save(self.folder.policies / f"step_{progress.steps}")
                         ledger.snapshot = progress.steps
                     if done or self._save_is_due():
@@ -108,11 +110,16 @@ class Trainer:
                 raise NotFiniteError(f"The weights of {names} are not finite at step {step}.")
         self.ledger.saved = self.progress.steps
         self.folder.sync_metrics()
-        extras = {"replay": parts.world.replay.state(), "history": np.array(parts.collector.history)}
+        extras = {
+            "replay": parts.world.replay.state(),
+            "history": np.array(parts.collector.history),
+        }
         self.checkpoint.save(self._state() | extras)
         self.policy().save(self.folder.policies / "last")
         self.folder.write_summary(self.summary("running"))
-        self._next_save = int(self._clock() + max(MIN_SAVE_SECONDS, SAVE_RATIO * (self._clock() - began)))
+        self._next_save = int(
+            self._clock() + max(MIN_SAVE_SECONDS, SAVE_RATIO * (self._clock() - began))
+        )
 
     def restore(self) -> None:
         """Go on from the checkpoint, if there is one."""
@@ -144,11 +151,16 @@ class Trainer:
         train, ledger, steps = self.config.train, self.ledger, self.progress.steps
         due = self._due(ledger.evaluated, train.eval_every) or (done and ledger.evaluated < steps)
         evaluation = self._evaluate() if due and train.eval_episodes else {}
-        if ledger.logged < steps and (evaluation or done or self._due(ledger.logged, train.log_every)):
+        if ledger.logged < steps and (
+            evaluation or done or self._due(ledger.logged, train.log_every)
+        ):
             record = self._counters() | evaluation
             if self.progress.episodes:
                 means = self.recent[: self.progress.episodes].mean(0).tolist()
-                record |= {f"return/{n}": m for n, m in zip(self.parts.world.layout.names, means, strict=True)}
+                record |= {
+                    f"return/{n}": m
+                    for n, m in zip(self.parts.world.layout.names, means, strict=True)
+                }
             for learner in self.parts.learners:
                 record |= learner.metrics()
             ledger.metrics_bytes, ledger.logged = self.folder.append_metrics(record), steps
@@ -167,7 +179,9 @@ class Trainer:
             ledger.best_score = score
         ledger.last_score, ledger.evaluated = score, self.progress.steps
         known = {name: values[np.isfinite(values)] for name, values in played.metrics.items()}
-        return {"eval_score": score} | {f"eval/{k}": float(v.mean()) for k, v in known.items() if len(v)}
+        return {"eval_score": score} | {
+            f"eval/{k}": float(v.mean()) for k, v in known.items() if len(v)
+        }
 
     def _counters(self) -> dict[str, Any]:
         episodes = self.progress.episodes
@@ -200,9 +214,20 @@ class Trainer:
         self.ledger.seconds = time.perf_counter() - self._start
         return self.ledger.seconds
 
+    def _is_done(self) -> bool:
+        train, progress = self.config.train, self.progress
+        return (
+            self._clock() >= (train.max_seconds or np.inf)
+            or progress.steps >= train.steps
+            or progress.episodes >= (train.episodes or np.inf)
+            or (train.stop_when_solved and self.ledger.solved_episode is not None)
+        )
+
     def _due(self, last: int, every: int) -> bool:
         return self.progress.steps // every > last // every
 
     def _save_is_due(self) -> bool:
         every = self.config.train.checkpoint_every
-        return self._due(self.ledger.saved, every) if every else self.ledger.seconds >= self._next_save
+        return (
+            self._due(self.ledger.saved, every) if every else self.ledger.seconds >= self._next_save
+        )

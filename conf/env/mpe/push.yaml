@@ -1,0 +1,11 @@
+# @package _global_
+defaults:
+  - /env/mpe/_twin
+  - _self_
+
+env:
+  name: mpe/push
+  id: mpe/simple_push
+  teams:
+    agent: [agent_*]
+    adversary: [adversary_*]

@@ -1,0 +1,8 @@
+# @package _global_
+defaults:
+  - /env/mpe/_twin
+  - _self_
+
+env:
+  name: mpe/speaker_listener
+  id: mpe/simple_speaker_listener

@@ -1,0 +1,11 @@
+# @package _global_
+defaults:
+  - /env/mpe/_twin
+  - _self_
+
+env:
+  name: mpe/tag
+  id: mpe/simple_tag
+  teams:
+    predators: [adversary_*]
+    prey: [agent_*]

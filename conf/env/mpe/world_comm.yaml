@@ -1,0 +1,13 @@
+# @package _global_
+defaults:
+  - /env/mpe/_base
+  - _self_
+
+env:
+  name: mpe/world_comm
+  id: mpe/simple_world_comm
+  teams:
+    predators: [leadadversary_*, adversary_*]
+    prey: [agent_*]
+agent:
+  share_parameters: true

@@ -1,0 +1,26 @@
+# @package _global_
+env:
+  name: reacher
+  id: reacher
+  kwargs:
+    arms: 20
+  num_envs: 1
+  solved_score: 30.0
+agent:
+  share_parameters: true
+  agent_id: false
+  batch_of: agents  # the arms are independent, so each is a sample of its own
+  hidden: [128, 128]
+  batch_size: 256
+  gamma: 0.95
+  reward_scale: 5.0
+  actor_lr: 5.0e-4
+  critic_lr: 1.0e-3
+  update_every: 2
+  warmup_steps: 300
+  buffer_size: 20000
+  noise: {start: 0.4, end: 0.1, duration: 15000}
+train:
+  steps: 105000
+  eval_every: 15000
+  eval_episodes: 2

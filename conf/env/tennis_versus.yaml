@@ -1,0 +1,25 @@
+# @package _global_
+# Zero-sum tennis. The left player learns against past snapshots of itself, and the saved policy
+# plays on both sides.
+env:
+  name: tennis_versus
+  id: tennis_versus
+  num_envs: 32
+  teams:
+    left: [player_0]
+    right: [player_1]
+teams:
+  right:
+    pool: left
+agent:
+  n_step: 5
+  logit_penalty: 0.01
+  batch_size: 256
+  update_every: 16
+  warmup_steps: 4000
+  buffer_size: 300000
+  noise: {duration: 200000}
+train:
+  steps: 400000
+  log_every: 4000
+  eval_every: 40000

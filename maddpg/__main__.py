@@ -1,0 +1,3 @@
+from maddpg.cli.main import main
+
+main()

@@ -1,0 +1,38 @@
+"""The end of a run's output: its result, and the command to type next."""
+
+from pathlib import Path
+from typing import Any
+
+from maddpg.cli.main import command_line
+from maddpg.config.schema import Config
+from maddpg.envs.registry import is_code
+from maddpg.training.checkpoint import Checkpoint
+from maddpg.training.observers import Observer
+
+
+class Farewell(Observer):
+    def __init__(self, config: Config) -> None:
+        self.confirmation = [f"env.id={config.env.id}"] if is_code(config.env.id) else []
+
+    def start(self, folder: Path, env_steps: int) -> None:
+        self.folder = folder
+
+    def finish(self, summary: dict[str, Any]) -> None:
+        print(
+            f"{summary['status'].capitalize()} after {summary['env_steps']:,} steps, "
+            f"{summary['episodes']:,} episodes and {summary['seconds']:.1f} s."
+        )
+        if summary["status"] == "finished":
+            if summary["eval_score"] is not None:
+                print(f"Evaluation score: {summary['eval_score']:.3f} ({summary['score_meaning']})")
+            print("Evaluate it with:")
+            print(
+                "  " + command_line("evaluate", f"run={self.folder}", *self.confirmation),
+                flush=True,
+            )
+        elif Checkpoint(self.folder / "checkpoint").exists():
+            print("Resume it with:")
+            print(
+                "  " + command_line("train", f"resume={self.folder}", *self.confirmation),
+                flush=True,
+            )

@@ -1,0 +1,34 @@
+"""The settings of `evaluate` and `report`."""
+
+from dataclasses import field
+from typing import Annotated, Any
+
+from pydantic import Field
+from pydantic.dataclasses import dataclass
+
+from maddpg.config.schema import Count, Seed
+from maddpg.envs.config import CHECKED
+
+EpisodeCount = Annotated[int, Field(ge=1, le=10**6)]
+MAX_STEPS = 10_000  # a greedy policy may never end an episode that has no time limit
+VIDEO_FRAMES = 300
+
+
+@dataclass(config=CHECKED)
+class EvaluateConfig:
+    run: str
+    episodes: EpisodeCount = 100
+    seed: Seed = 0
+    seats: dict[str, str] = field(default_factory=dict)
+    out: str | None = None
+    video: str | None = None
+    video_frames: Annotated[int, Field(ge=1, le=5000)] = VIDEO_FRAMES
+    window: bool = False
+    max_steps: Count = MAX_STEPS
+    env: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(config=CHECKED)
+class ReportConfig:
+    runs: str | list[str]
+    out: str = "report"

@@ -1,0 +1,42 @@
+"""The `evaluate` command's work."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from maddpg import files
+from maddpg.config.commands import EvaluateConfig
+from maddpg.envs.episodes import Stream, episode_seeds
+from maddpg.envs.teams import Score, find_teams
+from maddpg.evaluation import video
+from maddpg.evaluation.rollout import make_env, play
+from maddpg.evaluation.sources import env_config, line_up, load_source
+from maddpg.evaluation.summary import summarise, table
+from maddpg.policy import Policy
+from maddpg.spaces.layout import Layout
+
+
+def evaluate(config: EvaluateConfig) -> dict[str, Any]:
+    policy = Policy.load(config.run)
+    seats = {key: load_source(source) for key, source in config.seats.items()}
+    task = env_config(config.run, policy, {"twin": False} | config.env)
+    if config.video:
+        video.check_format(Path(config.video))
+    seeds = episode_seeds(config.seed, Stream.EVALUATION, range(config.episodes))
+    with closing(make_env(task, config.episodes)) as env:
+        layout = Layout.of(env)
+        actors = line_up(policy, seats, find_teams(task, layout.names), layout)
+        if config.window:
+            video.watch(task, actors, seeds)
+        played = play(env, actors, seeds, config.max_steps)
+
+    result = {"run": config.run, "seats": config.seats, "env": task.id, "seed": config.seed}
+    result |= summarise(played, layout.names, Score(task, layout.names), config.max_steps)
+    print(table(result))
+    if config.out:
+        files.write_json(Path(config.out).expanduser(), result)
+        print(f"Wrote {config.out}")
+    if config.video:
+        video.record(task, actors, seeds, Path(config.video).expanduser(), config.video_frames)
+        print(f"Wrote {config.video}")
+    return result

@@ -1,0 +1,99 @@
+"""Recording episodes, and showing them live."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from maddpg import files
+from maddpg.config.commands import VIDEO_FRAMES
+from maddpg.envs.config import EnvConfig
+from maddpg.envs.factory import blame_env, make_batched
+from maddpg.envs.registry import Builder
+from maddpg.envs.window import Window
+from maddpg.errors import MaddpgError, require
+from maddpg.evaluation.rollout import play
+from maddpg.networks.actor import Actor
+
+MAX_SIDE = 640  # of a recording, which is held in memory until it is written
+
+
+class _Enough(Exception):
+    pass
+
+
+def check_format(file: Path) -> None:
+    if file.suffix.lower() not in (".gif", ".mp4"):
+        raise MaddpgError(f"video={file} must end in .gif or .mp4.")
+    if file.suffix.lower() == ".mp4":
+        require("imageio_ffmpeg", "video")
+
+
+def record(
+    config: EnvConfig,
+    actors: Sequence[Actor],
+    seeds: np.ndarray,
+    file: Path,
+    max_frames: int = VIDEO_FRAMES,
+    builder: Builder | None = None,
+) -> None:
+    """Film the episodes of `seeds`, one after another, until `max_frames` are taken."""
+    check_format(file)
+    images: list[Image.Image] = []
+
+    def keep(frame: np.ndarray, fps: float) -> None:
+        image = Image.fromarray(frame.astype(np.uint8)).convert("RGB")
+        image.thumbnail((MAX_SIDE, MAX_SIDE))
+        images.append(image.resize(images[0].size) if images else image)
+        if len(images) >= max_frames:
+            raise _Enough
+
+    fps = _film(config, actors, seeds, keep, builder)
+    with files.replacing(file) as partial:
+        if file.suffix.lower() == ".gif":
+            duration = max(20, 1000 / fps)  # browsers slow down anything faster
+            images[0].save(
+                partial, save_all=True, append_images=images[1:], duration=duration, loop=0
+            )
+        else:
+            ffmpeg = require("imageio_ffmpeg", "video")
+            target = str(partial.resolve())  # ffmpeg reads "name:" as a protocol
+            with closing(
+                ffmpeg.write_frames(target, images[0].size, fps=fps, macro_block_size=2)
+            ) as writer:
+                writer.send(None)
+                for image in images:
+                    writer.send(image.tobytes())
+
+
+def watch(config: EnvConfig, actors: Sequence[Actor], seeds: np.ndarray) -> None:
+    """Play in a window until the episodes end or the user closes it."""
+    with closing(Window()) as window, suppress(KeyboardInterrupt):
+        _film(config, actors, seeds, window.show, None)
+
+
+def _film(
+    config: EnvConfig,
+    actors: Sequence[Actor],
+    seeds: np.ndarray,
+    show: Callable[[np.ndarray, float], None],
+    builder: Builder | None,
+) -> float:
+    with closing(make_batched(replace(config, num_envs=1), builder, render=True)) as env:
+
+        def on_step() -> None:
+            with blame_env("in render()"):
+                frame = env.render()
+            if frame is None:
+                raise MaddpgError(
+                    f"{config.id} gives no pictures. It must accept render_mode='rgb_array' and "
+                    "return an array from render()."
+                )
+            show(frame, env.render_fps)
+
+        with suppress(_Enough):
+            play(env, actors, seeds, on_step=on_step)
+        return env.render_fps

@@ -1,0 +1,63 @@
+"""Ways to run the product that several test files use."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from safetensors.numpy import load_file
+
+import maddpg
+from maddpg.cli.main import main
+from maddpg.config import presets
+from maddpg.envs.factory import make_batched
+from maddpg.training.assembly import assemble, wants_state
+
+ROOT = Path(__file__).parent.parent
+# A few updates and one short evaluation.
+QUICK = {"agent.warmup_steps": 64, "agent.batch_size": 16, "train.eval_episodes": 2}
+
+
+def quick_train(env, steps=256, overrides=None, **arguments):
+    settings = QUICK | {"device": "cpu"} | (overrides or {})
+    return maddpg.train(env, steps, overrides=settings, quiet=True, **arguments)
+
+
+def build(env, overrides=None, agent=None, steps=0):
+    """A run's parts for a preset or a callable, after `steps` batched steps of collection."""
+    builder = env if callable(env) else None
+    settings = {"device": "cpu"} | (overrides or {})
+    config = presets.compose("custom" if builder else env, agent, None, settings)
+    parts = assemble(config, make_batched(config.env, builder, state=wants_state(config)))
+    for _ in range(steps):
+        parts.collector.step()
+    return parts
+
+
+def command(*arguments):
+    """Run a command in this process. A refusal raises SystemExit with its message."""
+    before, sys.argv = sys.argv, ["maddpg", *map(str, arguments)]
+    try:
+        main()
+    finally:
+        sys.argv = before
+
+
+def script(name, *arguments, **options):
+    """Run a command in a process of its own."""
+    line = [sys.executable, str(ROOT / "scripts" / f"{name}.py"), *map(str, arguments)]
+    return subprocess.run(line, capture_output=True, text=True, timeout=240, **options)
+
+
+def weights(run, policy="last"):
+    """A saved policy's tensors as bytes, which compare exactly."""
+    tensors = load_file(Path(run, "policies", policy, "weights.safetensors"))
+    return {name: tensor.tobytes() for name, tensor in tensors.items()}
+
+
+def metrics(run):
+    return [json.loads(line) for line in Path(run, "metrics.jsonl").read_text().splitlines()]
+
+
+def summary(run):
+    return json.loads(Path(run, "summary.json").read_text())

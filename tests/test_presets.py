@@ -1,0 +1,92 @@
+from dataclasses import asdict
+
+import hydra
+import pytest
+
+import maddpg
+from maddpg.cli import hydra_app
+from maddpg.config import presets
+from tests.helpers import command, quick_train, summary
+
+SHORT = {
+    "env.num_envs": 2,
+    "agent.warmup_steps": 16,
+    "agent.update_every": 8,
+    "agent.update_unit": "steps",
+    "agent.updates": 1,
+    "agent.batch_size": 4,
+    "agent.buffer_size": 100,
+    "train.eval_episodes": 0,
+}
+
+
+def with_hydra(*overrides):
+    hydra_app.register()
+    with hydra.initialize_config_module("maddpg.conf", version_base="1.3"):
+        return hydra_app.to_config(hydra.compose("train", list(overrides)))
+
+
+@pytest.mark.parametrize("env", sorted(set(presets.names("env")) - {"custom"}))
+def test_every_env_preset_trains_saves_loads_and_evaluates(env, capsys):
+    result = quick_train(env, 48, SHORT, agent="dqn" if env == "atari/pong" else None)
+    assert result.summary["updates"] >= 4
+    game = maddpg.envs.make(env)
+    actions = maddpg.Policy.load(result.run_dir).act(*game.reset(seed=0))
+    assert list(actions) == game.agents
+    assert all(game.action_space(name).contains(action) for name, action in actions.items())
+    command("evaluate", f"run={result.run_dir}", "episodes=2", "max_steps=30")
+    assert f"return of {game.agents[0]}" in capsys.readouterr().out
+
+
+def test_there_is_a_preset_for_each_of_the_twelve_mpe2_tasks():
+    ids = {presets.compose(name).env.id for name in presets.names("env") if "mpe/" in name}
+    assert len(ids) == 12
+
+
+@pytest.mark.parametrize("env", ["mpe/spread", "mpe/speaker_listener", "mpe/reference"])
+@pytest.mark.parametrize("continuous", [True, False])
+def test_both_kinds_of_mpe_action_train(env, continuous):
+    result = quick_train(env, 48, SHORT | {"env.kwargs.continuous_actions": continuous})
+    actions = result.policy.act(*maddpg.envs.make(env, continuous_actions=continuous).reset())
+    assert all(isinstance(action, int) != continuous for action in actions.values())
+
+
+@pytest.mark.parametrize("experiment", presets.names("experiment"))
+def test_every_experiment_runs_and_composes_alike_without_hydra(experiment):
+    assert with_hydra(f"experiment={experiment}") == presets.compose(experiment=experiment)
+    run = quick_train(None, 48, SHORT, experiment=experiment).run_dir
+    assert summary(run)["updates"] >= 4
+
+
+def test_presets_compose_alike_without_hydra():
+    pairs = [(env, "maddpg") for env in presets.names("env")]
+    pairs += [("mpe/spread", agent) for agent in presets.names("agent")]
+    for env, agent in pairs:
+        assert with_hydra(f"env={env}", f"agent={agent}") == presets.compose(env, agent)
+
+
+def test_tuning_never_alters_a_recipe():
+    paper = presets.compose("custom", "maddpg_paper")
+    for env in presets.names("env"):
+        tuned = presets.compose(env, "maddpg_paper")
+        assert (tuned.agent, tuned.train) == (paper.agent, paper.train)
+    for name in presets.names("experiment"):
+        assert (
+            presets.compose("tennis", None, name).agent
+            == presets.compose("custom", None, name).agent
+        )
+
+
+def test_the_command_line_wins_over_tuning_and_recipes():
+    assert with_hydra("env=tennis").agent.share_parameters
+    assert not with_hydra("env=tennis", "agent.share_parameters=false").agent.share_parameters
+    assert with_hydra("agent=maddpg_paper", "agent.batch_size=128").agent.batch_size == 128
+
+
+def test_a_team_takes_the_runs_settings_then_its_preset_then_its_own_keys():
+    teams = {"prey": {"agent": "maddpg", "gamma": 0.5, "noise": {"end": 0.0}}}
+    config = presets.compose("mpe/tag", "ddpg", None, {"teams": teams, "agent.tau": 0.3})
+    prey = asdict(presets.team_settings(config, "prey")[1])
+    assert (prey["critic_scope"], prey["gamma"], prey["tau"]) == ("everyone", 0.5, 0.3)
+    assert prey["noise"] == asdict(config.agent.noise) | {"end": 0.0}
+    assert presets.team_settings(config, "predators")[1] == config.agent
