@@ -1,4 +1,4 @@
-"""The settings of `evaluate` and `report`."""
+"""The settings of the commands that work on saved runs."""
 
 from dataclasses import field
 from typing import Annotated, Any
@@ -26,6 +26,40 @@ class EvaluateConfig:
     window: bool = False
     max_steps: Count = MAX_STEPS
     env: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(config=CHECKED)
+class CrossplayConfig:
+    runs: str | list[str]
+    episodes: EpisodeCount = 100
+    seed: Seed = 0
+    out: str = "crossplay"
+    max_steps: Count = MAX_STEPS
+    env: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(config=CHECKED)
+class BestResponseConfig:
+    run: str
+    team: str  # the one that is frozen
+    episodes: EpisodeCount = 200
+    seed: Seed = 0
+    out: str | None = None  # null: best_response.json in the new run's folder
+    max_steps: Count = MAX_STEPS
+    # Changes to the run's settings, for training the opponent.
+    run_dir: str | None = None
+    device: str = "auto"
+    env: dict[str, Any] = field(default_factory=dict)
+    agent: dict[str, Any] = field(default_factory=dict)
+    teams: dict[str, dict[str, Any]] = field(default_factory=dict)
+    train: dict[str, Any] = field(default_factory=dict)
+    logger: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(config=CHECKED)
+class ExportConfig:
+    run: str
+    out: str = "export"
 
 
 @dataclass(config=CHECKED)

@@ -1,0 +1,42 @@
+"""Line-ups from two sources, all on the same episodes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from maddpg.envs.config import EnvConfig
+from maddpg.envs.episodes import Stream, episode_seeds
+from maddpg.envs.protocol import BatchedEnv
+from maddpg.envs.teams import Score, find_teams
+from maddpg.evaluation.rollout import play
+from maddpg.networks.actor import Actor
+from maddpg.policy import Policy, seat
+from maddpg.spaces.layout import Layout
+
+
+class Arena:
+    def __init__(
+        self, env: BatchedEnv, task: EnvConfig, seed: int, episodes: int, max_steps: int
+    ) -> None:
+        self.layout = Layout.of(env)
+        self.teams = find_teams(task, self.layout.names)
+        self.scores = {team: Score(task, self.layout.names, team) for team in self.teams}
+        self.cut_off = 0  # episodes so far that reached `max_steps`
+        self._env, self._max_steps = env, max_steps
+        self._seeds = episode_seeds(seed, Stream.EVALUATION, range(episodes))
+
+    def sides(self, policy: Policy | None, names: Sequence[str]) -> tuple[list[Actor], list[Actor]]:
+        """The actors of `policy` for `names`, and for everyone else."""
+        others = [name for name in self.layout.names if name not in names]
+        return seat(policy, names, self.layout), seat(policy, others, self.layout)
+
+    def play(self, actors: Sequence[Actor], team: str) -> np.ndarray:
+        """(2, episodes): the score of `team`, and the mean of the other teams' scores.
+
+        A team with no opponents has its own score in both rows.
+        """
+        played = play(self._env, actors, self._seeds, self._max_steps)
+        self.cut_off += int((played.lengths >= self._max_steps).sum())
+        scores = {name: score(played.returns) for name, score in self.scores.items()}
+        own = scores.pop(team)
+        return np.stack([own, np.mean([*scores.values()] or [own], 0)])

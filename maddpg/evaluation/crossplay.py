@@ -1,0 +1,88 @@
+"""The `crossplay` command's work."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from maddpg import files
+from maddpg.config.commands import CrossplayConfig
+from maddpg.envs.factory import why_no_twin
+from maddpg.errors import MaddpgError
+from maddpg.evaluation import crossplay_tables, ratings
+from maddpg.evaluation.arena import Arena
+from maddpg.evaluation.entrants import Entrant, common_task, find_entrants
+from maddpg.evaluation.heat_map import draw_heat_map
+from maddpg.evaluation.rollout import make_env
+from maddpg.evaluation.summary import estimate
+
+
+def crossplay(config: CrossplayConfig) -> dict[str, Any]:
+    entrants = find_entrants([config.runs] if isinstance(config.runs, str) else config.runs)
+    task, out = common_task(entrants, config.env), Path(config.out).expanduser()
+    with closing(make_env(task, config.episodes)) as env:
+        arena = Arena(env, task, config.seed, config.episodes, config.max_steps)
+        (team, members), *opponents = arena.teams.items()
+        if len(arena.layout.names) < 2:
+            raise MaddpgError(f"Cross-play needs two agents or more, and {task.id} has one.")
+        row_agents = members if opponents else members[: (len(members) + 1) // 2]
+        first, second = _play_all(arena, entrants, row_agents, team)
+
+    result: dict[str, Any] = {
+        "env": task.id,
+        "twin": task.twin and why_no_twin(task) is None,
+        "seed": config.seed,
+        "episodes": config.episodes,
+        "cut_off": arena.cut_off,
+        "sources": [entrant.source for entrant in entrants],
+        "labels": [entrant.label for entrant in entrants],
+        "teams": list(arena.teams),
+        "row_agents": row_agents,
+        "column_agents": [name for name in arena.layout.names if name not in row_agents],
+        "score_meaning": arena.scores[team].meaning,
+        "payoff": _estimates(first),
+    }
+    if opponents:
+        points = ratings.duel_points(first, second)
+        result["opponent_payoff"] = _estimates(second)
+        result["win_rate"] = points.mean(2).tolist()
+        result["ratings"] = ratings.rate(points)
+    else:
+        result |= _self_play_gap(first, entrants)
+    print(crossplay_tables.plain_text(result))
+    files.write_json(out / "crossplay.json", result)
+    with files.replacing(out / "crossplay.csv") as partial:
+        partial.write_bytes(crossplay_tables.csv_text(result).encode())
+    draw_heat_map(result, out / "crossplay.png")
+    print(f"Wrote crossplay.png, crossplay.csv and crossplay.json in {out}")
+    return result
+
+
+def _play_all(
+    arena: Arena, entrants: Sequence[Entrant], row_agents: Sequence[str], team: str
+) -> np.ndarray:
+    """(2, rows, columns, episodes): both sides' scores, with the row playing for `row_agents`."""
+    sides = []
+    for entrant in entrants:
+        try:
+            sides.append(arena.sides(entrant.policy, row_agents))
+        except MaddpgError as error:
+            raise MaddpgError(f"{entrant.source}: {error}") from error
+    scores = [[arena.play(row + column, team) for _, column in sides] for row, _ in sides]
+    return np.moveaxis(np.array(scores), 2, 0)
+
+
+def _estimates(scores: np.ndarray) -> list[list[dict[str, float | None]]]:
+    return [[estimate(cell) for cell in row] for row in scores]
+
+
+def _self_play_gap(scores: np.ndarray, entrants: Sequence[Entrant]) -> dict[str, Any]:
+    """Paired by episode. Random play is left out, since it has no conventions to share."""
+    trained = np.array([entrant.policy is not None for entrant in entrants])
+    if trained.sum() < 2:
+        return dict.fromkeys(("self_play", "cross_play", "gap"))
+    scores, same = scores[trained][:, trained], np.eye(trained.sum(), dtype=bool)
+    own, mixed = scores[same].mean(0), scores[~same].mean(0)
+    return {"self_play": estimate(own), "cross_play": estimate(mixed), "gap": estimate(own - mixed)}

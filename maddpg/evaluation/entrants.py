@@ -1,0 +1,64 @@
+"""Who takes part in cross-play, and the task that they have in common."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from maddpg.envs.config import EnvConfig
+from maddpg.errors import MaddpgError
+from maddpg.evaluation.sources import RANDOM, env_config, load_source
+from maddpg.policy import Policy
+
+TASK_KEYS = ("id", "kwargs", "wrappers", "frame_stack", "max_steps", "teams", "score")
+
+
+class Entrant(NamedTuple):
+    source: str
+    label: str
+    policy: Policy | None  # None plays at random
+
+
+def find_entrants(runs: Sequence[str]) -> list[Entrant]:
+    """A `policies` folder stands for its snapshots, and so does a run that is listed alone."""
+    sources = []
+    for run in runs:
+        folder = Path(run, "policies") if len(runs) == 1 else Path(run)
+        sources += [run] if run == RANDOM else _snapshots(folder) or _snapshots(Path(run)) or [run]
+    policies = [load_source(source) for source in sources]
+    places = [s if s == RANDOM else os.path.abspath(os.path.expanduser(s)) for s in sources]
+    for source, place in zip(sources, places, strict=True):
+        if places.count(place) > 1:
+            raise MaddpgError(f"runs lists {source} more than once.")
+    if len(sources) < 2:
+        raise MaddpgError(
+            "Cross-play needs two players or more. List them as runs=[A,B], or give one run with "
+            "several snapshots (policies/step_N)."
+        )
+    shared = os.path.commonpath([os.path.dirname(place) for place in places if place != RANDOM])
+    labels = [place if place == RANDOM else os.path.relpath(place, shared) for place in places]
+    if len(set(labels)) < len(labels):  # a folder called "random"
+        labels = sources
+    return list(map(Entrant, sources, labels, policies))
+
+
+def common_task(entrants: Sequence[Entrant], changes: Mapping[str, Any]) -> EnvConfig:
+    """The environment that all trained on, after the user's `env.*` `changes`."""
+    tasks = {e.source: env_config(e.source, e.policy, changes) for e in entrants if e.policy}
+    first, task = next(iter(tasks.items()))
+    for source, other in tasks.items():
+        for key in TASK_KEYS:
+            if getattr(task, key) != getattr(other, key):
+                raise MaddpgError(
+                    f"These runs are of different tasks: env.{key} is {getattr(task, key)!r} in "
+                    f"{first}, and {getattr(other, key)!r} in {source}."
+                )
+    return replace(task, twin=all(other.twin for other in tasks.values()))
+
+
+def _snapshots(folder: Path) -> list[str]:
+    names = [path.name for path in folder.expanduser().glob("step_*")]
+    steps = {name: int(found[1]) for name in names if (found := re.fullmatch(r"step_(\d+)", name))}
+    return [str(folder / name) for name in sorted(steps, key=steps.__getitem__)]

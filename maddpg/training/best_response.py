@@ -1,0 +1,108 @@
+"""The `best_response` command's work."""
+
+from contextlib import closing
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from maddpg import files
+from maddpg.config.checks import check, merge
+from maddpg.config.commands import BestResponseConfig
+from maddpg.config.schema import Config, TeamConfig
+from maddpg.config.stored import CONFIG, read_config
+from maddpg.envs.config import EnvConfig
+from maddpg.errors import MaddpgError, suggest
+from maddpg.evaluation.arena import Arena
+from maddpg.evaluation.crossplay_tables import with_interval
+from maddpg.evaluation.rollout import make_env
+from maddpg.evaluation.sources import env_config
+from maddpg.evaluation.summary import estimate
+from maddpg.policy import Policy
+from maddpg.training import session
+
+
+def best_response(config: BestResponseConfig) -> dict[str, Any]:
+    policy, team = Policy.load(config.run), config.team
+    task = env_config(config.run, policy, config.env)
+    if len(task.teams) < 2:
+        raise MaddpgError(f"A best response needs opposed teams, and {config.run} has one team.")
+    if team not in task.teams:
+        raise MaddpgError(f"team={team} is not a team of this run. {suggest(team, task.teams)}")
+    folder, summary = session.run(_training_config(config, task))
+
+    # The frozen team never changes, so here a high validation score does mean a strong opponent.
+    best = folder / "policies" / "best"
+    trained = Policy.load(best if best.is_dir() else folder)
+    with closing(make_env(task, config.episodes)) as env:
+        arena = Arena(env, task, config.seed, config.episodes, config.max_steps)
+        frozen, own = arena.sides(policy, arena.teams[team])
+        _, fresh = arena.sides(trained, arena.teams[team])
+        before, after = arena.play(frozen + own, team), arena.play(frozen + fresh, team)
+
+    gain = estimate(after[1] - before[1])
+    result = {
+        "run": config.run,
+        "team": team,
+        "env": task.id,
+        "seed": config.seed,
+        "episodes": config.episodes,
+        "cut_off": arena.cut_off,
+        "run_dir": str(folder),
+        "env_steps": summary["env_steps"],
+        "own_opponent": {"score": estimate(before[1]), "frozen_score": estimate(before[0])},
+        "best_response": {"score": estimate(after[1]), "frozen_score": estimate(after[0])},
+        "gain": gain,
+        "exploitability_at_least": max(gain["low"] or 0.0, 0.0),
+    }
+    print(_describe(result))
+    out = Path(config.out).expanduser() if config.out else folder / "best_response.json"
+    files.write_json(out, result)
+    print(f"Wrote {out}")
+    return result
+
+
+def _training_config(config: BestResponseConfig, task: EnvConfig) -> Config:
+    """The run's way of learning, with one team frozen and all the others starting afresh.
+
+    Its device and its logger stay behind: they may be someone else's.
+    """
+    if config.team in config.teams:
+        raise MaddpgError(f"teams.{config.team} takes no settings, since that team is frozen.")
+    path = Path(config.run).expanduser().resolve()
+    home = path.parent.parent if path.parent.name == "policies" else path
+    stored = read_config(home) if (home / CONFIG).is_file() else {}
+    run = check(Config, {key: stored[key] for key in ("agent", "teams", "train") if key in stored})
+
+    teams: dict[str, dict[str, Any]] = {config.team: {"run": config.run}}
+    for team in (name for name in task.teams if name != config.team):
+        own = run.teams.get(team, {})
+        kept = {key: value for key, value in own.items() if key not in TeamConfig.__annotations__}
+        preset = config.agent.get("name", own.get("agent"))
+        # The user's agent.* keys go here too, to win over the team's own and over its preset.
+        teams[team] = merge(kept, config.agent) | {"agent": None if preset == "random" else preset}
+    inherited = {
+        "name": f"best_response-{task.name}-{config.team}",
+        "env": asdict(replace(task, solved_score=None)),  # it was the first team's threshold
+        "agent": asdict(run.agent),
+        "teams": teams,
+        "train": asdict(replace(run.train, cuda_graph=False)),
+    }
+    keys = ("seed", "run_dir", "device", "agent", "teams", "train", "logger")
+    return check(Config, merge(inherited, {key: getattr(config, key) for key in keys}))
+
+
+def _describe(result: dict[str, Any]) -> str:
+    lines = [
+        f"Scores against the frozen team '{result['team']}' in {result['episodes']} episodes, "
+        "with 95% intervals",
+        f"  the run's own opponent  {with_interval(result['own_opponent']['score'])}",
+        f"  the best response       {with_interval(result['best_response']['score'])}",
+        f"  gain                    {with_interval(result['gain'])}",
+    ]
+    if bound := result["exploitability_at_least"]:
+        lines.append(f"Exploitability is at least {bound:.3f}.")
+    else:
+        lines.append("No gain was shown. Longer training may still find one.")
+    if result["cut_off"]:
+        lines.append(f"{result['cut_off']} episodes were cut off at max_steps.")
+    return "\n".join(lines)

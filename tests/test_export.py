@@ -1,0 +1,165 @@
+import json
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+
+from maddpg import Policy, export_graph
+from maddpg.export import file_names
+from maddpg.networks.actor import Actor, ActorShape
+from maddpg.spaces.layout import Agent
+from maddpg.spaces.tree import pick
+from tests.helpers import command, quick_train
+
+VECTOR, STICK = Box(-3, 3, (5,)), Box(np.float32([-2, 0]), np.float32([2, 1]))
+MIXED = Dict(
+    aim=Box(-1, 3, (2, 2), np.float64),
+    buttons=MultiBinary((2, 2)),
+    gear=Tuple((Discrete(3, start=-1), Box(0, 9, (2,), np.int32))),
+    keys=MultiDiscrete([[2, 3], [4, 2]], start=[[1, 0], [-2, 5]]),
+)
+CASES = {
+    "continuous": (VECTOR, STICK, {"normalize": True}),
+    "layer_norm": (VECTOR, STICK, {"norm": "layer", "shared": True, "agent_id": True}),
+    "batch_norm": (VECTOR, STICK, {"norm": "batch", "dropout": 0.5}),
+    "ensemble": (VECTOR, STICK, {"ensemble": 3, "normalize": True}),
+    "shared_ensemble": (VECTOR, STICK, {"ensemble": 2, "shared": True, "agent_id": True}),
+    "discrete": (Discrete(9, start=-4), Discrete(5, start=2), {}),
+    "masked": (Dict(observation=VECTOR, action_mask=MultiBinary(6)), Discrete(6), {}),
+    "masked_by_info": (VECTOR, MIXED, {}),
+    "nested_mask": (
+        Dict(x=VECTOR, action_mask=Dict([("b", Box(0, 1, (4,), np.int8)), ("a", MultiBinary(3))])),
+        Dict(a=Discrete(3), aa=Discrete(2), ab=STICK, b=Discrete(4)),
+        {},
+    ),
+    "nested": (
+        Dict({"a.b": VECTOR, "a": Dict(b=Tuple((Discrete(3),))), "a.b.0": MIXED["keys"]}),
+        MIXED,
+        {"normalize": True},
+    ),
+    "image": (Box(0, 255, (12, 10, 3), np.uint8), STICK, {"normalize": True}),
+    "atari_image": (Box(0, 255, (2, 40, 44), np.uint8), STICK, {"encoder": "nature"}),
+    "several_images": (
+        Tuple((Box(0, 1, (16, 18), np.float64), VECTOR, Box(0, 3, (9, 9, 2), np.uint8))),
+        STICK,
+        {"normalize": True},
+    ),
+}
+WITHOUT_TORCH = """
+import pickle, sys, onnxruntime
+jobs = pickle.load(sys.stdin.buffer)
+results = {case: onnxruntime.InferenceSession(file).run(None, feed) for case, (file, feed) in jobs}
+assert "torch" not in sys.modules and "maddpg" not in sys.modules
+pickle.dump(results, sys.stdout.buffer)
+"""
+
+
+def make_actor(observation, action, names=("a", "b"), **shape):
+    """Every tensor is moved off its initial value, so that leaving one out shows."""
+    generator = torch.Generator().manual_seed(0)
+    agents = [Agent(name, observation, action) for name in names]
+    actor = Actor(agents, ActorShape(hidden=[16, 12], **shape), generator)
+    for name, tensor in actor.tensors().items():
+        if not name.startswith("conv") or name.endswith("bias"):
+            spread = 1 / tensor.shape[1] ** 0.5 if name.endswith("weight") else 0.2
+            tensor += spread * (2 * torch.rand(tensor.shape, generator=generator) - 1)
+    if "input.scale" in actor.tensors():
+        actor.tensors()["input.scale"][..., :1] = 8  # far enough to be clipped
+    return actor
+
+
+def export(folder, *actors):
+    policy = Policy(actors, {"all": [name for a in actors for name in a.names]}, {})
+    policy.save(folder)
+    command("export", f"run={folder}", f"out={folder / 'onnx'}")
+    return policy, json.loads((folder / "onnx/manifest.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def outcomes(tmp_path_factory):
+    """For each case: the second agent's outputs, by onnxruntime alone and by Policy.act."""
+    jobs, expected = [], {}
+    for case, (observation, action, shape) in CASES.items():
+        folder = tmp_path_factory.mktemp(case)
+        policy, manifest = export(folder, make_actor(observation, action, **shape))
+        entry = manifest["agents"]["b"]
+        onnx.checker.check_model(folder / "onnx" / entry["file"], full_check=True)
+        observation.seed(1)
+        seen, actions, members = [observation.sample() for _ in range(40)], [], []
+        masks = np.random.default_rng(1).integers(2, size=(40, 18), dtype=np.int8)
+        for each, mask in zip(seen, masks, strict=True):
+            policy.reset()
+            members.append(int(policy._tickets[0][1]) % entry["members"])
+            infos = {"b": {"action_mask": mask}} if case == "masked_by_info" else None
+            actions.append(policy.act({"b": each}, infos)["b"])
+        feed = {
+            port["name"]: np.array([pick(each, port["path"]) for each in seen], port["dtype"])
+            for port in entry["inputs"]
+            if port["path"] is not None
+        }
+        feed |= {"member": np.array(members)} if "ensemble" in case else {}
+        feed |= {"action_mask": masks} if case == "masked_by_info" else {}
+        jobs.append((case, (str(folder / "onnx" / entry["file"]), feed)))
+        expected[case] = [np.array([pick(a, p["path"]) for a in actions]) for p in entry["outputs"]]
+    done = subprocess.run(
+        [sys.executable, "-c", WITHOUT_TORCH], input=pickle.dumps(jobs), capture_output=True
+    )
+    assert done.returncode == 0, done.stderr.decode()
+    return pickle.loads(done.stdout), expected
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_onnx_agrees_with_the_policy_without_torch(outcomes, case):
+    got, expected = (side[case] for side in outcomes)
+    assert any(output.std(0).max() > 1e-3 for output in expected), "the actor ignores its input"
+    for ours, theirs in zip(got, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-5, strict=True)
+
+
+def test_a_trained_run_exports_without_its_environment_and_skips_random_teams():
+    quick_train("mpe/tag", run_dir="run", overrides={"teams.prey.agent": "random"})
+    config = Path("run/config.yaml")
+    config.write_text(config.read_text().replace("mpe/simple_tag", "missing.py:make"))
+    command("export", "run=run", "out=onnx")
+    manifest = json.loads(Path("onnx/manifest.json").read_text())
+    assert (manifest["format_version"], manifest["random_agents"]) == (1, ["agent_0"])
+    assert sorted(file.stem for file in Path("onnx").glob("*.onnx")) == list(manifest["agents"])
+    entry = manifest["agents"]["adversary_2"]
+    assert [list(port.values()) for port in entry["inputs"] + entry["outputs"]] == [
+        ["observation", "float32", ["batch", 16], [], False],
+        ["action_mask", "int8", ["batch", 5], None, True],
+        ["action", "int64", ["batch"], [], False],
+    ]
+
+
+def test_file_names_are_safe_and_distinct(tmp_path):
+    names = ["../up", "a/b", "a_b", "A_B", "a_b-2", "NUL", "", "-rf", "é" * 300, "manifest.json"]
+    _, manifest = export(tmp_path / "policy", make_actor(VECTOR, STICK, names))
+    files = [entry["file"] for entry in manifest["agents"].values()]
+    assert len({file.lower() for file in files}) == len(names)
+    assert set(tmp_path.rglob("*.onnx")) == {tmp_path / "policy/onnx" / file for file in files}
+    assert files[:3] == ["___up.onnx", "a_b-3.onnx", "a_b.onnx"]
+    assert files[5:8] == ["_NUL.onnx", "_.onnx", "_rf.onnx"]
+    assert file_names(["Bob", "bob"]) == {"Bob": "Bob.onnx", "bob": "bob-2.onnx"}
+
+
+@pytest.mark.parametrize("action", [STICK, Discrete(8)])
+def test_a_model_that_disagrees_is_not_written(tmp_path, monkeypatch, action):
+    monkeypatch.setattr(export_graph, "OBSERVATION_CLIP", 0.01)
+    with pytest.raises(SystemExit, match=r"'a' differs from Policy\.act"):
+        export(tmp_path, make_actor(VECTOR, action, normalize=True))
+    assert not (tmp_path / "onnx").exists()
+
+
+def test_refusals_name_their_cause(tmp_path, monkeypatch):
+    with pytest.raises(SystemExit, match="plays at random"):
+        export(tmp_path, make_actor(VECTOR, STICK, random=True))
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    with pytest.raises(SystemExit, match=r"needs onnxruntime.*\[export\]"):
+        export(tmp_path, make_actor(VECTOR, STICK))
