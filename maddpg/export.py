@@ -44,8 +44,13 @@ def export(config: ExportConfig) -> dict[str, Any]:
         with files.replacing(out / file) as partial:
             partial.write_bytes(model)
     skipped = [name for name in policy.agents if name not in actors]
-    manifest = {"format_version": FORMAT_VERSION, "opset": OPSET, "agents": agents}
-    files.write_json(out / "manifest.json", manifest := manifest | {"random_agents": skipped})
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "opset": OPSET,
+        "agents": agents,
+        "random_agents": skipped,
+    }
+    files.write_json(out / "manifest.json", manifest)
     for entry in agents.values():
         difference = entry["largest_difference"]
         print(f"Wrote {out / str(entry['file'])}, within {difference:.1e} of Policy.act")
@@ -90,7 +95,7 @@ def _check(model: bytes, graph: Graph, policy: Policy, actor: Actor, name: str) 
         policy.reset()
         members.append(int(policy._tickets[policy._actors.index(actor)][actor.names.index(name)]))
         actions.append(policy.act({name: observation}, {name: {MASK: mask}})[name])
-    extras = {MASK: masks, MEMBER: np.array(members, np.int64)}
+    extras: dict[str, np.ndarray] = {MASK: masks, MEMBER: np.array(members, np.int64)}
     feed |= {port.name: extras[port.name] for port in graph.inputs if port.path is None}
 
     largest = 0.0

@@ -11,6 +11,7 @@ from scipy import optimize, stats
 
 from maddpg import Policy
 from maddpg.evaluation import ratings
+from maddpg.evaluation.crossplay_tables import means
 from maddpg.networks.actor import Actor, ActorShape
 from maddpg.spaces.layout import Agent
 from tests.helpers import command, quick_train
@@ -72,10 +73,6 @@ def crossplay(*runs, episodes=40, extra=(f"env.id={GAME}",)):
     return json.loads(Path("out/crossplay.json").read_text())
 
 
-def means(matrix):
-    return np.array([[cell["mean"] for cell in row] for row in matrix])
-
-
 def test_two_players_match_the_elo_formula():
     # With the extra draw, 7-2 is 7.5-2.5, and 10-0 is 10.5-0.5.
     for wins, odds in (([[0, 7], [2, 0]], 3), ([[0, 10], [0, 0]], 21)):
@@ -104,7 +101,7 @@ def test_a_rating_interval_matches_the_binomial_one():
     np.testing.assert_allclose([rating["low"], rating["high"]], expected, atol=3)
 
 
-def test_ratings_recover_the_order_of_scripted_players_on_a_lopsided_task():
+def test_ratings_recover_the_order_of_scripted_players_on_a_lopsided_task(capsys):
     levels = {"sometimes": 0.0, "always": -2.0, "never": 2.0, "often": -0.5, "rarely": 0.5}
     result = crossplay(*(scripted(name, "lopsided", 2, above=x) for name, x in levels.items()))
     rated = dict(zip(result["labels"], (r["rating"] for r in result["ratings"]), strict=True))
@@ -115,12 +112,14 @@ def test_ratings_recover_the_order_of_scripted_players_on_a_lopsided_task():
     np.testing.assert_allclose(np.diag(payoff), payoff[0, 0])
     assert payoff[1, 2] == pytest.approx(payoff[0, 0] + 2)
     np.testing.assert_allclose(means(result["opponent_payoff"])[:, 1:3], [[4, 0]] * 5)
+    assert "Score of second" in capsys.readouterr().out
 
 
-def test_a_cycle_shows_in_the_matrix_and_not_in_the_ratings():
+def test_a_cycle_shows_in_the_matrix_and_not_in_the_ratings(capsys):
     result = crossplay(*(scripted(f"p{move}", "rock_paper_scissors", move) for move in range(3)))
     assert means(result["payoff"]).tolist() == [[0, -1, 1], [1, 0, -1], [-1, 1, 0]]
     assert [r["rating"] for r in result["ratings"]] == pytest.approx([0, 0, 0], abs=1e-6)
+    assert "Score of second" not in capsys.readouterr().out  # it would only mirror the first
 
 
 def test_the_cooperative_gap_is_paired_and_leaves_random_play_out():

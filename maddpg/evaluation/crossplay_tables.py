@@ -5,10 +5,13 @@ from collections.abc import Mapping
 from itertools import product
 from typing import Any
 
+import numpy as np
+
 from maddpg.report.groups import printable, shorten
 from maddpg.report.tables import _csv
 
 Result = Mapping[str, Any]
+Matrix = list[list[dict[str, Any]]]  # of estimates
 
 
 def side_names(result: Result) -> tuple[str, str]:
@@ -26,22 +29,37 @@ def with_interval(value: Mapping[str, Any], key: str = "mean", digits: int = 3) 
     return f"{text} ({value['low']:z.{digits}f} to {value['high']:z.{digits}f})"
 
 
+def matrices(result: Result) -> dict[str, Matrix]:
+    """The payoffs to show, by title. In a zero-sum task the second would only mirror the first."""
+    if "ratings" not in result:
+        return {"Score": result["payoff"]}
+    (rows, columns), theirs = side_names(result), result["opponent_payoff"]
+    shown = {f"Score of {rows} (rows)": result["payoff"]}
+    if not np.allclose(means(result["payoff"]), -means(theirs)):
+        shown[f"Score of {columns} (columns)"] = theirs
+    return shown
+
+
+def means(matrix: Matrix) -> np.ndarray:
+    return np.array([[cell["mean"] for cell in row] for row in matrix])
+
+
 def plain_text(result: Result) -> str:
     rows, columns = side_names(result)
-    table = [["", *(str(number + 1) for number in range(len(result["labels"])))]]
-    for number, (label, cells) in enumerate(zip(result["labels"], result["payoff"], strict=True)):
-        table.append([f"{number + 1} {label}", *(f"{cell['mean']:z.2f}" for cell in cells)])
+    labels = [f"{number} {label}" for number, label in enumerate(result["labels"], 1)]
+    width = max(map(len, labels))
+    lines = [f"Rows play for {rows}, columns for {columns}: {result['episodes']} episodes a cell."]
+    for title, matrix in matrices(result).items():
+        table = [[str(number + 1) for number in range(len(labels))]]
+        table += [[f"{mean:z.2f}" for mean in row] for row in means(matrix)]
+        cell_width = 2 + max(len(cell) for row in table for cell in row)
+        lines.append(title)
+        for label, row in zip(["", *labels], table, strict=True):
+            lines.append(f"  {label:<{width}}" + "".join(cell.rjust(cell_width) for cell in row))
     if "ratings" in result:
-        ratings = (with_interval(rating, "rating", 0) for rating in result["ratings"])
-        for row, rating in zip(table, ["rating (95% interval)", *ratings], strict=True):
-            row.append(rating)
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = [
-        f"Rows play for {rows}, and columns for {columns}: {result['episodes']} episodes a cell.",
-        f"A cell is the {result['score_meaning']}.",
-    ]
-    for label, *cells in table:
-        lines.append("  ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]))
+        lines.append("Ratings on the Elo scale, with 95% intervals")
+        for label, rating in zip(labels, result["ratings"], strict=True):
+            lines.append(f"  {label:<{width}}  {with_interval(rating, 'rating', 0)}")
     if result.get("gap"):
         lines += [
             f"Self-play   {with_interval(result['self_play'])}",

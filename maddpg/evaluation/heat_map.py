@@ -1,4 +1,4 @@
-"""A cross-play result as a picture: the payoff matrix, and any ratings beside it."""
+"""A cross-play result as a picture: the payoffs, and any ratings beside them."""
 
 import warnings
 from collections.abc import Sequence
@@ -10,7 +10,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from maddpg import files
-from maddpg.evaluation.crossplay_tables import Result, side_names, with_interval
+from maddpg.evaluation.crossplay_tables import (
+    Matrix,
+    Result,
+    matrices,
+    means,
+    side_names,
+    with_interval,
+)
 from maddpg.report.figures import PALETTE, STYLE
 from maddpg.report.groups import printable, shorten
 
@@ -22,39 +29,41 @@ def draw_heat_map(result: Result, file: Path) -> None:
     labels = [printable(shorten(label, 32)) for label in result["labels"]]
     side = CELL_INCHES * np.clip(len(labels), 6, MAX_ANNOTATED)
     margin = 0.07 * max(map(len, labels))
-    widths = [side, 2.4] if "ratings" in result else [side]
+    shown, (rows, columns) = matrices(result), side_names(result)
+    widths = [side] * len(shown) + ([2.4] if "ratings" in result else [])
     title = f"Cross-play on {result['env']}, {result['episodes']} episodes a cell"
     if result.get("gap"):
         title += f"\nSelf-play minus cross-play: {with_interval(result['gap'], digits=2)}"
     with style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the CSV still shows it
-        figure = Figure((sum(widths) + margin + 1.6, side + 0.7 * margin + 1))
+        figure = Figure((sum(widths) + margin + 0.6 + len(shown), side + 0.7 * margin + 1.2))
         figure.suptitle(title, x=0.005, ha="left", weight="bold")
         grid = figure.subplots(1, len(widths), sharey=True, squeeze=False, width_ratios=widths)
-        _draw_payoffs(grid[0, 0], result, labels)
+        for axes, (name, matrix) in zip(grid[0], shown.items(), strict=False):
+            _draw_payoffs(axes, matrix, labels)
+            axes.set(title=name, xlabel=f"Plays for {columns}")
+        grid[0, 0].set_ylabel(f"Plays for {rows}")
         if "ratings" in result:
-            _draw_ratings(grid[0, 1], result)
+            _draw_ratings(grid[0, -1], result)
         with files.replacing(file) as partial:
             figure.savefig(partial, dpi=130)
 
 
-def _draw_payoffs(axes: Axes, result: Result, labels: Sequence[str]) -> None:
-    means = np.array([[cell["mean"] for cell in row] for row in result["payoff"]])
-    image = axes.imshow(means, cmap="viridis", aspect="auto")
-    axes.figure.colorbar(image, label=printable(result["score_meaning"]), aspect=30, pad=0.02)
-    rows, columns = side_names(result)
-    axes.set(ylabel=f"Plays for {rows}", xlabel=f"Plays for {columns}")
+def _draw_payoffs(axes: Axes, matrix: Matrix, labels: Sequence[str]) -> None:
+    values = means(matrix)
+    image = axes.imshow(values, cmap="viridis", aspect="auto")
+    axes.figure.colorbar(image, aspect=30, pad=0.02)
     axes.set_xticks(range(len(labels)), labels, rotation=40, ha="right", rotation_mode="anchor")
     axes.set_yticks(range(len(labels)), labels)
     axes.grid(False)
     if len(labels) > MAX_ANNOTATED:
         return
-    largest = np.abs(means).max()
+    largest = np.abs(values).max()
     digits = int(np.clip(2 - np.floor(np.log10(largest or 1)), 0, 3))
-    for (row, column), mean in np.ndenumerate(means):
-        text, high = f"{mean:z.{digits}f}", result["payoff"][row][column]["high"]
+    for (row, column), mean in np.ndenumerate(values):
+        text, high = f"{mean:z.{digits}f}", matrix[row][column]["high"]
         text += "" if high is None else f"\n±{high - mean:.{digits}f}"
-        colour = "black" if image.norm(mean) > 0.55 else "white"
+        colour = "black" if np.asarray(image.norm(mean)) > 0.55 else "white"
         axes.text(column, row, text, ha="center", va="center", color=colour, size=8)
 
 
@@ -63,4 +72,4 @@ def _draw_ratings(axes: Axes, result: Result) -> None:
         if rating["low"] is not None:
             axes.plot([rating["low"], rating["high"]], [row, row], PALETTE[0], lw=5, alpha=0.3)
         axes.plot(rating["rating"], row, "o", c=PALETTE[0])
-    axes.set_xlabel("Rating (Elo scale), 95% interval")
+    axes.set(title="Rating", xlabel="Elo scale, with 95% intervals")
