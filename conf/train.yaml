@@ -11,10 +11,12 @@ defaults:
   - override hydra/hydra_logging: none
 
 resume: null
+seeds: null  # a list: train each, and score by their mean
 
 hydra:
   output_subdir: null
   run:
     dir: .
   sweep:
-    dir: runs/multirun-${now:%Y%m%d-%H%M%S}
+    dir: ${hydra.runtime.cwd}/runs/multirun-${now:%Y%m%d-%H%M%S-%f}
+    subdir: .  # jobs name their own folders

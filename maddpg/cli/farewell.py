@@ -13,6 +13,7 @@ from maddpg.training.observers import Observer
 class Farewell(Observer):
     def __init__(self, config: Config) -> None:
         self.confirmation = [f"env.id={config.env.id}"] if is_code(config.env.id) else []
+        self.folder = Path(config.run_dir or "")  # in case the run is stopped before `start`
 
     def start(self, folder: Path, env_steps: int) -> None:
         self.folder = folder

@@ -10,9 +10,9 @@ from typing import Any
 
 from maddpg.config import presets
 from maddpg.config.checks import flatten
-from maddpg.config.stored import resumed_config
 from maddpg.policy import Policy
 from maddpg.training import session
+from maddpg.training.wandb_identity import resumed_config
 
 
 @dataclass(frozen=True)

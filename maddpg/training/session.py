@@ -20,6 +20,7 @@ from maddpg.training.assembly import assemble, pick_device, wants_state
 from maddpg.training.observers import Observer, Terminal
 from maddpg.training.run_folder import RunFolder, check_unused, new_path
 from maddpg.training.trainer import Trainer
+from maddpg.training.wandb_logger import WandbLogger
 
 
 def run(
@@ -53,8 +54,10 @@ def run(
             stack.callback(_close_quietly, env.close)
             return env
 
-        watchers = [*observers] if quiet else [Terminal(config.train.steps), *observers]
-        trainer = Trainer(config, parts, folder, eval_env, watchers)
+        watchers: list[Observer] = [] if quiet else [Terminal(config.train.steps)]
+        if config.logger.name == "wandb":
+            watchers.append(WandbLogger(config, builder))
+        trainer = Trainer(config, parts, folder, eval_env, [*watchers, *observers])
         if config.env.twin and (reason := why_no_twin(config.env)):
             trainer.note(f"Training on real mpe2, which is slower: {reason}.")
         stack.callback(torch.set_num_threads, torch.get_num_threads())

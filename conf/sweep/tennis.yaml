@@ -1,0 +1,46 @@
+# wandb sweep conf/sweep/tennis.yaml, then the `wandb agent` line that it prints.
+# Write 1.0e-4 and not 1e-4, which W&B takes for text.
+name: tennis
+project: maddpg
+program: scripts/train.py
+command:
+  - ${env}
+  - ${interpreter}
+  - ${program}
+  - env=tennis
+  - seeds=[0,1,2]
+  - logger=wandb
+  - logger.video=false
+  - ${args_no_hyphens}
+method: bayes
+run_cap: 60
+metric:
+  name: sweep_score
+  goal: maximize
+early_terminate:
+  type: hyperband
+  min_iter: 2  # evaluations
+  eta: 2
+parameters:
+  agent:
+    values: [maddpg, matd3]
+  agent.actor_lr:
+    distribution: log_uniform_values
+    min: 1.0e-4
+    max: 3.0e-3
+  agent.critic_lr:
+    distribution: log_uniform_values
+    min: 3.0e-4
+    max: 1.0e-2
+  agent.tau:
+    distribution: log_uniform_values
+    min: 3.0e-3
+    max: 1.0e-1
+  agent.gamma:
+    values: [0.95, 0.98, 0.99]
+  agent.n_step:
+    values: [3, 5, 8]
+  agent.hidden:
+    values: [[64, 64], [128, 128]]
+  agent.grad_clip:
+    values: [null, 1.0, 10.0]

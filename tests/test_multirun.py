@@ -1,0 +1,209 @@
+import math
+import os
+import subprocess
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import pytest
+from hydra._internal.hydra import Hydra
+
+from maddpg.config.stored import read_config
+from tests.helpers import command, metrics, script, summary, weights
+
+# It counts its steps in a file, and once, three quarters through, sends itself a signal.
+ENV = """
+import os, signal, time
+from pathlib import Path
+import gymnasium
+
+steps = 0
+
+class Troubled(gymnasium.Wrapper):
+    def step(self, action):
+        global steps
+        steps += 1
+        with open(f"steps-{self.trouble}", "a") as file:
+            file.write(".")
+        if self.trouble and steps == 300 and not Path(f"sent-{self.trouble}").exists():
+            Path(f"sent-{self.trouble}").touch()
+            signal.raise_signal(getattr(signal, self.trouble))
+        return super().step(action)
+
+def make(trouble=None):
+    if node := os.environ.get("RAY_RAYLET_PID"):
+        Path(f"node-{node}").touch()
+        deadline = time.monotonic() + 100  # hold this node until a job is on the other
+        while len(list(Path().glob("node-*"))) < 2 and time.monotonic() < deadline:
+            time.sleep(0.05)
+    env = Troubled(gymnasium.make("Pendulum-v1", max_episode_steps=10))
+    env.trouble = trouble
+    return env
+"""
+TASK = [
+    *("env=custom", "env.id=troubled.py:make", "env.num_envs=2", "device=cpu"),
+    *("agent.warmup_steps=64", "agent.batch_size=16", "agent.update_every=16"),
+    *("train.steps=400", "train.eval_every=200", "train.eval_episodes=1"),
+]
+RESUMED_STEPS = range(420, 540)  # with evaluation and replayed episodes; starting over takes 720
+
+# Even with the dashboard and usage statistics off, Ray's API server asks cloud metadata addresses
+# where it is. Jobs do not need that server.
+RAY_CLUSTER = """
+import os, subprocess, sys
+from ray._private.node import Node
+from ray.cluster_utils import Cluster
+
+Node.start_api_server = lambda *arguments, **options: None
+cluster = Cluster(enable_token_auth=False)
+try:
+    for _ in range(2):
+        cluster.add_node(
+            num_cpus=1, node_ip_address="127.0.0.1", include_dashboard=False, no_monitor=True
+        )
+    environment = os.environ | {"RAY_ADDRESS": cluster.address}
+    done = subprocess.run(sys.argv[2:], cwd=sys.argv[1], env=environment, timeout=200)
+finally:
+    cluster.shutdown()
+sys.exit(done.returncode)
+"""
+
+
+@pytest.fixture(autouse=True)
+def troubled_env(in_scratch_folder, monkeypatch):
+    monkeypatch.setattr("maddpg.training.curves.plot_curves", lambda *_: None)  # slow
+    Path("troubled.py").write_text(ENV)
+
+
+@cache
+def alone(seed):
+    """The weights of a seed in a plain run."""
+    command("train", *TASK, f"seed={seed}", f"run_dir=alone-{seed}")
+    return weights(f"alone-{seed}")
+
+
+def steps_taken(trouble=None):
+    return Path(f"steps-{trouble}").stat().st_size
+
+
+def refusal(*arguments):
+    with pytest.raises(SystemExit) as stop:
+        command("train", *arguments)
+    return str(stop.value)
+
+
+def test_jobs_get_folders_and_scores_and_a_failure_hides_nothing(capsys, monkeypatch):
+    swept, multirun = [], Hydra.multirun
+    monkeypatch.setattr(Hydra, "multirun", lambda *a, **k: swept.extend(multirun(*a, **k)[0]))
+    message = refusal("-m", *TASK, "agent.hidden=[0],[8,8]", "name='../a b','../a?b'")
+    assert message.startswith("Error: 2 of 4 jobs failed. First: agent.hidden.0=0 is not valid")
+    (root,) = Path("runs").iterdir()
+    runs = {read_config(file.parent)["name"]: file.parent for file in root.glob("*/config.yaml")}
+    scores = [summary(runs[name])["eval_score"] for name in ("../a b", "../a?b")]
+    assert math.isnan(swept[0].return_value)
+    assert [job.return_value for job in swept[2:]] == scores
+    assert f"{runs['../a b']}  {scores[0]:.3f}" in capsys.readouterr().out
+
+
+def test_a_repeated_multirun_resumes_skips_or_refuses(capsys):
+    arguments = ["-m", *TASK, "seed=1", "+env.kwargs.trouble=SIGTERM", "run_dir=jobs"]
+    assert refusal(*arguments) == "143"
+    command("train", *arguments)
+    taken, folder = steps_taken("SIGTERM"), "jobs/env-custom_seed-1"
+    assert taken in RESUMED_STEPS
+    capsys.readouterr()
+    command("train", *arguments)
+    assert capsys.readouterr().out == f"{folder}  {summary(folder)['eval_score']:.3f}\n"
+    assert "with agent.gamma=0.98, not 0.5" in refusal(*arguments, "agent.gamma=0.5")
+    assert steps_taken("SIGTERM") == taken
+    assert weights(folder) == alone(1)
+    assert not Path("runs").exists()
+
+
+def test_seeds_that_take_turns_learn_as_they_do_alone(capsys):
+    command("train", *TASK, "seeds=[4,1]", "run_dir=trial")
+    lines = capsys.readouterr().out.splitlines()
+    assert [line.split()[0] for line in lines if " eval " in line] == ["seed-4", "seed-1"] * 2
+    mean = (summary("trial/seed-4")["eval_score"] + summary("trial/seed-1")["eval_score"]) / 2
+    assert lines[-1].endswith(f"{mean:.3f}")
+    assert weights("trial/seed-1") == alone(1)
+    assert [record["env_steps"] for record in metrics("trial/seed-1")] == [200, 400]
+
+
+def test_joblib_gives_each_job_one_thread_and_the_same_weights():
+    launcher = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
+    done = script("train", "-m", *TASK, "seed=0,1", "run_dir=jobs", *launcher)
+    assert done.returncode == 0, done.stderr
+    assert read_config(Path("jobs/env-custom_seed-1"))["train"]["threads"] == 1
+    assert weights("jobs/env-custom_seed-1") == alone(1)
+
+
+def test_submitit_jobs_save_and_go_on_when_they_are_signalled():
+    troubles = "+env.kwargs.trouble=SIGUSR2,SIGTERM"
+    command("train", "-m", *TASK, troubles, "run_dir=jobs", "hydra/launcher=slurm_local")
+    expected = alone(0)
+    for trouble in ("SIGUSR2", "SIGTERM"):
+        assert Path(f"sent-{trouble}").exists()
+        assert steps_taken(trouble) in RESUMED_STEPS
+        assert weights(f"jobs/env-custom_env.kwargs.trouble-{trouble}") == expected
+    logs = "".join(file.read_text() for file in Path("jobs/.submitit").glob("*/*.out"))
+    assert logs.count("Requeued job") == 1
+
+
+def test_two_ray_nodes_give_the_same_weights_though_a_worker_is_killed():
+    troubles = ["+env.kwargs.trouble=null,SIGKILL", "train.checkpoint_every=50"]
+    train = [sys.executable, "-m", "maddpg", "train", "-m", *TASK, *troubles, "run_dir=jobs"]
+    with tempfile.TemporaryDirectory() as scratch:  # short, since it holds Unix sockets
+        local = {
+            "HOME": scratch,
+            "RAY_TMPDIR": scratch,
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_AUTH_MODE": "disabled",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: use loopback only
+            "RAY_memory_monitor_refresh_ms": "0",
+        }
+        line = [sys.executable, "-c", RAY_CLUSTER, Path.cwd(), *train, "hydra/launcher=ray_cluster"]
+        subprocess.run(line, cwd=scratch, env=os.environ | local, check=True, timeout=300)
+    assert len(list(Path().glob("node-*"))) == 2
+    assert Path("sent-SIGKILL").exists()
+    assert steps_taken("SIGKILL") in RESUMED_STEPS
+    assert [weights(run) for run in Path("jobs").glob("env-*")] == [alone(0)] * 2
+
+
+def test_the_slurm_preset_requeues(capsys):
+    command("train", "hydra/launcher=slurm", "--cfg", "hydra", "-p", "hydra.launcher")
+    shown = capsys.readouterr().out
+    assert "SlurmLauncher" in shown
+    assert "max_num_timeout: 20" in shown
+
+
+def test_a_missing_launcher_gives_the_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "hydra_plugins.hydra_submitit_launcher", None)
+    assert 'pip install ".[slurm]"' in refusal("-m", "hydra/launcher=slurm")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["agent.gamma=2"], "agent.gamma=2 is not valid"),
+        (["seeds=3"], "must be a list"),
+        (["seeds=[1,1]"], "different seeds"),
+        (["seeds=[-1]"], "seeds.0=-1 is not valid"),
+        (["-m", "hydra/launcher=slurn"], "Did you mean 'slurm'?"),
+        (["-m", "resume=run"], "repeat its command"),
+        (["--config-dir", "absent"], "absent' not found"),
+    ],
+)
+def test_a_refusal_is_one_line(arguments, words, capsys):
+    message = refusal(*arguments)
+    assert words in message
+    assert "\n" not in message
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize("content", [b"agent: [1,", b"\xff\xfe", b"3", b"a: 1\na: 2", b"- 1"])
+def test_a_broken_preset_is_named(content):
+    Path("own/env").mkdir(parents=True)
+    Path("own/env/broken.yaml").write_bytes(b"# @package _global_\n" + content)
+    assert "env/broken" in refusal("--config-dir", "own", "env=broken")
