@@ -16,6 +16,8 @@ class PettingZooBatch(BatchedEnv):
     def __init__(self, copies: Sequence[ParallelEnv], state: bool = False) -> None:
         self.copies, self.num_envs = copies, len(copies)
         first = copies[0]
+        if len({id(env) for env in copies}) < len(copies):
+            raise EnvError("The callable must build a new environment each time it is called.")
         keys = {str(key): key for key in first.possible_agents}
         if not keys or len(keys) < len(first.possible_agents):
             raise EnvError(f"possible_agents must name each agent once: {first.possible_agents}.")
@@ -25,7 +27,7 @@ class PettingZooBatch(BatchedEnv):
         self.render_fps = getattr(first, "metadata", {}).get("render_fps") or self.render_fps
         self._layout = layout = Layout.of(self)
         self._seats = {
-            key: (index, layout[name], *(layout.span(k, name) for k in ("features", "pixels")))
+            key: (index, layout[name], layout.span("features", name), layout.span("pixels", name))
             for index, (name, key) in enumerate(keys.items())
         }
         self._action_spans = {key: layout.span("actions", name) for name, key in keys.items()}

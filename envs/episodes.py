@@ -42,7 +42,7 @@ def splice(current: Observation, indices: np.ndarray, rows: Observation) -> None
 
 
 def copy_of(observation: Observation) -> Observation:
-    return Observation(*(None if a is None else a.copy() for a in vars(observation).values()))
+    return Observation(**{k: a.copy() for k, a in vars(observation).items() if a is not None})
 
 
 def check_shapes(layout: Layout, observation: Observation, count: int) -> None:

@@ -71,7 +71,7 @@ def _make_gymnasium(env_id: str, /, **kwargs: Any) -> Any:
 
 
 def _make_atari(env_id: str, /, terminal_on_life_loss: bool = False, **kwargs: Any) -> Any:
-    env = gymnasium.make(env_id, **{"frameskip": 1} | kwargs)
+    env = gymnasium.make(env_id, frameskip=kwargs.pop("frameskip", 1), **kwargs)
     return gymnasium.wrappers.AtariPreprocessing(env, terminal_on_life_loss=terminal_on_life_loss)
 
 

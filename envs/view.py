@@ -25,7 +25,7 @@ class ParallelView(ParallelEnv):
         }
         self.render_mode = render_mode
         self.possible_agents = list(env.agents)
-        self.agents = []
+        self.agents: list[str] = []
         self.state_space = env.state_space or spaces.Box(
             -np.inf, np.inf, (self.layout.width("features"),), np.float32
         )
@@ -51,7 +51,7 @@ class ParallelView(ParallelEnv):
             raise EnvError("No episode is in progress. Call reset() before step().")
         row = np.zeros((1, self.layout.width("actions")), np.float32)
         for name in self.agents:
-            flat = spaces.flatten(self.action_space(name), actions[name])
+            flat: Any = spaces.flatten(self.action_space(name), actions[name])
             row[0, self.layout.span("actions", name)] = flat
         step = self.batched.step(row)
         observations, infos = self._show(step.observation)

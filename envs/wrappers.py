@@ -54,7 +54,8 @@ class TeamOfOne(ParallelEnv):
 
     def __init__(self, env: gymnasium.Env) -> None:
         self.env, self.metadata, self.render_mode = env, env.metadata, env.render_mode
-        self.possible_agents, self.agents = [self.AGENT], []
+        self.possible_agents = [self.AGENT]
+        self.agents: list[str] = []
 
     def observation_space(self, agent: str) -> Space:
         return self.env.observation_space

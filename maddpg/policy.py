@@ -40,7 +40,7 @@ class Policy:
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> "Policy":
-        """From a policy folder, or from a run folder: its `best`, or `last` if teams are opposed."""
+        """From a policy folder, or a run folder: its `best`, or `last` if teams are opposed."""
         folder = policy_folder(Path(path).expanduser())
         data = files.read_versioned(folder / DESCRIPTION, FORMAT_VERSION)
         with files.reading(folder / WEIGHTS):

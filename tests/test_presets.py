@@ -12,7 +12,6 @@ SHORT = {
     "env.num_envs": 2,
     "agent.warmup_steps": 16,
     "agent.update_every": 8,
-    "agent.update_unit": "steps",
     "agent.updates": 1,
     "agent.batch_size": 4,
     "agent.buffer_size": 100,

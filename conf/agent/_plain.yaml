@@ -9,6 +9,8 @@ agent:
   normalize_observations: false
   n_step: 1
   logit_penalty: 0.0
+  discrete_penalty: 0.0
+  gumbel_temperature: 1.0
   grad_clip: null
   agent_id: false
   random_warmup: false

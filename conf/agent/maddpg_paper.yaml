@@ -17,6 +17,8 @@ agent:
   warmup_steps: 25600
   grad_clip: 0.5
   logit_penalty: 1.0e-3
+  discrete_penalty: 1.0e-3
+  straight_through: false
   noise: {start: 0.1, end: 0.1}  # for Box actions, which the paper leaves open
 train:
   steps: 1500000

@@ -12,7 +12,17 @@ agent:
   team_reward: true
   reward_scale: 10.0
   n_step: 5
+  tau: 0.05
+  actor_lr: 2.0e-3
+  critic_lr: 4.0e-3
+  lr_scale: {start: 1.0, end: 0.2, duration: 60000}
   logit_penalty: 0.01
+  # Counting in episodes spends updates while rallies are short, when there is most to learn.
+  update_every_episodes: 1
+  update_every: 320
+  updates: 16
+  noise: {start: 0.3, end: 0.1, duration: 8000}
 train:
-  steps: 50000
-  eval_every: 10000
+  steps: 120000
+  eval_every: 30000
+  eval_episodes: 30

@@ -20,8 +20,8 @@ agent:
   buffer_size: 1000000
   batch_size: 512
   warmup_steps: 512
-  update_every: 2
-  update_unit: episodes
+  update_every: null
+  update_every_episodes: 2
   noise: {kind: ou, start: 2.0, end: 0.0, decay: 0.998, unit: episodes}
 train:
   steps: 20000000

@@ -10,7 +10,7 @@ Examples
 Keys
   run=           a run folder, a policy folder, or pretrained/tennis
   episodes=100   seed=0   One seed gives the same episodes for every line-up.
-  seats.NAME=    who plays a team, agent or pattern: a run, a policy folder or random
+  seats.NAME=    who plays a team or an agent: a run, a policy folder or random
   out=FILE       write the result as JSON
   video=FILE     record a .gif or .mp4 of at most video_frames=300 frames
   window=true    watch the episodes live

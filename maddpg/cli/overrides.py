@@ -1,5 +1,6 @@
 """KEY=VALUE arguments in Hydra's grammar, made to accept what people and sweeps really type."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -13,6 +14,7 @@ from maddpg.errors import MaddpgError
 T = TypeVar("T")
 
 PATH_KEYS = ("run_dir", "resume", "run", "runs", "out", "video", "env.id")
+LIST_ITEM = re.compile(r"""\s*(?:'[^']*'|"[^"]*"|[^,]+)""")
 
 
 def tidy(argument: str, sweeping: bool = False) -> str:
@@ -29,7 +31,7 @@ def tidy(argument: str, sweeping: bool = False) -> str:
         return argument
     if value.startswith("[") and value.endswith("]"):
         if is_path:
-            items = (item.strip().strip("'\"") for item in value[1:-1].split(","))
+            items = (item.strip().strip("'\"") for item in LIST_ITEM.findall(value[1:-1]))
             argument = f"{key}=[{','.join(_quote(item) for item in items if item)}]"
     elif is_path or not (quoted or value.startswith(("[", "{"))):
         argument = f"{key}={_quote(value)}"

@@ -110,8 +110,10 @@ class AgentConfig:
     weight_decay: NonNegative = 0.0  # L2, on critics and DQN's network
     grad_clip: Positive | None = 10.0
     grad_clip_by: Literal["norm", "value"] = "norm"
-    logit_penalty: NonNegative = 1e-3  # on the actor's squared outputs before tanh or softmax
-    gumbel_temperature: Positive = 1.0
+    logit_penalty: NonNegative = 1e-3  # on the actor's squared outputs before tanh
+    discrete_penalty: NonNegative = 0.02  # the same before softmax; it keeps options open
+    gumbel_temperature: Positive = 0.3
+    straight_through: bool = True  # false shows the critic the soft sample itself
     precision: Literal["fp32", "bf16"] = "fp32"  # of an update's matrix products
 
     # Replay
@@ -121,9 +123,9 @@ class AgentConfig:
     priority: Priority = field(default_factory=Priority)
     warmup_steps: Natural = 1000  # before the first update
     random_warmup: bool = True
-    update_every: Count = 4
-    update_unit: Unit = "steps"
-    updates: Count = 1  # each time `update_every` has passed
+    update_every: Count | None = 4  # steps between rounds of updates
+    update_every_episodes: Count | None = None  # episodes between rounds; the two add up
+    updates: Count = 1  # in a round
 
     # Exploration
     noise: Noise = field(default_factory=Noise)

@@ -1,7 +1,6 @@
 """The environment of a saved policy, and line-ups of agents from several sources."""
 
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -35,10 +34,10 @@ def line_up(
     teams: Mapping[str, list[str]],
     layout: Layout,
 ) -> list[Actor]:
-    """`seats` maps a team, an agent or a pattern to who plays there. The rest play `default`."""
+    """`seats` maps a team or an agent to who plays there. The rest play `default`."""
     chosen = dict.fromkeys(layout.names, default)
     for key, policy in seats.items():
-        names = teams.get(key) or [n for n in layout.names if n == key or fnmatchcase(n, key)]
+        names = teams.get(key) or [name for name in layout.names if name == key]
         if not names:
             known = [*teams, *layout.names]
             raise MaddpgError(f"seats.{key} is neither a team nor an agent. {suggest(key, known)}")

@@ -10,7 +10,7 @@ from maddpg.networks.frames import Frames
 
 
 class Explorer:
-    """Boxes get noise. Discrete actions are sampled (DQN: greedy), or with chance epsilon random."""
+    """Boxes get noise. Discrete actions are sampled (DQN: greedy), or random by epsilon."""
 
     def __init__(self, actor: Actor, config: AgentConfig, num_envs: int) -> None:
         self.actor, self.config = actor, config

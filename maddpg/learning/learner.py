@@ -105,8 +105,8 @@ class Learner(Player):
 
     def learn(self, progress: Progress) -> None:
         config = self.config
-        elapsed = progress.steps if config.update_unit == "steps" else progress.episodes
-        due = elapsed // config.update_every * config.updates
+        clocks = (progress.steps, config.update_every), (progress.episodes, config.update_every_episodes)
+        due = config.updates * sum(elapsed // every for elapsed, every in clocks if every)
         if progress.steps <= config.warmup_steps:
             self.skipped[0] = due
         if (count := due - int(self.skipped[0] + self.updates[0])) > 0:

@@ -23,11 +23,12 @@ def critic_loss(values: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     return (weights * F.mse_loss(values, targets, reduction="none")).mean(1)
 
 
-def actor_loss(values: Tensor, logits: Tensor, weights: Tensor, penalty: float) -> Tensor:
-    """Mean of -Q(x, a_i = mu_i(o_i)) + penalty * logits^2. (G, B), (G, B, A), (G, B) -> (G,)."""
-    if penalty:
-        values = values.sub(logits.square().sum(-1), alpha=penalty / logits.shape[-1])
-    return -(weights * values).mean(1)
+def actor_loss(values: Tensor, logits: Tensor, weights: Tensor, penalties: Tensor) -> Tensor:
+    """Mean of penalties . logits^2 - Q(x, a_i = mu_i(o_i)).
+
+    (G, B), (G, B, A), (G, B), (A,) -> (G,).
+    """
+    return (weights * (logits.square() @ penalties - values)).mean(1)
 
 
 def dqn_loss(values: Tensor, targets: Tensor, weights: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ from maddpg.learning.players import Progress
 from maddpg.networks.critic_view import CriticView
 from maddpg.networks.critics import CriticShape, InvariantCritic, MlpCritic
 from maddpg.networks.frames import Frames
+from maddpg.networks.head import Relaxation
 from maddpg.replay.batch import Batch
 
 
@@ -43,6 +44,11 @@ class Maddpg(Learner):
         ]
         actor_optimizers = [Optimizer(a.weights, config, config.actor_lr) for a in self.actors]
         self.optimizers = self.critic_optimizers + actor_optimizers
+        self.relaxation = Relaxation(config.gumbel_temperature, config.straight_through)
+        self.penalties = [
+            torch.where(actor.head.continuous, config.logit_penalty, config.discrete_penalty) / actor.head.width
+            for actor in self.actors
+        ]
         self.inferred = None
         if config.infer_policies:
             self.inferred = InferredPolicies(self.view, self.groups, config, world.initializer)
@@ -72,12 +78,11 @@ class Maddpg(Learner):
                 if move_actors:
                     actor, own = self.actors[index], place.own(batch.before)
                     logits = actor.logits(own, actor.weights.live, self.training)
-                    temperature = self.config.gumbel_temperature
-                    actions = actor.head.sample(logits, own.masks, self.generator, temperature)
+                    actions = actor.head.sample(logits, own.masks, self.generator, self.relaxation)
                     change = actions - place.actions.take(batch.actions)
                     gains = critic.value(critic.weights.frozen, encoded, self.training, change)
                     actor_loss = losses.actor_loss(
-                        gains, logits, weights, self.config.logit_penalty
+                        gains, logits, weights, self.penalties[index]
                     )
                     objectives.append(self.total(actor_loss))
                 with torch.no_grad():

@@ -10,7 +10,7 @@ from maddpg.networks.cnn import Cnn
 from maddpg.networks.frames import Frames
 from maddpg.networks.head import ActionHead
 from maddpg.networks.mlp import Mlp, Training, regroup
-from maddpg.networks.weights import Params, Weights
+from maddpg.networks.weights import IDENTITY_BOUND, Params, Weights, uniform
 from maddpg.spaces.layout import Agent
 
 OBSERVATION_CLIP = 10.0  # in standard deviations
@@ -56,7 +56,7 @@ class Actor:
         self.mlp = Mlp(sizes, shape.norm, shape.dropout)
         initial = self.cnn.initial(sets, generator) | self.mlp.initial(sets, generator)
         if shape.agent_id:
-            initial["identity"] = torch.zeros(sets, len(agents), sizes[1])
+            initial["identity"] = uniform((sets, len(agents), sizes[1]), IDENTITY_BOUND, generator)
         self.weights = Weights(initial, device)
         self.statistics: Params = {}  # measured rather than learned
         if shape.normalize:

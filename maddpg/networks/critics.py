@@ -17,7 +17,7 @@ from maddpg.networks.critic_view import CriticView
 from maddpg.networks.frames import Columns
 from maddpg.networks.linear import linear, linear_of_one_input
 from maddpg.networks.mlp import Mlp, Training, regroup
-from maddpg.networks.weights import Params, Weights, uniform
+from maddpg.networks.weights import IDENTITY_BOUND, Params, Weights, uniform
 
 
 class CriticShape(NamedTuple):
@@ -85,7 +85,7 @@ class MlpCritic:
         bound = (inputs + actions.shape[1]) ** -0.5
         initial["actions.weight"] = uniform((sets, actions.shape[1], outputs), bound, generator)
         if shape.agent_id:
-            initial["identity"] = torch.zeros(1, len(names), shape.hidden[0])
+            initial["identity"] = uniform((1, len(names), shape.hidden[0]), IDENTITY_BOUND, generator)
         self.weights = Weights(initial, device)
 
     def encode(
@@ -135,7 +135,7 @@ class InvariantCritic:
                 (1, width, self.mlp.sizes[1]), width**-0.5, generator
             )
         if shape.agent_id:
-            initial["identity"] = torch.zeros(1, len(names), self.mlp.sizes[1])
+            initial["identity"] = uniform((1, len(names), self.mlp.sizes[1]), IDENTITY_BOUND, generator)
         self.weights = Weights(initial, device)
 
     def encode(

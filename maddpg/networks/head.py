@@ -1,11 +1,18 @@
 """From a network's outputs to actions: Boxes in [-1, 1], one-hot choices and bits."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
 from maddpg.spaces.actions import ActionCodec
 
 FORBIDDEN = -1e9  # finite, so that a fully masked agent gives no NaN
+
+
+class Relaxation(NamedTuple):
+    temperature: float
+    straight_through: bool
 
 
 class ActionHead:
@@ -25,14 +32,14 @@ class ActionHead:
         logits: Tensor,
         masks: Tensor | None,
         generator: torch.Generator,
-        temperature: float | None = None,
+        relaxation: Relaxation | None = None,
     ) -> Tensor:
         """Discrete parts are drawn by the Gumbel trick; Boxes stay deterministic.
 
-        With a `temperature`, the gradient is that of the Gumbel-softmax (straight-through).
+        With a `relaxation`, the gradient is that of the Gumbel-softmax.
         """
         draw = self._rand(logits, generator).clamp_(min=1e-9) if self.has_discrete else None
-        return self._squash(logits, masks, draw, temperature)
+        return self._squash(logits, masks, draw, relaxation)
 
     def random(self, like: Tensor, masks: Tensor | None, generator: torch.Generator) -> Tensor:
         """Uniform over the Boxes and over the allowed options."""
@@ -47,7 +54,7 @@ class ActionHead:
         return torch.rand(like.shape, generator=generator, device=like.device)
 
     def _squash(
-        self, logits: Tensor, masks: Tensor | None, draw: Tensor | None, temperature: float | None
+        self, logits: Tensor, masks: Tensor | None, draw: Tensor | None, relaxation: Relaxation | None
     ) -> Tensor:
         if not self.has_discrete:
             return logits.tanh()
@@ -67,9 +74,9 @@ class ActionHead:
                 action = (x.argmax(-1, keepdim=True) == options).float()
             else:
                 action = (x > 0).float()
-            if temperature is not None:
-                x = x / temperature
+            if relaxation is not None:
+                x = x / relaxation.temperature
                 soft = x.softmax(-1) if kind == "choice" else x.sigmoid()
-                action = action + (soft - soft.detach())
+                action = action + (soft - soft.detach()) if relaxation.straight_through else soft
             parts.append(action)
         return torch.cat(parts, -1)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 Params = dict[str, Tensor]  # each (sets, ...)
+IDENTITY_BOUND = 0.3  # agents that share weights start out with different first-layer biases
 
 
 class Weights:

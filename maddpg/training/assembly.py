@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import psutil
@@ -90,6 +91,7 @@ def assemble(
         raise MaddpgError("No team learns: each is frozen, random or a pool. Use evaluate instead.")
     for agent in learning.values():
         _check_combination(agent, env.num_envs)
+        _check_size(agent, layout)
     if config.train.cuda_graph and device.type != "cuda":
         raise MaddpgError("train.cuda_graph=true needs a GPU.")
     frozen = {team: load_frozen(team, s.run) for team, (s, _) in settings.items() if s.run}
@@ -150,6 +152,10 @@ def _check_combination(agent: AgentConfig, num_envs: int) -> None:
     invariant = agent.critic == "invariant" and agent.algorithm == "maddpg"
     for broken, message in (
         (
+            not (agent.update_every or agent.update_every_episodes),
+            "Set agent.update_every or agent.update_every_episodes, or nothing is learned.",
+        ),
+        (
             agent.buffer_size < 4 * num_envs,
             f"agent.buffer_size must be {4 * num_envs} or more: 4 times env.num_envs.",
         ),
@@ -177,3 +183,14 @@ def _check_combination(agent: AgentConfig, num_envs: int) -> None:
     ):
         if broken:
             raise MaddpgError(message)
+
+
+def _check_size(agent: AgentConfig, layout: Layout) -> None:
+    """A lower bound: the hidden layers, each with its gradient, target and two moments."""
+    sets = 1 if agent.share_parameters else len(layout.names)
+    actor, critic = (
+        sum(a * b for a, b in pairwise(sizes)) for sizes in (agent.hidden, agent.critic_hidden or agent.hidden)
+    )
+    needed = 20 * sets * (agent.ensemble * actor + critic)
+    if needed > psutil.virtual_memory().total:
+        raise MaddpgError(f"agent.hidden={agent.hidden} needs over {needed / 1e9:.0f} GB. Use smaller layers.")

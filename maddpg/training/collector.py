@@ -107,7 +107,7 @@ class Collector:
         """Copies step together, so each shadows the longest episode until its own begins."""
         longest, copies = lengths.argmax(), np.arange(len(lengths))
         same, returns = np.ones(len(lengths), bool), np.zeros_like(self.returns)
-        restart = np.ones(len(lengths), bool)
+        restart: np.ndarray = np.ones(len(lengths), bool)
         with blame_env("while episodes were restored"):
             for remaining in range(lengths[longest], 0, -1):
                 sources = np.where(lengths >= remaining, copies, longest)
@@ -117,7 +117,7 @@ class Collector:
                     returns[restart] = 0
                 step = self.env.step(history[-remaining][sources])
                 returns += step.rewards
-                restart = ~step.observation.alive.any(1)
+                restart = np.logical_not(step.observation.alive.any(1))
                 same &= ~(restart & (lengths >= remaining))
         for name, saved in vars(self.current).items():
             if saved is not None:

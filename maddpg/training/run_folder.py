@@ -93,11 +93,19 @@ class RunFolder:
     def write_summary(self, summary: dict[str, Any]) -> None:
         files.write_json(self.path / "summary.json", summary)
 
+    def has_saved(self) -> bool:
+        """Whether the summary tells of a checkpoint."""
+        file = self.path / "summary.json"
+        if not file.exists():
+            return False
+        with files.reading(file):
+            return json.loads(file.read_bytes())["checkpoint_steps"] is not None
+
     def close(self) -> None:
         self._lock.release()
 
 
 def versions() -> dict[str, str]:
-    installed = {name: next(metadata.distributions(name=name), None) for name in LIBRARIES}
+    installed = {name: next(iter(metadata.distributions(name=name)), None) for name in LIBRARIES}
     found = {name: package.version for name, package in installed.items() if package}
     return {"python": platform.python_version()} | found

@@ -10,12 +10,12 @@ import numpy as np
 from maddpg.config.schema import Config
 from maddpg.envs.episodes import Stream, episode_seeds
 from maddpg.envs.protocol import BatchedEnv
-from maddpg.errors import EnvError, NotFiniteError
+from maddpg.errors import EnvError, MaddpgError, NotFiniteError
 from maddpg.evaluation.rollout import play
 from maddpg.networks.actor import Actor
 from maddpg.policy import Policy
 from maddpg.training.assembly import Assembly
-from maddpg.training.checkpoint import Checkpoint
+from maddpg.training.checkpoint import STATE, Checkpoint
 from maddpg.training.observers import Observer
 from maddpg.training.run_folder import RunFolder, versions
 from maddpg.training.stopping import Interrupted, StopSignals
@@ -97,6 +97,7 @@ class Trainer:
             "eval_score": ledger.best_score if len(self.parts.teams) == 1 else ledger.last_score,
             "last_eval_score": ledger.last_score,
             "score_meaning": self.parts.score.meaning,
+            "checkpoint_steps": self.checkpoint.values.get("ledger", {}).get("saved"),
             "solved_episode": ledger.solved_episode,
             "solved_seconds": ledger.solved_seconds,
             "versions": versions(),
@@ -132,6 +133,8 @@ class Trainer:
                     f"The environment is not deterministic: {lost} unfinished episodes did not "
                     "replay from their seeds and actions, so they start afresh."
                 )
+        elif self.folder.has_saved():
+            raise MaddpgError(f"{self.checkpoint.folder / STATE} is missing, so the run cannot go on.")
         self.folder.rewind_metrics(self.ledger.metrics_bytes)
 
     def note(self, message: str) -> None:

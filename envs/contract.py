@@ -1,0 +1,122 @@
+"""Playing a PettingZoo environment at random, to find the promises that it breaks."""
+
+import copy
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pettingzoo import ParallelEnv
+
+from maddpg.spaces.layout import Agent
+from maddpg.spaces.tree import pick
+
+STEPS, REPLAYED_STEPS = 1000, 200
+
+
+@dataclass(frozen=True)
+class Finding:
+    message: str
+    fatal: bool = False  # training cannot work around it
+
+
+class Inspector:
+    """Wrong shapes are not looked for here: the adapter refuses them."""
+
+    def __init__(self, env: ParallelEnv) -> None:
+        self.env, self.rng = env, np.random.default_rng(0)
+        self.agents = {
+            key: Agent(str(key), env.observation_space(key), env.action_space(key))
+            for key in env.possible_agents
+        }
+        self.found: dict[str, Finding] = {}  # the first case of each kind
+
+    def run(self) -> None:
+        steps = seed = 0
+        while steps < STEPS:
+            actions, outcomes = self._episode(seed, STEPS - steps)
+            if len(actions) == STEPS and self.env.agents:
+                self._note("endless", f"No episode ended in {STEPS} steps. If none ever does, set env.max_steps.")
+            if seed < 3 and outcomes[: REPLAYED_STEPS + 1] != list(self._replay(seed, actions[:REPLAYED_STEPS])):
+                self._note(
+                    "seed",
+                    "The same seed and actions gave a different episode, so runs cannot be repeated "
+                    "or resumed exactly. Draw all randomness from reset()'s seed.",
+                )
+            steps, seed = steps + max(len(actions), 1), seed + 1
+
+    def _episode(self, seed: int, limit: int) -> tuple[list[dict], list[bytes]]:
+        observations, infos = self.env.reset(seed=seed)
+        played: list[dict] = []
+        outcomes = [self._digest(observations, {})]
+        while self.env.agents and len(played) < limit:
+            playing = list(self.env.agents)
+            self._check_observations(playing, observations)
+            played.append({k: self._random(k, observations[k], infos.get(k)) for k in playing})
+            held, before = dict(observations), self._digest(observations, {})
+            observations, rewards, terminated, truncated, infos = self.env.step(copy.deepcopy(played[-1]))
+            outcomes.append(self._digest(observations, rewards))
+            if self._digest(held, {}) != before:
+                self._note("reuse", "step() overwrites the observation arrays that it returned before. They are copied, so training is safe.")
+            for key in playing:
+                done = terminated.get(key) or truncated.get(key)
+                self._check_outcome(key, rewards, done)
+            if all(terminated.get(key) or truncated.get(key) for key in self.env.agents):
+                break
+        return played, outcomes
+
+    def _replay(self, seed: int, actions: list[dict]) -> Iterator[bytes]:
+        yield self._digest(self.env.reset(seed=seed)[0], {})
+        for action in actions:
+            if not set(self.env.agents) >= set(action):
+                return
+            yield self._digest(*self.env.step(action)[:2])
+
+    def _check_observations(self, playing: list, observations: dict) -> None:
+        for key in playing:
+            for leaf in self.agents[key].observation.leaves:
+                value = np.asarray(pick(observations[key], leaf.path))
+                if not np.isfinite(value).all():
+                    self._note("nan", f"The observation of '{key}' holds a NaN or an infinity.", True)
+                elif hasattr(leaf.space, "low") and ((value < leaf.space.low) | (value > leaf.space.high)).any():
+                    self._note("bounds", f"The observation of '{key}' leaves the bounds of its Box. Widen them; only images are read by their bounds.")
+
+    def _check_outcome(self, key: Any, rewards: dict, done: bool) -> None:
+        if key not in rewards:
+            self._note("reward", f"'{key}' acted but got no reward. It counts as 0.")
+        elif not np.isfinite(rewards[key]).all():
+            self._note("nan reward", f"The reward of '{key}' is {rewards[key]}.", True)
+        if done and key in self.env.agents:
+            self._note("stays", f"'{key}' stays in env.agents after it is terminated or truncated. It counts as gone.")
+        if not done and key not in self.env.agents:
+            self._note("leaves", f"'{key}' left env.agents without being terminated or truncated. It counts as terminated, which is wrong for a time limit.")
+
+    def _random(self, key: Any, observation: Any, info: Any) -> Any:
+        codec = self.agents[key].action
+        mask = codec.mask(observation, info)
+        row = self.rng.uniform(-1, 1, codec.width)
+        for kind, start, stop in codec.segments:
+            allowed = np.ones(stop - start, bool) if mask is None else mask[start:stop]
+            if kind == "bits":
+                row[start:stop] = (row[start:stop] > 0) & allowed
+            elif kind == "choice":
+                if not allowed.any():
+                    self._note("mask", f"The action_mask of '{key}' allows nothing. Always allow one action.", True)
+                row[start:stop] = np.arange(stop - start) == (row[start:stop] + 2 * allowed).argmax()
+        return codec.decode(row * codec.scale + codec.offset)
+
+    def _digest(self, observations: dict, rewards: dict) -> bytes:
+        values = [
+            np.asarray(pick(observations[key], leaf.path))
+            for key, agent in self.agents.items()
+            if key in observations
+            for leaf in agent.observation.leaves
+        ]
+        digest = hashlib.sha256()
+        for value in (*values, *(np.asarray(reward, float) for reward in rewards.values())):
+            digest.update(value.tobytes())
+        return digest.digest()
+
+    def _note(self, kind: str, message: str, fatal: bool = False) -> None:
+        self.found.setdefault(kind, Finding(message, fatal))

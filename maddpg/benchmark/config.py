@@ -1,0 +1,33 @@
+"""The settings of `benchmark`."""
+
+from dataclasses import field
+from typing import Any, Literal
+
+from pydantic.dataclasses import dataclass
+
+from maddpg.config.schema import Count, Positive, Seed
+from maddpg.envs.config import CHECKED
+
+Measure = Literal[
+    "update", "loop", "collect", "workers", "scaling", "priority", "memory", "learning", "multirun"
+]
+
+
+@dataclass(config=CHECKED)
+class BenchmarkConfig:
+    what: Measure | list[Measure] = field(default_factory=lambda: ["update", "loop", "collect"])
+    agents: Count = 3
+    batch: Count = 1024
+    seconds: Positive = 2.0  # for each contender in each round
+    rounds: Count = 3
+    device: str = "cpu"
+    peers: dict[str, str] = field(default_factory=dict)  # name -> command line
+    steps: list[Count] = field(default_factory=lambda: [100_000, 1_000_000])
+    env: str = "mpe/spread"
+    agent: str = "maddpg"
+    seeds: list[Seed] = field(default_factory=lambda: [0])
+    episodes: Count = 100
+    target: float | None = None
+    at: list[Positive] = field(default_factory=list)
+    overrides: dict[str, Any] = field(default_factory=dict)
+    out: str | None = None

@@ -1,0 +1,144 @@
+"""Whole training runs: their results, their memory and their use of two cores."""
+
+import multiprocessing
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from maddpg.benchmark.config import BenchmarkConfig
+from maddpg.benchmark.timing import Row, take_turns
+from maddpg.config import presets
+from maddpg.config.checks import flatten
+from maddpg.config.schema import Config
+from maddpg.envs.episodes import Stream, episode_seeds
+from maddpg.envs.factory import make_batched
+from maddpg.envs.teams import Score
+from maddpg.evaluation.rollout import make_env, play
+from maddpg.policy import Policy, seat
+from maddpg.spaces.layout import Layout
+from maddpg.training import session
+from maddpg.training.assembly import assemble
+from maddpg.training.checkpoint import Checkpoint
+from maddpg.training.observers import Observer
+
+
+class _Milestones(Observer):
+    """Notes when the target is first met, and keeps the last policy before each time in `at`."""
+
+    def __init__(self, config: BenchmarkConfig) -> None:
+        self.config = config
+        self.policies: dict[str, Policy] = {}
+        self.reached: float | None = None
+
+    def start(self, folder: Path, env_steps: int) -> None:
+        self.folder = folder
+
+    def log(self, record: dict[str, Any]) -> None:
+        if "eval_score" not in record:
+            return
+        target, policy = self.config.target, Policy.load(self.folder / "policies" / "last")
+        if self.reached is None and target is not None and record["eval_score"] >= target:
+            self.reached = record["seconds"]
+        self.policies |= {f"at {at:g} s": policy for at in self.config.at if record["seconds"] <= at}
+
+
+def learning(config: BenchmarkConfig) -> list[Row]:
+    """Train each seed on one thread, and score it on fresh episodes, never on a twin."""
+    rows: list[Row] = []
+    for seed in config.seeds:
+        with tempfile.TemporaryDirectory() as folder:
+            settings = {"seed": seed, "run_dir": folder, "device": config.device, "train.threads": 1}
+            run = presets.compose(config.env, config.agent, None, settings | dict(flatten(config.overrides)))
+            milestones = _Milestones(config)
+            path, summary = session.run(run, quiet=True, observers=[milestones])
+            policies = milestones.policies | {"saved policy": Policy.load(path)}
+        row = {"seed": seed, "steps": summary["env_steps"], "seconds": summary["seconds"]}
+        if run.env.solved_score is not None:
+            row |= {"solved episode": summary["solved_episode"], "solved s": summary["solved_seconds"]}
+        if config.target is not None:
+            row["s to target"] = milestones.reached
+        rows.append(row | {name: _score(run, p, config.episodes) for name, p in policies.items()})
+    medians = {key: _median([row.get(key) for row in rows]) for key in rows[0]}
+    return [*rows, medians | {"seed": "median"}]
+
+
+def memory(config: BenchmarkConfig) -> list[Row]:
+    """Resident memory of a fresh process as it fills a replay of each size in `steps`."""
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
+        return list(pool.map(_fill_replay, config.steps))
+
+
+def multirun(config: BenchmarkConfig) -> list[Row]:
+    """Wall time of `train -m` under joblib, for one seed and for two."""
+
+    def seconds(seeds: str) -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            line = [sys.executable, "-m", "maddpg", "train", "-m", "hydra/launcher=joblib"]
+            start = time.perf_counter()
+            subprocess.run([*line, f"seed={seeds}"], cwd=folder, check=True, capture_output=True)
+            return time.perf_counter() - start
+
+    times = take_turns({"one": lambda: seconds("0"), "two": lambda: seconds("0,1")}, config)
+    return [{"seeds": name, "seconds": s, "x one": s / times["one"]} for name, s in times.items()]
+
+
+def _score(run: Config, policy: Policy, episodes: int) -> float:
+    with closing(make_env(replace(run.env, twin=False), episodes)) as env:
+        layout = Layout.of(env)
+        seeds = episode_seeds(0, Stream.EVALUATION, range(episodes))
+        played = play(env, seat(policy, layout.names, layout), seeds)
+    return float(Score(run.env, layout.names)(played.returns).mean())
+
+
+def _median(values: list[float | None]) -> float | None:
+    """A seed that never got there counts as the slowest."""
+    median = statistics.median(float("inf") if value is None else value for value in values)
+    return None if median == float("inf") else median
+
+
+def _fill_replay(steps: int) -> Row:
+    def resident() -> float:
+        return psutil.Process().memory_info().rss / 1e6
+
+    import resource  # not on Windows
+
+    imports = resident()
+    settings = {"agent.buffer_size": steps, "agent.update_every": 1024, "agent.warmup_steps": 0}
+    run = presets.compose("mpe/spread", None, None, settings | {"device": "cpu", "env.num_envs": 64})
+    parts = assemble(run, make_batched(run.env))
+    replay, progress, width = parts.world.replay, parts.collector.progress, parts.world.layout.width
+
+    def resident_after(total: float) -> float:
+        while progress.steps < total:
+            parts.collector.step()
+            parts.learners[0].learn(progress)
+        return resident()
+
+    full, wrapped = resident_after(steps), resident_after(2 * steps)
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        Checkpoint(Path(folder)).save(replay.state())
+        saving = time.perf_counter() - start
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    raw = 4e-6 * steps * (width("features") + width("actions") + width("agents"))
+    return {
+        "steps": steps,
+        "imports MB": imports,
+        "raw MB": raw,
+        "full MB": full,
+        "after 2x steps MB": wrapped,
+        "peak with a save MB": peak,
+        "x (raw + imports)": full / (raw + imports),
+        "(full - imports) / raw": (full - imports) / raw,
+        "save s": saving,
+    }

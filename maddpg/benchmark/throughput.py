@@ -1,0 +1,78 @@
+"""Environment steps a second."""
+
+import time
+from contextlib import ExitStack, closing
+from functools import partial
+from typing import Any
+
+from gymnasium import Wrapper, make
+
+from maddpg.benchmark.config import BenchmarkConfig
+from maddpg.benchmark.timing import Row, peers, rate, spread, take_turns
+from maddpg.config import presets
+from maddpg.envs.factory import make_batched, make_parallel
+from maddpg.training.assembly import Assembly, assemble
+
+EPISODE = 25  # spread's length. Timing whole episodes counts their resets
+SLOW_STEP_SECONDS = 0.005
+
+
+def loop(config: BenchmarkConfig) -> list[Row]:
+    """Collection and updates together, on the paper's schedule."""
+    parts = spread(config, {})
+
+    def episodes() -> None:
+        for _ in range(EPISODE):
+            parts.collector.step()
+            parts.learners[0].learn(parts.collector.progress)
+
+    ours = rate(episodes, EPISODE * parts.world.num_envs, config)
+    rates = take_turns({"ours": ours} | peers(config, "e2e", "steps_per_s"), config)
+    return [{"loop of": n, "steps/s": r, "ours is x": rates["ours"] / r} for n, r in rates.items()]
+
+
+def collect(config: BenchmarkConfig) -> list[Row]:
+    """Acting, stepping and storing, beside mpe2 stepped alone with ready-made actions."""
+    real, twin = spread(config, {"env.twin": False, "env.num_envs": 8}), spread(config, {})
+    env = make_parallel(presets.compose("mpe/spread", None, None, {"env.kwargs.N": config.agents}).env)
+    actions = {name: env.action_space(name).sample() for name in env.possible_agents}
+
+    def bare() -> None:
+        for seed in range(real.world.num_envs):
+            env.reset(seed=seed)
+            while env.agents:
+                env.step(actions)
+
+    contenders = {"bare mpe2": rate(bare, EPISODE * real.world.num_envs, config)}
+    for name, parts in (("ours on mpe2", real), ("ours on the twin", twin)):
+        contenders[name] = rate(partial(_episodes, parts), EPISODE * parts.world.num_envs, config)
+    rates = take_turns(contenders, config)
+    return [{"collection": n, "steps/s": r, "x bare": r / rates["bare mpe2"]} for n, r in rates.items()]
+
+
+def workers(config: BenchmarkConfig) -> list[Row]:
+    """One worker process against two, on an environment that computes for 5 ms a step."""
+    with ExitStack() as stack:
+        contenders = {}
+        for count in (1, 2):
+            run = presets.compose("custom", None, None, {"env.workers": count, "device": "cpu"})
+            env = stack.enter_context(closing(make_batched(run.env, _slow_pendulum)))
+            contenders[str(count)] = rate(assemble(run, env).collector.step, env.num_envs, config)
+        rates = take_turns(contenders, config)
+    return [{"workers": n, "steps/s": r, "x one": r / rates["1"]} for n, r in rates.items()]
+
+
+def _episodes(parts: Assembly) -> None:
+    for _ in range(EPISODE):
+        parts.collector.step()
+
+
+def _slow_pendulum() -> Wrapper:
+    class Slow(Wrapper):
+        def step(self, action: Any) -> Any:
+            end = time.thread_time() + SLOW_STEP_SECONDS
+            while time.thread_time() < end:
+                pass
+            return super().step(action)
+
+    return Slow(make("Pendulum-v1"))

@@ -1,0 +1,67 @@
+"""The `check_env` command's work: what training would make of an environment."""
+
+import time
+from contextlib import closing
+
+import numpy as np
+
+from maddpg.config.schema import Config
+from maddpg.envs.contract import Inspector
+from maddpg.envs.episodes import Stream, episode_seeds
+from maddpg.envs.factory import blame_env, make_batched, make_parallel
+from maddpg.envs.protocol import BatchedEnv
+from maddpg.envs.teams import Score, find_teams
+from maddpg.errors import EnvError, MaddpgError
+from maddpg.evaluation.rollout import play
+from maddpg.policy import seat
+from maddpg.replay.buffer import bytes_needed, table_spec
+from maddpg.spaces.layout import Layout
+from maddpg.training.assembly import first_observation, wants_state
+
+TIMED_STEPS = 200  # of each copy, at most
+
+
+def check_env(config: Config) -> None:
+    failure = None
+    with closing(make_batched(config.env, state=wants_state(config))) as env:
+        layout = Layout.of(env)
+        teams = find_teams(config.env, layout.names)
+        print(f"{config.env.id}: {len(layout.names)} agents")
+        for team, members in teams.items():
+            print(f"Team {team}")
+            for group in layout.groups(members):
+                agent = layout[group[0]]
+                images = "".join(f", image {shape} through a CNN" for shape in agent.observation.images)
+                print(f"  {', '.join(group)}")
+                print(f"    observation  {agent.observation.space}: {agent.widths['features']} features{images}")
+                print(f"    action       {agent.action.space}")
+        print(f"Score: the {Score(config.env, layout.names).meaning}")
+        spec = table_spec(layout, first_observation(env, layout, config), config.env.frame_stack, False)
+        size = config.agent.buffer_size
+        print(f"Replay: {bytes_needed(spec, size) / 1e6:,.1f} MB for {size:,} steps")
+        try:
+            print(f"Speed: {_speed(env, layout):,.0f} steps/s with {env.num_envs} copies, at random")
+        except MaddpgError as error:  # the inspector may know why
+            failure = error
+
+    with closing(make_parallel(config.env)) as single:
+        inspector = Inspector(single)
+        try:
+            with blame_env("in random play"):
+                inspector.run()
+        except MaddpgError as error:
+            failure = failure or error
+    findings = inspector.found.values()
+    for finding in findings:
+        print(f"{'Broken' if finding.fatal else 'Warning'}: {finding.message}")
+    if failure or any(finding.fatal for finding in findings):
+        raise failure or EnvError("The environment cannot be trained on until what is broken is fixed.")
+    print("Ready to train." if findings else "No broken contracts. Ready to train.")
+
+
+def _speed(env: BatchedEnv, layout: Layout) -> float:
+    seeds = episode_seeds(0, Stream.EVALUATION, range(env.num_envs))
+    ticks: list[float] = []
+    play(env, seat(None, layout.names, layout), seeds, TIMED_STEPS, lambda: ticks.append(time.perf_counter()))
+    ticks.append(time.perf_counter())
+    return env.num_envs / float(np.diff(ticks).mean())

@@ -1,0 +1,99 @@
+"""MADDPG written the plain way, one module and one optimiser per agent, to hold ours to."""
+
+import copy
+
+import torch
+from torch import nn
+
+
+def sequential(params, index, norm):
+    """The network that set `index` of stacked `params` stands for. Actions join its input."""
+    layers = []
+    for number in range(sum(name.endswith(".bias") and name[0].isdigit() for name in params)):
+        weight = params[f"{number}.weight"][index]
+        if number == 0 and "actions.weight" in params:
+            weight = torch.cat([weight, params["actions.weight"][index]])
+        layer = nn.Linear(*weight.shape)
+        layer.weight.data, layer.bias.data = weight.T.clone(), params[f"{number}.bias"][index, 0].clone()
+        layers.append(layer)
+        if number == 0 and norm == "layer":
+            layers.append(nn.LayerNorm(weight.shape[1]))
+            layers[-1].weight.data = params["norm.weight"][index, 0].clone()
+            layers[-1].bias.data = params["norm.bias"][index, 0].clone()
+        layers.append(nn.ReLU())
+    return nn.Sequential(*layers[:-1])
+
+
+def unstack(stacks, names, config, norm):
+    """One network for each agent; with shared weights, the same one."""
+    networks = {}
+    for params, group in zip(stacks, names, strict=True):
+        sets = [sequential(params, i, norm) for i in range(len(params["0.bias"]))]
+        networks |= {n: sets[0 if config.share_parameters else i] for i, n in enumerate(group)}
+    return networks
+
+
+class PlainMaddpg:
+    def __init__(self, learner):
+        self.config, self.layout = config, _ = learner.config, learner.world.layout
+        self.groups = learner.groups
+        self.actors = unstack([a.weights.frozen for a in learner.actors], self.groups, config, config.actor_norm)
+        self.critics = [
+            unstack([c.weights.frozen for c in twin], self.groups, config, config.critic_norm)
+            for twin in zip(*learner.critics, strict=True)
+        ]
+        self.target_actors, self.target_critics = copy.deepcopy((self.actors, self.critics))
+        self.optimizers = {net: torch.optim.Adam(net.parameters(), config.actor_lr) for net in self.actors.values()}
+        for twin in self.critics:
+            for net in twin.values():
+                self.optimizers[net] = torch.optim.Adam(net.parameters(), config.critic_lr, weight_decay=config.weight_decay)
+
+    def split(self, kind, joint):
+        return {name: joint[:, self.layout.span(kind, name)] for name in self.layout.names}
+
+    def q(self, critic, name, observations, actions):
+        seen = self.layout.names
+        if self.config.critic_scope == "own":
+            seen = [name]
+        elif self.config.share_parameters:
+            group = next(group for group in self.groups if name in group)
+            seen = sorted(seen, key=lambda other: (other != name, other not in group))
+        return critic(torch.cat([*(observations[n] for n in seen), *(actions[n] for n in seen)], 1))[:, 0]
+
+    def update(self, batch):
+        """Returns the losses. The gradients, before clipping, stay in `self.gradients`."""
+        config, losses = self.config, {}
+        before, after = (self.split("features", f.features) for f in (batch.before, batch.after))
+        actions = self.split("actions", batch.actions)
+        for optimizer in self.optimizers.values():
+            optimizer.zero_grad()
+        for index, name in enumerate(self.layout.names):
+            share = list(self.actors.values()).count(self.actors[name])
+            weights = batch.weights[:, index]
+            with torch.no_grad():
+                actors = self.target_actors if config.target_actor else self.actors
+                following = {
+                    n: actors[n](after[n]).tanh() * batch.present[:, [i]] for i, n in enumerate(self.layout.names)
+                }
+                values = [self.q(twin[name], name, after, following) for twin in self.target_critics]
+                y = batch.returns[:, index] + batch.discounts[:, index] * torch.stack(values).min(0).values
+            for twin in reversed(self.critics):
+                loss = (weights * (self.q(twin[name], name, before, actions) - y) ** 2).mean()
+                (loss / share).backward()
+                losses[f"critic_loss/{name}"] = loss.item()
+            logits = self.actors[name](before[name])
+            gain = self.q(self.critics[0][name], name, before, actions | {name: logits.tanh()})
+            loss = (weights * (config.logit_penalty * (logits**2).mean(1) - gain)).mean()
+            (loss / share).backward(inputs=list(self.actors[name].parameters()))
+            losses[f"actor_loss/{name}"] = loss.item()
+
+        self.gradients = {net: [p.grad.clone() for p in net.parameters()] for net in self.optimizers}
+        for net, optimizer in self.optimizers.items():
+            clip = nn.utils.clip_grad_norm_ if config.grad_clip_by == "norm" else nn.utils.clip_grad_value_
+            clip(net.parameters(), config.grad_clip)
+            optimizer.step()
+        for targets, sources in zip([self.target_actors, *self.target_critics], [self.actors, *self.critics], strict=True):
+            for target, source in {targets[name]: sources[name] for name in sources}.items():
+                for old, new in zip(target.parameters(), source.parameters(), strict=True):
+                    old.data = (1 - config.tau) * old.data + config.tau * new.data
+        return losses

@@ -1,0 +1,142 @@
+"""Run folders and policies: old ones, damaged ones and strangers' ones."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import maddpg
+from maddpg import MaddpgError
+from tests import probes
+from tests.helpers import ROOT, command, quick_train, summary
+
+FIXTURE = ROOT / "tests" / "fixtures" / "format_1"
+
+
+@pytest.fixture
+def run():
+    return Path(shutil.copytree(FIXTURE / "run", "run"))
+
+
+def edit(file, old, new):
+    text = file.read_text()
+    assert old in text
+    file.write_text(text.replace(old, new))
+
+
+def test_format_1_acts_resumes_evaluates_and_reports(run, capsys):
+    recorded = json.loads((FIXTURE / "actions.json").read_text())
+    actions = maddpg.Policy.load(run).act({k: np.array(v) for k, v in recorded["observations"].items()})
+    for name, expected in recorded["actions"].items():
+        np.testing.assert_allclose(actions[name], expected, atol=1e-5)
+    before = summary(run)
+    command("train", "resume=run", f"train.steps={before['env_steps'] + 64}")
+    assert summary(run)["updates"] == before["updates"] + 16
+    command("evaluate", "run=run", "episodes=2")
+    command("report", "runs=run", "out=report")
+    assert "not deterministic" not in capsys.readouterr().out
+
+
+def test_a_policy_loads_without_hydra_wandb_or_a_learner():
+    code = (
+        f"import sys, maddpg; maddpg.Policy.load({str(FIXTURE / 'run')!r});"
+        "print([m for m in ('hydra', 'omegaconf', 'wandb', 'maddpg.learning') if m in sys.modules])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_a_policy_acts_for_any_subset_and_refuses_strangers():
+    policy, env = quick_train(probes.Unlike, overrides={"agent.share_parameters": True}).policy, probes.Unlike()
+    observations = env.reset(seed=0)[0]
+    everyone = policy.act(observations)
+    for name, observation in observations.items():
+        assert policy.act({name: observation}) == {name: everyone[name]}
+    with pytest.raises(MaddpgError, match="no agent 'nobody'"):
+        policy.act({"nobody": 0})
+
+
+def test_a_run_stands_for_best_unless_its_teams_are_opposed():
+    for env, kept, removed in (("tennis", "best", "last"), ("tennis_versus", "last", "best")):
+        folder = quick_train(env).run_dir
+        (folder / "policies" / removed / "weights.safetensors").unlink()
+        assert maddpg.Policy.load(folder).agents == maddpg.Policy.load(folder / "policies" / kept).agents
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("policies/best/policy.json", ("evaluate", "run=run")),
+        ("policies/best/weights.safetensors", ("evaluate", "run=run")),
+        ("checkpoint/state.json", ("train", "resume=run")),
+        ("checkpoint/tensors-1.safetensors", ("train", "resume=run")),
+        ("config.yaml", ("train", "resume=run")),
+    ],
+)
+def test_a_cut_off_file_is_named(run, name, arguments):
+    content = (run / name).read_bytes()
+    (run / name).write_bytes(content[: len(content) // 2])
+    with pytest.raises(SystemExit, match=f"{name} is cut off or damaged"):
+        command(*arguments)
+
+
+def test_missing_and_newer_files_are_refused(run):
+    for file, arguments in (("policies/best/policy.json", "evaluate run=run"), ("checkpoint/state.json", "train resume=run")):
+        edit(run / file, '"format_version": 1', '"format_version": 99')
+        with pytest.raises(SystemExit, match=f"{file} has format version 99.*Upgrade"):
+            command(*arguments.split())
+    for arguments in ("evaluate run=nowhere", "train resume=nowhere"):
+        with pytest.raises(SystemExit, match=r"nowhere.* is missing"):
+            command(*arguments.split())
+
+
+def test_a_checkpoint_without_its_state_file_is_not_silently_started_over(run):
+    (run / "checkpoint" / "state.json").unlink()
+    with pytest.raises(SystemExit, match=r"state\.json is missing"):
+        command("train", "resume=run")
+    assert (run / "metrics.jsonl").stat().st_size
+
+
+def test_a_policy_that_does_not_fit_is_refused(run):
+    with pytest.raises(SystemExit, match=r"does not fit.*'player_0' observes .*\(24,\).*\(36,\)"):
+        command("evaluate", "run=run", "env.id=tennis_versus")
+    with pytest.raises(SystemExit, match=r"does not fit.*not for 'player_0'"):
+        command("evaluate", "run=run", f"seats.player_0={quick_train(probes.Probe).run_dir}")
+
+
+@pytest.mark.parametrize("arguments", [("evaluate", "run=run", "episodes=1"), ("train", "resume=run")])
+def test_a_strangers_code_runs_only_once_it_is_confirmed(run, arguments):
+    Path("theirs.py").write_text("open('ran', 'w').close()\nfrom maddpg.envs.tennis import Tennis")
+    edit(run / "config.yaml", "id: tennis", "id: theirs.py:Tennis")
+    with pytest.raises(SystemExit, match=r"running 'theirs\.py:Tennis'.*env\.id="):
+        command(*arguments)
+    assert not Path("ran").exists()
+    command(*arguments, "env.id=theirs.py:Tennis")
+    assert Path("ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("seed: 0", "seed: !!python/object/apply:os.mkdir [ran]", "config.yaml is cut off or damaged"),
+        ("seed: 0", "seed: ${oc.env:HOME}", r"seed=\$\{oc.env:HOME\} is not valid"),
+        ("wrappers: []", "wrappers: [{os.mkdir: {path: ran}}]", "Unknown wrapper 'os.mkdir'"),
+    ],
+)
+def test_nothing_in_a_config_is_instantiated_or_interpolated(run, old, new, message):
+    edit(run / "config.yaml", old, new)
+    with pytest.raises(SystemExit, match=message):
+        command("train", "resume=run")
+    assert not Path("ran").exists()
+
+
+def test_a_link_cannot_redirect_a_runs_writes(run):
+    Path("precious").write_text("x" * 9999)
+    (run / "metrics.jsonl").unlink()
+    (run / "metrics.jsonl").symlink_to("../precious")
+    with pytest.raises(SystemExit, match="is a link"):
+        command("train", "resume=run")
+    assert Path("precious").read_text() == "x" * 9999

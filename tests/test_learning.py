@@ -1,0 +1,135 @@
+"""Learning on tasks with a known optimum, with the default settings of env=custom.
+
+PROBE_STEPS=30000 PROBE_SEEDS=3 runs the ladder at full length.
+"""
+
+import os
+
+import numpy as np
+import pytest
+import torch
+
+import maddpg
+from maddpg.envs.config import EnvConfig
+from maddpg.envs.factory import make_parallel
+from maddpg.networks.frames import Frames
+from tests import probes
+from tests.helpers import build
+
+STEPS = int(os.environ.get("PROBE_STEPS", 4000))
+SEEDS = range(int(os.environ.get("PROBE_SEEDS", 1)))
+
+
+def learn(probe, steps=STEPS, seed=0, agent=None, **overrides):
+    settings = {f"agent.{key}": value for key, value in overrides.items()}
+    run = maddpg.train(probe, steps, seed=seed, agent=agent, overrides=settings, quiet=True)
+    return maddpg.Policy.load(run.run_dir / "policies" / "last")
+
+
+def mean_return(policy, probe, luck=lambda env: 0):
+    """Through the public interface alone, on fresh episodes."""
+    env, total = make_parallel(EnvConfig(), probe), 0
+    for seed in range(100):
+        observations, infos = env.reset(seed=seed)
+        policy.reset()
+        total -= luck(env)
+        while env.agents:
+            actions = policy.act({name: observations[name] for name in env.agents}, infos)
+            observations, rewards, _, _, infos = env.step(actions)
+            total += sum(rewards.values()) / len(env.possible_agents)
+    return total / 100
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("probe", probes.LADDER, ids=lambda probe: probe.__name__)
+def test_the_ladder_is_learned(probe, seed):
+    assert mean_return(learn(probe, seed=seed), probe) >= 0.9
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_critic_that_sees_the_state_learns_through_hidden_luck(seed):
+    policy = learn(probes.HiddenLuck, seed=seed, critic_state=True)
+    assert mean_return(policy, probes.HiddenLuck, lambda env: env.luck) >= 0.9
+
+
+def test_a_task_that_needs_the_central_critic():
+    central, local = (
+        mean_return(learn(probes.PartnersLuck, 6000, agent=agent), probes.PartnersLuck, lambda env: 20 * (env.luck - 0.5))
+        for agent in ("maddpg", "ddpg")
+    )
+    assert central >= 0.95
+    assert local < 0.9
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"agent": "matd3"},
+        {"share_parameters": True, "critic": "invariant"},
+        {"priority": {"enabled": True}},
+        {"infer_policies": True},
+        {"ensemble": 3},
+        {"precision": "bf16"},
+        {"actor_norm": "batch", "critic_norm": "batch", "dropout": 0.05, "action_layer": 1},
+        {"agent": "ddpg", "share_parameters": True, "agent_id": False, "batch_of": "agents"},
+    ],
+    ids=lambda settings: ",".join(settings),
+)
+def test_variants_learn(settings):
+    assert mean_return(learn(probes.BoxBounds, 3000, **settings), probes.BoxBounds) >= 0.9
+
+
+@pytest.mark.parametrize(
+    ("probe", "settings"),
+    [
+        (probes.Pixels, {}),
+        (probes.MaskInInfo, {"priority": {"enabled": True}}),
+        (probes.Delayed, {"double_dqn": True, "n_step": 1, "tau": 1, "target_every": 20}),
+    ],
+)
+def test_dqn_learns(probe, settings):
+    assert mean_return(learn(probe, 3000, agent="dqn", **settings), probe) >= 0.9
+
+
+def test_shared_actors_with_one_observation_tell_themselves_apart_by_id():
+    class Roles(probes.Probe):
+        def observe(self, agent):
+            return np.zeros(3, np.float32)
+
+        def pay(self, agent, actions):
+            return float(actions[agent] == self.possible_agents.index(agent))
+
+    assert mean_return(learn(Roles, 2500, share_parameters=True), Roles) == 1
+
+
+@pytest.mark.parametrize(("max_steps", "value"), [(None, 1.0), (1, 2.0)])
+def test_a_time_limit_bootstraps_and_a_termination_does_not(max_steps, value):
+    class Constant(probes.Probe):
+        length = 1 if max_steps is None else 100
+
+        def pay(self, agent, actions):
+            return self.length  # 1 a step
+
+    settings = {"agent.gamma": 0.5, "agent.tau": 0.2, "env.max_steps": max_steps}
+    parts = build(Constant, settings, steps=30)
+    for _ in range(250):
+        parts.learners[0].step(parts.collector.progress)
+    assert parts.learners[0].metrics()["q/a"] == pytest.approx(value, abs=0.05)
+
+
+def test_inferred_models_come_to_predict_the_other_agent():
+    class Blind(probes.Probe):
+        """`b` is forced by its mask, so what it does is known."""
+
+        def info(self, agent):
+            return {"action_mask": self.observe(agent)} if agent == "b" else {}
+
+    parts = build(Blind, {"agent.infer_policies": True}, steps=40)
+    learner = parts.learners[0]
+    for _ in range(200):
+        learner.step(parts.collector.progress)
+    frames = Frames(torch.eye(3).repeat(50, 2))
+    own = torch.full((150, 6), 0.25)
+    expected = learner.inferred.predict(0, learner.observe(frames), frames, own, learner.generator)
+    assert (expected[0, :, :3] == 0.25).all()  # `a` knows its own action
+    assert (expected[0, :, 3:] * frames.features[:, 3:]).sum(1).mean() > 0.9
