@@ -37,11 +37,17 @@ class Inspector:
         while steps < STEPS:
             actions, outcomes = self._episode(seed, STEPS - steps)
             if len(actions) == STEPS and self.env.agents:
-                self._note("endless", f"No episode ended in {STEPS} steps. If none ever does, set env.max_steps.")
-            if seed < 3 and outcomes[: REPLAYED_STEPS + 1] != list(self._replay(seed, actions[:REPLAYED_STEPS])):
+                self._note(
+                    "endless",
+                    f"No episode ended in {STEPS} steps. If none ever does, set env.max_steps.",
+                )
+            if seed < 3 and outcomes[: REPLAYED_STEPS + 1] != list(
+                self._replay(seed, actions[:REPLAYED_STEPS])
+            ):
                 self._note(
                     "seed",
-                    "The same seed and actions gave a different episode, so runs cannot be repeated "
+                    "The same seed and actions gave a different episode, so runs cannot be "
+                    "repeated "
                     "or resumed exactly. Draw all randomness from reset()'s seed.",
                 )
             steps, seed = steps + max(len(actions), 1), seed + 1
@@ -55,10 +61,16 @@ class Inspector:
             self._check_observations(playing, observations)
             played.append({k: self._random(k, observations[k], infos.get(k)) for k in playing})
             held, before = dict(observations), self._digest(observations, {})
-            observations, rewards, terminated, truncated, infos = self.env.step(copy.deepcopy(played[-1]))
+            observations, rewards, terminated, truncated, infos = self.env.step(
+                copy.deepcopy(played[-1])
+            )
             outcomes.append(self._digest(observations, rewards))
             if self._digest(held, {}) != before:
-                self._note("reuse", "step() overwrites the observation arrays that it returned before. They are copied, so training is safe.")
+                self._note(
+                    "reuse",
+                    "step() overwrites the observation arrays that it returned before. They are "
+                    "copied, so training is safe.",
+                )
             for key in playing:
                 done = terminated.get(key) or truncated.get(key)
                 self._check_outcome(key, rewards, done)
@@ -78,9 +90,18 @@ class Inspector:
             for leaf in self.agents[key].observation.leaves:
                 value = np.asarray(pick(observations[key], leaf.path))
                 if not np.isfinite(value).all():
-                    self._note("nan", f"The observation of '{key}' holds a NaN or an infinity.", True)
-                elif hasattr(leaf.space, "low") and ((value < leaf.space.low) | (value > leaf.space.high)).any():
-                    self._note("bounds", f"The observation of '{key}' leaves the bounds of its Box. Widen them; only images are read by their bounds.")
+                    self._note(
+                        "nan", f"The observation of '{key}' holds a NaN or an infinity.", True
+                    )
+                elif (
+                    hasattr(leaf.space, "low")
+                    and ((value < leaf.space.low) | (value > leaf.space.high)).any()
+                ):
+                    self._note(
+                        "bounds",
+                        f"The observation of '{key}' leaves the bounds of its Box. Widen them; "
+                        "only images are read by their bounds.",
+                    )
 
     def _check_outcome(self, key: Any, rewards: dict, done: bool) -> None:
         if key not in rewards:
@@ -88,9 +109,17 @@ class Inspector:
         elif not np.isfinite(rewards[key]).all():
             self._note("nan reward", f"The reward of '{key}' is {rewards[key]}.", True)
         if done and key in self.env.agents:
-            self._note("stays", f"'{key}' stays in env.agents after it is terminated or truncated. It counts as gone.")
+            self._note(
+                "stays",
+                f"'{key}' stays in env.agents after it is terminated or truncated. It counts as "
+                "gone.",
+            )
         if not done and key not in self.env.agents:
-            self._note("leaves", f"'{key}' left env.agents without being terminated or truncated. It counts as terminated, which is wrong for a time limit.")
+            self._note(
+                "leaves",
+                f"'{key}' left env.agents without being terminated or truncated. It counts as "
+                "terminated, which is wrong for a time limit.",
+            )
 
     def _random(self, key: Any, observation: Any, info: Any) -> Any:
         codec = self.agents[key].action
@@ -102,8 +131,14 @@ class Inspector:
                 row[start:stop] = (row[start:stop] > 0) & allowed
             elif kind == "choice":
                 if not allowed.any():
-                    self._note("mask", f"The action_mask of '{key}' allows nothing. Always allow one action.", True)
-                row[start:stop] = np.arange(stop - start) == (row[start:stop] + 2 * allowed).argmax()
+                    self._note(
+                        "mask",
+                        f"The action_mask of '{key}' allows nothing. Always allow one action.",
+                        True,
+                    )
+                row[start:stop] = (
+                    np.arange(stop - start) == (row[start:stop] + 2 * allowed).argmax()
+                )
         return codec.decode(row * codec.scale + codec.offset)
 
     def _digest(self, observations: dict, rewards: dict) -> bytes:

@@ -7,7 +7,8 @@ from maddpg.envs.protocol import BatchedEnv, Observation, Step
 from maddpg.envs.tennis_court import Court, Event
 from maddpg.errors import MaddpgError
 
-SUBSTEPS, FRAMES = 5, 3
+SUBSTEPS, MAX_ACTIONS = 5, 1000
+FRAMES, FRAME_WIDTH = 3, 8
 
 
 class Tennis(BatchedEnv):
@@ -15,19 +16,17 @@ class Tennis(BatchedEnv):
 
     agents = ("player_0", "player_1")
     render_fps = 10
-    frame_width = 8
-    max_actions = 1000
 
     def __init__(self, num_envs: int, ball_velocity: bool = True) -> None:
         if not isinstance(ball_velocity, bool):
             raise MaddpgError(f"ball_velocity must be true or false, not {ball_velocity!r}.")
         self.num_envs, self.ball_velocity = num_envs, ball_velocity
-        size = (FRAMES * self.frame_width,)
+        size = (FRAMES * FRAME_WIDTH,)
         self.observation_spaces = {a: spaces.Box(-np.inf, np.inf, size) for a in self.agents}
         self.action_spaces = {a: spaces.Box(-1, 1, (2,)) for a in self.agents}
         self.state_space = spaces.Box(-np.inf, np.inf, (12,))  # both rackets, then the ball
         self.courts = [Court(0) for _ in range(num_envs)]
-        self._frames = np.zeros((num_envs, 2, FRAMES, self.frame_width), np.float32)
+        self._frames = np.zeros((num_envs, 2, FRAMES, FRAME_WIDTH), np.float32)
         self._steps = np.zeros(num_envs, int)
         self._returns = np.zeros((num_envs, 2))
 
@@ -50,7 +49,7 @@ class Tennis(BatchedEnv):
                         break
         self._steps += 1
         self._returns += rewards
-        truncated = (self._steps >= self.max_actions)[:, None] & ~terminated
+        truncated = (self._steps >= MAX_ACTIONS)[:, None] & ~terminated
         observation = self._observe(np.arange(self.num_envs), ~(terminated | truncated))
         return Step(observation, rewards, terminated, truncated, self._metrics())
 
@@ -87,12 +86,7 @@ class Tennis(BatchedEnv):
 
 
 class TennisVersus(Tennis):
-    """Win the point: +1 to the winner and -1 to the loser. A rally that times out is a draw.
-
-    A frame also holds the opponent's racket.
-    """
-
-    frame_width = 12
+    """Win the point: +1 to the winner and -1 to the loser. A rally that times out is a draw."""
 
     def _reward(self, court: Court, event: Event, rewards: np.ndarray) -> None:
         if event != "crossed":
@@ -101,6 +95,3 @@ class TennisVersus(Tennis):
 
     def _metrics(self) -> dict[str, np.ndarray]:
         return {f"{name}_wins": self._returns[:, i] > 0 for i, name in enumerate(self.agents)}
-
-    def _frame(self, court: Court, player: int) -> tuple[float, ...]:
-        return super()._frame(court, player) + court.rackets[1 - player].seen_by(player)

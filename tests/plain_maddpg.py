@@ -14,7 +14,10 @@ def sequential(params, index, norm):
         if number == 0 and "actions.weight" in params:
             weight = torch.cat([weight, params["actions.weight"][index]])
         layer = nn.Linear(*weight.shape)
-        layer.weight.data, layer.bias.data = weight.T.clone(), params[f"{number}.bias"][index, 0].clone()
+        layer.weight.data, layer.bias.data = (
+            weight.T.clone(),
+            params[f"{number}.bias"][index, 0].clone(),
+        )
         layers.append(layer)
         if number == 0 and norm == "layer":
             layers.append(nn.LayerNorm(weight.shape[1]))
@@ -37,16 +40,22 @@ class PlainMaddpg:
     def __init__(self, learner):
         self.config, self.layout = config, _ = learner.config, learner.world.layout
         self.groups = learner.groups
-        self.actors = unstack([a.weights.frozen for a in learner.actors], self.groups, config, config.actor_norm)
+        self.actors = unstack(
+            [a.weights.frozen for a in learner.actors], self.groups, config, config.actor_norm
+        )
         self.critics = [
             unstack([c.weights.frozen for c in twin], self.groups, config, config.critic_norm)
             for twin in zip(*learner.critics, strict=True)
         ]
         self.target_actors, self.target_critics = copy.deepcopy((self.actors, self.critics))
-        self.optimizers = {net: torch.optim.Adam(net.parameters(), config.actor_lr) for net in self.actors.values()}
+        self.optimizers = {
+            net: torch.optim.Adam(net.parameters(), config.actor_lr) for net in self.actors.values()
+        }
         for twin in self.critics:
             for net in twin.values():
-                self.optimizers[net] = torch.optim.Adam(net.parameters(), config.critic_lr, weight_decay=config.weight_decay)
+                self.optimizers[net] = torch.optim.Adam(
+                    net.parameters(), config.critic_lr, weight_decay=config.weight_decay
+                )
 
     def split(self, kind, joint):
         return {name: joint[:, self.layout.span(kind, name)] for name in self.layout.names}
@@ -58,7 +67,9 @@ class PlainMaddpg:
         elif self.config.share_parameters:
             group = next(group for group in self.groups if name in group)
             seen = sorted(seen, key=lambda other: (other != name, other not in group))
-        return critic(torch.cat([*(observations[n] for n in seen), *(actions[n] for n in seen)], 1))[:, 0]
+        return critic(
+            torch.cat([*(observations[n] for n in seen), *(actions[n] for n in seen)], 1)
+        )[:, 0]
 
     def update(self, batch):
         """Returns the losses. The gradients, before clipping, stay in `self.gradients`."""
@@ -73,10 +84,16 @@ class PlainMaddpg:
             with torch.no_grad():
                 actors = self.target_actors if config.target_actor else self.actors
                 following = {
-                    n: actors[n](after[n]).tanh() * batch.present[:, [i]] for i, n in enumerate(self.layout.names)
+                    n: actors[n](after[n]).tanh() * batch.present[:, [i]]
+                    for i, n in enumerate(self.layout.names)
                 }
-                values = [self.q(twin[name], name, after, following) for twin in self.target_critics]
-                y = batch.returns[:, index] + batch.discounts[:, index] * torch.stack(values).min(0).values
+                values = [
+                    self.q(twin[name], name, after, following) for twin in self.target_critics
+                ]
+                y = (
+                    batch.returns[:, index]
+                    + batch.discounts[:, index] * torch.stack(values).min(0).values
+                )
             for twin in reversed(self.critics):
                 loss = (weights * (self.q(twin[name], name, before, actions) - y) ** 2).mean()
                 (loss / share).backward()
@@ -87,12 +104,20 @@ class PlainMaddpg:
             (loss / share).backward(inputs=list(self.actors[name].parameters()))
             losses[f"actor_loss/{name}"] = loss.item()
 
-        self.gradients = {net: [p.grad.clone() for p in net.parameters()] for net in self.optimizers}
+        self.gradients = {
+            net: [p.grad.clone() for p in net.parameters()] for net in self.optimizers
+        }
         for net, optimizer in self.optimizers.items():
-            clip = nn.utils.clip_grad_norm_ if config.grad_clip_by == "norm" else nn.utils.clip_grad_value_
+            clip = (
+                nn.utils.clip_grad_norm_
+                if config.grad_clip_by == "norm"
+                else nn.utils.clip_grad_value_
+            )
             clip(net.parameters(), config.grad_clip)
             optimizer.step()
-        for targets, sources in zip([self.target_actors, *self.target_critics], [self.actors, *self.critics], strict=True):
+        for targets, sources in zip(
+            [self.target_actors, *self.target_critics], [self.actors, *self.critics], strict=True
+        ):
             for target, source in {targets[name]: sources[name] for name in sources}.items():
                 for old, new in zip(target.parameters(), source.parameters(), strict=True):
                     old.data = (1 - config.tau) * old.data + config.tau * new.data

@@ -28,11 +28,26 @@ def test_train_writes_its_folder_and_prints_a_command_that_works():
     run = Path("mes runs/été, 1")
     assert "\r" not in done.stdout + done.stderr and "score" in done.stdout
     assert Image.open(run / "curves.png").width > 500
-    assert summary(run).keys() >= {"status", "episodes", "updates", "seconds", "eval_score", "solved_episode", "solved_seconds"}
+    assert summary(run).keys() >= {
+        "status",
+        "episodes",
+        "updates",
+        "seconds",
+        "eval_score",
+        "solved_episode",
+        "solved_seconds",
+    }
     assert summary(run)["versions"]["torch"]
-    assert metrics(run)[-1].keys() >= {"env_steps", "return/player_0", "critic_loss/player_1", "q/player_0"}
+    assert metrics(run)[-1].keys() >= {
+        "env_steps",
+        "return/player_0",
+        "critic_loss/player_1",
+        "q/player_0",
+    }
     printed = shlex.split(done.stdout.splitlines()[-1])
-    assert "The score is the max over agents" in subprocess.check_output([*printed, "episodes=2"], text=True)
+    assert "The score is the max over agents" in subprocess.check_output(
+        [*printed, "episodes=2"], text=True
+    )
 
 
 def test_a_terminal_gets_a_live_bar():
@@ -67,9 +82,15 @@ def test_help_has_examples_and_imports_nothing_heavy(name):
         ("train train.steps=1.5", "train.steps=1.5 is not valid"),
         ("train agent.hidden=[64,", "Cannot read 'agent.hidden"),
         ("train agent.buffer_size=1e12", "agent.buffer_size=1000000000000 needs .* GB"),
-        ("train agent.hidden=[16000,16000,16000,16000] agent.ensemble=64", "agent.hidden.* needs .* GB"),
+        (
+            "train agent.hidden=[16000,16000,16000,16000] agent.ensemble=64",
+            "agent.hidden.* needs .* GB",
+        ),
         ("train agent.update_every=null", "agent.update_every"),
-        ("train agent.critic=invariant agent.share_parameters=false", "needs agent.share_parameters"),
+        (
+            "train agent.critic=invariant agent.share_parameters=false",
+            "needs agent.share_parameters",
+        ),
         ("train device=cuda:99", "device=cuda:99, but torch sees"),
         ("train env=custom", "env.id is missing"),
         ("train env=mpe/tag teams.prey.gama=1", "Unknown key 'teams.prey.gama'.*'gamma'"),
@@ -89,23 +110,34 @@ def test_a_refusal_is_one_line_and_leaves_nothing_behind(arguments, message):
 
 def test_yaml_as_people_save_it():
     clean = "# @package _global_\nagent:\n  actor_lr: 0.001\n  tau: 0.5\n  buffer_size: 1000000\n"
-    typed = "\ufeff" + clean.replace("0.001", "1e-3").replace("1000000", "1e6").replace("\n", "\r\n")
+    typed = "\ufeff" + clean.replace("0.001", "1e-3").replace("1000000", "1e6").replace(
+        "\n", "\r\n"
+    )
     configs = []
     for name, text in (("clean", clean), ("typed", typed)):
         Path("mes réglages/experiment").mkdir(parents=True, exist_ok=True)
         Path(f"mes réglages/experiment/{name}.yaml").write_bytes(text.encode())
-        command("train", "--config-dir", "mes réglages", f"experiment={name}", f"run_dir={name}", *SHORT)
+        command(
+            "train", "--config-dir", "mes réglages", f"experiment={name}", f"run_dir={name}", *SHORT
+        )
         configs.append(yaml.safe_load(Path(name, "config.yaml").read_text())["agent"])
     assert configs[0] == configs[1] and configs[0]["tau"] == 0.5
     stored = Path("typed/config.yaml")
-    stored.write_bytes(("\ufeff" + stored.read_text().replace("steps: 200\n", "steps: 4e2\n").replace("\n", "\r\n")).encode())
+    stored.write_bytes(
+        (
+            "\ufeff"
+            + stored.read_text().replace("steps: 200\n", "steps: 4e2\n").replace("\n", "\r\n")
+        ).encode()
+    )
     command("train", "resume=typed")
     assert summary("typed")["env_steps"] == 400
 
 
 def test_the_interval_is_students():
     # The mean is 3, the standard error 0.7071, and t(0.975, 4) is 2.7764.
-    assert estimate(np.arange(1.0, 6)) == pytest.approx({"mean": 3, "low": 1.0368, "high": 4.9632}, abs=1e-3)
+    assert estimate(np.arange(1.0, 6)) == pytest.approx(
+        {"mean": 3, "low": 1.0368, "high": 4.9632}, abs=1e-3
+    )
     assert estimate(np.ones(1)) == {"mean": 1, "low": None, "high": None}
 
 
@@ -127,7 +159,9 @@ def test_evaluate_seats_agents_from_several_sources_on_the_same_episodes():
 def test_evaluate_uses_real_mpe2_and_reports_the_papers_metrics(monkeypatch):
     run = quick_train("mpe/speaker_listener").run_dir
     twin = evaluated(f"run={run}", "episodes=20", "env.twin=true")
-    monkeypatch.setattr("maddpg.envs.particles.TWINS", dict.fromkeys(["mpe/simple_speaker_listener"]))
+    monkeypatch.setattr(
+        "maddpg.envs.particles.TWINS", dict.fromkeys(["mpe/simple_speaker_listener"])
+    )
     monkeypatch.setattr("maddpg.envs.particles.with_metrics", lambda *given: given[1])
     real = evaluated(f"run={run}", "episodes=20")
     assert twin["metrics"].keys() == {"target_reached", "distance"} and not real["metrics"]
@@ -138,22 +172,37 @@ def test_videos_and_the_window(monkeypatch):
     import pygame
 
     for file in ("a rally.gif", "a rally.mp4"):
-        command("evaluate", "run=pretrained/tennis", "episodes=1", "max_steps=5", f"video={file}", "video_frames=12")
+        command(
+            "evaluate",
+            "run=pretrained/tennis",
+            "episodes=1",
+            "max_steps=5",
+            f"video={file}",
+            "video_frames=12",
+        )
     assert Image.open("a rally.gif").n_frames == 12
     assert imageio_ffmpeg.count_frames_and_secs("a rally.mp4")[0] == 12
     shown = []
-    monkeypatch.setattr(pygame.display, "flip", lambda: shown.append(pygame.display.get_surface().get_size()))
-    monkeypatch.setattr(pygame.event, "get", lambda: [pygame.event.Event(pygame.QUIT)] * (len(shown) == 3))
+    monkeypatch.setattr(
+        pygame.display, "flip", lambda: shown.append(pygame.display.get_surface().get_size())
+    )
+    monkeypatch.setattr(
+        pygame.event, "get", lambda: [pygame.event.Event(pygame.QUIT)] * (len(shown) == 3)
+    )
     command("evaluate", "run=pretrained/tennis", "episodes=1", "max_steps=5", "window=true")
     assert shown == [(640, 320)] * 3
 
 
 def test_the_benchmark_compares_with_a_peer(capsys):
-    Path("peer.py").write_text("print('{\"ms_per_update\": 5000, \"steps_per_s\": 1}')")
+    Path("peer.py").write_text('print(\'{"ms_per_update": 5000, "steps_per_s": 1}\')')
     small = "batch=64 seconds=0.01 rounds=1 steps=[2000] env=tennis episodes=2 target=-1 at=[999]"
     command(
-        "benchmark", "what=[update,loop,collect,priority,learning]", *small.split(),
-        "overrides.train.steps=100", f"peers.slow={sys.executable} peer.py", "out=figures.json",
+        "benchmark",
+        "what=[update,loop,collect,priority,learning]",
+        *small.split(),
+        "overrides.train.steps=100",
+        f"peers.slow={sys.executable} peer.py",
+        "out=figures.json",
     )
     figures = json.loads(Path("figures.json").read_text())
     ours, _, plain, slow = figures["update"]
@@ -165,8 +214,19 @@ def test_the_benchmark_compares_with_a_peer(capsys):
 def test_the_wheel_holds_everything_and_trains_outside_the_checkout():
     sources = ("maddpg", "envs", "conf", "setup.cfg", "pyproject.toml", "README.md", "LICENSE")
     ignored = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(ROOT, "clone", symlinks=True, ignore=lambda folder, names: set(names) - set(sources) if Path(folder) == ROOT else ignored(folder, names))
-    subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation", "clone"], check=True, capture_output=True)
+    shutil.copytree(
+        ROOT,
+        "clone",
+        symlinks=True,
+        ignore=lambda folder, names: (
+            set(names) - set(sources) if Path(folder) == ROOT else ignored(folder, names)
+        ),
+    )
+    subprocess.run(
+        [sys.executable, "-m", "build", "--wheel", "--no-isolation", "clone"],
+        check=True,
+        capture_output=True,
+    )
     with zipfile.ZipFile(next(Path("clone/dist").glob("*.whl"))) as wheel:
         wheel.extractall("site")
     expected = {
@@ -174,9 +234,15 @@ def test_the_wheel_holds_everything_and_trains_outside_the_checkout():
         for package in sources[:3]
         for file in Path("clone", package).rglob("*.*")
     }
-    assert {f.relative_to("site/maddpg").as_posix() for f in Path("site/maddpg").rglob("*.*")} == expected
-    assert [path.name for path in Path("site").iterdir() if "dist-info" not in path.name] == ["maddpg"]
+    assert {
+        f.relative_to("site/maddpg").as_posix() for f in Path("site/maddpg").rglob("*.*")
+    } == expected
+    assert [path.name for path in Path("site").iterdir() if "dist-info" not in path.name] == [
+        "maddpg"
+    ]
     code = "from maddpg.cli.main import main; main(); import maddpg.conf as c; print(c.__file__)"
     environment = os.environ | {"PYTHONPATH": str(Path("site").resolve())}
-    output = subprocess.check_output([sys.executable, "-c", code, "train", *SHORT], env=environment, text=True)
+    output = subprocess.check_output(
+        [sys.executable, "-c", code, "train", *SHORT], env=environment, text=True
+    )
     assert "Finished" in output and "site/maddpg/conf" in output

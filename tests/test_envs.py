@@ -26,7 +26,9 @@ from tests.helpers import ROOT, build, command, quick_train, weights
 def stored(parts, n_step=1):
     """Every step in the replay, in the order in which its observation was stored."""
     replay = parts.world.replay
-    return replay.gather(replay.plan(np.flatnonzero(replay.forward != replay.capacity), n_step, 0.5))
+    return replay.gather(
+        replay.plan(np.flatnonzero(replay.forward != replay.capacity), n_step, 0.5)
+    )
 
 
 class Clock(probes.Probe):
@@ -79,7 +81,9 @@ def test_random_noisy_and_greedy_actions_cover_their_box_and_stay_inside():
     for settings in ({}, {"agent.warmup_steps": 0, "agent.noise.start": 1.0}):
         Recorder.played = []
         parts = build(Recorder, settings, steps=30)
-        assert (np.min(Recorder.played, 0) < 0.03).all() and (np.max(Recorder.played, 0) > 0.97).all()
+        assert (np.min(Recorder.played, 0) < 0.03).all() and (
+            np.max(Recorder.played, 0) > 0.97
+        ).all()
     actor = parts.learners[0].actors[0]
     for bias, bound in ((-50, Recorder.done.low), (50, Recorder.done.high)):
         actor.weights.frozen["2.bias"].fill_(bias)
@@ -113,13 +117,26 @@ def test_the_forms_of_an_id(env_id, agent):
         ("sisl/multiwalker", {"env.kwargs.terminate_on_fall": False}),
         ("sisl/pursuit", {"env.kwargs.max_cycles": 5}),
         ("butterfly/knights_archers_zombies", {"env.kwargs.max_cycles": 20}),
-        ("butterfly/pistonball", {"env.kwargs": {"n_pistons": 4, "max_cycles": 5}, "env.wrappers": ["color_reduction_v0", {"resize_v1": {"x_size": 20, "y_size": 20}}]}),
+        (
+            "butterfly/pistonball",
+            {
+                "env.kwargs": {"n_pistons": 4, "max_cycles": 5},
+                "env.wrappers": ["color_reduction_v0", {"resize_v1": {"x_size": 20, "y_size": 20}}],
+            },
+        ),
         ("mamujoco/Hopper", {"env.kwargs.agent_conf": "3x1", "agent.critic_state": True}),
-        ("mpe/simple_adversary", {"env.wrappers": ["pad_observations_v0", "frame_stack_v1", "agent_indicator_v0"]}),
+        (
+            "mpe/simple_adversary",
+            {"env.wrappers": ["pad_observations_v0", "frame_stack_v1", "agent_indicator_v0"]},
+        ),
     ],
 )
 def test_real_environments_train_and_are_rebuilt_for_evaluation(env_id, settings, capsys):
-    result = quick_train(env_id, 128, settings | {"env.num_envs": 1, "train.eval_episodes": 0, "agent.buffer_size": 500})
+    result = quick_train(
+        env_id,
+        128,
+        settings | {"env.num_envs": 1, "train.eval_episodes": 0, "agent.buffer_size": 500},
+    )
     command("evaluate", f"run={result.run_dir}", "episodes=2", "max_steps=20")
     assert f"return of {result.policy.agents[-1]}" in capsys.readouterr().out
 
@@ -131,11 +148,27 @@ def changed(**attributes):
 @pytest.mark.parametrize(
     ("env", "settings", "message"),
     [
-        (changed(done=spaces.Box(-np.inf, 1, (2,))), {}, "action space of 'a' is unbounded.*finite bounds"),
+        (
+            changed(done=spaces.Box(-np.inf, 1, (2,))),
+            {},
+            "action space of 'a' is unbounded.*finite bounds",
+        ),
         (changed(done=spaces.Text(3)), {}, "action space of 'a' uses Text.*Wrap"),
-        (changed(seen=spaces.Sequence(probes.UNIT)), {}, "observation space of 'a' uses Sequence.*Wrap"),
-        (changed(seen=probes.UNIT), {}, r"of 'a' does not fit.*\(3,\), not \(1,\).*observation_space"),
-        (changed(seen=spaces.Discrete(2), observe=lambda *_: 2), {}, "of 'a'.*2 is outside Discrete"),
+        (
+            changed(seen=spaces.Sequence(probes.UNIT)),
+            {},
+            "observation space of 'a' uses Sequence.*Wrap",
+        ),
+        (
+            changed(seen=probes.UNIT),
+            {},
+            r"of 'a' does not fit.*\(3,\), not \(1,\).*observation_space",
+        ),
+        (
+            changed(seen=spaces.Discrete(2), observe=lambda *_: 2),
+            {},
+            "of 'a'.*2 is outside Discrete",
+        ),
         (changed(seen=probes.Nested.seen, observe=lambda *_: {}), {}, "of 'a'.*'noise' is missing"),
         (changed(reset=lambda *_, seed: {}), {}, "reset.. must return two dicts"),
         (changed(pay=lambda *_: 1 / 0), {}, r"in step\(\).*ZeroDivisionError.*test_envs.py, line"),
@@ -179,21 +212,37 @@ class Guess(BatchedEnv):
 
 def test_a_users_batched_simulator_learns_and_its_arrays_are_checked():
     assert maddpg.train(Guess, 3000, quiet=True).eval_score > -0.5
-    with pytest.raises(MaddpgError, match=r"features must be a float32 \(8, 1\) array, not float64"):
+    with pytest.raises(
+        MaddpgError, match=r"features must be a float32 \(8, 1\) array, not float64"
+    ):
         quick_train(type("Doubles", (Guess,), {"dtype": float}))
 
 
 def test_an_option_that_the_twin_lacks_selects_mpe2_and_says_so(capsys):
-    command("train", "env=mpe/spread", "+env.kwargs.num_agent_neighbors=1", "env.num_envs=2", "train.steps=8", "train.eval_episodes=0")
-    assert "real mpe2, which is slower: the batched twin lacks num_agent_neighbors" in capsys.readouterr().out
+    command(
+        "train",
+        "env=mpe/spread",
+        "+env.kwargs.num_agent_neighbors=1",
+        "env.num_envs=2",
+        "train.steps=8",
+        "train.eval_episodes=0",
+    )
+    assert (
+        "real mpe2, which is slower: the batched twin lacks num_agent_neighbors"
+        in capsys.readouterr().out
+    )
 
 
 def test_teams_learn_with_their_own_algorithms_or_stay_frozen_or_play_at_random():
     small = {"env.num_envs": 8, "agent.update_every": 16}
-    first = quick_train("mpe/tag", overrides=small | {"teams.prey": {"agent": "dqn", "hidden": [7]}})
+    first = quick_train(
+        "mpe/tag", overrides=small | {"teams.prey": {"agent": "dqn", "hidden": [7]}}
+    )
     prey = first.policy._actors[1]
     assert (prey.names, prey.shape.hidden, first.summary["updates"]) == (["agent_0"], [7], 24)
-    second = quick_train("mpe/tag", seed=1, overrides=small | {"teams.prey.run": str(first.run_dir)})
+    second = quick_train(
+        "mpe/tag", seed=1, overrides=small | {"teams.prey.run": str(first.run_dir)}
+    )
     before, after = weights(first.run_dir), weights(second.run_dir)
     assert {key[0] for key in before if before[key] == after[key]} == {"1"}
     assert all(before[key] == after[key] for key in before if key[0] == "1")
@@ -211,16 +260,24 @@ def test_a_pool_plays_past_snapshots_and_its_policy_plays_both_sides_alike():
         for player in parts.world.players:
             player.learn(parts.collector.progress)
         history.append(learner.actors[0].weights.flat[0].clone())
-    ages = [[torch.equal(member, past) for past in history].index(True) for member in pool.actors[0].weights.flat]
+    ages = [
+        [torch.equal(member, past) for past in history].index(True)
+        for member in pool.actors[0].weights.flat
+    ]
     assert ages[0] == 19 and len(set(ages)) > 1
-    own = Frames(torch.rand(1, 5, 36))
+    own = Frames(torch.rand(1, 5, 24))
     assert torch.equal(pool.policy_actors()[0].logits(own), learner.actors[0].logits(own))
 
 
 def test_workers_change_nothing_but_where_the_copies_run():
-    runs = [quick_train(probes.ComeAndGo, overrides={"env.workers": n, "env.num_envs": 5}) for n in (0, 2)]
+    runs = [
+        quick_train(probes.ComeAndGo, overrides={"env.workers": n, "env.num_envs": 5})
+        for n in (0, 2)
+    ]
     assert weights(runs[0].run_dir) == weights(runs[1].run_dir)
-    assert not [child for child in psutil.Process().children() if "serve(" in " ".join(child.cmdline())]
+    assert not [
+        child for child in psutil.Process().children() if "serve(" in " ".join(child.cmdline())
+    ]
 
 
 @pytest.mark.parametrize(
@@ -244,7 +301,9 @@ def test_a_worker_that_fails_is_named_with_the_cause(fault, message):
 
 
 def test_a_stuck_worker_does_not_outlive_a_killed_parent():
-    Path("stuck.py").write_text("import os, time\ndef make():\n  print(os.getpid(), flush=True)\n  time.sleep(99)")
+    Path("stuck.py").write_text(
+        "import os, time\ndef make():\n  print(os.getpid(), flush=True)\n  time.sleep(99)"
+    )
     code = (
         "from maddpg.envs.factory import *; make_batched(EnvConfig(id='stuck.py:make', workers=1))"
     )
@@ -259,7 +318,14 @@ def test_a_stuck_worker_does_not_outlive_a_killed_parent():
 def test_check_env_describes_a_sound_environment(capsys):
     command("check_env", "env=mpe/tag", "agent.buffer_size=1e6")
     output = capsys.readouterr().out
-    for expected in ("Team prey", "adversary_0, adversary_1", "Discrete(5)", "steps/s", "361.0 MB", "No broken"):
+    for expected in (
+        "Team prey",
+        "adversary_0, adversary_1",
+        "Discrete(5)",
+        "steps/s",
+        "361.0 MB",
+        "No broken",
+    ):
         assert expected in output
 
 
@@ -284,7 +350,13 @@ class Stuck(probes.Probe):
 def test_check_env_explains_each_broken_contract(capsys):
     command("check_env", "env=custom", "env.id=tests.test_envs:Sloppy")
     output = capsys.readouterr().out
-    for expected in ("different episode", "overwrites", "leaves the bounds", "got no reward", "without being terminated"):
+    for expected in (
+        "different episode",
+        "overwrites",
+        "leaves the bounds",
+        "got no reward",
+        "without being terminated",
+    ):
         assert expected in output
     with pytest.raises(SystemExit, match="cannot be trained on"):
         command("check_env", "env=custom", "env.id=tests.test_envs:Stuck")

@@ -30,7 +30,9 @@ def edit(file, old, new):
 
 def test_format_1_acts_resumes_evaluates_and_reports(run, capsys):
     recorded = json.loads((FIXTURE / "actions.json").read_text())
-    actions = maddpg.Policy.load(run).act({k: np.array(v) for k, v in recorded["observations"].items()})
+    actions = maddpg.Policy.load(run).act(
+        {k: np.array(v) for k, v in recorded["observations"].items()}
+    )
     for name, expected in recorded["actions"].items():
         np.testing.assert_allclose(actions[name], expected, atol=1e-5)
     before = summary(run)
@@ -50,7 +52,10 @@ def test_a_policy_loads_without_hydra_wandb_or_a_learner():
 
 
 def test_a_policy_acts_for_any_subset_and_refuses_strangers():
-    policy, env = quick_train(probes.Unlike, overrides={"agent.share_parameters": True}).policy, probes.Unlike()
+    policy, env = (
+        quick_train(probes.Unlike, overrides={"agent.share_parameters": True}).policy,
+        probes.Unlike(),
+    )
     observations = env.reset(seed=0)[0]
     everyone = policy.act(observations)
     for name, observation in observations.items():
@@ -63,7 +68,10 @@ def test_a_run_stands_for_best_unless_its_teams_are_opposed():
     for env, kept, removed in (("tennis", "best", "last"), ("tennis_versus", "last", "best")):
         folder = quick_train(env).run_dir
         (folder / "policies" / removed / "weights.safetensors").unlink()
-        assert maddpg.Policy.load(folder).agents == maddpg.Policy.load(folder / "policies" / kept).agents
+        assert (
+            maddpg.Policy.load(folder).agents
+            == maddpg.Policy.load(folder / "policies" / kept).agents
+        )
 
 
 @pytest.mark.parametrize(
@@ -84,7 +92,10 @@ def test_a_cut_off_file_is_named(run, name, arguments):
 
 
 def test_missing_and_newer_files_are_refused(run):
-    for file, arguments in (("policies/best/policy.json", "evaluate run=run"), ("checkpoint/state.json", "train resume=run")):
+    for file, arguments in (
+        ("policies/best/policy.json", "evaluate run=run"),
+        ("checkpoint/state.json", "train resume=run"),
+    ):
         edit(run / file, '"format_version": 1', '"format_version": 99')
         with pytest.raises(SystemExit, match=f"{file} has format version 99.*Upgrade"):
             command(*arguments.split())
@@ -101,13 +112,15 @@ def test_a_checkpoint_without_its_state_file_is_not_silently_started_over(run):
 
 
 def test_a_policy_that_does_not_fit_is_refused(run):
-    with pytest.raises(SystemExit, match=r"does not fit.*'player_0' observes .*\(24,\).*\(36,\)"):
-        command("evaluate", "run=run", "env.id=tennis_versus")
+    with pytest.raises(SystemExit, match=r"does not fit.*'player_0' observes .*\(24,\).*\(96,\)"):
+        command("evaluate", "run=run", "env.wrappers=[FrameStackV3]")
     with pytest.raises(SystemExit, match=r"does not fit.*not for 'player_0'"):
         command("evaluate", "run=run", f"seats.player_0={quick_train(probes.Probe).run_dir}")
 
 
-@pytest.mark.parametrize("arguments", [("evaluate", "run=run", "episodes=1"), ("train", "resume=run")])
+@pytest.mark.parametrize(
+    "arguments", [("evaluate", "run=run", "episodes=1"), ("train", "resume=run")]
+)
 def test_a_strangers_code_runs_only_once_it_is_confirmed(run, arguments):
     Path("theirs.py").write_text("open('ran', 'w').close()\nfrom maddpg.envs.tennis import Tennis")
     edit(run / "config.yaml", "id: tennis", "id: theirs.py:Tennis")
@@ -121,7 +134,11 @@ def test_a_strangers_code_runs_only_once_it_is_confirmed(run, arguments):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("seed: 0", "seed: !!python/object/apply:os.mkdir [ran]", "config.yaml is cut off or damaged"),
+        (
+            "seed: 0",
+            "seed: !!python/object/apply:os.mkdir [ran]",
+            "config.yaml is cut off or damaged",
+        ),
         ("seed: 0", "seed: ${oc.env:HOME}", r"seed=\$\{oc.env:HOME\} is not valid"),
         ("wrappers: []", "wrappers: [{os.mkdir: {path: ran}}]", "Unknown wrapper 'os.mkdir'"),
     ],

@@ -12,7 +12,9 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 @pytest.mark.parametrize("graph", [False, True])
 @pytest.mark.parametrize(("agent", "probe"), [("matd3", probes.Nested), ("dqn", probes.Pixels)])
 def test_it_learns_on_the_gpu(agent, probe, graph):
-    result = maddpg.train(probe, 6000, agent=agent, device="cuda", overrides={"train.cuda_graph": graph}, quiet=True)
+    result = maddpg.train(
+        probe, 6000, agent=agent, device="cuda", overrides={"train.cuda_graph": graph}, quiet=True
+    )
     assert mean_return(result.policy, probe) >= 0.9
 
 

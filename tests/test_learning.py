@@ -54,7 +54,11 @@ def test_a_critic_that_sees_the_state_learns_through_hidden_luck(seed):
 
 def test_a_task_that_needs_the_central_critic():
     central, local = (
-        mean_return(learn(probes.PartnersLuck, 6000, agent=agent), probes.PartnersLuck, lambda env: 20 * (env.luck - 0.5))
+        mean_return(
+            learn(probes.PartnersLuck, 6000, agent=agent),
+            probes.PartnersLuck,
+            lambda env: 20 * (env.luck - 0.5),
+        )
         for agent in ("maddpg", "ddpg")
     )
     assert central >= 0.95

@@ -59,7 +59,9 @@ def play_at_random(seed, copies, capacity, steps):
     steps=st.integers(1, 60),
     n_step=st.integers(1, 6),
 )
-def test_n_step_returns_stop_at_episode_ends_and_survive_the_wrap(seed, copies, capacity, steps, n_step):
+def test_n_step_returns_stop_at_episode_ends_and_survive_the_wrap(
+    seed, copies, capacity, steps, n_step
+):
     replay, taken = play_at_random(seed, copies, capacity, steps)
     rng = np.random.default_rng(0)
     rows = np.unique(replay.uniform(2000, rng))
@@ -91,8 +93,12 @@ def test_priorities_draw_in_proportion_and_weigh_in_inverse():
     priorities, rows = Priorities(500, alpha=0.5, floor=1), np.array([3, 64, 65, 499])
     priorities.learn(rows, np.array([0, -3, 8, 15]))  # priorities 1, 2, 3, 4
     drawn, weights = priorities.draw(40_000, 0.5, np.random.default_rng(0))
-    np.testing.assert_allclose([(drawn == row).mean() for row in rows], [0.1, 0.2, 0.3, 0.4], atol=0.01)
-    np.testing.assert_allclose([weights[drawn == row][0] for row in rows], np.arange(1, 5) ** -0.5, 1e-6)
+    np.testing.assert_allclose(
+        [(drawn == row).mean() for row in rows], [0.1, 0.2, 0.3, 0.4], atol=0.01
+    )
+    np.testing.assert_allclose(
+        [weights[drawn == row][0] for row in rows], np.arange(1, 5) ** -0.5, 1e-6
+    )
     assert priorities.highest == 4
 
 
@@ -110,14 +116,22 @@ def test_stacked_frames_are_stored_once_and_come_back_as_they_were_played():
     class Film(probes.Pixels):
         length = 99
 
-    overrides = {"env.frame_stack": 3, "env.max_steps": 5, "env.num_envs": 2, "agent.buffer_size": 1000}
+    overrides = {
+        "env.frame_stack": 3,
+        "env.max_steps": 5,
+        "env.num_envs": 2,
+        "agent.buffer_size": 1000,
+    }
     parts, played = build(Film, overrides), {}
     for _ in range(12):
         before = parts.collector.current.pixels.copy(), parts.collector.rows.copy()
         fresh = not parts.collector.current.alive.any()
         parts.collector.step()
         if not fresh:
-            played |= {row: (before[0][i], parts.collector.current.pixels[i].copy()) for i, row in enumerate(before[1])}
+            played |= {
+                row: (before[0][i], parts.collector.current.pixels[i].copy())
+                for i, row in enumerate(before[1])
+            }
     replay = parts.world.replay
     assert replay.tables["pixels"].shape[1] == 2 * 12 * 12 * 3
     assert replay.tables["pixels"].dtype == torch.uint8
@@ -129,4 +143,6 @@ def test_stacked_frames_are_stored_once_and_come_back_as_they_were_played():
 def test_a_million_atari_frames_fit_in_8_gb():
     layout = Layout([Agent("a", spaces.Box(0, 255, (4, 84, 84), np.uint8), spaces.Discrete(18))])
     example = Observation(np.zeros((1, 0)), np.ones((1, 1), bool), masks=np.ones((1, 18), bool))
-    assert bytes_needed(table_spec(layout, example, 4, False), 10**6) == pytest.approx(7.16e9, rel=0.01)
+    assert bytes_needed(table_spec(layout, example, 4, False), 10**6) == pytest.approx(
+        7.16e9, rel=0.01
+    )

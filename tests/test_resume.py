@@ -34,7 +34,8 @@ from maddpg.learning.learner import Learner
 from tests.helpers import quick_train
 
 env, agent, overrides, place, left = json.loads(sys.argv[1])
-owner, name = [(Learner, "step"), (os, "fsync"), (pathlib.Path, "replace"), (pathlib.Path, "unlink")][place]
+places = (Learner, "step"), (os, "fsync"), (pathlib.Path, "replace"), (pathlib.Path, "unlink")
+owner, name = places[place]
 original = getattr(owner, name)
 
 def doomed(*arguments, **named):
@@ -55,7 +56,9 @@ def resume(run, env=None, steps=None, **arguments):
 
 
 def timeless(run):
-    return [{key: value for key, value in line.items() if key != "seconds"} for line in metrics(run)]
+    return [
+        {key: value for key, value in line.items() if key != "seconds"} for line in metrics(run)
+    ]
 
 
 def saved_files(run):
@@ -86,7 +89,10 @@ def test_a_killed_run_resumes_to_the_same_weights_and_metrics(case):
     [
         ("tennis_versus", {"env.num_envs": 8, "teams.right.pool_every": 32}),
         ("mpe/tag", {"env.num_envs": 8, "agent.ensemble": 2, "agent.infer_policies": True}),
-        ("tests.probes:Pixels", {"env.frame_stack": 2, "agent.actor_norm": "batch", "agent.dropout": 0.1}),
+        (
+            "tests.probes:Pixels",
+            {"env.frame_stack": 2, "agent.actor_norm": "batch", "agent.dropout": 0.1},
+        ),
         ("Pendulum-v1", {"agent.lr_scale.end": 0.1, "train.eval_episodes": 0}),
     ],
 )
@@ -99,14 +105,22 @@ def test_raising_the_steps_equals_one_longer_run(env, overrides):
 def test_a_frozen_team_is_kept_with_the_run():
     small = {"env.num_envs": 8}
     source = quick_train("mpe/push", overrides=small).run_dir
-    whole, part = (quick_train("mpe/push", n, small | {"teams.adversary.run": str(source)}).run_dir for n in (400, 200))
+    whole, part = (
+        quick_train("mpe/push", n, small | {"teams.adversary.run": str(source)}).run_dir
+        for n in (400, 200)
+    )
     source.rename("gone")
     resume(part, steps=400)
     assert weights(part) == weights(whole)
 
 
 def train_fragile(*arguments):
-    quick = ("agent.warmup_steps=64", "agent.batch_size=16", "train.steps=400", "train.eval_episodes=0")
+    quick = (
+        "agent.warmup_steps=64",
+        "agent.batch_size=16",
+        "train.steps=400",
+        "train.eval_episodes=0",
+    )
     command("train", "env=custom", f"env.id={FRAGILE}", *quick, *arguments)
 
 
@@ -114,7 +128,9 @@ def train_fragile(*arguments):
     ("fault", "status", "exit_code"),
     [("SIGINT", "interrupted", 130), ("SIGTERM", "interrupted", 143), ("raise", "failed", None)],
 )
-def test_signals_and_exceptions_save_and_print_the_resume_command(fault, status, exit_code, monkeypatch, capsys):
+def test_signals_and_exceptions_save_and_print_the_resume_command(
+    fault, status, exit_code, monkeypatch, capsys
+):
     train_fragile("run_dir=whole")
     monkeypatch.setenv("FAULT", f"{fault}:21")
     with pytest.raises(SystemExit) as stop:
@@ -156,10 +172,17 @@ def test_a_number_that_is_not_finite_stops_the_run_and_spoils_nothing(fault, mes
 def test_a_full_disk_loses_nothing():
     whole, run = (quick_train(Fragile, steps).run_dir for steps in (400, 200))
     before, limits = saved_files(run), resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, limits[1]))  # a policy fits; a checkpoint does not
+    resource.setrlimit(
+        resource.RLIMIT_FSIZE, (200_000, limits[1])
+    )  # a policy fits; a checkpoint does not
     try:
         with pytest.raises(MaddpgError, match=r"Could not write .*tensors-2"):
-            resume(run, Fragile, 240, overrides={"train.checkpoint_every": 8, "train.snapshot_every": 999})
+            resume(
+                run,
+                Fragile,
+                240,
+                overrides={"train.checkpoint_every": 8, "train.snapshot_every": 999},
+            )
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert saved_files(run) == before

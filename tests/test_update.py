@@ -66,10 +66,11 @@ def a_batch(parts, size=32):
     "settings",
     [
         {},
+        {"critic_norm": "layer"},
         {"batch_size": 600},  # large enough for the tuned kernels
         {"share_parameters": True},
-        {"share_parameters": True, "batch_size": 600},
-        {"critic_scope": "own", "critic_norm": "none", "actor_norm": "layer"},
+        {"share_parameters": True, "batch_size": 600, "critic_norm": "layer"},
+        {"critic_scope": "own", "actor_norm": "layer"},
         {"critic_scope": "own", "share_parameters": True},
         {"twin_critics": True, "target_actor": False, "weight_decay": 0.1},
         {"grad_clip_by": "value", "grad_clip": 0.01, "priority": {"enabled": True}},
@@ -82,7 +83,9 @@ def test_losses_gradients_and_updates_equal_a_plain_maddpg(settings, monkeypatch
     plain, config, batches, gradients = PlainMaddpg(learner), learner.config, [], {}
     update, step = learner.update, Optimizer.step
     monkeypatch.setattr(learner, "update", lambda b, move: (batches.append(b), update(b, move))[1])
-    monkeypatch.setattr(Optimizer, "step", lambda o, g: (gradients.update({o.weights: g.clone()}), step(o, g)))
+    monkeypatch.setattr(
+        Optimizer, "step", lambda o, g: (gradients.update({o.weights: g.clone()}), step(o, g))
+    )
 
     def networks(stacks, norm, values=lambda weights: weights.flat):
         copies = [weights.copy() for weights in stacks]
@@ -93,18 +96,41 @@ def test_losses_gradients_and_updates_equal_a_plain_maddpg(settings, monkeypatch
     for _ in range(3):
         learner.step(parts.collector.progress)
         expected = plain.update(batches[-1])
-        assert {key: learner.metrics()[key] for key in expected} == pytest.approx(expected, rel=1e-3, abs=1e-5)
+        assert {key: learner.metrics()[key] for key in expected} == pytest.approx(
+            expected, rel=1e-3, abs=1e-5
+        )
         target_of = {source: target for target, source in learner.targets}
-        families = [([a.weights for a in learner.actors], config.actor_norm, plain.actors, plain.target_actors)]
+        families = [
+            (
+                [a.weights for a in learner.actors],
+                config.actor_norm,
+                plain.actors,
+                plain.target_actors,
+            )
+        ]
         for index, twin in enumerate(zip(*learner.critics, strict=True)):
-            families.append(([c.weights for c in twin], config.critic_norm, plain.critics[index], plain.target_critics[index]))
+            families.append(
+                (
+                    [c.weights for c in twin],
+                    config.critic_norm,
+                    plain.critics[index],
+                    plain.target_critics[index],
+                )
+            )
         for stacks, norm, live, targets in families:
             ours = networks(stacks, norm), networks(stacks, norm, lambda w, t=target_of: t[w].flat)
             slopes = networks(stacks, norm, gradients.get)
             for name in live:
-                assert_close(list(slopes[name].parameters()), plain.gradients[live[name]], atol=2e-5, rtol=1e-3)
+                assert_close(
+                    list(slopes[name].parameters()),
+                    plain.gradients[live[name]],
+                    atol=2e-5,
+                    rtol=1e-3,
+                )
                 assert_close(ours[0][name].state_dict(), live[name].state_dict(), atol=5e-5, rtol=0)
-                assert_close(ours[1][name].state_dict(), targets[name].state_dict(), atol=5e-5, rtol=0)
+                assert_close(
+                    ours[1][name].state_dict(), targets[name].state_dict(), atol=5e-5, rtol=0
+                )
 
 
 @pytest.mark.parametrize("settings", [{}, {"share_parameters": True}, {"ensemble": 2}])
@@ -114,22 +140,38 @@ def test_an_actor_cannot_depend_on_another_agents_observation(settings):
     frames.features.requires_grad_()
     for actor, place in zip(learner.actors, learner.places, strict=True):
         for row, name in enumerate(actor.names):
-            (slope,) = torch.autograd.grad(actor.logits(place.own(frames))[row].sum(), frames.features)
-            assert slope.any(0).nonzero()[:, 0].tolist() == layout.columns("features", [name]).tolist()
+            (slope,) = torch.autograd.grad(
+                actor.logits(place.own(frames))[row].sum(), frames.features
+            )
+            assert (
+                slope.any(0).nonzero()[:, 0].tolist() == layout.columns("features", [name]).tolist()
+            )
 
 
 @pytest.mark.parametrize(
-    "settings", [{"action_layer": 1}, {"share_parameters": True}, {"share_parameters": True, "critic": "invariant"}]
+    "settings",
+    [
+        {"action_layer": 1},
+        {"share_parameters": True},
+        {"share_parameters": True, "critic": "invariant"},
+    ],
 )
 def test_swapping_in_an_agents_own_action_equals_a_full_pass(settings):
     parts, learner = learner_on(Crowd, **settings)
     batch, critic, training = a_batch(parts), learner.critics[0][0], learner.training
     params, change = critic.weights.frozen, torch.rand(3, 32, 2)
-    quick = critic.value(params, critic.encode(params, batch.before.features, batch.actions, training), training, change)
+    quick = critic.value(
+        params,
+        critic.encode(params, batch.before.features, batch.actions, training),
+        training,
+        change,
+    )
     for row, name in enumerate(learner.groups[0]):
         actions = batch.actions.clone()
         actions[:, parts.world.layout.span("actions", name)] += change[row]
-        full = critic.value(params, critic.encode(params, batch.before.features, actions, training), training)
+        full = critic.value(
+            params, critic.encode(params, batch.before.features, actions, training), training
+        )
         assert_close(quick[row], full[row])
 
 
@@ -139,7 +181,10 @@ def test_the_invariant_critic_ignores_the_order_of_teammates_but_not_what_they_d
 
     def values(order, actions=batch.actions):
         params, training = critic.weights.frozen, learner.training
-        joint = batch.before.features[:, layout.columns("features", order)], actions[:, layout.columns("actions", order)]
+        joint = (
+            batch.before.features[:, layout.columns("features", order)],
+            actions[:, layout.columns("actions", order)],
+        )
         return critic.value(params, critic.encode(params, *joint, training), training)
 
     assert_close(values(["a", "odd", "c", "b"]), values(layout.names)[[0, 2, 1]])
@@ -164,8 +209,12 @@ def test_masks_hold_in_the_target_and_in_the_actor_loss(monkeypatch):
     parts, learner = learner_on(probes.MaskInInfo)
     batch, critic, played = a_batch(parts, 256), learner.critics[0][0], {}
     encode, value = critic.encode, critic.value
-    monkeypatch.setattr(critic, "encode", lambda p, o, a, t: (played.setdefault("next", a), encode(p, o, a, t))[1])
-    monkeypatch.setattr(critic, "value", lambda p, e, t, c=None: (played.update(change=c), value(p, e, t, c))[1])
+    monkeypatch.setattr(
+        critic, "encode", lambda p, o, a, t: (played.setdefault("next", a), encode(p, o, a, t))[1]
+    )
+    monkeypatch.setattr(
+        critic, "value", lambda p, e, t, c=None: (played.update(change=c), value(p, e, t, c))[1]
+    )
     learner.update(batch, True)
     proposed = batch.actions + played["change"].transpose(0, 1).flatten(1)
     for actions, masks in ((played["next"], batch.after.masks), (proposed, batch.before.masks)):
@@ -207,7 +256,10 @@ def test_hard_targets_are_copied_on_schedule():
 
 @pytest.mark.parametrize(
     ("schedule", "updates"),
-    [({"update_every": 20, "updates": 10}, 120), ({"update_every": None, "update_every_episodes": 2}, 32)],
+    [
+        ({"update_every": 20, "updates": 10}, 120),
+        ({"update_every": None, "update_every_episodes": 2}, 32),
+    ],
 )
 def test_updates_follow_their_schedule(schedule, updates):
     overrides = {f"agent.{key}": value for key, value in schedule.items()}
@@ -236,7 +288,9 @@ def test_losses_by_hand():
     assert losses.critic_loss(values, targets, weights_).item() == pytest.approx((0.25 + 4.5) / 3)
     assert losses.dqn_loss(values, targets, weights_).item() == pytest.approx((0.125 + 1.25) / 3)
     logits = t([[[1.0, 3], [0, 0], [9, 9]]])
-    assert losses.actor_loss(values, logits, weights_, t([0.05, 0.05])).item() == pytest.approx((-0.5 - 2.5) / 3)
+    assert losses.actor_loss(values, logits, weights_, t([0.05, 0.05])).item() == pytest.approx(
+        (-0.5 - 2.5) / 3
+    )
 
 
 def test_double_dqn_chooses_with_one_network_and_values_with_the_other():
@@ -251,7 +305,9 @@ def test_inference_loss_by_hand():
     outputs = torch.tensor([[[math.log(3), 0, 0, 0, 0, 0, math.log(2), 0]]])
     likelihood = math.log(0.25) + (-0.125 - math.log(2)) + math.log(0.5)
     entropy = -(0.75 * math.log(0.75) + 0.25 * math.log(0.25)) + math.log(2) + math.log(2)
-    loss = losses.inference_loss(outputs, torch.tensor([[[0.0, 1, 1, 1]]]), torch.ones(1, 1), segments, 0.1)
+    loss = losses.inference_loss(
+        outputs, torch.tensor([[[0.0, 1, 1, 1]]]), torch.ones(1, 1), segments, 0.1
+    )
     assert loss.item() == pytest.approx(-likelihood - 0.1 * entropy)
 
 
@@ -268,32 +324,49 @@ def test_batch_norm_equals_torchs_and_dropout_is_for_updates_only():
     running = {"norm.mean": torch.zeros(1, 1, 4), "norm.variance": torch.ones(1, 1, 4)}
     for training in (Training(generator), None):
         expected = mlp.layer(params, 1, reference.train(bool(training))(x[0]).relu()[None])
-        assert_close(mlp.after(params, x, training, running=running), expected, atol=1e-5, rtol=1e-3)
+        assert_close(
+            mlp.after(params, x, training, running=running), expected, atol=1e-5, rtol=1e-3
+        )
     dropping, params["1.weight"] = Mlp((2, 4, 1), dropout=0.5), torch.ones(1, 4, 1)
-    exact, noisy = (dropping.after(params, torch.ones_like(x), t) for t in (None, Training(generator)))
+    exact, noisy = (
+        dropping.after(params, torch.ones_like(x), t) for t in (None, Training(generator))
+    )
     assert exact.std() < 1e-4 and noisy.std() == pytest.approx(2, abs=0.1)
     assert noisy.mean() == pytest.approx(exact.mean(), abs=0.1)
 
 
-@pytest.mark.parametrize(("sets", "inputs", "outputs"), [(1, 64, 32), (3, 70, 1), (3, 5, 64), (3, 64, 64), (2, 0, 4)])
+@pytest.mark.parametrize(
+    ("sets", "inputs", "outputs"), [(1, 128, 64), (3, 70, 1), (3, 5, 64), (3, 64, 64), (2, 0, 4)]
+)
 def test_tuned_kernels_equal_plain_products(sets, inputs, outputs):
     shapes = (600, inputs), (sets, inputs, outputs), (sets, 1, outputs)
     x, weight, bias = leaves = [torch.randn(shape, requires_grad=True) for shape in shapes]
     slope, expected = torch.randn(sets, 600, outputs), x @ weight + bias
     wanted = expected, torch.autograd.grad(expected, leaves, slope)
     for result in (linear(x.repeat(sets, 1, 1), weight, bias), linear_of_one_input(*leaves)):
-        assert_close((result, torch.autograd.grad(result, leaves, slope)), wanted, atol=1e-3, rtol=1e-4)
+        assert_close(
+            (result, torch.autograd.grad(result, leaves, slope)), wanted, atol=1e-3, rtol=1e-4
+        )
 
 
 def test_schedules():
-    assert [Schedule(1, 0.2, 100).value(step, 0) for step in (0, 50, 900)] == pytest.approx([1, 0.6, 0.2])
+    assert [Schedule(1, 0.2, 100).value(step, 0) for step in (0, 50, 900)] == pytest.approx(
+        [1, 0.6, 0.2]
+    )
     decaying = Schedule(2, 0.3, decay=0.5, unit="episodes")
     assert [decaying.value(999, episode) for episode in (0, 2, 9)] == [2, 0.5, 0.3]
 
 
-@pytest.mark.parametrize(("kind", "spread", "memory"), [("gaussian", 0.1, 0), ("ou", 0.1 * 0.2 / math.sqrt(1 - 0.85**2), 0.85)])
+@pytest.mark.parametrize(
+    ("kind", "spread", "memory"),
+    [("gaussian", 0.1, 0), ("ou", 0.1 * 0.2 / math.sqrt(1 - 0.85**2), 0.85)],
+)
 def test_noise_has_its_spread_and_its_memory(kind, spread, memory):
-    noise = {"agent.noise": {"kind": kind, "start": 0.1}, "agent.warmup_steps": 0, "env.num_envs": 200}
+    noise = {
+        "agent.noise": {"kind": kind, "start": 0.1},
+        "agent.warmup_steps": 0,
+        "env.num_envs": 200,
+    }
     learner = build(Crowd, noise).learners[0]
     explorer, own = learner.explorers[0], Frames(torch.zeros(3, 200, 22))
     draws = torch.stack([explorer.act(own, 0, 0, learner.generator) for _ in range(40)])
@@ -311,7 +384,10 @@ def test_observations_are_standardised_without_counting_absent_agents():
     parts = build(Shifted, steps=200)
     learner = parts.learners[0]
     learner.standardize()
-    for mean, scale in (learner.actors[0].statistics.values(), (learner.view.mean, learner.view.scale)):
+    for mean, scale in (
+        learner.actors[0].statistics.values(),
+        (learner.view.mean, learner.view.scale),
+    ):
         assert (mean - 50).abs().max() < 0.5 and (3 * scale - 1).abs().max() < 0.12
 
 

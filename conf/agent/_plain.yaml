@@ -5,7 +5,6 @@ defaults:
   - _self_
 
 agent:
-  critic_norm: none
   normalize_observations: false
   n_step: 1
   logit_penalty: 0.0

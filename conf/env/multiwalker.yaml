@@ -5,6 +5,7 @@ env:
 agent:
   share_parameters: true
   hidden: [128, 128]
+  critic_norm: layer
   gamma: 0.99
   n_step: 5
   reward_scale: 0.1

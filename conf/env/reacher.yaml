@@ -16,7 +16,7 @@ agent:
   reward_scale: 5.0
   actor_lr: 5.0e-4
   critic_lr: 1.0e-3
-  update_every: 2
+  update_every: 4
   warmup_steps: 300
   buffer_size: 20000
   noise: {start: 0.4, end: 0.1, duration: 15000}

@@ -15,7 +15,7 @@ agent:
   tau: 0.05
   actor_lr: 2.0e-3
   critic_lr: 4.0e-3
-  lr_scale: {start: 1.0, end: 0.2, duration: 60000}
+  lr_scale: {start: 1.0, end: 0.1, duration: 100000}
   logit_penalty: 0.01
   # Counting in episodes spends updates while rallies are short, when there is most to learn.
   update_every_episodes: 1
@@ -23,6 +23,6 @@ agent:
   updates: 16
   noise: {start: 0.3, end: 0.1, duration: 8000}
 train:
-  steps: 120000
-  eval_every: 30000
+  steps: 100000
+  eval_every: 25000
   eval_episodes: 30

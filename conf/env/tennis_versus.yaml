@@ -14,6 +14,10 @@ teams:
 agent:
   n_step: 5
   logit_penalty: 0.01
+  tau: 0.05
+  actor_lr: 1.5e-3
+  critic_lr: 3.0e-3
+  lr_scale: {end: 0.05, duration: 400000}
   batch_size: 256
   update_every: 16
   warmup_steps: 4000
@@ -23,3 +27,4 @@ train:
   steps: 400000
   log_every: 4000
   eval_every: 40000
+  eval_episodes: 100

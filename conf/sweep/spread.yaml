@@ -8,6 +8,8 @@ command:
   - ${interpreter}
   - ${program}
   - env=mpe/spread
+  - train.steps=1000000
+  - train.eval_every=125000
   - seeds=[0,1,2]
   - logger=wandb
   - logger.video=false
@@ -27,7 +29,7 @@ parameters:
   agent.actor_lr:
     distribution: log_uniform_values
     min: 1.0e-4
-    max: 3.0e-3
+    max: 1.0e-2
   agent.critic_lr:
     distribution: log_uniform_values
     min: 3.0e-4
@@ -39,7 +41,7 @@ parameters:
   agent.gamma:
     values: [0.85, 0.9, 0.95]
   agent.n_step:
-    values: [1, 3, 5]
+    values: [3, 6, 10]
   agent.hidden:
     values: [[64, 64], [128, 128]]
   agent.grad_clip:

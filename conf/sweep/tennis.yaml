@@ -27,7 +27,7 @@ parameters:
   agent.actor_lr:
     distribution: log_uniform_values
     min: 1.0e-4
-    max: 3.0e-3
+    max: 1.0e-2
   agent.critic_lr:
     distribution: log_uniform_values
     min: 3.0e-4

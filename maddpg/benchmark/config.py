@@ -9,7 +9,16 @@ from maddpg.config.schema import Count, Positive, Seed
 from maddpg.envs.config import CHECKED
 
 Measure = Literal[
-    "update", "loop", "collect", "workers", "scaling", "priority", "memory", "learning", "multirun"
+    "update",
+    "loop",
+    "collect",
+    "workers",
+    "scaling",
+    "priority",
+    "memory",
+    "learning",
+    "multirun",
+    "paper",
 ]
 
 
@@ -26,6 +35,7 @@ class BenchmarkConfig:
     env: str = "mpe/spread"
     agent: str = "maddpg"
     seeds: list[Seed] = field(default_factory=lambda: [0])
+    jobs: Count = 1  # runs at a time, for what=paper
     episodes: Count = 100
     target: float | None = None
     at: list[Positive] = field(default_factory=list)

@@ -18,7 +18,7 @@ from maddpg.benchmark.config import BenchmarkConfig
 from maddpg.benchmark.timing import Row, take_turns
 from maddpg.config import presets
 from maddpg.config.checks import flatten
-from maddpg.config.schema import Config
+from maddpg.envs.config import EnvConfig
 from maddpg.envs.episodes import Stream, episode_seeds
 from maddpg.envs.factory import make_batched
 from maddpg.envs.teams import Score
@@ -48,7 +48,9 @@ class _Milestones(Observer):
         target, policy = self.config.target, Policy.load(self.folder / "policies" / "last")
         if self.reached is None and target is not None and record["eval_score"] >= target:
             self.reached = record["seconds"]
-        self.policies |= {f"at {at:g} s": policy for at in self.config.at if record["seconds"] <= at}
+        self.policies |= {
+            f"at {at:g} s": policy for at in self.config.at if record["seconds"] <= at
+        }
 
 
 def learning(config: BenchmarkConfig) -> list[Row]:
@@ -56,17 +58,30 @@ def learning(config: BenchmarkConfig) -> list[Row]:
     rows: list[Row] = []
     for seed in config.seeds:
         with tempfile.TemporaryDirectory() as folder:
-            settings = {"seed": seed, "run_dir": folder, "device": config.device, "train.threads": 1}
-            run = presets.compose(config.env, config.agent, None, settings | dict(flatten(config.overrides)))
+            settings = {
+                "seed": seed,
+                "run_dir": folder,
+                "device": config.device,
+                "train.threads": 1,
+            }
+            run = presets.compose(
+                config.env, config.agent, None, settings | dict(flatten(config.overrides))
+            )
             milestones = _Milestones(config)
             path, summary = session.run(run, quiet=True, observers=[milestones])
             policies = milestones.policies | {"saved policy": Policy.load(path)}
         row = {"seed": seed, "steps": summary["env_steps"], "seconds": summary["seconds"]}
         if run.env.solved_score is not None:
-            row |= {"solved episode": summary["solved_episode"], "solved s": summary["solved_seconds"]}
+            row |= {
+                "solved episode": summary["solved_episode"],
+                "solved s": summary["solved_seconds"],
+            }
         if config.target is not None:
             row["s to target"] = milestones.reached
-        rows.append(row | {name: _score(run, p, config.episodes) for name, p in policies.items()})
+        for name, policy in policies.items():
+            results = fresh_results(replace(run.env, twin=False), policy, config.episodes)
+            row[name] = results.pop("score")
+        rows.append(row | results)  # the saved policy's task metrics
     medians = {key: _median([row.get(key) for row in rows]) for key in rows[0]}
     return [*rows, medians | {"seed": "median"}]
 
@@ -92,12 +107,14 @@ def multirun(config: BenchmarkConfig) -> list[Row]:
     return [{"seeds": name, "seconds": s, "x one": s / times["one"]} for name, s in times.items()]
 
 
-def _score(run: Config, policy: Policy, episodes: int) -> float:
-    with closing(make_env(replace(run.env, twin=False), episodes)) as env:
+def fresh_results(task: EnvConfig, policy: Policy, episodes: int) -> dict[str, float]:
+    """The mean score and task metrics, on the episodes that `evaluate` plays."""
+    with closing(make_env(task, episodes)) as env:
         layout = Layout.of(env)
         seeds = episode_seeds(0, Stream.EVALUATION, range(episodes))
         played = play(env, seat(policy, layout.names, layout), seeds)
-    return float(Score(run.env, layout.names)(played.returns).mean())
+    values = {"score": Score(task, layout.names)(played.returns)} | played.metrics
+    return {name: float(array.mean()) for name, array in values.items()}
 
 
 def _median(values: list[float | None]) -> float | None:
@@ -114,7 +131,9 @@ def _fill_replay(steps: int) -> Row:
 
     imports = resident()
     settings = {"agent.buffer_size": steps, "agent.update_every": 1024, "agent.warmup_steps": 0}
-    run = presets.compose("mpe/spread", None, None, settings | {"device": "cpu", "env.num_envs": 64})
+    run = presets.compose(
+        "mpe/spread", None, None, settings | {"device": "cpu", "env.num_envs": 64}
+    )
     parts = assemble(run, make_batched(run.env))
     replay, progress, width = parts.world.replay, parts.collector.progress, parts.world.layout.width
 
@@ -129,7 +148,9 @@ def _fill_replay(steps: int) -> Row:
         start = time.perf_counter()
         Checkpoint(Path(folder)).save(replay.state())
         saving = time.perf_counter() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
+        1e6 if sys.platform == "darwin" else 1e6 / 1024
+    )
     raw = 4e-6 * steps * (width("features") + width("actions") + width("agents"))
     return {
         "steps": steps,

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from maddpg import files
-from maddpg.benchmark import runs, throughput, updates
+from maddpg.benchmark import paper, runs, throughput, updates
 from maddpg.benchmark.config import BenchmarkConfig
 from maddpg.benchmark.timing import Row
 from maddpg.training.run_folder import versions
@@ -17,14 +17,17 @@ MEASURES: dict[str, Callable[[BenchmarkConfig], list[Row]]] = {
     for measure in (
         *(updates.update, updates.scaling, updates.priority),
         *(throughput.loop, throughput.collect, throughput.workers),
-        *(runs.learning, runs.memory, runs.multirun),
+        *(runs.learning, runs.memory, runs.multirun, paper.paper),
     )
 }
 
 
 def benchmark(config: BenchmarkConfig) -> None:
     torch.set_num_threads(1)
-    machine = {"cores": os.cpu_count(), "simd": torch.backends.cpu.get_cpu_capability()} | versions()
+    machine = {
+        "cores": os.cpu_count(),
+        "simd": torch.backends.cpu.get_cpu_capability(),
+    } | versions()
     print(", ".join(f"{key} {value}" for key, value in machine.items()), flush=True)
     results = {}
     for name in [config.what] if isinstance(config.what, str) else config.what:

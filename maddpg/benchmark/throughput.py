@@ -34,7 +34,9 @@ def loop(config: BenchmarkConfig) -> list[Row]:
 def collect(config: BenchmarkConfig) -> list[Row]:
     """Acting, stepping and storing, beside mpe2 stepped alone with ready-made actions."""
     real, twin = spread(config, {"env.twin": False, "env.num_envs": 8}), spread(config, {})
-    env = make_parallel(presets.compose("mpe/spread", None, None, {"env.kwargs.N": config.agents}).env)
+    env = make_parallel(
+        presets.compose("mpe/spread", None, None, {"env.kwargs.N": config.agents}).env
+    )
     actions = {name: env.action_space(name).sample() for name in env.possible_agents}
 
     def bare() -> None:
@@ -47,7 +49,9 @@ def collect(config: BenchmarkConfig) -> list[Row]:
     for name, parts in (("ours on mpe2", real), ("ours on the twin", twin)):
         contenders[name] = rate(partial(_episodes, parts), EPISODE * parts.world.num_envs, config)
     rates = take_turns(contenders, config)
-    return [{"collection": n, "steps/s": r, "x bare": r / rates["bare mpe2"]} for n, r in rates.items()]
+    return [
+        {"collection": n, "steps/s": r, "x bare": r / rates["bare mpe2"]} for n, r in rates.items()
+    ]
 
 
 def workers(config: BenchmarkConfig) -> list[Row]:

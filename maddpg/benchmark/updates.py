@@ -31,7 +31,9 @@ def update(config: BenchmarkConfig) -> list[Row]:
     if replay.device.type == "cuda":
         ours["ours, CUDA graph"] = spread(config, {"train.cuda_graph": True})
     widths = parts.world.layout.agents[0].widths
-    plain = PlainMaddpg(config.agents, widths["features"], widths["actions"], settings, replay.device)
+    plain = PlainMaddpg(
+        config.agents, widths["features"], widths["actions"], settings, replay.device
+    )
 
     def plain_update() -> None:
         rows = replay.uniform(config.batch, parts.world.rng)
@@ -41,11 +43,19 @@ def update(config: BenchmarkConfig) -> list[Row]:
     contenders["plain"] = milliseconds(plain_update, config)
     times = take_turns(contenders | peers(config, "update", "ms_per_update"), config)
     rows: list[Row] = [
-        {"update by": name, "ms": ms, "x ours": ms / times["ours"], "x bf16": ms / times["ours, bf16"]}
+        {
+            "update by": name,
+            "ms": ms,
+            "x ours": ms / times["ours"],
+            "x bf16": ms / times["ours, bf16"],
+        }
         for name, ms in times.items()
     ]
     peak = _matmul_peak(replay.device)
-    rows[0] |= {"peak GFLOP/s": peak / 1e9, "share of peak": _flops(parts) / times["ours"] * 1e3 / peak}
+    rows[0] |= {
+        "peak GFLOP/s": peak / 1e9,
+        "share of peak": _flops(parts) / times["ours"] * 1e3 / peak,
+    }
     return rows
 
 
@@ -53,13 +63,17 @@ def scaling(config: BenchmarkConfig) -> list[Row]:
     """The invariant critic as the team grows."""
     invariant = {"agent.critic": "invariant", "agent.buffer_size": 4 * config.batch + 1000}
     runs = {n: spread(config, invariant | {"env.kwargs.N": n}, "maddpg") for n in TEAM_SIZES}
-    times = take_turns({str(n): milliseconds(one_update(r), config) for n, r in runs.items()}, config)
+    times = take_turns(
+        {str(n): milliseconds(one_update(r), config) for n, r in runs.items()}, config
+    )
     rows = []
     for agents, parts in runs.items():
         width = parts.world.layout.width
         megabytes = 4e-6 * config.batch * (2 * width("features") + width("actions") + 2 * agents)
         ms = times[str(agents)]
-        rows.append({"agents": agents, "ms": ms, "batch MB": megabytes, "ms per MB": ms / megabytes})
+        rows.append(
+            {"agents": agents, "ms": ms, "batch MB": megabytes, "ms per MB": ms / megabytes}
+        )
     return rows
 
 
@@ -80,7 +94,9 @@ def _flops(parts: Assembly) -> int:
     def onednn(x: torch.Size, weight: torch.Size, *others: object, **named: object) -> int:
         return 2 * math.prod(x) * weight[0]
 
-    known = {torch.ops.mkldnn._linear_pointwise: onednn} if torch.backends.mkldnn.is_available() else {}
+    known = (
+        {torch.ops.mkldnn._linear_pointwise: onednn} if torch.backends.mkldnn.is_available() else {}
+    )
     with FlopCounterMode(display=False, custom_mapping=known) as counter:
         one_update(parts)()
     return counter.get_total_flops()

@@ -16,6 +16,7 @@ Measures (what=NAME, or a list)
   memory     resident and peak memory for replays of steps=[100000,1000000]
   learning   time to solve, time to target=, and the score at=[seconds], for env= agent= seeds=
   multirun   two seeds on two cores against one
+  paper      the MADDPG paper's comparisons on its six tasks, for seeds= and jobs= at a time
 
 Other keys
   agents=3  batch=1024  seconds=2  rounds=3  episodes=100  device=cpu  out=FILE.json

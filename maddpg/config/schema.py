@@ -76,7 +76,7 @@ class AgentConfig:
     share_parameters: bool = False  # one set of weights for teammates with the same spaces
     agent_id: bool = True  # shared networks learn a first-layer bias for each agent
     actor_norm: Norm = "none"
-    critic_norm: Norm = "layer"
+    critic_norm: Norm = "none"
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     encoder: Encoder = "auto"
     normalize_observations: bool = True

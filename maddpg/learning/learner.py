@@ -105,7 +105,10 @@ class Learner(Player):
 
     def learn(self, progress: Progress) -> None:
         config = self.config
-        clocks = (progress.steps, config.update_every), (progress.episodes, config.update_every_episodes)
+        clocks = (
+            (progress.steps, config.update_every),
+            (progress.episodes, config.update_every_episodes),
+        )
         due = config.updates * sum(elapsed // every for elapsed, every in clocks if every)
         if progress.steps <= config.warmup_steps:
             self.skipped[0] = due

@@ -46,7 +46,8 @@ class Maddpg(Learner):
         self.optimizers = self.critic_optimizers + actor_optimizers
         self.relaxation = Relaxation(config.gumbel_temperature, config.straight_through)
         self.penalties = [
-            torch.where(actor.head.continuous, config.logit_penalty, config.discrete_penalty) / actor.head.width
+            torch.where(actor.head.continuous, config.logit_penalty, config.discrete_penalty)
+            / actor.head.width
             for actor in self.actors
         ]
         self.inferred = None
@@ -81,9 +82,7 @@ class Maddpg(Learner):
                     actions = actor.head.sample(logits, own.masks, self.generator, self.relaxation)
                     change = actions - place.actions.take(batch.actions)
                     gains = critic.value(critic.weights.frozen, encoded, self.training, change)
-                    actor_loss = losses.actor_loss(
-                        gains, logits, weights, self.penalties[index]
-                    )
+                    actor_loss = losses.actor_loss(gains, logits, weights, self.penalties[index])
                     objectives.append(self.total(actor_loss))
                 with torch.no_grad():
                     self.latest[index].copy_(torch.stack([critic_loss, values.mean(1), actor_loss]))

@@ -85,7 +85,9 @@ class MlpCritic:
         bound = (inputs + actions.shape[1]) ** -0.5
         initial["actions.weight"] = uniform((sets, actions.shape[1], outputs), bound, generator)
         if shape.agent_id:
-            initial["identity"] = uniform((1, len(names), shape.hidden[0]), IDENTITY_BOUND, generator)
+            initial["identity"] = uniform(
+                (1, len(names), shape.hidden[0]), IDENTITY_BOUND, generator
+            )
         self.weights = Weights(initial, device)
 
     def encode(
@@ -135,7 +137,9 @@ class InvariantCritic:
                 (1, width, self.mlp.sizes[1]), width**-0.5, generator
             )
         if shape.agent_id:
-            initial["identity"] = uniform((1, len(names), self.mlp.sizes[1]), IDENTITY_BOUND, generator)
+            initial["identity"] = uniform(
+                (1, len(names), self.mlp.sizes[1]), IDENTITY_BOUND, generator
+            )
         self.weights = Weights(initial, device)
 
     def encode(

@@ -54,7 +54,11 @@ class ActionHead:
         return torch.rand(like.shape, generator=generator, device=like.device)
 
     def _squash(
-        self, logits: Tensor, masks: Tensor | None, draw: Tensor | None, relaxation: Relaxation | None
+        self,
+        logits: Tensor,
+        masks: Tensor | None,
+        draw: Tensor | None,
+        relaxation: Relaxation | None,
     ) -> Tensor:
         if not self.has_discrete:
             return logits.tanh()

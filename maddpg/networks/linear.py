@@ -6,7 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-LARGE = 512  # rows in all, below which choosing a kernel costs more than it saves
+# Below these, choosing a kernel costs more than it saves.
+LARGE = 512  # rows for each set of weights
+HEAVY = 2**22  # multiplications
 NARROW = 16
 # oneDNN uses AVX-512 on every processor that has it. torch's default, MKL, does so on Intel only.
 ONEDNN = (
@@ -17,19 +19,20 @@ ONEDNN = (
 def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """(S, B, in) times (S, in, out), plus a bias that broadcasts to (S, B, out)."""
     sets, rows, _ = x.shape
-    if sets * rows < LARGE or not x.is_cpu or torch.is_autocast_enabled("cpu"):
+    small = rows < LARGE if sets > 1 else rows * weight.numel() < HEAVY
+    if small or not x.is_cpu or torch.is_autocast_enabled("cpu"):
         return torch.baddbmm(bias, x, weight)
     return _Linear.apply(x, weight, bias)
 
 
 def linear_of_one_input(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """As `linear`, when all S layers read the same (B, in): one wide product and no copies."""
+    """As `linear`, when all S layers read the same (B, in), which is never copied."""
     sets, inputs, outputs = weight.shape
-    if inputs < 4 * NARROW:
-        return linear(x.expand(sets, -1, -1), weight, bias)
+    if x.shape[0] < LARGE:
+        return torch.baddbmm(bias, x.expand(sets, -1, -1), weight)
     wide = weight.transpose(0, 1).reshape(1, inputs, sets * outputs)
-    result = linear(x[None], wide, x.new_zeros(1, 1, 1))
-    return result.view(-1, sets, outputs).transpose(0, 1) + bias.to(result.dtype)
+    bias = bias.expand(sets, -1, -1).transpose(0, 1).reshape(1, -1, sets * outputs)
+    return linear(x[None], wide, bias).view(-1, sets, outputs).transpose(0, 1)
 
 
 def keep_freed_memory() -> None:
@@ -44,7 +47,9 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         context.save_for_backward(x, weight)
-        return _product(x, weight).contiguous().add_(bias).detach()
+        if bias.shape == (x.shape[0], 1, weight.shape[2]):
+            return _product(x, weight, bias).detach()
+        return _product(x, weight).add_(bias).detach()
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
@@ -60,12 +65,21 @@ class _Linear(torch.autograd.Function):
         )
 
 
-def _product(a: Tensor, b: Tensor) -> Tensor:
-    inner, columns = b.shape[1:]
-    if inner == 1:
-        return a * b
+def _product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    """a @ b + bias, where the bias is (S, 1, columns)."""
+    (sets, rows, inner), columns = a.shape, b.shape[2]
+    flat_bias = None if bias is None else bias.flatten()
     if columns < NARROW:  # BLAS is several times faster with the narrow side first
-        return torch.bmm(b.mT, a.mT).mT
-    if ONEDNN and len(a) == 1 and inner >= NARROW:
-        return torch.ops.mkldnn._linear_pointwise.default(a, b[0].T, None, "none", [], "")
-    return torch.bmm(a, b)
+        result = torch.bmm(b.mT, a.mT).mT.contiguous()
+    elif inner == 1:
+        result = a * b
+    elif ONEDNN and inner and sets == 1:
+        return torch.ops.mkldnn._linear_pointwise.default(a, b[0].T, flat_bias, "none", [], "")
+    elif ONEDNN and inner and rows >= LARGE:  # its batched product is a grouped 1x1 convolution
+        image = a.transpose(0, 1).reshape(1, rows, 1, -1).permute(0, 3, 1, 2)
+        kernel = b.mT.reshape(-1, inner, 1, 1)
+        image = torch.mkldnn_convolution(image, kernel, flat_bias, (0, 0), (1, 1), (1, 1), sets)
+        return image.permute(0, 2, 3, 1).reshape(rows, sets, columns).transpose(0, 1)
+    else:
+        result = torch.bmm(a, b)
+    return result if bias is None else result.add_(bias)

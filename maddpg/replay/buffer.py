@@ -110,7 +110,13 @@ class Replay:
         factors = going * powers[:, None]
         factors[-1] = powers[going[:-1].sum(0)]
         weights = np.ones(len(rows), np.float32) if weights is None else weights
-        arrays: tuple[np.ndarray, ...] = (path, factors, self._stack(rows), self._stack(end), weights)
+        arrays: tuple[np.ndarray, ...] = (
+            path,
+            factors,
+            self._stack(rows),
+            self._stack(end),
+            weights,
+        )
         return Draw(*map(self._send, arrays))
 
     def gather(self, draw: Draw, reward_clip: float | None = None) -> Batch:

@@ -189,8 +189,11 @@ def _check_size(agent: AgentConfig, layout: Layout) -> None:
     """A lower bound: the hidden layers, each with its gradient, target and two moments."""
     sets = 1 if agent.share_parameters else len(layout.names)
     actor, critic = (
-        sum(a * b for a, b in pairwise(sizes)) for sizes in (agent.hidden, agent.critic_hidden or agent.hidden)
+        sum(a * b for a, b in pairwise(sizes))
+        for sizes in (agent.hidden, agent.critic_hidden or agent.hidden)
     )
     needed = 20 * sets * (agent.ensemble * actor + critic)
     if needed > psutil.virtual_memory().total:
-        raise MaddpgError(f"agent.hidden={agent.hidden} needs over {needed / 1e9:.0f} GB. Use smaller layers.")
+        raise MaddpgError(
+            f"agent.hidden={agent.hidden} needs over {needed / 1e9:.0f} GB. Use smaller layers."
+        )

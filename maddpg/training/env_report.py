@@ -31,16 +31,25 @@ def check_env(config: Config) -> None:
             print(f"Team {team}")
             for group in layout.groups(members):
                 agent = layout[group[0]]
-                images = "".join(f", image {shape} through a CNN" for shape in agent.observation.images)
+                images = "".join(
+                    f", image {shape} through a CNN" for shape in agent.observation.images
+                )
                 print(f"  {', '.join(group)}")
-                print(f"    observation  {agent.observation.space}: {agent.widths['features']} features{images}")
+                print(
+                    f"    observation  {agent.observation.space}: "
+                    f"{agent.widths['features']} features{images}"
+                )
                 print(f"    action       {agent.action.space}")
         print(f"Score: the {Score(config.env, layout.names).meaning}")
-        spec = table_spec(layout, first_observation(env, layout, config), config.env.frame_stack, False)
+        spec = table_spec(
+            layout, first_observation(env, layout, config), config.env.frame_stack, False
+        )
         size = config.agent.buffer_size
         print(f"Replay: {bytes_needed(spec, size) / 1e6:,.1f} MB for {size:,} steps")
         try:
-            print(f"Speed: {_speed(env, layout):,.0f} steps/s with {env.num_envs} copies, at random")
+            print(
+                f"Speed: {_speed(env, layout):,.0f} steps/s with {env.num_envs} copies, at random"
+            )
         except MaddpgError as error:  # the inspector may know why
             failure = error
 
@@ -55,13 +64,21 @@ def check_env(config: Config) -> None:
     for finding in findings:
         print(f"{'Broken' if finding.fatal else 'Warning'}: {finding.message}")
     if failure or any(finding.fatal for finding in findings):
-        raise failure or EnvError("The environment cannot be trained on until what is broken is fixed.")
+        raise failure or EnvError(
+            "The environment cannot be trained on until what is broken is fixed."
+        )
     print("Ready to train." if findings else "No broken contracts. Ready to train.")
 
 
 def _speed(env: BatchedEnv, layout: Layout) -> float:
     seeds = episode_seeds(0, Stream.EVALUATION, range(env.num_envs))
     ticks: list[float] = []
-    play(env, seat(None, layout.names, layout), seeds, TIMED_STEPS, lambda: ticks.append(time.perf_counter()))
+    play(
+        env,
+        seat(None, layout.names, layout),
+        seeds,
+        TIMED_STEPS,
+        lambda: ticks.append(time.perf_counter()),
+    )
     ticks.append(time.perf_counter())
     return env.num_envs / float(np.diff(ticks).mean())

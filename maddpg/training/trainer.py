@@ -134,7 +134,9 @@ class Trainer:
                     "replay from their seeds and actions, so they start afresh."
                 )
         elif self.folder.has_saved():
-            raise MaddpgError(f"{self.checkpoint.folder / STATE} is missing, so the run cannot go on.")
+            raise MaddpgError(
+                f"{self.checkpoint.folder / STATE} is missing, so the run cannot go on."
+            )
         self.folder.rewind_metrics(self.ledger.metrics_bytes)
 
     def note(self, message: str) -> None:

@@ -6,6 +6,7 @@ env:
     agent_conf: 2x3
 agent:
   hidden: [128, 128]
+  critic_norm: layer
   gamma: 0.99
   update_every: 8
   warmup_steps: 8000

@@ -4,14 +4,21 @@ env:
   kwargs:
     continuous_actions: false
 agent:
-  gamma: 0.95
-  batch_size: 256
-  update_every: 32
+  gamma: 0.9
+  n_step: 5
+  tau: 0.05
+  actor_lr: 3.0e-3
+  critic_lr: 5.0e-3
+  logit_penalty: 0.01
+  discrete_penalty: 2.0e-3
+  gumbel_temperature: 1.0
+  update_every: 16
   warmup_steps: 4000
-  buffer_size: 500000
-  epsilon: {start: 0.1, end: 0.02, duration: 100000}
+  buffer_size: 100000
+  noise: {end: 0.3}
+  epsilon: {start: 0.1, end: 0.05, duration: 100000}
 train:
-  steps: 500000
-  log_every: 10000
-  eval_every: 50000
+  steps: 250000
+  log_every: 5000
+  eval_every: 25000
   eval_episodes: 50

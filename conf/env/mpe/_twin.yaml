@@ -1,11 +1,18 @@
 # @package _global_
-# The paper's six tasks train on batched twins. env.twin=false trains on mpe2 itself.
+# The paper's six tasks train on batched twins, whose steps cost far less than updates do.
+# env.twin=false trains on mpe2 itself.
 defaults:
   - /env/mpe/_base
   - _self_
 
 env:
   twin: true
-  num_envs: 64
+  num_envs: 256
+agent:
+  update_every: 128
+  lr_scale: {end: 0.1, duration: 1600000}
 train:
+  steps: 1600000
+  log_every: 16000
+  eval_every: 64000
   eval_episodes: 256

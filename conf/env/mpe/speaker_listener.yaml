@@ -6,3 +6,5 @@ defaults:
 env:
   name: mpe/speaker_listener
   id: mpe/simple_speaker_listener
+agent:
+  n_step: 3

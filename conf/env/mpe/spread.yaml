@@ -11,3 +11,11 @@ env:
 agent:
   share_parameters: true
   agent_id: false
+  hidden: [128, 128]
+  gamma: 0.85
+  n_step: 6
+  critic_lr: 3.0e-3
+  lr_scale: {end: 0.03, decay: 0.9999997}
+  noise: {end: 0.15, duration: 10000000}
+train:
+  steps: 12000000
