@@ -9,6 +9,8 @@ from maddpg.envs.protocol import Observation
 from maddpg.errors import EnvError, NotFiniteError
 from maddpg.spaces.layout import Layout
 
+FLOAT32_MAX = np.finfo(np.float32).max
+
 
 class Stream(IntEnum):
     """Independent uses of one seed, so that evaluation never meets a training episode."""
@@ -72,7 +74,7 @@ def check_finite(
         ("state", observation.state, None),
     ):
         # Past float32's range a number would be stored as infinity. NaN fails the test too.
-        if values is not None and not (fine := np.abs(values) <= np.finfo(np.float32).max).all():
+        if values is not None and not (fine := np.abs(values) <= FLOAT32_MAX).all():
             column = fine.all(0).argmin()
             whose = f"'{layout.names[layout.owners(kind)[column]]}'" if kind else "the environment"
             value = values[fine[:, column].argmin(), column]

@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
-from pettingzoo.utils import parallel_to_aec
+from pettingzoo.utils import OrderEnforcingWrapper, parallel_to_aec
 
 UNIT = spaces.Box(-1, 1, (1,))
 
@@ -244,7 +244,7 @@ class PartnersLuck(Probe):
         self.luck = self.rng.integers(2)
 
     def pay(self, agent, actions):
-        return closeness(actions["a"], UNIT, self.goals["a"]) + 20 * (self.luck - 0.5)
+        return closeness(actions["a"], UNIT, self.goals["a"]) + 100 * (self.luck - 0.5)
 
 
 class Delayed(gymnasium.Env):
@@ -266,15 +266,9 @@ class Delayed(gymnasium.Env):
         return self.view.copy(), float(over and self.view[2]), bool(over), False, {}
 
 
-def turn_taking():
-    return parallel_to_aec(Probe())
-
-
 def aec_only():
-    """An AEC environment that is not a thin shell around a parallel one."""
-    from pettingzoo.utils import OrderEnforcingWrapper
-
-    return OrderEnforcingWrapper(OrderEnforcingWrapper(turn_taking()))
+    """The extra wrapper keeps PettingZoo from just unwrapping the parallel environment inside."""
+    return OrderEnforcingWrapper(parallel_to_aec(Probe()))
 
 
 LADDER = (

@@ -16,7 +16,7 @@ from maddpg.networks.frames import Frames
 from tests import probes
 from tests.helpers import build
 
-STEPS = int(os.environ.get("PROBE_STEPS", 4000))
+STEPS = int(os.environ.get("PROBE_STEPS", 3000))
 SEEDS = range(int(os.environ.get("PROBE_SEEDS", 1)))
 
 
@@ -43,7 +43,8 @@ def mean_return(policy, probe, luck=lambda env: 0):
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("probe", probes.LADDER, ids=lambda probe: probe.__name__)
 def test_the_ladder_is_learned(probe, seed):
-    assert mean_return(learn(probe, seed=seed), probe) >= 0.9
+    steps = max(STEPS, 12_000) if probe is probes.Signal else STEPS  # agreeing takes longer
+    assert mean_return(learn(probe, steps, seed), probe) >= 0.9
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -55,9 +56,9 @@ def test_a_critic_that_sees_the_state_learns_through_hidden_luck(seed):
 def test_a_task_that_needs_the_central_critic():
     central, local = (
         mean_return(
-            learn(probes.PartnersLuck, 6000, agent=agent),
+            learn(probes.PartnersLuck, 5000, agent=agent, reward_scale=0.05, logit_penalty=0),
             probes.PartnersLuck,
-            lambda env: 20 * (env.luck - 0.5),
+            lambda env: 100 * (env.luck - 0.5),
         )
         for agent in ("maddpg", "ddpg")
     )
@@ -80,7 +81,7 @@ def test_a_task_that_needs_the_central_critic():
     ids=lambda settings: ",".join(settings),
 )
 def test_variants_learn(settings):
-    assert mean_return(learn(probes.BoxBounds, 3000, **settings), probes.BoxBounds) >= 0.9
+    assert mean_return(learn(probes.BoxBounds, 2400, **settings), probes.BoxBounds) >= 0.9
 
 
 @pytest.mark.parametrize(
@@ -103,7 +104,7 @@ def test_shared_actors_with_one_observation_tell_themselves_apart_by_id():
         def pay(self, agent, actions):
             return float(actions[agent] == self.possible_agents.index(agent))
 
-    assert mean_return(learn(Roles, 2500, share_parameters=True), Roles) == 1
+    assert mean_return(learn(Roles, 2400, share_parameters=True), Roles) == 1
 
 
 @pytest.mark.parametrize(("max_steps", "value"), [(None, 1.0), (1, 2.0)])

@@ -9,20 +9,24 @@ env:
 agent:
   share_parameters: true
   agent_id: false  # each player sees itself on the left
+  hidden: [128, 64]
+  actor_norm: layer
+  critic_norm: layer
   team_reward: true
   reward_scale: 10.0
-  n_step: 5
+  n_step: 6
   tau: 0.05
+  batch_size: 64
   actor_lr: 2.0e-3
   critic_lr: 4.0e-3
-  lr_scale: {start: 1.0, end: 0.1, duration: 100000}
-  logit_penalty: 0.01
-  # Counting in episodes spends updates while rallies are short, when there is most to learn.
+  lr_scale: {end: 0.1, duration: 112000}
+  logit_penalty: 3.0e-3
+  # Counting episodes spends most updates while rallies are short, when there is most to learn.
   update_every_episodes: 1
-  update_every: 320
-  updates: 16
-  noise: {start: 0.3, end: 0.1, duration: 8000}
+  update_every: 600
+  updates: 24
+  noise: {end: 0.08, duration: 8000}
 train:
-  steps: 100000
-  eval_every: 25000
-  eval_episodes: 30
+  steps: 112000
+  eval_every: 16000
+  eval_episodes: 32

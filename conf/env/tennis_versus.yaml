@@ -11,14 +11,17 @@ env:
 teams:
   right:
     pool: left
+    pool_random: 0.4  # wild shots that no snapshot would play
 agent:
-  n_step: 5
-  logit_penalty: 0.01
+  hidden: [128, 64]
+  actor_norm: layer
+  n_step: 6
+  logit_penalty: 3.0e-3
   tau: 0.05
   actor_lr: 1.5e-3
   critic_lr: 3.0e-3
   lr_scale: {end: 0.05, duration: 400000}
-  batch_size: 256
+  batch_size: 128
   update_every: 16
   warmup_steps: 4000
   buffer_size: 300000

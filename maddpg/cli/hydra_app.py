@@ -66,6 +66,9 @@ def split(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
         if key == "hydra/launcher" and name in LAUNCHERS:
             plugin, extra = LAUNCHERS[name]
             require(f"hydra_plugins.hydra_{plugin}_launcher", extra)
+    keys = {overrides.parse(setting).key_or_group for setting in settings}
+    if "env.id" in keys and not keys & {"env", "experiment"}:
+        settings.insert(0, "env=custom")  # rather than the default task's arguments and tuning
     return settings, flags
 
 

@@ -146,6 +146,7 @@ class TeamConfig:
     pool: str | None = None  # past snapshots of this other team
     pool_size: Annotated[int, Field(ge=1, le=64)] = 8
     pool_every: Count = 10_000  # steps between snapshots
+    pool_random: Fraction = 0.0  # the share of episodes that the pool plays at random
 
 
 @dataclass(config=CHECKED)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from maddpg.report.groups import printable, shorten
-from maddpg.report.tables import _csv
+from maddpg.report.tables import to_csv
 
 Result = Mapping[str, Any]
 Matrix = list[list[dict[str, Any]]]  # of estimates
@@ -82,7 +82,7 @@ def csv_text(result: Result) -> str:
             record["win_rate"] = result["win_rate"][row][column]
             record |= _columns("row_rating", result["ratings"][row])
         records.append(record)
-    return _csv([list(records[0]), *(list(record.values()) for record in records)])
+    return to_csv([list(records[0]), *(list(record.values()) for record in records)])
 
 
 def _columns(name: str, estimate: Mapping[str, float | None]) -> dict[str, float]:

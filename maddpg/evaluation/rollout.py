@@ -1,5 +1,6 @@
 """Playing seeded episodes without exploration."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,7 +10,7 @@ import torch
 from maddpg.config.commands import MAX_STEPS
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.episodes import check_finite, copy_of, draw_tickets, splice
-from maddpg.envs.factory import blame_env, make_batched
+from maddpg.envs.factory import blame_env, make_batched, why_no_twin
 from maddpg.envs.protocol import BatchedEnv
 from maddpg.envs.registry import Builder
 from maddpg.learning.players import Player
@@ -17,7 +18,7 @@ from maddpg.networks.actor import CPU, Actor
 from maddpg.networks.frames import Frames
 from maddpg.spaces.layout import Layout
 
-TWIN_COPIES, OTHER_COPIES = 256, 10
+TWIN_COPIES, OTHER_COPIES = 256, 32
 
 
 @dataclass
@@ -29,8 +30,9 @@ class Episodes:
 
 def make_env(config: EnvConfig, episodes: int, builder: Builder | None = None) -> BatchedEnv:
     """Enough copies to play `episodes` quickly."""
-    copies = TWIN_COPIES if config.twin else max(OTHER_COPIES, config.workers)
-    return make_batched(replace(config, num_envs=min(episodes, copies)), builder)
+    twin = config.twin and why_no_twin(config) is None
+    waves = math.ceil(episodes / (TWIN_COPIES if twin else max(OTHER_COPIES, config.workers)))
+    return make_batched(replace(config, num_envs=math.ceil(episodes / waves)), builder)
 
 
 def play(
@@ -54,7 +56,9 @@ def play(
     while True:
         on_step()
         tickets = all_tickets[playing % count]
-        player.act(Frames.of(CPU, current.features, current.pixels, current.masks, tickets), joint)
+        frames = Frames.of(CPU, current.features, current.pixels, current.masks, tickets)
+        with torch.inference_mode():
+            player.act(frames, joint)
         with blame_env("in step()"):
             step = env.step(layout.to_env_units(joint.numpy()))
         check_finite(layout, step.observation, step.rewards, "in evaluation")

@@ -20,7 +20,7 @@ def td_target(returns: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor
 
 def critic_loss(values: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     """Mean of (Q - y)^2. (G, B) each -> (G,)."""
-    return (weights * F.mse_loss(values, targets, reduction="none")).mean(1)
+    return (weights * (values - targets).square()).mean(1)
 
 
 def actor_loss(values: Tensor, logits: Tensor, weights: Tensor, penalties: Tensor) -> Tensor:

@@ -59,7 +59,7 @@ class Maddpg(Learner):
         """Critics and actors take their gradients at the same weights, in one backward pass."""
         objectives, errors = [], []
         with self.autocast():
-            with torch.no_grad():
+            with torch.inference_mode():
                 targets = self.td_targets(batch)
             observations = self.observe(batch.before)
             for index, place in enumerate(self.batch_places):

@@ -22,6 +22,7 @@ class Optimizer:
         self.count = weights.flat.new_zeros(())
         self.lr = weights.flat.new_full((), lr)  # a tensor, so that a CUDA graph sees it change
 
+    @torch.inference_mode()
     def step(self, gradient: Tensor) -> None:
         """`gradient` is (sets, parameters), and is overwritten."""
         config, flat = self.config, self.weights.flat

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from maddpg.config.schema import TeamConfig
 from maddpg.errors import MaddpgError
 from maddpg.networks.actor import Actor
 from maddpg.networks.frames import Frames, Place
@@ -28,7 +29,10 @@ class Player:
 
     def act(self, frames: Frames, joint: Tensor, progress: Progress | None = None) -> None:
         for actor, place in zip(self.actors, self.places, strict=True):
-            place.actions.put(joint, actor.act(place.own(frames), self.generator))
+            place.actions.put(joint, self.choose(actor, place.own(frames)))
+
+    def choose(self, actor: Actor, own: Frames) -> Tensor:
+        return actor.act(own, self.generator)
 
     def act_next(self, frames: Frames, joint: Tensor) -> None:
         """The actions that critics' targets expect of this team."""
@@ -60,11 +64,15 @@ class Pool(Player):
         source: Player,
         names: Sequence[str],
         layout: Layout,
-        size: int,
-        every: int,
+        config: TeamConfig,
         rng: np.random.Generator,
     ) -> None:
-        self.source, self.size, self.every, self.rng = source, size, every, rng
+        self.source, self.rng = source, rng
+        self.size, self.every, self.random_share = (
+            config.pool_size,
+            config.pool_every,
+            config.pool_random,
+        )
         groups = [[layout[name] for name in group] for group in layout.groups(names)]
         if len(groups) != len(source.actors) or not all(
             len(group) == len(actor.agents) and group[0].same_spaces(actor.agents[0])
@@ -72,12 +80,18 @@ class Pool(Player):
         ):
             raise MaddpgError("A pool needs two teams with the same number of agents and spaces.")
         actors = [
-            actor.like(group, size * actor.shape.ensemble, actor.device)
+            actor.like(group, self.size * actor.shape.ensemble, actor.device)
             for group, actor in zip(groups, source.actors, strict=True)
         ]
         super().__init__(actors, layout, source.generator)
         self.taken = np.zeros(1, np.int64)
         self._store(slice(None))
+
+    def choose(self, actor: Actor, own: Frames) -> Tensor:
+        assert own.tickets is not None
+        actions = super().choose(actor, own)
+        random = actor.head.random(actions, own.masks, self.generator)
+        return torch.where(own.tickets / 2**31 < self.random_share, random, actions)
 
     def learn(self, progress: Progress) -> None:
         if progress.steps // self.every > self.taken[0]:

@@ -53,6 +53,8 @@ class Replay:
             name: torch.from_numpy(np.zeros((capacity + 1, width), dtype)).to(device)
             for name, (width, dtype) in spec.items()
         }
+        # Writing through NumPy is several times faster than torch's indexing.
+        self._arrays = {name: t.numpy() for name, t in self.tables.items() if t.is_cpu}
         self.forward = np.full(capacity + 1, capacity, np.int32)  # `capacity` stands for no link
         self.back = self.forward.copy()
         self.halts = np.zeros(capacity + 1, bool)  # an agent left here, so n-step returns stop
@@ -160,17 +162,14 @@ class Replay:
 
     def _write(self, rows: np.ndarray, **columns: Any) -> None:
         for name, values in columns.items():
-            if name in self.tables:
-                table = self.tables[name]
-                if table.is_cpu:
-                    table.numpy()[rows] = values  # several times faster than torch's indexing
-                else:
-                    table[self._send(rows)] = self._send(values).to(table.dtype)
+            if name in self._arrays:
+                self._arrays[name][rows] = values
+            elif name in self.tables:
+                self.tables[name][self._send(rows)] = self._send(values).to(self.tables[name].dtype)
 
     def _send(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(array)
-        pinned = tensor.pin_memory() if self.device.type == "cuda" else tensor
-        return pinned.to(self.device, non_blocking=True)
+        return tensor if self._arrays else tensor.pin_memory().to(self.device, non_blocking=True)
 
     def _stack(self, rows: np.ndarray) -> np.ndarray:
         stack = np.empty((len(rows), self.frame_stack), np.int64)

@@ -89,7 +89,7 @@ def methods_csv(sections: Sequence[Section]) -> str:
             row = [section.title, method.label, len(method.runs), len(method.scores), *method.score]
             settings = " ".join(f"{key}={value}" for key, value in method.differences.items())
             rows.append([*row, *(times if solvable else [""] * 3), settings])
-    return _csv(rows)
+    return to_csv(rows)
 
 
 def runs_csv(sections: Sequence[Section], runs: Sequence[Run]) -> str:
@@ -104,10 +104,10 @@ def runs_csv(sections: Sequence[Section], runs: Sequence[Run]) -> str:
     for run in runs:
         row = [str(run.folder), *places.get(run.folder, ("", "")), run.settings.get("seed", "")]
         rows.append([*row, run.status, *map(run.result, RESULTS), "; ".join(run.problems)])
-    return _csv(rows)
+    return to_csv(rows)
 
 
-def _csv(rows: Sequence[Sequence[str | float]]) -> str:
+def to_csv(rows: Sequence[Sequence[str | float]]) -> str:
     file = io.StringIO()
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerows([_cell(value) for value in row] for row in rows)

@@ -134,9 +134,8 @@ def assemble(
                 raise MaddpgError(
                     f"teams.{team}.pool must name a team that learns: {', '.join(learners)}."
                 )
-            size, every = source.pool_size, source.pool_every
             world.players.append(
-                Pool(learners[source.pool], teams[team], layout, size, every, world.rng)
+                Pool(learners[source.pool], teams[team], layout, source, world.rng)
             )
     collector = Collector(env, world, example, config.seed)
     score = Score(config.env, layout.names, next(iter(learners)))

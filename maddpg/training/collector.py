@@ -43,8 +43,9 @@ class Collector:
             self._start_episodes(idle)
         arrays = (current.features, current.pixels, current.masks, self.tickets)
         frames = Frames.of(world.replay.device, *arrays)
-        for player in world.players:
-            player.act(frames, self._joint, progress)
+        with torch.inference_mode():
+            for player in world.players:
+                player.act(frames, self._joint, progress)
         actions = self._joint.cpu().numpy()
         played = world.layout.to_env_units(actions)
         with blame_env(f"in step() at step {progress.steps + 1}"):
