@@ -86,7 +86,7 @@ def test_help_has_examples_and_imports_nothing_heavy(name):
             "train agent.hidden=[16000,16000,16000,16000] agent.ensemble=64",
             "agent.hidden.* needs .* GB",
         ),
-        ("train agent.update_every=null", "agent.update_every"),
+        ("train env=pendulum agent.update_every=null", "agent.update_every"),
         (
             "train agent.critic=invariant agent.share_parameters=false",
             "needs agent.share_parameters",

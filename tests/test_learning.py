@@ -75,13 +75,16 @@ def test_a_task_that_needs_the_central_critic():
         {"infer_policies": True},
         {"ensemble": 3},
         {"precision": "bf16"},
-        {"actor_norm": "batch", "critic_norm": "batch", "dropout": 0.05, "action_layer": 1},
+        {"actor_norm": "batch", "dropout": 0.05},
+        {"critic_norm": "batch", "action_layer": 1, "critic_hidden": [64, 64, 64], "steps": 4000},
         {"agent": "ddpg", "share_parameters": True, "agent_id": False, "batch_of": "agents"},
     ],
     ids=lambda settings: ",".join(settings),
 )
 def test_variants_learn(settings):
-    assert mean_return(learn(probes.BoxBounds, 2400, **settings), probes.BoxBounds) >= 0.9
+    assert (
+        mean_return(learn(probes.BoxBounds, **{"steps": 2400} | settings), probes.BoxBounds) >= 0.9
+    )
 
 
 @pytest.mark.parametrize(

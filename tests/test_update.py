@@ -331,8 +331,8 @@ def test_batch_norm_equals_torchs_and_dropout_is_for_updates_only():
     exact, noisy = (
         dropping.after(params, torch.ones_like(x), t) for t in (None, Training(generator))
     )
-    assert exact.std() < 1e-4 and noisy.std() == pytest.approx(2, abs=0.1)
-    assert noisy.mean() == pytest.approx(exact.mean(), abs=0.1)
+    assert exact.std() < 1e-4 and noisy.std().item() == pytest.approx(2, abs=0.1)
+    assert noisy.mean().item() == pytest.approx(exact.mean().item(), abs=0.1)
 
 
 @pytest.mark.parametrize(
