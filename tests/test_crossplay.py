@@ -150,7 +150,7 @@ def test_one_run_gives_its_snapshots_in_order_on_the_twin():
     result = crossplay("run", episodes=3, extra=())
     assert (result["labels"], result["twin"]) == (["step_512", "step_1024", "step_1536"], True)
     result = crossplay("run/policies", "random", episodes=1, extra=["env.twin=false"])
-    assert (result["labels"][2:], result["twin"]) == (["step_1152", "random"], False)
+    assert (result["labels"][2:], result["twin"]) == (["step_1536", "random"], False)
 
 
 def test_a_strangers_run_runs_no_code():
