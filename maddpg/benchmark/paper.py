@@ -58,9 +58,10 @@ def paper(config: BenchmarkConfig) -> list[Row]:
         ]
         for line_up, futures in jobs:
             results = [future.result() for future in futures]
-            print(f"Trained {line_up.task}: {line_up.label}", flush=True)
+            print(f"{line_up.task}: {line_up.label}")
             for metric in results[0]:
                 values = np.array([result[metric] for result in results])
+                print(f"  {metric} by seed: {values.round(3).tolist()}", flush=True)
                 names = {"task": line_up.task, "line-up": line_up.label, "metric": metric}
                 rows.append(names | estimate(values) | {"seeds": values.round(3).tolist()})
     return rows
