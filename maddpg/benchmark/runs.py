@@ -88,7 +88,7 @@ def learning(config: BenchmarkConfig) -> list[Row]:
 
 def memory(config: BenchmarkConfig) -> list[Row]:
     """Resident memory of a fresh process as it fills a replay of each size in `steps`."""
-    context = multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("forkserver")  # a spawned one would inherit our peak
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
         return list(pool.map(_fill_replay, config.steps))
 
