@@ -17,7 +17,7 @@ from maddpg.evaluation.summary import estimate
 from maddpg.policy import Policy
 from maddpg.training import session
 
-STEPS = 384_000  # for our presets; agent=maddpg_paper keeps its own length
+STEPS = 1_024_000  # for our presets; agent=maddpg_paper keeps its own length
 EPISODES = 1000
 MADDPG: dict[str, Any] = {}
 DDPG = {"critic_scope": "own"}
