@@ -11,23 +11,24 @@ env:
 teams:
   right:
     pool: left
-    pool_random: 0.4  # wild shots that no snapshot would play
+    pool_random: 0.6  # wild shots that no snapshot would play
 agent:
   hidden: [128, 64]
   actor_norm: layer
-  n_step: 6
+  critic_norm: layer
+  n_step: 14  # a shot is judged only when it lands
   logit_penalty: 3.0e-3
   tau: 0.05
   actor_lr: 1.5e-3
   critic_lr: 3.0e-3
-  lr_scale: {end: 0.05, duration: 400000}
+  lr_scale: {end: 0.05, duration: 640000}
   batch_size: 128
   update_every: 16
   warmup_steps: 4000
   buffer_size: 300000
-  noise: {duration: 200000}
+  noise: {end: 0.05, duration: 400000}
 train:
-  steps: 400000
+  steps: 640000
   log_every: 4000
-  eval_every: 40000
+  eval_every: 64000
   eval_episodes: 100
