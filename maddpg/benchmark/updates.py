@@ -16,7 +16,7 @@ from maddpg.benchmark.timing import (
     spread,
     take_turns,
 )
-from maddpg.networks.linear import linear
+from maddpg.networks.linear import ONEDNN, linear
 from maddpg.training.assembly import Assembly
 
 TEAM_SIZES = (6, 12, 24, 48)
@@ -91,12 +91,13 @@ def priority(config: BenchmarkConfig) -> list[Row]:
 
 
 def _flops(parts: Assembly) -> int:
-    def onednn(x: torch.Size, weight: torch.Size, *others: object, **named: object) -> int:
-        return 2 * math.prod(x) * weight[0]
+    def onednn(x: torch.Size, weight: torch.Size, *others: object, out_shape: torch.Size) -> int:
+        return 2 * math.prod(out_shape) * math.prod(weight[1:])
 
-    known = (
-        {torch.ops.mkldnn._linear_pointwise: onednn} if torch.backends.mkldnn.is_available() else {}
-    )
+    known = {}  # torch does not count oneDNN's own kernels
+    if ONEDNN:
+        kernels = torch.ops.mkldnn._linear_pointwise, torch.ops.aten.mkldnn_convolution
+        known = dict.fromkeys(kernels, onednn)
     with FlopCounterMode(display=False, custom_mapping=known) as counter:
         one_update(parts)()
     return counter.get_total_flops()
