@@ -11,12 +11,12 @@ env:
 teams:
   right:
     pool: left
-    pool_random: 0.6  # wild shots that no snapshot would play
+    pool_random: 0.75  # wild shots that no snapshot would play
 agent:
   hidden: [128, 64]
   actor_norm: layer
   critic_norm: layer
-  n_step: 14  # a shot is judged only when it lands
+  n_step: 20  # a shot is judged only when it lands
   logit_penalty: 3.0e-3
   tau: 0.05
   actor_lr: 1.5e-3
