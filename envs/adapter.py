@@ -75,10 +75,11 @@ class PettingZooBatch(BatchedEnv):
         env, before, seats = self.copies[row], self._playing[row], self._seats
         chosen = {k: seats[k][1].action.decode(action[self._action_spans[k]]) for k in before}
         result = env.step(chosen)
-        if len(result) != 5:
+        if len(result) != 5 or not all(hasattr(part, "items") for part in result):
+            kinds = ", ".join(type(part).__name__ for part in result)
             raise EnvError(
                 "step() must return five dicts: observations, rewards, terminations, truncations "
-                f"and infos. It returned {len(result)} values."
+                f"and infos. It returned {len(result)} values: {kinds}."
             )
         observations, rewards, terminated, truncated, infos = result
         playing = [k for k in env.agents if not (terminated.get(k) or truncated.get(k))]

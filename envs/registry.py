@@ -5,6 +5,7 @@ import importlib.util
 import re
 import sys
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
@@ -23,11 +24,17 @@ BUILT_IN = {
     "tennis_versus": "maddpg.envs.tennis:TennisVersus",
     "reacher": "maddpg.envs.reacher:Reacher",
 }
+importing = ContextVar("importing", default="")  # the user's file or module, while it runs
 
 
 def is_code(env_id: str | None) -> bool:
     """Whether building `env_id` imports something that the id itself names."""
     return ":" in (env_id or "")
+
+
+def short_name(env_id: str) -> str:
+    """The same for `./envs/maze.py:make` and `envs.maze:make`."""
+    return re.sub(r"^[^:]*[./]", "", env_id.replace(".py:", ":")) if is_code(env_id) else env_id
 
 
 def unversioned(env_id: str) -> str:
@@ -90,12 +97,7 @@ def _make_pettingzoo(kind: Any, env_id: str, /, **kwargs: Any) -> Any:
 
 def _load_callable(env_id: str) -> Builder:
     source, _, name = env_id.rpartition(":")
-    if source.endswith(".py"):
-        target: Any = _load_file(Path(source).expanduser().resolve())
-    else:
-        if "" not in sys.path:
-            sys.path.append("")  # scripts and console commands do not see the working folder
-        target = importlib.import_module(source)
+    target: Any = _import(source)
     if name in gymnasium.registry:  # Gymnasium's own "module:Name-v0"
         return partial(_make_gymnasium, name)
     for part in name.split("."):
@@ -108,6 +110,18 @@ def _load_callable(env_id: str) -> Builder:
             f"env.id: {env_id} is not a function or class that builds an environment."
         )
     return target
+
+
+def _import(source: str) -> ModuleType:
+    token = importing.set(source)
+    try:
+        if source.endswith(".py"):
+            return _load_file(Path(source).expanduser().resolve())
+        if "" not in sys.path:
+            sys.path.append("")  # scripts and console commands do not see the working folder
+        return importlib.import_module(source)
+    finally:
+        importing.reset(token)
 
 
 @cache

@@ -24,7 +24,7 @@ def find_teams(config: EnvConfig, agents: Sequence[str]) -> dict[str, list[str]]
     for agent in agents:
         count = sum(agent in members for members in teams.values())
         if count != 1:
-            raise MaddpgError(f"env.teams must put '{agent}' in one team, not in {count}.")
+            raise MaddpgError(f"env.teams must put '{agent}' in one team, but {count} match it.")
     return teams
 
 

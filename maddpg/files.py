@@ -62,6 +62,14 @@ def reading(file: Path) -> Iterator[None]:
         raise MaddpgError(f"{file} is cut off or damaged: {problem}.") from error
 
 
+def refuse_if_several_runs(path: Path) -> None:
+    """For a path that is not a run, but may be a multirun's folder or a list without brackets."""
+    if inside := sorted(path.glob("[!.]*/summary.json")):
+        raise MaddpgError(f"{path} holds several runs. Name one, such as {inside[0].parent}")
+    if "," in str(path) and not path.exists():
+        raise MaddpgError(f'{path} is missing. A list needs brackets, as in "runs=[a,b]".')
+
+
 def read_versioned(file: Path, newest: int) -> dict[str, Any]:
     """A JSON object with a `format_version` that this release understands."""
     with reading(file):

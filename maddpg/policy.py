@@ -89,6 +89,8 @@ class Policy:
         self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None = None
     ) -> dict[Any, Any]:
         """Greedy actions for the agents in `observations`, within any `action_mask`."""
+        if isinstance(observations, tuple):
+            raise MaddpgError("act needs a dict by agent. Unpack reset()'s observations and infos.")
         keys = {str(key): key for key in observations}
         for name in keys:
             if name not in self.agents:
@@ -132,6 +134,7 @@ def policy_folder(path: Path) -> Path:
             return folder
     best, last = path / "policies" / "best", path / "policies" / "last"
     if not (last / DESCRIPTION).is_file():
+        files.refuse_if_several_runs(path)
         problem = f"has neither {DESCRIPTION} nor policies/last" if path.exists() else "is missing"
         raise MaddpgError(f"No policy found: {path} {problem}.")
     with files.reading(last / DESCRIPTION):

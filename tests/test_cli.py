@@ -99,6 +99,9 @@ def test_help_has_examples_and_imports_nothing_heavy(name):
         ("evaluate run=pretrained/tennis episode=3", "Did you mean 'episodes'"),
         ("evaluate run=pretrained/tennis video=a.avi", "must end in .gif or .mp4"),
         ("evaluate run=pretrained/tennis seats.left=random", "neither a team nor an agent"),
+        ("evaluate run=pretrained/tennis out=.", "is a folder"),
+        ("train env=my_env.py:make", "pass env.id=my_env.py:make"),
+        ("crossplay runs=a,b", "needs brackets"),
         ("trian", "Did you mean 'train'"),
     ],
 )
@@ -106,6 +109,13 @@ def test_a_refusal_is_one_line_and_leaves_nothing_behind(arguments, message):
     with pytest.raises(SystemExit, match=message) as refusal:
         command(*arguments.split())
     assert "\n" not in refusal.value.code and not os.listdir()
+
+
+def test_a_run_that_ends_in_its_warm_up_says_so(capsys):
+    command("train", *SHORT)
+    assert "nothing was learned" not in capsys.readouterr().out
+    command("train", "train.steps=32", "train.eval_episodes=0")
+    assert "nothing was learned" in capsys.readouterr().out
 
 
 def test_yaml_as_people_save_it():

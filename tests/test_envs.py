@@ -172,6 +172,8 @@ def changed(**attributes):
         (changed(seen=probes.Nested.seen, observe=lambda *_: {}), {}, "of 'a'.*'noise' is missing"),
         (changed(reset=lambda *_, seed: {}), {}, "reset.. must return two dicts"),
         (changed(pay=lambda *_: 1 / 0), {}, r"in step\(\).*ZeroDivisionError.*test_envs.py, line"),
+        (changed(step=lambda *_: ({}, 1.0, {}, {}, {})), {}, "five dicts.*dict, float, dict"),
+        (probes.Probe(), {}, "needs the function that builds"),
         (lambda: 3, {}, "gave a int"),
         ("classic/tictactoe", {}, "turn-based.*is_parallelizable"),
         ("Pendulum-v7", {}, "Did you mean 'Pendulum-v1'"),

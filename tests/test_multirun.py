@@ -109,6 +109,7 @@ def test_jobs_get_folders_and_scores_and_a_failure_hides_nothing(capsys, monkeyp
 def test_a_repeated_multirun_resumes_skips_or_refuses(capsys):
     arguments = ["-m", *TASK, "seed=1", "+env.kwargs.trouble=SIGTERM", "run_dir=jobs"]
     assert refusal(*arguments) == "143"
+    assert "repeat the command with run_dir=jobs\n" in capsys.readouterr().out
     command("train", *arguments)
     taken, folder = steps_taken("SIGTERM"), "jobs/env-custom_seed-1"
     assert taken in RESUMED_STEPS

@@ -139,6 +139,12 @@ def test_labels_name_only_what_the_preset_does_not_explain(add_run, tmp_path):
     }
 
 
+def test_runs_against_a_frozen_team_are_a_task_of_their_own(add_run, tmp_path):
+    add_run(1)
+    add_run(2, {"teams.left.run": "old"})
+    assert set(labels_in(tmp_path)) == {"tennis left.run=old", "tennis left.run=unset"}
+
+
 def test_the_aggregate_normalises_each_task_whatever_its_tuning(add_run, tmp_path):
     for name, tennis, spread in [("maddpg", (2, 4), (-100, -60)), ("ddpg", (0, 1), (-200, -80))]:
         for score in tennis:

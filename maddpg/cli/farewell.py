@@ -24,6 +24,10 @@ class Farewell(Observer):
             f"{summary['episodes']:,} episodes and {summary['seconds']:.1f} s."
         )
         if summary["status"] == "finished":
+            if not summary["updates"]:
+                print(
+                    "It ended before its first update, so nothing was learned. Raise train.steps."
+                )
             if summary["eval_score"] is not None:
                 print(f"Evaluation score: {summary['eval_score']:.3f} ({summary['score_meaning']})")
             print("Evaluate it with:")

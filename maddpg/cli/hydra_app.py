@@ -98,6 +98,8 @@ def launch(task: Task, arguments: Sequence[str], job: Task | None = None) -> Non
             raise MaddpgError(f"Unknown launcher '{name}'. {suggest(name, LAUNCHERS)}") from error
         if group not in GROUPS:
             raise MaddpgError(_explain(error)) from error
+        if group == "env" and ":" in name:
+            raise MaddpgError(f"env= takes a preset. For your code, pass env.id={name}") from error
         known = {*presets.names(group), *(o for o in error.options or () if o[0] != "_")}
         raise MaddpgError(f"Unknown {group} preset '{name}'. {suggest(name, known)}") from error
     except Exception as error:  # from a config file or a launcher: the tasks' errors are not here

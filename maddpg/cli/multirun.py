@@ -5,6 +5,7 @@ import json
 import math
 import re
 import secrets
+import shlex
 import shutil
 import traceback
 from collections.abc import Callable, Sequence
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 ALWAYS_NAMED = ("experiment", "env", "agent", "seed")  # so that two multiruns can share a folder
 MAX_NAME = 100
+CUT_OFF = "It was stopped before its end."
 
 
 class Multirun:
@@ -54,7 +56,7 @@ class Multirun:
         if folder.is_relative_to(hydra.runtime.cwd):
             folder = folder.relative_to(hydra.runtime.cwd)
         file = self._results / f"{hydra.job.num}.json"
-        result: dict[str, Any] = {"folder": str(folder), "score": None, "error": "It was cut off."}
+        result: dict[str, Any] = {"folder": str(folder), "score": None, "error": CUT_OFF}
         files.write_json(file, result)
         try:
             with chdir(hydra.runtime.cwd):  # a Ray worker starts where its node did
@@ -79,6 +81,9 @@ class Multirun:
             score = "not evaluated" if result["score"] is None else f"{result['score']:.3f}"
             outcome = f"failed: {result['error']}" if result["error"] else score
             print(f"{result['folder']:<{width}}  {outcome}", flush=True)
+        if stopped := [result["folder"] for result in results if result["error"] == CUT_OFF]:
+            setting = shlex.quote(f"run_dir={Path(stopped[0]).parent}")
+            print(f"To go on, repeat the command with {setting}", flush=True)
         if failed := [result["error"] for result in results if result["error"]]:
             raise MaddpgError(f"{len(failed)} of {len(results)} jobs failed. First: {failed[0]}")
 

@@ -13,7 +13,7 @@ import yaml
 from maddpg import files
 from maddpg.config.checks import check, flatten, merge
 from maddpg.config.schema import Config
-from maddpg.envs.registry import is_code
+from maddpg.envs.registry import is_code, short_name
 from maddpg.errors import MaddpgError
 
 CONFIG = "config.yaml"
@@ -42,6 +42,8 @@ def write_config(folder: Path, values: dict[str, Any]) -> None:
 
 def read_config(folder: Path) -> dict[str, Any]:
     file = folder / CONFIG
+    if not file.exists():
+        files.refuse_if_several_runs(folder)
     with files.reading(file):
         try:
             values = yaml.load(file.read_bytes(), _Loader)
@@ -61,6 +63,8 @@ def resumed_config(path: Path, overrides: Mapping[str, Any]) -> Config:
     confirm_code(stored["env"].get("id"), given.get("env.id"), path)
     config = check(Config, merge(stored, given | {"run_dir": str(path)}, dots=True))
     before = dict(flatten(stored))
+    if short_name(str(before.get("env.id"))) == short_name(str(given.get("env.id"))):
+        given.pop("env.id", None)  # the same code, spelled another way or moved
     for key, value in given.items():
         if not key.startswith(RESUME_KEYS) and before.get(key) != value:
             raise MaddpgError(
@@ -72,8 +76,14 @@ def resumed_config(path: Path, overrides: Mapping[str, Any]) -> Config:
 
 def confirm_code(stored_id: Any, given_id: str | None, source: Path) -> None:
     """An id that imports code counts only when the user gives it."""
-    if is_code(str(stored_id)) and given_id is None:
+    if not is_code(str(stored_id)) or given_id is not None:
+        return
+    if "<" in str(stored_id):  # a lambda, a nested function or a partial
         raise MaddpgError(
-            f"{source} builds its environment by running {stored_id!r}. If you trust that code, "
-            "pass the same id as env.id=..."
+            f"{source} was trained on {stored_id!r}, which cannot be imported. To resume, pass it "
+            "to maddpg.train again. Otherwise give a function that builds the same as env.id=..."
         )
+    raise MaddpgError(
+        f"{source} builds its environment by running {stored_id!r}. If you trust that code, "
+        "pass the same id as env.id=... (or as maddpg.train's first argument)."
+    )

@@ -8,6 +8,7 @@ from maddpg import files
 from maddpg.config.commands import EvaluateConfig
 from maddpg.envs.episodes import Stream, episode_seeds
 from maddpg.envs.teams import Score, find_teams
+from maddpg.errors import MaddpgError
 from maddpg.evaluation import video
 from maddpg.evaluation.rollout import make_env, play
 from maddpg.evaluation.sources import env_config, line_up, load_source
@@ -17,6 +18,8 @@ from maddpg.spaces.layout import Layout
 
 
 def evaluate(config: EvaluateConfig) -> dict[str, Any]:
+    if config.out and Path(config.out).expanduser().is_dir():
+        raise MaddpgError(f"out={config.out} is a folder. Name a file, such as result.json.")
     policy = Policy.load(config.run)
     seats = {key: load_source(source) for key, source in config.seats.items()}
     task = env_config(config.run, policy, {"twin": False} | config.env)

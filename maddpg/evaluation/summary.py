@@ -44,7 +44,8 @@ def table(result: Mapping[str, Any]) -> str:
         "score": result["score"],
     }
     width = max(map(len, rows)) + 2
-    lines = [f"{str(result['episodes']) + ' episodes':<{width}}{'mean':>10}   95% interval"]
+    played = f"{result['episodes']} episode{'s' * (result['episodes'] != 1)}"
+    lines = [f"{played:<{width}}{'mean':>10}   95% interval"]
     for label, value in rows.items():
         mean = "-" if value["mean"] is None else f"{value['mean']:.3f}"
         interval = "-" if value["low"] is None else f"{value['low']:.3f} to {value['high']:.3f}"

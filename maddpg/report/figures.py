@@ -74,7 +74,9 @@ def _scores(section: Section, colours: Colours) -> Figure | None:
     axes.set_yticks(range(len(methods)), [shorten(m.label, LABEL_WIDTH) for m in methods])
     axes.set_ylim(len(methods) - 0.4, -0.6)
     axes.grid(False, axis="y")
-    axes.set_xlabel("Final evaluation score: each run, interquartile mean and 95% interval")
+    axes.set_xlabel(
+        "Saved policy's evaluation score: each run, interquartile mean and 95% interval"
+    )
     return figure
 
 

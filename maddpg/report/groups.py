@@ -10,8 +10,8 @@ from maddpg.report.runs import Run
 Settings = dict[str, str]
 
 IGNORED = re.compile(r"seed|run_dir|name|env\.name|logger(\..*)?|train\.(checkpoint_every|threads)")
-# What can change the meaning or the scale of a score.
-OF_TASK = re.compile(r"env\.(id|kwargs|wrappers|max_steps|score|teams)(\..*)?")
+# What can change the meaning or the scale of a score, such as a frozen opponent.
+OF_TASK = re.compile(r"env\.(id|kwargs|wrappers|max_steps|score|teams)(\..*)?|teams\..*\.run")
 KEYS_IN_LABEL = 3
 UNSET = "unset"
 

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 from os import PathLike
 from pathlib import Path
+from types import NoneType
 from typing import Any
 
 from maddpg.config import presets
 from maddpg.config.checks import flatten
+from maddpg.envs import registry
+from maddpg.errors import MaddpgError
 from maddpg.policy import Policy
 from maddpg.training import session
 from maddpg.training.wandb_identity import resumed_config
@@ -45,16 +48,27 @@ def train(
     `agent` and `experiment` name presets. `overrides` holds any other settings, nested or dotted:
     `{"agent.gamma": 0.95}`. To `resume` a run whose environment is code, pass that `env` again.
     """
+    if source := registry.importing.get():
+        raise MaddpgError(
+            f"{source} calls maddpg.train when it is imported. Put that call under "
+            '`if __name__ == "__main__":`.'
+        )
+    if not (env is None or isinstance(env, str) or callable(env)):
+        raise MaddpgError(
+            f"train needs the function that builds an environment, not a {type(env).__name__}."
+        )
     builder = env if callable(env) else None
     preset = env if isinstance(env, str) and env in presets.names("env") else None
+    recorded = _settings_of(builder) if builder else {}
     given = {
-        "env.id": _name_of(builder) if builder else None if preset else env,
+        "env.id": recorded["env.id"] if builder else None if preset else env,
         "train.steps": steps,
         "seed": seed,
         "run_dir": None if run_dir is None else str(run_dir),
         "device": device,
     }
-    changes = dict(flatten(overrides or {})) | {k: v for k, v in given.items() if v is not None}
+    changes = recorded | dict(flatten(overrides or {}))
+    changes |= {key: value for key, value in given.items() if value is not None}
     if resume is None:
         preset = preset or ("custom" if "env.id" in changes else None)
         config = presets.compose(preset, agent, experiment, changes)
@@ -64,6 +78,15 @@ def train(
         config = resumed_config(Path(resume).expanduser(), changes)
     folder, summary = session.run(config, builder, resume=resume is not None, quiet=quiet)
     return Result(Policy.load(folder), folder, summary)
+
+
+def _settings_of(builder: Callable[..., Any]) -> dict[str, Any]:
+    """A partial's plain keywords become `env.kwargs`, so that the commands can rebuild it."""
+    if isinstance(builder, partial) and not builder.args and "num_envs" not in builder.keywords:
+        keywords = {f"env.kwargs.{key}": value for key, value in builder.keywords.items()}
+        if all(type(value) in (bool, int, float, str, NoneType) for value in keywords.values()):
+            return {"env.id": _name_of(builder.func)} | keywords
+    return {"env.id": _name_of(builder)}
 
 
 def _name_of(builder: Callable[..., Any]) -> str:

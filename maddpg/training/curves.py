@@ -29,7 +29,8 @@ def plot_curves(records: Sequence[dict[str, Any]], score_meaning: str, file: Pat
         },
     }
     figure = Figure(figsize=(11, 6.5), layout="constrained")
-    for axes, (title, lines) in zip(figure.subplots(2, 2).flat, panels.items(), strict=True):
+    grid = figure.subplots(2, 2, sharex=True)
+    for axes, (title, lines) in zip(grid.flat, panels.items(), strict=True):
         for key, label in lines.items():
             points = [(r["env_steps"], r[key]) for r in records if r.get(key) is not None]
             if points:
@@ -40,6 +41,7 @@ def plot_curves(records: Sequence[dict[str, Any]], score_meaning: str, file: Pat
                 text.set_parse_math(False)
         axes.set_title(title, fontsize=10, parse_math=False)
         axes.set_xlabel("environment steps")
+        axes.tick_params(labelbottom=True)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid(alpha=0.3)
     with files.replacing(file) as partial:

@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import re
+import shlex
 import time
 from dataclasses import asdict
 from importlib import metadata
@@ -40,9 +41,8 @@ def new_path(config: Config) -> Path:
 
 def check_unused(path: Path) -> None:
     if (path / CONFIG).exists():
-        raise MaddpgError(
-            f"{path} already holds a run. Choose another run_dir, or pass resume={path}."
-        )
+        resume = shlex.quote(f"resume={path}")
+        raise MaddpgError(f"{path} already holds a run. Choose another run_dir, or pass {resume}")
     # Hidden files are what a launcher, or a start that was killed, may have left.
     if path.is_file() or any(not entry.name.startswith(".") for entry in path.glob("*")):
         raise MaddpgError(f"run_dir={path} exists and is not an empty folder. Choose another.")
