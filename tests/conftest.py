@@ -12,3 +12,9 @@ import pytest
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def no_curves(monkeypatch):
+    """Drawing takes longer than a short run does. Runs in a process of their own still draw."""
+    monkeypatch.setattr("maddpg.training.curves.plot_curves", lambda *_: None)

@@ -71,8 +71,7 @@ sys.exit(done.returncode)
 
 
 @pytest.fixture(autouse=True)
-def troubled_env(in_scratch_folder, monkeypatch):
-    monkeypatch.setattr("maddpg.training.curves.plot_curves", lambda *_: None)  # slow
+def troubled_env(in_scratch_folder):
     Path("troubled.py").write_text(ENV)
 
 

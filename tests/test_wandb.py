@@ -38,7 +38,6 @@ cli()
 def server(tmp_path, monkeypatch):
     """Nothing of the user's own W&B set-up is read or written."""
     server = Server()
-    monkeypatch.setattr("maddpg.training.curves.plot_curves", lambda *_: None)  # slow
     for name in [name for name in os.environ if name.startswith("WANDB_")]:
         monkeypatch.delenv(name)
     folders = ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR", "XDG_STATE_HOME", "NETRC")
