@@ -118,9 +118,17 @@ def test_a_run_that_ends_in_its_warm_up_says_so(capsys):
     assert "nothing was learned" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("group", ["experiment", "agent"])
+def test_a_preset_without_its_header_is_told_so(group):
+    Path("own", group).mkdir(parents=True)
+    Path("own", group, "mine.yaml").write_text("agent:\n  gamma: 0.5\n")
+    with pytest.raises(SystemExit, match=f"{group} preset with the line: # @package _global_"):
+        command("train", "--config-dir", "own", f"{group}=mine")
+
+
 def test_yaml_as_people_save_it():
     clean = "# @package _global_\nagent:\n  actor_lr: 0.001\n  tau: 0.5\n  buffer_size: 1000000\n"
-    typed = "\ufeff" + clean.replace("0.001", "1e-3").replace("1000000", "1e6").replace(
+    typed = "\ufeff---\r\n" + clean.replace("0.001", "1e-3").replace("1000000", "1e6").replace(
         "\n", "\r\n"
     )
     configs = []

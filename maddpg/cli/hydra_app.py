@@ -42,10 +42,10 @@ LAUNCHERS = {
 
 Task = Callable[[DictConfig], float | None]
 
-# Let Hydra see a `# @package` line after a BOM. On import, since a launcher's workers compose too.
+# Let Hydra see a `# @package` line after a BOM or `---`. On import, as launchers' workers compose.
 _read_header = ConfigSource._get_header_dict
 ConfigSource._get_header_dict = staticmethod(  # type: ignore[method-assign]
-    lambda config_text: _read_header(config_text.lstrip("\ufeff"))
+    lambda config_text: _read_header(config_text.lstrip("\ufeff").removeprefix("---"))
 )
 
 
@@ -116,6 +116,10 @@ def register() -> None:
 def to_config(composed: DictConfig) -> Config:
     values = _resolve(composed)
     del values["resume"], values["seeds"]
+    for group in GROUPS:  # Hydra puts a preset with no header under its group's name
+        section = values.get(group)
+        if isinstance(section, dict) and (group in section or group not in asdict(Config())):
+            raise MaddpgError(f"Start your {group} preset with the line: # @package _global_")
     return check(Config, values)
 
 
