@@ -16,6 +16,7 @@ agent:
   hidden: [128, 64]
   actor_norm: layer
   critic_norm: layer
+  gamma: 0.99
   n_step: 20  # a shot is judged only when it lands
   logit_penalty: 3.0e-3
   tau: 0.05
@@ -26,7 +27,7 @@ agent:
   update_every: 16
   warmup_steps: 4000
   buffer_size: 300000
-  noise: {end: 0.05, duration: 400000}
+  noise: {end: 0.12, duration: 400000}  # stays high, so that shots need a safety margin
 train:
   steps: 640000
   log_every: 4000
