@@ -118,7 +118,7 @@ def to_config(composed: DictConfig) -> Config:
     del values["resume"], values["seeds"]
     for group in GROUPS:  # Hydra puts a preset with no header under its group's name
         section = values.get(group)
-        if isinstance(section, dict) and (group in section or group not in asdict(Config())):
+        if isinstance(section, dict) and (group == "experiment" or group in section):
             raise MaddpgError(f"Start your {group} preset with the line: # @package _global_")
     return check(Config, values)
 
