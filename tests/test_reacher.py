@@ -184,5 +184,5 @@ def test_goals_light_up_when_reached():
 
 
 def test_it_is_a_pettingzoo_environment():
-    parallel_api_test(ParallelView(Reacher(1, arms=3)), num_cycles=50)
+    parallel_api_test(ParallelView(Reacher(1, arms=3)), num_cycles=1001)
     parallel_seed_test(lambda: ParallelView(Reacher(1)))
