@@ -1,0 +1,47 @@
+"""Runs stored by earlier releases. expected.json holds what the release itself did with each."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+import maddpg
+from maddpg.envs.config import EnvConfig
+from maddpg.envs.factory import make_parallel
+from tests.helpers import ROOT, metrics
+
+STORED = sorted(file.parent for file in (ROOT / "tests/fixtures").glob("format_*/*/expected.json"))
+every_stored_run = pytest.mark.parametrize(
+    "stored", STORED, ids=lambda path: f"{path.parent.name}-{path.name}"
+)
+
+
+def env_of(stored):
+    return yaml.safe_load((stored / "run/config.yaml").read_text())["env"]
+
+
+@every_stored_run
+def test_it_acts_the_same(stored):
+    policy, env = maddpg.Policy.load(stored / "run"), make_parallel(EnvConfig(**env_of(stored)))
+    for seed, expected in enumerate(json.loads((stored / "expected.json").read_text())["actions"]):
+        policy.reset()
+        actions = policy.act(env.reset(seed=seed)[0])
+        assert actions.keys() == expected.keys()
+        for name, action in expected.items():
+            np.testing.assert_allclose(actions[name], action, atol=1e-5)
+
+
+@every_stored_run
+def test_it_resumes_to_the_same_losses(stored, capsys):
+    run, env_id = Path(shutil.copytree(stored / "run", "run")), env_of(stored)["id"]
+    before = metrics(run)
+    maddpg.train(env_id if ":" in env_id else None, 96, resume=run)
+    assert "not deterministic" not in capsys.readouterr().out
+    assert metrics(run)[: len(before)] == before
+    expected = json.loads((stored / "expected.json").read_text())["metrics_at_96_steps"]
+    assert {key: metrics(run)[-1][key] for key in expected} == pytest.approx(
+        expected, rel=1e-3, abs=1e-5
+    )
