@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from pettingzoo import ParallelEnv
 
-from maddpg.spaces.layout import Agent
-from maddpg.spaces.tree import pick
+from maddpg.core.spaces.layout import Agent
+from maddpg.core.spaces.tree import pick
 
 STEPS, REPLAYED_STEPS = 1000, 200
 

@@ -5,9 +5,9 @@ from enum import IntEnum
 
 import numpy as np
 
+from maddpg.core.errors import EnvError, NotFiniteError
+from maddpg.core.spaces.layout import Layout
 from maddpg.envs.protocol import Observation
-from maddpg.errors import EnvError, NotFiniteError
-from maddpg.spaces.layout import Layout
 
 FLOAT32_MAX = np.finfo(np.float32).max
 

@@ -11,14 +11,15 @@ import gymnasium
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils import aec_to_parallel
 
-from maddpg.envs import particles, registry, wrappers
-from maddpg.envs.adapter import PettingZooBatch
+from maddpg.core.errors import EnvError, MaddpgError, describe
+from maddpg.envs import registry, wrappers
+from maddpg.envs.adapters.parallel import PettingZooBatch
+from maddpg.envs.adapters.view import ParallelView
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.protocol import BatchedEnv
 from maddpg.envs.registry import Builder
-from maddpg.envs.view import ParallelView
+from maddpg.envs.tasks import particles
 from maddpg.envs.workers import WorkerBatch
-from maddpg.errors import EnvError, MaddpgError, describe
 
 
 @contextmanager
@@ -52,8 +53,8 @@ def make_batched(
 ) -> BatchedEnv:
     """`config.num_envs` copies. With `state`, observations also carry the global state."""
     with blame_env(f"while {config.id} was built"):
-        if config.twin and not render and why_no_twin(config) is None:
-            return particles.TWINS[_task(config)](config.num_envs, **config.kwargs)
+        if config.twin and not render and why_not_vectorized(config) is None:
+            return particles.TASKS[_task(config)](config.num_envs, **config.kwargs)
         if config.workers and not render:
             shard = partial(_make_shard, config, builder, state)
             return WorkerBatch(shard, config.num_envs, config.workers)
@@ -67,9 +68,9 @@ def make_batched(
         return PettingZooBatch(copies, state)
 
 
-def why_no_twin(config: EnvConfig) -> str | None:
+def why_not_vectorized(config: EnvConfig) -> str | None:
     """Why the batched twin cannot stand in for this environment, or None if it can."""
-    if _task(config) not in particles.TWINS:
+    if _task(config) not in particles.TASKS:
         return f"{config.id} has no batched twin"
     if _is_wrapped(config):
         return "the batched twin takes no wrappers"

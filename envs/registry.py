@@ -15,14 +15,14 @@ import gymnasium
 import pettingzoo
 from pettingzoo.env_registry.exceptions import FailedToImport
 
-from maddpg.errors import MaddpgError, install_hint, require, suggest
+from maddpg.core.errors import MaddpgError, install_hint, require, suggest
 
 Builder = Callable[..., Any]
 
 BUILT_IN = {
-    "tennis": "maddpg.envs.tennis:Tennis",
-    "tennis_versus": "maddpg.envs.tennis:TennisVersus",
-    "reacher": "maddpg.envs.reacher:Reacher",
+    "tennis": "maddpg.envs.tasks.tennis:Tennis",
+    "tennis_versus": "maddpg.envs.tasks.tennis:TennisVersus",
+    "reacher": "maddpg.envs.tasks.reacher:Reacher",
 }
 importing = ContextVar("importing", default="")  # the user's file or module, while it runs
 
@@ -48,7 +48,7 @@ def find(env_id: str | None) -> Builder:
         return _load_callable(BUILT_IN.get(env_id, env_id))
     family, _, name = env_id.partition("/")
     if family == "vmas":
-        return partial(_load_callable("maddpg.envs.vmas:VmasEnv"), name)
+        return partial(_load_callable("maddpg.envs.adapters.vmas:VmasEnv"), name)
     if family == "mamujoco":
         mamujoco = require("gymnasium_robotics.envs.multiagent_mujoco.mamujoco_v1", "mujoco")
         return partial(mamujoco.parallel_env, name)

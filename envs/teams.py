@@ -5,8 +5,8 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
+from maddpg.core.errors import MaddpgError
 from maddpg.envs.config import EnvConfig
-from maddpg.errors import MaddpgError
 
 EVERYONE = "all"  # the one team of a task that declares none
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from maddpg.errors import require
+from maddpg.core.errors import require
 
 
 class Window:

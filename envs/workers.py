@@ -14,8 +14,8 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from maddpg.core.errors import EnvError, MaddpgError, describe
 from maddpg.envs.protocol import BatchedEnv, Observation, Step
-from maddpg.errors import EnvError, MaddpgError, describe
 
 DESCRIPTION = ("agents", "observation_spaces", "action_spaces", "state_space", "render_fps")
 POLL_SECONDS = 0.2

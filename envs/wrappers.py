@@ -9,9 +9,9 @@ from gymnasium import Space, spaces
 from pettingzoo import ParallelEnv
 from pettingzoo.utils import BaseParallelWrapper
 
+from maddpg.core.errors import MaddpgError, suggest
+from maddpg.core.spaces.observations import ImageFormat
 from maddpg.envs.config import EnvConfig
-from maddpg.errors import MaddpgError, suggest
-from maddpg.spaces.observations import ImageFormat
 
 # Wrappers are looked up by name in these two lists alone, so a run folder cannot name code.
 SUPERSUIT = (

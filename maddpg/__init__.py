@@ -3,16 +3,16 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from maddpg.errors import MaddpgError
+from maddpg.core.errors import MaddpgError
 
 if TYPE_CHECKING:
     from maddpg import envs
-    from maddpg.policy import Policy
+    from maddpg.acting.policy import Policy
     from maddpg.training.api import Result, train
 
 __all__ = ["MaddpgError", "Policy", "Result", "envs", "train"]
 
-_HOMES = {"Policy": "policy", "Result": "training.api", "train": "training.api"}
+_HOMES = {"Policy": "acting.policy", "Result": "training.api", "train": "training.api"}
 
 
 def __getattr__(name: str) -> Any:

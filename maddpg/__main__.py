@@ -1,3 +1,3 @@
-from maddpg.cli.main import main
+from maddpg.commands.main import main
 
 main()

@@ -1,4 +1,4 @@
-from maddpg.cli.main import main
+from maddpg.commands.main import main
 
 if __name__ == "__main__":
     main("evaluate")

@@ -17,4 +17,4 @@ def in_scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def no_curves(monkeypatch):
     """Drawing takes longer than a short run does. Runs in a process of their own still draw."""
-    monkeypatch.setattr("maddpg.training.curves.plot_curves", lambda *_: None)
+    monkeypatch.setattr("maddpg.runs.curves.plot_curves", lambda *_: None)

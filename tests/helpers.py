@@ -8,9 +8,9 @@ from pathlib import Path
 from safetensors.numpy import load_file
 
 import maddpg
-from maddpg.cli.main import main
-from maddpg.config import presets
+from maddpg.commands.main import main
 from maddpg.envs.factory import make_batched
+from maddpg.runs import presets
 from maddpg.training.assembly import assemble, wants_state
 
 ROOT = Path(__file__).parent.parent

@@ -16,7 +16,7 @@ import pytest
 import yaml
 from PIL import Image
 
-from maddpg.cli.main import COMMANDS
+from maddpg.commands.main import COMMANDS
 from maddpg.evaluation.summary import estimate
 from tests.helpers import ROOT, command, metrics, quick_train, script, summary
 
@@ -178,9 +178,9 @@ def test_evaluate_uses_real_mpe2_and_reports_the_papers_metrics(monkeypatch):
     run = quick_train("mpe/speaker_listener").run_dir
     twin = evaluated(f"run={run}", "episodes=20", "env.twin=true")
     monkeypatch.setattr(
-        "maddpg.envs.particles.TWINS", dict.fromkeys(["mpe/simple_speaker_listener"])
+        "maddpg.envs.tasks.particles.TASKS", dict.fromkeys(["mpe/simple_speaker_listener"])
     )
-    monkeypatch.setattr("maddpg.envs.particles.with_metrics", lambda *given: given[1])
+    monkeypatch.setattr("maddpg.envs.tasks.particles.with_metrics", lambda *given: given[1])
     real = evaluated(f"run={run}", "episodes=20")
     assert twin["metrics"].keys() == {"target_reached", "distance"} and not real["metrics"]
     assert real["scores"] == pytest.approx(twin["scores"], abs=1e-3)
@@ -258,7 +258,9 @@ def test_the_wheel_holds_everything_and_trains_outside_the_checkout():
     assert [path.name for path in Path("site").iterdir() if "dist-info" not in path.name] == [
         "maddpg"
     ]
-    code = "from maddpg.cli.main import main; main(); import maddpg.conf as c; print(c.__file__)"
+    code = (
+        "import maddpg.__main__, maddpg.conf as c; print(c.__file__)"
+    )
     environment = os.environ | {"PYTHONPATH": str(Path("site").resolve())}
     output = subprocess.check_output(
         [sys.executable, "-c", code, "train", *SHORT], env=environment, text=True

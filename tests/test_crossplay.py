@@ -10,10 +10,10 @@ from PIL import Image
 from scipy import optimize, stats
 
 from maddpg import Policy
+from maddpg.core.spaces.layout import Agent
 from maddpg.evaluation import ratings
 from maddpg.evaluation.crossplay_tables import means
 from maddpg.networks.actor import Actor, ActorShape
-from maddpg.spaces.layout import Agent
 from tests.helpers import command, quick_train
 
 GAME = "tests.test_crossplay:Game"

@@ -10,11 +10,12 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
-from maddpg import Policy, export_graph
-from maddpg.export import file_names
+from maddpg import Policy
+from maddpg.core.spaces.layout import Agent
+from maddpg.core.spaces.tree import pick
+from maddpg.export import graph as export_graph
+from maddpg.export.write import file_names
 from maddpg.networks.actor import Actor, ActorShape
-from maddpg.spaces.layout import Agent
-from maddpg.spaces.tree import pick
 from tests.helpers import command, quick_train
 
 VECTOR, STICK = Box(-3, 3, (5,)), Box(np.float32([-2, 0]), np.float32([2, 1]))

@@ -46,7 +46,7 @@ def test_format_1_acts_resumes_evaluates_and_reports(run, capsys):
 def test_a_policy_loads_without_hydra_wandb_or_a_learner():
     code = (
         f"import sys, maddpg; maddpg.Policy.load({str(FIXTURE / 'run')!r});"
-        "print([m for m in ('hydra', 'omegaconf', 'wandb', 'maddpg.learning') if m in sys.modules])"
+        "print(list({'hydra', 'omegaconf', 'wandb', 'maddpg.algorithms'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
@@ -122,7 +122,9 @@ def test_a_policy_that_does_not_fit_is_refused(run):
     "arguments", [("evaluate", "run=run", "episodes=1"), ("train", "resume=run")]
 )
 def test_a_strangers_code_runs_only_once_it_is_confirmed(run, arguments):
-    Path("theirs.py").write_text("open('ran', 'w').close()\nfrom maddpg.envs.tennis import Tennis")
+    Path("theirs.py").write_text(
+        "open('ran', 'w').close()\nfrom maddpg.envs.tasks.tennis import Tennis"
+    )
     edit(run / "config.yaml", "id: tennis", "id: theirs.py:Tennis")
     with pytest.raises(SystemExit, match=r"running 'theirs\.py:Tennis'.*env\.id="):
         command(*arguments)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from hydra._internal.hydra import Hydra
 
-from maddpg.config.stored import read_config
+from maddpg.runs.stored import read_config
 from tests.helpers import command, metrics, script, summary, weights
 
 # It counts its steps in a file, and once, three quarters through, sends itself a signal.

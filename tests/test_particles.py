@@ -4,11 +4,11 @@ import pettingzoo
 import pytest
 from gymnasium import spaces
 
-from maddpg.envs.particles import TWINS, missing_options, with_metrics
-from maddpg.errors import MaddpgError
+from maddpg.core.errors import MaddpgError
+from maddpg.envs.tasks.particles import TASKS, missing_options, with_metrics
 
 CASES = [
-    *((env_id, {}) for env_id in TWINS),
+    *((env_id, {}) for env_id in TASKS),
     ("mpe/simple_spread", {"N": 5, "local_ratio": 0.2, "max_cycles": 8}),
     ("mpe/simple_spread", {"N": 1, "max_cycles": 3}),
     ("mpe/simple_adversary", {"N": 4, "max_cycles": 8}),
@@ -25,7 +25,7 @@ class Lockstep:
     """A twin and one real mpe2 environment for each of its copies, compared at every call."""
 
     def __init__(self, env_id, copies, **options):
-        self.twin = TWINS[env_id](copies, **options)
+        self.twin = TASKS[env_id](copies, **options)
         self.reals = [make_real(env_id, **options) for _ in range(copies)]
         self.rng = np.random.default_rng(0)
 
@@ -100,7 +100,7 @@ def test_twin_plays_the_same_episodes_as_mpe2(env_id, options, continuous):
     assert step.truncated.all()
 
 
-@pytest.mark.parametrize("env_id", TWINS)
+@pytest.mark.parametrize("env_id", TASKS)
 def test_partial_reset_restarts_only_the_named_copies(env_id):
     both = Lockstep(env_id, 3, max_cycles=4)
     both.reset([0, 1, 2], [3, 4, 5])
@@ -188,9 +188,9 @@ def test_other_tasks_are_not_wrapped():
     assert with_metrics("mpe/simple_reference", env) is env
 
 
-@pytest.mark.parametrize("env_id", TWINS)
+@pytest.mark.parametrize("env_id", TASKS)
 def test_returned_arrays_are_not_reused(env_id):
-    twin = TWINS[env_id](2, continuous_actions=True, max_cycles=2)
+    twin = TASKS[env_id](2, continuous_actions=True, max_cycles=2)
     width = sum(space.shape[0] for space in twin.action_spaces.values())
     rng = np.random.default_rng(0)
     twin.reset(np.arange(2), np.arange(2))
@@ -222,4 +222,4 @@ def test_missing_options_are_those_the_twin_lacks():
 )
 def test_bad_options_are_named(options, message):
     with pytest.raises(MaddpgError, match=message):
-        TWINS["mpe/simple_spread"](2, **options)
+        TASKS["mpe/simple_spread"](2, **options)

@@ -4,8 +4,8 @@ import hydra
 import pytest
 
 import maddpg
-from maddpg.cli import hydra_app
-from maddpg.config import presets
+from maddpg.commands import hydra_app
+from maddpg.runs import presets
 from tests.helpers import command, quick_train, summary
 
 SHORT = {

@@ -3,10 +3,10 @@ import pytest
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 from scipy.spatial.transform import Rotation
 
-from maddpg.envs.reacher import Reacher
-from maddpg.envs.reacher_render import LIT_GOAL
-from maddpg.envs.view import ParallelView
-from maddpg.errors import MaddpgError
+from maddpg.core.errors import MaddpgError
+from maddpg.envs.adapters.view import ParallelView
+from maddpg.envs.tasks.reacher import Reacher
+from maddpg.envs.tasks.reacher_render import LIT_GOAL
 
 pytest.importorskip("mujoco")
 

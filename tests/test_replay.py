@@ -7,10 +7,10 @@ from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from maddpg.core.spaces.layout import Agent, Layout
+from maddpg.data.priorities import Priorities
+from maddpg.data.replay import Replay, bytes_needed, table_spec
 from maddpg.envs import Observation, Step
-from maddpg.replay.buffer import Replay, bytes_needed, table_spec
-from maddpg.replay.priorities import Priorities
-from maddpg.spaces.layout import Agent, Layout
 from tests import probes
 from tests.helpers import build
 

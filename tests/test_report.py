@@ -10,8 +10,8 @@ import pytest
 import yaml
 from scipy import stats
 
-from maddpg.config.checks import merge
-from maddpg.errors import MaddpgError
+from maddpg.core.checks import merge
+from maddpg.core.errors import MaddpgError
 from maddpg.report import build, statistics, tables
 from maddpg.report.build import write_report
 from maddpg.report.runs import find_runs

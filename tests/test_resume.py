@@ -14,7 +14,7 @@ import pytest
 
 import maddpg
 from maddpg import MaddpgError
-from maddpg.training.run_folder import RunFolder
+from maddpg.runs.folder import RunFolder
 from tests.fragile import Fragile
 from tests.helpers import ROOT, command, metrics, quick_train, summary, weights
 
@@ -30,7 +30,7 @@ CASES = {
 # in place, and an old checkpoint removed.
 VICTIM = """
 import json, os, pathlib, sys
-from maddpg.learning.learner import Learner
+from maddpg.algorithms.learner import Learner
 from tests.helpers import quick_train
 
 env, agent, overrides, place, left = json.loads(sys.argv[1])

@@ -11,11 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from maddpg import MaddpgError
+from maddpg.core.spaces import serialise
+from maddpg.core.spaces.actions import ActionCodec
+from maddpg.core.spaces.layout import Agent
+from maddpg.core.spaces.observations import ImageFormat, ObservationCodec
 from maddpg.networks.head import ActionHead
-from maddpg.spaces import serialise
-from maddpg.spaces.actions import ActionCodec
-from maddpg.spaces.layout import Agent
-from maddpg.spaces.observations import ImageFormat, ObservationCodec
 
 quick = settings(max_examples=80, deadline=None, derandomize=True, database=None)
 shapes = st.lists(st.integers(1, 3), max_size=3).map(tuple)

@@ -3,11 +3,11 @@ import pytest
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 import maddpg
-from maddpg.envs.tennis import Tennis
-from maddpg.envs.tennis_court import Body, Court
+from maddpg.acting.policy import seat
+from maddpg.core.spaces.layout import Layout
+from maddpg.envs.tasks.tennis import Tennis
+from maddpg.envs.tasks.tennis_court import Body, Court
 from maddpg.evaluation.rollout import play
-from maddpg.policy import seat
-from maddpg.spaces.layout import Layout
 
 IDLE = {"player_0": np.zeros(2), "player_1": np.zeros(2)}
 

@@ -9,14 +9,14 @@ import torch
 from gymnasium import spaces
 from torch.testing import assert_close
 
-from maddpg.config.schema import AgentConfig, Schedule
-from maddpg.learning import losses
-from maddpg.learning.optimizer import Optimizer
+from maddpg.algorithms import losses
+from maddpg.algorithms.optimizer import Optimizer
+from maddpg.core.spaces.actions import Segment
 from maddpg.networks.frames import Frames
 from maddpg.networks.linear import linear, linear_of_one_input
 from maddpg.networks.mlp import Mlp, Training
 from maddpg.networks.weights import Weights
-from maddpg.spaces.actions import Segment
+from maddpg.runs.config import AgentConfig, Schedule
 from tests import probes
 from tests.helpers import build, quick_train, weights
 from tests.plain_maddpg import PlainMaddpg, unstack

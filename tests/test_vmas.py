@@ -5,8 +5,8 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from maddpg.envs.vmas import VmasEnv
-from maddpg.errors import EnvError, MaddpgError
+from maddpg.core.errors import EnvError, MaddpgError
+from maddpg.envs.adapters.vmas import VmasEnv
 
 vmas = pytest.importorskip("vmas")
 

@@ -13,11 +13,10 @@ import wandb
 import yaml
 
 from maddpg import MaddpgError
-from maddpg.cli import hydra_app
-from maddpg.config import presets
-from maddpg.config.checks import flatten
-from maddpg.config.stored import read_config
-from maddpg.training import wandb_logger
+from maddpg.commands import hydra_app
+from maddpg.core.checks import flatten
+from maddpg.runs import presets, wandb_logger
+from maddpg.runs.stored import read_config
 from tests.helpers import QUICK, ROOT, command, metrics, quick_train, script, summary, weights
 from tests.wandb_server import Server
 

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from pydantic.dataclasses import dataclass
 
-from maddpg.config.schema import Count, Positive, Seed
 from maddpg.envs.config import CHECKED
+from maddpg.runs.config import Count, Positive, Seed
 
 Measure = Literal[
     "update",

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from maddpg.acting.policy import Policy
 from maddpg.benchmark.config import BenchmarkConfig
 from maddpg.benchmark.runs import fresh_results
 from maddpg.benchmark.timing import Row
-from maddpg.config import presets
-from maddpg.config.checks import flatten
+from maddpg.core.checks import flatten
 from maddpg.evaluation.summary import estimate
-from maddpg.policy import Policy
+from maddpg.runs import presets
 from maddpg.training import session
 
 STEPS = 1_024_000  # for our presets; agent=maddpg_paper keeps its own length

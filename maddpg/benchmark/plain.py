@@ -5,8 +5,8 @@ import copy
 import torch
 from torch import nn
 
-from maddpg.config.schema import AgentConfig
-from maddpg.replay.batch import Batch
+from maddpg.data.batch import Batch
+from maddpg.runs.config import AgentConfig
 
 
 class PlainMaddpg:

@@ -14,21 +14,21 @@ from typing import Any
 
 import psutil
 
+from maddpg.acting.policy import Policy, seat
 from maddpg.benchmark.config import BenchmarkConfig
 from maddpg.benchmark.timing import Row, take_turns
-from maddpg.config import presets
-from maddpg.config.checks import flatten
+from maddpg.core.checks import flatten
+from maddpg.core.spaces.layout import Layout
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.episodes import Stream, episode_seeds
 from maddpg.envs.factory import make_batched
 from maddpg.envs.teams import Score
 from maddpg.evaluation.rollout import make_env, play
-from maddpg.policy import Policy, seat
-from maddpg.spaces.layout import Layout
+from maddpg.runs import presets
+from maddpg.runs.checkpoint import Checkpoint
+from maddpg.runs.observers import Observer
 from maddpg.training import session
 from maddpg.training.assembly import assemble
-from maddpg.training.checkpoint import Checkpoint
-from maddpg.training.observers import Observer
 
 
 class _Milestones(Observer):

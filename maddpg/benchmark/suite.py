@@ -6,11 +6,11 @@ from pathlib import Path
 
 import torch
 
-from maddpg import files
 from maddpg.benchmark import paper, runs, throughput, updates
 from maddpg.benchmark.config import BenchmarkConfig
 from maddpg.benchmark.timing import Row
-from maddpg.training.run_folder import versions
+from maddpg.core import files
+from maddpg.runs.folder import versions
 
 MEASURES: dict[str, Callable[[BenchmarkConfig], list[Row]]] = {
     measure.__name__: measure

@@ -9,8 +9,8 @@ from gymnasium import Wrapper, make
 
 from maddpg.benchmark.config import BenchmarkConfig
 from maddpg.benchmark.timing import Row, peers, rate, spread, take_turns
-from maddpg.config import presets
 from maddpg.envs.factory import make_batched, make_parallel
+from maddpg.runs import presets
 from maddpg.training.assembly import Assembly, assemble
 
 EPISODE = 25  # spread's length. Timing whole episodes counts their resets

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 
 from maddpg.benchmark.config import BenchmarkConfig
-from maddpg.config import presets
+from maddpg.core.errors import MaddpgError
 from maddpg.envs.factory import make_batched
-from maddpg.errors import MaddpgError
+from maddpg.runs import presets
 from maddpg.training.assembly import Assembly, assemble
 
 Row = dict[str, Any]

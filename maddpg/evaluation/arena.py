@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from maddpg.acting.policy import Policy, seat
+from maddpg.core.spaces.layout import Layout
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.episodes import Stream, episode_seeds
 from maddpg.envs.protocol import BatchedEnv
 from maddpg.envs.teams import Score, find_teams
 from maddpg.evaluation.rollout import play
 from maddpg.networks.actor import Actor
-from maddpg.policy import Policy, seat
-from maddpg.spaces.layout import Layout
 
 
 class Arena:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from maddpg import files
-from maddpg.config.commands import CrossplayConfig
-from maddpg.envs.factory import why_no_twin
-from maddpg.errors import MaddpgError
+from maddpg.core import files
+from maddpg.core.errors import MaddpgError
+from maddpg.envs.factory import why_not_vectorized
 from maddpg.evaluation import crossplay_tables, ratings
 from maddpg.evaluation.arena import Arena
+from maddpg.evaluation.config import CrossplayConfig
 from maddpg.evaluation.entrants import Entrant, common_task, find_entrants
 from maddpg.evaluation.heat_map import draw_heat_map
 from maddpg.evaluation.rollout import make_env
@@ -32,7 +32,7 @@ def crossplay(config: CrossplayConfig) -> dict[str, Any]:
 
     result: dict[str, Any] = {
         "env": task.id,
-        "twin": task.twin and why_no_twin(task) is None,
+        "twin": task.twin and why_not_vectorized(task) is None,
         "seed": config.seed,
         "episodes": config.episodes,
         "cut_off": arena.cut_off,

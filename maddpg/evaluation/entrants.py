@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from maddpg.acting.policy import Policy
+from maddpg.core.errors import MaddpgError
 from maddpg.envs.config import EnvConfig
-from maddpg.errors import MaddpgError
 from maddpg.evaluation.sources import RANDOM, env_config, load_source
-from maddpg.policy import Policy
 
 TASK_KEYS = ("id", "kwargs", "wrappers", "frame_stack", "max_steps", "teams", "score")
 

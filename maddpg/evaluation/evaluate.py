@@ -4,17 +4,17 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from maddpg import files
-from maddpg.config.commands import EvaluateConfig
+from maddpg.acting.policy import Policy
+from maddpg.core import files
+from maddpg.core.errors import MaddpgError
+from maddpg.core.spaces.layout import Layout
 from maddpg.envs.episodes import Stream, episode_seeds
 from maddpg.envs.teams import Score, find_teams
-from maddpg.errors import MaddpgError
 from maddpg.evaluation import video
+from maddpg.evaluation.config import EvaluateConfig
 from maddpg.evaluation.rollout import make_env, play
 from maddpg.evaluation.sources import env_config, line_up, load_source
 from maddpg.evaluation.summary import summarise, table
-from maddpg.policy import Policy
-from maddpg.spaces.layout import Layout
 
 
 def evaluate(config: EvaluateConfig) -> dict[str, Any]:

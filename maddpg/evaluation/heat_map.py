@@ -9,7 +9,7 @@ from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from maddpg import files
+from maddpg.core import files
 from maddpg.evaluation.crossplay_tables import (
     Matrix,
     Result,

@@ -7,18 +7,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from maddpg.config.commands import MAX_STEPS
+from maddpg.acting.players import Player
+from maddpg.core.spaces.layout import Layout
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.episodes import check_finite, copy_of, draw_tickets, splice
-from maddpg.envs.factory import blame_env, make_batched, why_no_twin
+from maddpg.envs.factory import blame_env, make_batched, why_not_vectorized
 from maddpg.envs.protocol import BatchedEnv
 from maddpg.envs.registry import Builder
-from maddpg.learning.players import Player
+from maddpg.evaluation.config import MAX_STEPS
 from maddpg.networks.actor import CPU, Actor
 from maddpg.networks.frames import Frames
-from maddpg.spaces.layout import Layout
 
-TWIN_COPIES, OTHER_COPIES = 256, 32
+VECTORIZED_COPIES, OTHER_COPIES = 256, 32
 
 
 @dataclass
@@ -30,8 +30,8 @@ class Episodes:
 
 def make_env(config: EnvConfig, episodes: int, builder: Builder | None = None) -> BatchedEnv:
     """Enough copies to play `episodes` quickly."""
-    twin = config.twin and why_no_twin(config) is None
-    waves = math.ceil(episodes / (TWIN_COPIES if twin else max(OTHER_COPIES, config.workers)))
+    twin = config.twin and why_not_vectorized(config) is None
+    waves = math.ceil(episodes / (VECTORIZED_COPIES if twin else max(OTHER_COPIES, config.workers)))
     return make_batched(replace(config, num_envs=math.ceil(episodes / waves)), builder)
 
 

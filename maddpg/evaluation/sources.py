@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from maddpg.config.checks import check, merge
-from maddpg.config.stored import CONFIG, confirm_code, read_config
+from maddpg.acting.policy import Policy, seat
+from maddpg.core.checks import check, merge
+from maddpg.core.errors import MaddpgError, suggest
+from maddpg.core.spaces.layout import Layout
 from maddpg.envs.config import EnvConfig
-from maddpg.errors import MaddpgError, suggest
 from maddpg.networks.actor import Actor
-from maddpg.policy import Policy, seat
-from maddpg.spaces.layout import Layout
+from maddpg.runs.stored import CONFIG, confirm_code, read_config
 
 RANDOM = "random"
 

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from maddpg import files
-from maddpg.config.commands import VIDEO_FRAMES
+from maddpg.core import files
+from maddpg.core.errors import MaddpgError, require
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.factory import blame_env, make_batched
 from maddpg.envs.registry import Builder
 from maddpg.envs.window import Window
-from maddpg.errors import MaddpgError, require
+from maddpg.evaluation.config import VIDEO_FRAMES
 from maddpg.evaluation.rollout import play
 from maddpg.networks.actor import Actor
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
+from maddpg.core.spaces.layout import Agent
 from maddpg.networks.cnn import Cnn
 from maddpg.networks.frames import Frames
 from maddpg.networks.head import ActionHead
 from maddpg.networks.mlp import Mlp, Training, regroup
 from maddpg.networks.weights import IDENTITY_BOUND, Params, Weights, uniform
-from maddpg.spaces.layout import Agent
 
 OBSERVATION_CLIP = 10.0  # in standard deviations
 CPU = torch.device("cpu")

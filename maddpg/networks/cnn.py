@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from maddpg.errors import MaddpgError
+from maddpg.core.errors import MaddpgError
 from maddpg.networks.weights import Params, uniform
 
 NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # channels, kernel, stride: Mnih et al., 2015

@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from maddpg.core.spaces.layout import Layout
 from maddpg.networks.actor import standardize
 from maddpg.networks.cnn import Cnn
 from maddpg.networks.frames import Frames, Place
 from maddpg.networks.linear import linear
 from maddpg.networks.weights import Params, Weights, uniform
-from maddpg.spaces.layout import Layout
 
 IMAGE_CODE = 64  # numbers that stand for one agent's images
 

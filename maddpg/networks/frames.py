@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from maddpg.spaces.layout import Layout
+from maddpg.core.spaces.layout import Layout
 
 
 class Frames(NamedTuple):

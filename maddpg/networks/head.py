@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from maddpg.spaces.actions import ActionCodec
+from maddpg.core.spaces.actions import ActionCodec
 
 FORBIDDEN = -1e9  # finite, so that a fully masked agent gives no NaN
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from maddpg.errors import MaddpgError
+from maddpg.core.errors import MaddpgError
 from maddpg.report import tables
 from maddpg.report.figures import choose_colours, draw_figures
 from maddpg.report.page import render_page

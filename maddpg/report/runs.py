@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import yaml
 
-from maddpg.config.checks import flatten
-from maddpg.errors import MaddpgError
+from maddpg.core.checks import flatten
+from maddpg.core.errors import MaddpgError
 
 RUN_FILES = ("config.yaml", "metrics.jsonl", "summary.json")
 METRICS = ("env_steps", "seconds", "score", "eval_score")

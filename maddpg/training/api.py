@@ -9,13 +9,13 @@ from pathlib import Path
 from types import NoneType
 from typing import Any
 
-from maddpg.config import presets
-from maddpg.config.checks import flatten
+from maddpg.acting.policy import Policy
+from maddpg.core.checks import flatten
+from maddpg.core.errors import MaddpgError
 from maddpg.envs import registry
-from maddpg.errors import MaddpgError
-from maddpg.policy import Policy
+from maddpg.runs import presets
+from maddpg.runs.wandb_identity import resumed_config
 from maddpg.training import session
-from maddpg.training.wandb_identity import resumed_config
 
 
 @dataclass(frozen=True)

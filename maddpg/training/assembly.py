@@ -8,21 +8,21 @@ import numpy as np
 import psutil
 import torch
 
-from maddpg.config.presets import team_settings
-from maddpg.config.schema import AgentConfig, Config, TeamConfig
+from maddpg.acting.players import Player, Pool
+from maddpg.acting.policy import Policy, seat
+from maddpg.algorithms.dqn import Dqn
+from maddpg.algorithms.learner import Learner, World
+from maddpg.algorithms.maddpg import Maddpg
+from maddpg.core.errors import MaddpgError, suggest
+from maddpg.core.spaces.layout import Layout
+from maddpg.data.moments import Moments
+from maddpg.data.replay import Replay, table_spec
 from maddpg.envs.episodes import Stream, check_shapes, derive, episode_seeds
 from maddpg.envs.factory import blame_env
 from maddpg.envs.protocol import BatchedEnv, Observation
 from maddpg.envs.teams import Score, find_teams
-from maddpg.errors import MaddpgError, suggest
-from maddpg.learning.dqn import Dqn
-from maddpg.learning.learner import Learner, World
-from maddpg.learning.maddpg import Maddpg
-from maddpg.learning.moments import Moments
-from maddpg.learning.players import Player, Pool
-from maddpg.policy import Policy, seat
-from maddpg.replay.buffer import Replay, table_spec
-from maddpg.spaces.layout import Layout
+from maddpg.runs.config import AgentConfig, Config, TeamConfig
+from maddpg.runs.presets import team_settings
 from maddpg.training.collector import Collector
 
 WORK_PER_THREAD = 5e7  # parameters times batch size that repay one more thread

@@ -5,19 +5,19 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from maddpg import files
-from maddpg.config.checks import check, merge
-from maddpg.config.commands import BestResponseConfig
-from maddpg.config.schema import Config, TeamConfig
-from maddpg.config.stored import CONFIG, read_config
+from maddpg.acting.policy import Policy
+from maddpg.core import files
+from maddpg.core.checks import check, merge
+from maddpg.core.errors import MaddpgError, suggest
 from maddpg.envs.config import EnvConfig
-from maddpg.errors import MaddpgError, suggest
 from maddpg.evaluation.arena import Arena
+from maddpg.evaluation.config import BestResponseConfig
 from maddpg.evaluation.crossplay_tables import with_interval
 from maddpg.evaluation.rollout import make_env
 from maddpg.evaluation.sources import env_config
 from maddpg.evaluation.summary import estimate
-from maddpg.policy import Policy
+from maddpg.runs.config import Config, TeamConfig
+from maddpg.runs.stored import CONFIG, read_config
 from maddpg.training import session
 
 

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from maddpg.acting.players import Progress
+from maddpg.algorithms.learner import World
+from maddpg.core.errors import EnvError
 from maddpg.envs import episodes
 from maddpg.envs.episodes import Stream
 from maddpg.envs.factory import blame_env
 from maddpg.envs.protocol import BatchedEnv, Observation
-from maddpg.errors import EnvError
-from maddpg.learning.learner import World
-from maddpg.learning.players import Progress
 from maddpg.networks.frames import Frames
 
 MAX_HISTORY = 100_000  # actions kept for restoring one unfinished episode

@@ -5,17 +5,17 @@ from contextlib import closing
 
 import numpy as np
 
-from maddpg.config.schema import Config
+from maddpg.acting.policy import seat
+from maddpg.core.errors import EnvError, MaddpgError
+from maddpg.core.spaces.layout import Layout
+from maddpg.data.replay import bytes_needed, table_spec
 from maddpg.envs.contract import Inspector
 from maddpg.envs.episodes import Stream, episode_seeds
 from maddpg.envs.factory import blame_env, make_batched, make_parallel
 from maddpg.envs.protocol import BatchedEnv
 from maddpg.envs.teams import Score, find_teams
-from maddpg.errors import EnvError, MaddpgError
 from maddpg.evaluation.rollout import play
-from maddpg.policy import seat
-from maddpg.replay.buffer import bytes_needed, table_spec
-from maddpg.spaces.layout import Layout
+from maddpg.runs.config import Config
 from maddpg.training.assembly import first_observation, wants_state
 
 TIMED_STEPS = 200  # of each copy, at most

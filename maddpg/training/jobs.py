@@ -6,13 +6,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from maddpg import files
-from maddpg.config.checks import check, flatten
-from maddpg.config.schema import Config
-from maddpg.config.stored import CONFIG, read_config
-from maddpg.errors import MaddpgError
+from maddpg.core import files
+from maddpg.core.checks import check, flatten
+from maddpg.core.errors import MaddpgError
+from maddpg.runs.config import Config
+from maddpg.runs.observers import Observer
+from maddpg.runs.stored import CONFIG, read_config
 from maddpg.training import session
-from maddpg.training.observers import Observer
 
 # Where and how a job runs, rather than what it learns.
 MAY_DIFFER = ("run_dir", "device", "logger.", "env.workers", "train.threads", "train.checkpoint_")

@@ -10,17 +10,17 @@ from urllib.parse import quote
 
 import torch
 
-from maddpg.config.schema import Config
-from maddpg.envs.factory import make_batched, why_no_twin
+from maddpg.acting.policy import DESCRIPTION, Policy
+from maddpg.core.errors import MaddpgError, describe
+from maddpg.envs.factory import make_batched, why_not_vectorized
 from maddpg.envs.registry import Builder
-from maddpg.errors import MaddpgError, describe
 from maddpg.evaluation.rollout import make_env
-from maddpg.policy import DESCRIPTION, Policy
+from maddpg.runs.config import Config
+from maddpg.runs.folder import RunFolder, check_unused, new_path
+from maddpg.runs.observers import Observer, Terminal
+from maddpg.runs.wandb_logger import WandbLogger
 from maddpg.training.assembly import assemble, pick_device, wants_state
-from maddpg.training.observers import Observer, Terminal
-from maddpg.training.run_folder import RunFolder, check_unused, new_path
 from maddpg.training.trainer import Trainer
-from maddpg.training.wandb_logger import WandbLogger
 
 
 def run(
@@ -58,7 +58,7 @@ def run(
         if config.logger.name == "wandb":
             watchers.append(WandbLogger(config, builder))
         trainer = Trainer(config, parts, folder, eval_env, [*watchers, *observers])
-        if config.env.twin and (reason := why_no_twin(config.env)):
+        if config.env.twin and (reason := why_not_vectorized(config.env)):
             trainer.note(f"Training on real mpe2, which is slower: {reason}.")
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(config.train.threads or parts.useful_threads())
@@ -96,7 +96,7 @@ def _conclude(trainer: Trainer, summary: dict[str, Any]) -> None:
     folder = trainer.folder
     folder.write_summary(summary)
     if summary["status"] != "interrupted":  # a scheduler's grace period is short
-        from maddpg.training.curves import plot_curves  # matplotlib is slow to import
+        from maddpg.runs.curves import plot_curves  # matplotlib is slow to import
 
         plot_curves(folder.read_metrics(), summary["score_meaning"], folder.path / "curves.png")
 

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from maddpg.config.schema import Config
+from maddpg.acting.policy import Policy
+from maddpg.core.errors import EnvError, MaddpgError, NotFiniteError
 from maddpg.envs.episodes import Stream, episode_seeds
 from maddpg.envs.protocol import BatchedEnv
-from maddpg.errors import EnvError, MaddpgError, NotFiniteError
 from maddpg.evaluation.rollout import play
 from maddpg.networks.actor import Actor
-from maddpg.policy import Policy
+from maddpg.runs.checkpoint import STATE, Checkpoint
+from maddpg.runs.config import Config
+from maddpg.runs.folder import RunFolder, versions
+from maddpg.runs.observers import Observer
 from maddpg.training.assembly import Assembly
-from maddpg.training.checkpoint import STATE, Checkpoint
-from maddpg.training.observers import Observer
-from maddpg.training.run_folder import RunFolder, versions
 from maddpg.training.stopping import Interrupted, StopSignals
 
 WINDOW = 100  # training episodes in the score

@@ -14,14 +14,14 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from maddpg.config.schema import Config, LoggerConfig
-from maddpg.config.stored import CONFIG
-from maddpg.errors import MaddpgError
+from maddpg.core.errors import MaddpgError
+from maddpg.runs.config import Config, LoggerConfig
+from maddpg.runs.folder import new_path
+from maddpg.runs.observers import Observer
+from maddpg.runs.stored import CONFIG
+from maddpg.runs.wandb_logger import SweepScore, WandbLogger
 from maddpg.training.jobs import Evaluations, read_summary, run_or_continue
-from maddpg.training.observers import Observer
-from maddpg.training.run_folder import new_path
 from maddpg.training.stopping import Interrupted, StopSignals
-from maddpg.training.wandb_logger import SweepScore, WandbLogger
 
 
 def run_trial(config: Config, seeds: Sequence[int], observers: Sequence[Observer] = ()) -> float:

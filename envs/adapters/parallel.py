@@ -1,0 +1,146 @@
+"""The batched protocol for any PettingZoo parallel environment. Dicts stop here."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from pettingzoo import ParallelEnv
+
+from maddpg.core.errors import EnvError
+from maddpg.core.spaces.layout import Layout
+from maddpg.envs.protocol import BatchedEnv, Observation, Step
+
+
+class PettingZooBatch(BatchedEnv):
+    def __init__(self, copies: Sequence[ParallelEnv], state: bool = False) -> None:
+        self.copies, self.num_envs = copies, len(copies)
+        first = copies[0]
+        if len({id(env) for env in copies}) < len(copies):
+            raise EnvError("The callable must build a new environment each time it is called.")
+        keys = {str(key): key for key in first.possible_agents}
+        if not keys or len(keys) < len(first.possible_agents):
+            raise EnvError(f"possible_agents must name each agent once: {first.possible_agents}.")
+        self.agents = list(keys)
+        self.observation_spaces = {name: first.observation_space(key) for name, key in keys.items()}
+        self.action_spaces = {name: first.action_space(key) for name, key in keys.items()}
+        self.render_fps = getattr(first, "metadata", {}).get("render_fps") or self.render_fps
+        self._layout = layout = Layout.of(self)
+        self._seats = {
+            key: (index, layout[name], layout.span("features", name), layout.span("pixels", name))
+            for index, (name, key) in enumerate(keys.items())
+        }
+        self._action_spans = {key: layout.span("actions", name) for name, key in keys.items()}
+        self._discrete = not all(agent.action.continuous.all() for agent in layout.agents)
+        self._playing: list[list[Any]] = [[] for _ in copies]
+        self._state_width = 0
+        if state:
+            first.reset(seed=0)
+            self._state_width = len(_state(first))
+            self.state_space = spaces.Box(-np.inf, np.inf, (self._state_width,), np.float32)
+
+    def reset(self, indices: np.ndarray, seeds: np.ndarray) -> Observation:
+        rows = self._blank(len(indices))
+        for row, (index, seed) in enumerate(zip(indices, seeds, strict=True)):
+            env = self.copies[index]
+            result = env.reset(seed=int(seed))
+            if not isinstance(result, tuple) or len(result) != 2:
+                raise EnvError("reset() must return two dicts: observations and infos.")
+            self._playing[index] = playing = list(env.agents)
+            if not playing:
+                raise EnvError("env.agents is empty after reset(). Fill it with those who start.")
+            self._write(rows, row, env, playing, [], *result)
+        return rows
+
+    def step(self, actions: np.ndarray) -> Step:
+        shape = (self.num_envs, len(self.agents))
+        rows = self._blank(self.num_envs)
+        step = Step(rows, np.zeros(shape), np.zeros(shape, bool), np.zeros(shape, bool))
+        for row in range(self.num_envs):
+            self._step_copy(row, actions[row], step)
+        return step
+
+    def render(self) -> np.ndarray | None:
+        try:
+            frame = self.copies[0].render()
+        except NotImplementedError:
+            return None
+        return frame if isinstance(frame, np.ndarray) else None
+
+    def close(self) -> None:
+        for env in self.copies:
+            env.close()
+
+    def _step_copy(self, row: int, action: np.ndarray, step: Step) -> None:
+        env, before, seats = self.copies[row], self._playing[row], self._seats
+        chosen = {k: seats[k][1].action.decode(action[self._action_spans[k]]) for k in before}
+        result = env.step(chosen)
+        if len(result) != 5 or not all(hasattr(part, "items") for part in result):
+            kinds = ", ".join(type(part).__name__ for part in result)
+            raise EnvError(
+                "step() must return five dicts: observations, rewards, terminations, truncations "
+                f"and infos. It returned {len(result)} values: {kinds}."
+            )
+        observations, rewards, terminated, truncated, infos = result
+        playing = [k for k in env.agents if not (terminated.get(k) or truncated.get(k))]
+        self._playing[row], cut_off = playing, []
+        for key in before:
+            if key not in playing:
+                # With no last observation there is nothing to bootstrap from.
+                if truncated.get(key) and not terminated.get(key) and key in observations:
+                    step.truncated[row, seats[key][0]] = True
+                    cut_off.append(key)
+                else:
+                    step.terminated[row, seats[key][0]] = True
+        for key, reward in rewards.items():
+            if key in seats:
+                step.rewards[row, seats[key][0]] = np.asarray(reward).item()
+        self._write(step.observation, row, env, playing, cut_off, observations, infos)
+        if not playing:
+            for key in before:
+                for name, value in ((infos.get(key) or {}).get("metrics") or {}).items():
+                    if np.isscalar(value) and not isinstance(value, str):
+                        step.metrics.setdefault(name, np.full(self.num_envs, np.nan))[row] = value
+
+    def _blank(self, count: int) -> Observation:
+        width = self._layout.width
+        return Observation(
+            np.zeros((count, width("features")), np.float32),
+            np.zeros((count, width("agents")), bool),
+            np.zeros((count, width("pixels")), np.uint8) if width("pixels") else None,
+            np.ones((count, width("actions")), bool) if self._discrete else None,
+            np.zeros((count, self._state_width), np.float32) if self._state_width else None,
+        )
+
+    def _write(
+        self,
+        rows: Observation,
+        row: int,
+        env: ParallelEnv,
+        playing: list,
+        cut_off: list,
+        observations: dict,
+        infos: dict,
+    ) -> None:
+        for key in playing + cut_off:
+            if key not in self._seats:
+                raise EnvError(f"'{key}' is in env.agents, so add it to possible_agents.")
+            if key not in observations:
+                raise EnvError(f"'{key}' is in env.agents, so return an observation for it.")
+            index, agent, features, pixels = self._seats[key]
+            rows.alive[row, index] = key in playing
+            image = None if rows.pixels is None else rows.pixels[row, pixels]
+            agent.observation.encode(observations[key], rows.features[row, features], image)
+            if rows.masks is not None:
+                mask = agent.action.mask(observations[key], infos.get(key))
+                if mask is not None:
+                    rows.masks[row, self._action_spans[key]] = mask
+        if rows.state is not None:
+            rows.state[row] = _state(env)
+
+
+def _state(env: ParallelEnv) -> np.ndarray:
+    try:
+        return np.asarray(env.state(), np.float32).ravel()
+    except (NotImplementedError, AttributeError) as error:
+        raise EnvError("agent.critic_state=true needs an environment with state().") from error

@@ -1,0 +1,103 @@
+"""A batched environment seen as a plain PettingZoo `ParallelEnv`."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+from pettingzoo import ParallelEnv
+
+from maddpg.core.errors import EnvError
+from maddpg.core.spaces.layout import Layout
+from maddpg.envs.protocol import BatchedEnv, Observation
+from maddpg.envs.window import Window
+
+
+class ParallelView(ParallelEnv):
+    """Wraps a `BatchedEnv` of one copy."""
+
+    def __init__(self, env: BatchedEnv, render_mode: str | None = None) -> None:
+        self.batched = env
+        self.layout = Layout.of(env)
+        self.metadata = {
+            "name": type(env).__name__.lower(),
+            "render_modes": ["rgb_array", "human"],
+            "render_fps": env.render_fps,
+        }
+        self.render_mode = render_mode
+        self.possible_agents = list(env.agents)
+        self.agents: list[str] = []
+        self.state_space = env.state_space or spaces.Box(
+            -np.inf, np.inf, (self.layout.width("features"),), np.float32
+        )
+        self._window = Window() if render_mode == "human" else None
+        self._seeds = np.random.default_rng()
+
+    def observation_space(self, agent: str) -> Space:
+        return self.batched.observation_spaces[agent]
+
+    def action_space(self, agent: str) -> Space:
+        return self.batched.action_spaces[agent]
+
+    def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
+        if seed is None:
+            seed = int(self._seeds.integers(2**31))
+        else:
+            self._seeds = np.random.default_rng(seed)
+        self.agents = []
+        return self._show(self.batched.reset(np.array([0]), np.array([seed])))
+
+    def step(self, actions: dict[str, Any]) -> tuple[dict, dict, dict, dict, dict]:
+        if not self.agents:
+            raise EnvError("No episode is in progress. Call reset() before step().")
+        row = np.zeros((1, self.layout.width("actions")), np.float32)
+        for name in self.agents:
+            flat: Any = spaces.flatten(self.action_space(name), actions[name])
+            row[0, self.layout.span("actions", name)] = flat
+        step = self.batched.step(row)
+        observations, infos = self._show(step.observation)
+        if not self.agents and step.metrics:
+            for info in infos.values():
+                info["metrics"] = {key: float(value[0]) for key, value in step.metrics.items()}
+        rewards, terminated, truncated = (
+            {name: values[0, self.layout.index[name]].item() for name in observations}
+            for values in (step.rewards, step.terminated, step.truncated)
+        )
+        return observations, rewards, terminated, truncated, infos
+
+    def state(self) -> np.ndarray:
+        return (self._last.features if self._last.state is None else self._last.state)[0].copy()
+
+    def render(self) -> np.ndarray | None:
+        frame = self.batched.render()
+        if self._window is None or frame is None:
+            return frame
+        self._window.show(frame, self.batched.render_fps)
+        return None
+
+    def close(self) -> None:
+        self.batched.close()
+        if self._window is not None:
+            self._window.close()
+
+    def _show(self, observation: Observation) -> tuple[dict, dict]:
+        """The observations and infos of everyone who was, or now is, in play."""
+        self._last = observation
+        before = self.agents
+        self.agents = [n for i, n in enumerate(self.possible_agents) if observation.alive[0, i]]
+        observations: dict[str, Any] = {}
+        infos: dict[str, dict] = {}
+        for agent in self.layout.agents:
+            if agent.name in before or agent.name in self.agents:
+                features, pixels, mask = (
+                    None if rows is None else rows[0, self.layout.span(kind, agent.name)]
+                    for kind, rows in (
+                        ("features", observation.features),
+                        ("pixels", observation.pixels),
+                        ("actions", observation.masks),
+                    )
+                )
+                observations[agent.name] = agent.observation.decode(features, pixels)
+                infos[agent.name] = {} if mask is None else {"action_mask": mask.astype(np.int8)}
+        if self._window is not None:
+            self.render()
+        return observations, infos

@@ -1,0 +1,152 @@
+"""VMAS scenarios, which are batched already, behind the batched protocol."""
+
+import random
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+
+from maddpg.core.errors import EnvError, MaddpgError, describe, require, suggest
+from maddpg.core.spaces.layout import Layout
+from maddpg.envs.protocol import BatchedEnv, Observation, Step
+
+# These draw one goal for all copies, and only when all are reset together.
+SHARED_GOAL = ("simple_adversary", "simple_push", "simple_reference", "simple_speaker_listener")
+
+
+class VmasEnv(BatchedEnv):
+    """`kwargs` go to `vmas.make_env`, and from there to the scenario.
+
+    A dict observation is flattened to a Box. A run repeats exactly, but one episode replayed
+    alone may not: noise is drawn for all copies at once, and a few scenarios (football, buzz_wire,
+    simple_crypto) depend on more than the episode's seed.
+    """
+
+    def __init__(self, scenario: str, num_envs: int, **kwargs: Any) -> None:
+        vmas = require("vmas", "vmas")
+        known = [*vmas.scenarios, *vmas.mpe_scenarios, *vmas.debug_scenarios]
+        if scenario not in known:
+            raise MaddpgError(f"VMAS has no scenario '{scenario}'. {suggest(scenario, known)}")
+        if scenario in SHARED_GOAL:
+            raise MaddpgError(
+                f"VMAS's '{scenario}' draws no new goal when one copy is reset, so agents would "
+                f"only memorise it. Use mpe2's version, mpe/{scenario}."
+            )
+        self._shared_streams = vmas.simulator.environment.Environment.vmas_random_state
+        self._streams = _seeded_streams(0)
+        options = {"max_steps": 100, "clamp_actions": True} | kwargs
+        try:
+            with self._own_streams(), warnings.catch_warnings():
+                # VMAS only warns of an option that nothing reads, which would hide a typo.
+                warnings.filterwarnings("error", "Scenario kwargs")
+                self._env = vmas.make_env(
+                    scenario, num_envs, dict_spaces=False, terminated_truncated=True, **options
+                )
+                first = self._observe()
+        except Exception as error:
+            raise MaddpgError(
+                f"VMAS could not build '{scenario}' with {kwargs}. {describe(error)}"
+            ) from error
+        self.num_envs = num_envs
+        self.render_fps = 1 / self._env.world.dt
+        self.agents = [agent.name for agent in self._env.agents]
+        self.observation_spaces = {
+            name: spaces.Box(-np.inf, np.inf, (_flatten(observation).shape[1],))
+            for name, observation in zip(self.agents, first, strict=True)
+        }
+        self.action_spaces = {
+            name: _from_gym(space)
+            for name, space in zip(self.agents, self._env.action_space, strict=True)
+        }
+        self._layout = Layout.of(self)
+
+    def reset(self, indices: np.ndarray, seeds: np.ndarray) -> Observation:
+        for index, seed in zip(indices, seeds, strict=True):
+            # VMAS's own `seed` would also reseed the GPU's generators, and never restore them.
+            self._streams = _seeded_streams(int(seed))
+            with self._own_streams():
+                self._env.reset_at(int(index), return_observations=False)
+        with self._own_streams():
+            features = _join(self._observe())[indices]
+        return Observation(features, np.ones((len(indices), len(self.agents)), bool))
+
+    def step(self, actions: np.ndarray) -> Step:
+        with self._own_streams():
+            observations, rewards, done, timed_out, _ = self._env.step(
+                [self._action(name, actions) for name in self.agents]
+            )
+        terminated, truncated = (
+            flags.cpu().numpy().reshape(-1, 1).repeat(len(self.agents), 1)
+            for flags in (done, timed_out)
+        )
+        observation = Observation(_join(observations), ~(terminated | truncated))
+        return Step(observation, _join(rewards), terminated, truncated & ~terminated)
+
+    def render(self) -> np.ndarray:
+        try:
+            with self._own_streams():
+                return np.ascontiguousarray(self._env.render(mode="rgb_array"))
+        except Exception as error:
+            raise EnvError(
+                "VMAS could not draw. It needs OpenGL and a display; on a server, put `xvfb-run` "
+                f"before the command. {describe(error)}"
+            ) from error
+
+    def close(self) -> None:
+        if self._env.viewer is not None:
+            self._env.viewer.close()
+
+    def _observe(self) -> list[Any]:
+        return self._env.get_from_scenario(
+            get_observations=True, get_rewards=False, get_infos=False, get_dones=False
+        )[0]
+
+    def _action(self, name: str, actions: np.ndarray) -> torch.Tensor:
+        rows = actions[:, self._layout.span("actions", name)]
+        if not self._env.continuous_actions:
+            segments = self._layout[name].action.segments
+            rows = np.stack([rows[:, part.start : part.stop].argmax(1) for part in segments], 1)
+        return torch.as_tensor(rows)
+
+    @contextmanager
+    def _own_streams(self) -> Iterator[None]:
+        """Lend VMAS this environment's random streams.
+
+        VMAS keeps off the global streams, but shares one set among all its environments, through
+        which an evaluation would disturb training.
+        """
+        others, self._shared_streams[:] = self._shared_streams[:], self._streams
+        try:
+            yield
+        finally:
+            self._streams, self._shared_streams[:] = self._shared_streams[:], others
+
+
+def _seeded_streams(seed: int) -> list[Any]:
+    return [
+        torch.Generator().manual_seed(seed).get_state(),
+        np.random.RandomState(seed % 2**32).get_state(),
+        random.Random(seed).getstate(),
+    ]
+
+
+def _from_gym(space: Any) -> Space:
+    """VMAS describes its actions with the old `gym` package."""
+    if hasattr(space, "nvec"):
+        return spaces.MultiDiscrete(space.nvec)
+    return spaces.Discrete(space.n) if hasattr(space, "n") else spaces.Box(space.low, space.high)
+
+
+def _flatten(value: Any) -> torch.Tensor:
+    if isinstance(value, Mapping):
+        return torch.cat([_flatten(part) for part in value.values()], 1)
+    return value.reshape(len(value), -1).float()
+
+
+def _join(values: list[Any]) -> np.ndarray:
+    """One value for each agent, as joint rows."""
+    return torch.cat([_flatten(value) for value in values], 1).cpu().numpy()

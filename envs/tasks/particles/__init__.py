@@ -1,0 +1,30 @@
+"""Batched NumPy twins of the six mpe2 tasks in the MADDPG paper, and the paper's metrics."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pettingzoo import ParallelEnv
+
+from maddpg.envs.tasks.particles import tasks
+from maddpg.envs.tasks.particles.task import ParticleTask
+from maddpg.envs.tasks.particles.wrapper import MetricsWrapper
+
+TASKS: dict[str, type[ParticleTask]] = {
+    "mpe/simple_spread": tasks.Spread,
+    "mpe/simple_speaker_listener": tasks.SpeakerListener,
+    "mpe/simple_adversary": tasks.Adversary,
+    "mpe/simple_tag": tasks.Tag,
+    "mpe/simple_push": tasks.Push,
+    "mpe/simple_crypto": tasks.Crypto,
+}
+
+
+def missing_options(env_id: str, kwargs: Mapping[str, Any]) -> list[str]:
+    """The names in `kwargs` that the twin of `env_id` does not take."""
+    return [name for name in kwargs if name not in TASKS[env_id].defaults]
+
+
+def with_metrics(env_id: str, parallel_env: ParallelEnv) -> ParallelEnv:
+    """Make a real mpe2 task report its twin's metrics. Any other task is returned unchanged."""
+    twin = TASKS.get(env_id)
+    return parallel_env if twin is None else MetricsWrapper(parallel_env, twin.score)

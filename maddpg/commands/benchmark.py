@@ -1,0 +1,37 @@
+"""Measure speed and memory on one thread, each beside something to compare it with.
+
+Examples
+  maddpg benchmark
+  maddpg benchmark what=update agents=12 batch=1024 "peers.xuance=venv/bin/python driver.py"
+  maddpg benchmark what=learning env=tennis seeds=[0,1,2]
+  maddpg benchmark what=learning env=mpe/spread target=-9.6 at=[45] overrides.train.max_seconds=45
+
+Measures (what=NAME, or a list)
+  update     one update, beside a plain per-agent MADDPG and the peers; share of the matmul peak
+  loop       steps/s on the paper's schedule, beside the peers
+  collect    steps/s of collection, beside bare mpe2
+  workers    two worker processes against one
+  scaling    the invariant critic's update from 6 to 48 agents
+  priority   what prioritised replay adds to an update
+  memory     resident and peak memory for replays of steps=[100000,1000000]
+  learning   time to solve, time to target=, and the score at=[seconds], for env= agent= seeds=
+  multirun   two seeds on two cores against one
+  paper      the MADDPG paper's comparisons on its six tasks, for seeds= and jobs= at a time
+
+Other keys
+  agents=3  batch=1024  seconds=2  rounds=3  episodes=100  device=cpu  out=FILE.json
+  peers.NAME=COMMAND   a driver for another library; docs/benchmarks.md gives its interface
+"""
+
+from collections.abc import Sequence
+
+
+def main(arguments: Sequence[str]) -> None:
+    from maddpg.benchmark.config import BenchmarkConfig
+    from maddpg.commands.overrides import settings
+
+    config = settings(BenchmarkConfig, arguments)
+
+    from maddpg.benchmark.suite import benchmark
+
+    benchmark(config)

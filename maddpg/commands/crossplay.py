@@ -1,0 +1,32 @@
+"""Play saved teams against each other, or as partners, on the same episodes.
+
+Opposed teams get a payoff matrix and ratings on the Elo scale. A cooperative task gets the gap
+between playing with one's own partners and with those of another run.
+
+Examples
+  maddpg crossplay "runs=[runs/a,runs/b,runs/c,random]" out=crossplay
+  maddpg crossplay runs=runs/versus episodes=200
+  maddpg crossplay "runs=[runs/versus/policies,random]"
+
+Keys
+  runs=          run folders, policy folders or random. One run alone stands for its
+                 snapshots, and so does RUN/policies in a list.
+  episodes=100   seed=0   Every line-up plays the same episodes.
+  out=DIR        the folder for crossplay.png, crossplay.csv and crossplay.json
+  max_steps=     cut off longer episodes (10000)
+  env.*          change the environment. If it is your own code, confirm it with env.id=
+                 Runs that trained on a batched twin play on it, unless env.twin=false.
+"""
+
+from collections.abc import Sequence
+
+
+def main(arguments: Sequence[str]) -> None:
+    from maddpg.commands.overrides import settings
+    from maddpg.evaluation.config import CrossplayConfig
+
+    config = settings(CrossplayConfig, arguments)
+
+    from maddpg.evaluation.crossplay import crossplay
+
+    crossplay(config)

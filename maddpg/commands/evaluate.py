@@ -1,0 +1,32 @@
+"""Score a saved policy: each agent's return and the task's score, with 95% intervals.
+
+Examples
+  maddpg evaluate run=runs/my-run episodes=100 out=result.json
+  maddpg evaluate run=pretrained/tennis video=rally.gif
+  maddpg evaluate run=runs/my-run window=true
+  maddpg evaluate run=runs/tag seats.prey=random
+  maddpg evaluate run=runs/tag seats.prey=runs/tag/policies/step_100032
+
+Keys
+  run=           a run folder, a policy folder, or pretrained/tennis
+  episodes=100   seed=0   One seed gives the same episodes for every line-up.
+  seats.NAME=    who plays a team or an agent: a run, a policy folder or random
+  out=FILE       write the result as JSON
+  video=FILE     record a .gif or .mp4 of at most video_frames=300 frames
+  window=true    watch the episodes live
+  max_steps=     cut off longer episodes (10000)
+  env.*          change the environment. If it is your own code, confirm it with env.id=
+"""
+
+from collections.abc import Sequence
+
+
+def main(arguments: Sequence[str]) -> None:
+    from maddpg.commands.overrides import settings
+    from maddpg.evaluation.config import EvaluateConfig
+
+    config = settings(EvaluateConfig, arguments)
+
+    from maddpg.evaluation.evaluate import evaluate
+
+    evaluate(config)

@@ -1,0 +1,25 @@
+"""Write each actor of a policy as an ONNX file, from raw observations to the environment's actions.
+
+Every file is checked against Policy.act with onnxruntime. No environment is built.
+
+Examples
+  maddpg export run=runs/my-run out=onnx
+  maddpg export run=runs/my-run/policies/last out=onnx
+
+Keys
+  run=      a run folder, a policy folder, or pretrained/tennis
+  out=DIR   the folder for AGENT.onnx and manifest.json, which lists their inputs and outputs
+"""
+
+from collections.abc import Sequence
+
+
+def main(arguments: Sequence[str]) -> None:
+    from maddpg.commands.overrides import settings
+    from maddpg.evaluation.config import ExportConfig
+
+    config = settings(ExportConfig, arguments)
+
+    from maddpg.export.write import export
+
+    export(config)

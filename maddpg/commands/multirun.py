@@ -1,0 +1,124 @@
+"""The jobs of a Hydra multirun: their folders, their cores and their results."""
+
+import hashlib
+import json
+import math
+import re
+import secrets
+import shlex
+import shutil
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import chdir
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Quote, QuotedString
+from omegaconf import DictConfig
+
+from maddpg.commands import hydra_app, overrides
+from maddpg.core import files
+from maddpg.core.errors import MaddpgError, describe
+from maddpg.runs.config import Config
+
+if TYPE_CHECKING:
+    from maddpg.runs.observers import Observer
+
+ALWAYS_NAMED = ("experiment", "env", "agent", "seed")  # so that two multiruns can share a folder
+MAX_NAME = 100
+CUT_OFF = "It was stopped before its end."
+
+
+class Multirun:
+    """Launchers carry it to other processes and machines, so results come back as files."""
+
+    def __init__(self, settings: Sequence[str]) -> None:
+        given = [overrides.parse(setting) for setting in settings]
+        self._fixed = {o.key_or_group: o.value() for o in given if not o.is_sweep_override()}
+        root = self._fixed.get("run_dir") or self._fixed.get("hydra.sweep.dir") or "runs"
+        self._root = Path("runs" if "${" in str(root) else str(root)).expanduser().absolute()
+        self._results = self._root / f".results-{secrets.token_hex(4)}"
+
+    def settings(self) -> list[str]:
+        """What puts Hydra's own files under `run_dir` too."""
+        if not self._fixed.get("run_dir") or "hydra.sweep.dir" in self._fixed:
+            return []
+        return [f"hydra.sweep.dir={QuotedString(str(self._root), Quote.single).with_quotes()}"]
+
+    def job(self, composed: DictConfig) -> float | None:
+        """The score, for Hydra's sweepers. A failure gives NaN, so that the other jobs go on."""
+        hydra = HydraConfig.get()
+        root = Path(str(composed.run_dir or hydra.sweep.dir)).expanduser()
+        folder = root / self._name(hydra.overrides.task)
+        if folder.is_relative_to(hydra.runtime.cwd):
+            folder = folder.relative_to(hydra.runtime.cwd)
+        file = self._results / f"{hydra.job.num}.json"
+        result: dict[str, Any] = {"folder": str(folder), "score": None, "error": CUT_OFF}
+        files.write_json(file, result)
+        try:
+            with chdir(hydra.runtime.cwd):  # a Ray worker starts where its node did
+                config = replace(hydra_app.to_config(composed), run_dir=str(folder))
+                score = _train(config, hydra_app.to_seeds(composed), hydra.launcher._target_)
+            result |= {"score": score, "error": None}
+        except (MaddpgError, OSError) as error:
+            result["error"] = str(error)
+        except Exception as error:
+            traceback.print_exc()
+            result["error"] = describe(error)
+        files.write_json(file, result)
+        return math.nan if result["error"] else result["score"]
+
+    def conclude(self) -> None:
+        """Print each job's result, and raise if any failed."""
+        found = sorted(self._results.glob("[0-9]*.json"), key=lambda file: int(file.stem))
+        results = [json.loads(file.read_bytes()) for file in found]
+        shutil.rmtree(self._results, ignore_errors=True)
+        width = max((len(result["folder"]) for result in results), default=0)
+        for result in results:
+            score = "not evaluated" if result["score"] is None else f"{result['score']:.3f}"
+            outcome = f"failed: {result['error']}" if result["error"] else score
+            print(f"{result['folder']:<{width}}  {outcome}", flush=True)
+        if stopped := [result["folder"] for result in results if result["error"] == CUT_OFF]:
+            setting = shlex.quote(f"run_dir={Path(stopped[0]).parent}")
+            print(f"To go on, repeat the command with {setting}", flush=True)
+        if failed := [result["error"] for result in results if result["error"]]:
+            raise MaddpgError(f"{len(failed)} of {len(results)} jobs failed. First: {failed[0]}")
+
+    def _name(self, settings: Sequence[str]) -> str:
+        """From the job's own settings and not its number, so that a retry finds its folder."""
+        own = {o.key_or_group: o.get_value_element_as_str() for o in map(overrides.parse, settings)}
+        keys = own.keys() - {"run_dir", *self._fixed}.difference(ALWAYS_NAMED)
+        text = "_".join(f"{key}-{own[key]}" for key in sorted(keys)).replace("/", ".")
+        name = re.sub(r"[^\w.-]+", "_", text, flags=re.ASCII)[:MAX_NAME]
+        if name != text:  # two jobs could now share it
+            name = f"{name.rstrip('_')}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
+        return name or "run"
+
+
+def _train(config: Config, seeds: list[int] | None, launcher: str) -> float | None:
+    from threadpoolctl import threadpool_limits
+
+    from maddpg.commands.preemption import outlast
+
+    if launcher.endswith(".BasicLauncher"):  # one job at a time
+        return _continue(config, seeds, False, ())
+    threads = config.train.threads or 1
+    config = replace(config, train=replace(config.train, threads=threads))
+    train: Callable[[Sequence[Observer]], float | None] = partial(_continue, config, seeds, True)
+    with threadpool_limits(threads):
+        return outlast(train) if "submitit" in launcher else train(())
+
+
+def _continue(
+    config: Config, seeds: list[int] | None, parallel: bool, observers: Sequence["Observer"]
+) -> float | None:
+    from maddpg.training.jobs import Evaluations, run_or_continue
+    from maddpg.training.trial import run_trial
+
+    if seeds is not None:
+        return run_trial(config, seeds, observers)
+    watchers = [Evaluations(), *observers] if parallel else observers
+    return run_or_continue(config, parallel, watchers)["eval_score"]

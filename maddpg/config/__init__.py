@@ -1,1 +1,0 @@
-"""Settings: their schema, their presets and their checks. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""Errors, files, spaces and checked settings. Nothing here imports the rest of the package."""

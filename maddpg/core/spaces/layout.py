@@ -1,0 +1,91 @@
+"""Where each agent's columns lie in the joint rows."""
+
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from maddpg.core.spaces.actions import ActionCodec
+from maddpg.core.spaces.observations import ObservationCodec
+
+
+class Agent:
+    """An agent's name and the codecs of its spaces."""
+
+    def __init__(self, name: str, observation_space: Space, action_space: Space) -> None:
+        self.name = name
+        self.observation = ObservationCodec(observation_space, name)
+        self.action = ActionCodec(action_space, name)
+        self.widths = {
+            "features": self.observation.features,
+            "pixels": self.observation.pixels,
+            "actions": self.action.width,
+            "agents": 1,
+        }
+
+    def same_spaces(self, other: "Agent") -> bool:
+        return (
+            self.observation.space == other.observation.space
+            and self.action.space == other.action.space
+            and self.action.segments == other.action.segments
+            and [leaf.path for leaf in self.observation.leaves]
+            == [leaf.path for leaf in other.observation.leaves]
+        )
+
+
+class Layout:
+    """A kind of joint row is one of "features", "pixels", "actions" and "agents"."""
+
+    def __init__(self, agents: Sequence[Agent]) -> None:
+        self.agents = list(agents)
+        self.names = [agent.name for agent in agents]
+        self.index = {name: index for index, name in enumerate(self.names)}
+        self._spans = {
+            kind: [
+                slice(start, stop)
+                for start, stop in pairwise(accumulate((a.widths[kind] for a in agents), initial=0))
+            ]
+            for kind in agents[0].widths
+        }
+        self._scale = np.concatenate([agent.action.scale for agent in agents])
+        self._offset = np.concatenate([agent.action.offset for agent in agents])
+
+    @staticmethod
+    def of(env: Any) -> "Layout":
+        """The layout of a `BatchedEnv`."""
+        return Layout(
+            [Agent(n, env.observation_spaces[n], env.action_spaces[n]) for n in env.agents]
+        )
+
+    def __getitem__(self, name: str) -> Agent:
+        return self.agents[self.index[name]]
+
+    def width(self, kind: str) -> int:
+        return self._spans[kind][-1].stop
+
+    def span(self, kind: str, name: str) -> slice:
+        return self._spans[kind][self.index[name]]
+
+    def columns(self, kind: str, names: Iterable[str]) -> np.ndarray:
+        every = np.arange(self.width(kind))
+        return np.concatenate([every[self.span(kind, name)] for name in names])
+
+    def owners(self, kind: str) -> np.ndarray:
+        """The index of the agent that each column belongs to."""
+        return np.repeat(np.arange(len(self.agents)), [a.widths[kind] for a in self.agents])
+
+    def groups(self, names: Iterable[str]) -> list[list[str]]:
+        """Split `names` into groups of agents with the same spaces."""
+        groups: list[list[str]] = []
+        for name in names:
+            group = next((g for g in groups if self[g[0]].same_spaces(self[name])), None)
+            if group is None:
+                groups.append([name])
+            else:
+                group.append(name)
+        return groups
+
+    def to_env_units(self, actions: np.ndarray) -> np.ndarray:
+        return actions * self._scale + self._offset

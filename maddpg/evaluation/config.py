@@ -1,0 +1,68 @@
+"""The settings of the commands that work on saved runs."""
+
+from dataclasses import field
+from typing import Annotated, Any
+
+from pydantic import Field
+from pydantic.dataclasses import dataclass
+
+from maddpg.envs.config import CHECKED
+from maddpg.runs.config import Count, Seed
+
+EpisodeCount = Annotated[int, Field(ge=1, le=10**6)]
+MAX_STEPS = 10_000  # a greedy policy may never end an episode that has no time limit
+VIDEO_FRAMES = 300
+
+
+@dataclass(config=CHECKED)
+class EvaluateConfig:
+    run: str
+    episodes: EpisodeCount = 100
+    seed: Seed = 0
+    seats: dict[str, str] = field(default_factory=dict)
+    out: str | None = None
+    video: str | None = None
+    video_frames: Annotated[int, Field(ge=1, le=5000)] = VIDEO_FRAMES
+    window: bool = False
+    max_steps: Count = MAX_STEPS
+    env: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(config=CHECKED)
+class CrossplayConfig:
+    runs: str | list[str]
+    episodes: EpisodeCount = 100
+    seed: Seed = 0
+    out: str = "crossplay"
+    max_steps: Count = MAX_STEPS
+    env: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(config=CHECKED)
+class BestResponseConfig:
+    run: str
+    team: str  # the one that is frozen
+    episodes: EpisodeCount = 200
+    seed: Seed = 0
+    out: str | None = None  # null: best_response.json in the new run's folder
+    max_steps: Count = MAX_STEPS
+    # Changes to the run's settings, for training the opponent.
+    run_dir: str | None = None
+    device: str = "auto"
+    env: dict[str, Any] = field(default_factory=dict)
+    agent: dict[str, Any] = field(default_factory=dict)
+    teams: dict[str, dict[str, Any]] = field(default_factory=dict)
+    train: dict[str, Any] = field(default_factory=dict)
+    logger: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(config=CHECKED)
+class ExportConfig:
+    run: str
+    out: str = "export"
+
+
+@dataclass(config=CHECKED)
+class ReportConfig:
+    runs: str | list[str]
+    out: str = "report"

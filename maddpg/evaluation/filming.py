@@ -1,0 +1,84 @@
+"""Filming a policy during training, in a process of its own.
+
+Renderers share global state with the environments that train (pygame, OpenGL, NumPy's generator),
+and some abort when there is no display.
+"""
+
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+import cloudpickle
+
+from maddpg.acting.policy import Policy, seat
+from maddpg.core.errors import MaddpgError
+from maddpg.core.spaces.layout import Layout
+from maddpg.envs.episodes import Stream, episode_seeds
+from maddpg.envs.registry import Builder
+from maddpg.evaluation.rollout import make_env
+from maddpg.evaluation.video import record
+from maddpg.runs.config import Config
+
+FRAMES = 200
+LIMIT_SECONDS = 60
+
+
+class Film:
+    """The first evaluation episode of the policy in `policy`, which may change meanwhile."""
+
+    def __init__(self, config: Config, builder: Builder | None, policy: Path, file: Path) -> None:
+        self.file = file.with_suffix(".mp4" if find_spec("imageio_ffmpeg") else ".gif")
+        self._scratch = tempfile.TemporaryDirectory()
+        scratch, self._began = Path(self._scratch.name), time.time()
+        shutil.copytree(policy, scratch / "policy")
+        (scratch / "job").write_bytes(cloudpickle.dumps((config, builder, self.file)))
+        code = f"from {__name__} import shoot; shoot({str(scratch)!r})"
+        with (scratch / "errors").open("wb") as errors:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", code],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=errors,
+                env={**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)},
+                start_new_session=True,  # Ctrl-C is for the trainer
+            )
+
+    def is_over(self) -> bool:
+        return self._process.poll() is not None or time.time() > self._began + LIMIT_SECONDS
+
+    def wait(self) -> float:
+        """Returns the seconds that filming took, once `file` is written."""
+        try:
+            if code := self._process.wait(max(0, self._began + LIMIT_SECONDS - time.time())):
+                errors = Path(self._scratch.name, "errors").read_text(errors="replace").strip()
+                raise MaddpgError(errors.rpartition("\n")[2] or f"exit code {code}")
+        except subprocess.TimeoutExpired:
+            raise MaddpgError(f"one took over {LIMIT_SECONDS} s") from None
+        finally:
+            self.close()
+        return self.file.stat().st_mtime - self._began
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._scratch.cleanup()
+
+
+def shoot(scratch: str) -> None:
+    config, builder, file = pickle.loads(Path(scratch, "job").read_bytes())
+    policy, env_config = Policy.load(Path(scratch, "policy")), replace(config.env, workers=0)
+    try:
+        with closing(make_env(env_config, 1, builder)) as env:
+            actors = seat(policy, policy.agents, Layout.of(env))
+        seeds = episode_seeds(config.seed, Stream.VALIDATION, [0])
+        record(env_config, actors, seeds, file, FRAMES, builder)
+    except MaddpgError as error:
+        sys.exit(" ".join(str(error).split()))

@@ -1,0 +1,136 @@
+"""The `export` command's work: an ONNX file for each agent, checked against `Policy.act`."""
+
+import re
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from maddpg.acting.policy import Policy
+from maddpg.core import files
+from maddpg.core.errors import MaddpgError, require
+from maddpg.core.spaces.tree import assemble, pick
+from maddpg.evaluation.config import ExportConfig
+from maddpg.export.graph import MASK, MEMBER, OPSET, Graph, build_graph
+from maddpg.networks.actor import Actor
+
+FORMAT_VERSION = 1
+SAMPLES = 64
+TOLERANCE = 1e-4  # rounding stays far below it, and a wrong graph lands far above
+WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt)\d", re.IGNORECASE)
+
+
+def export(config: ExportConfig) -> dict[str, Any]:
+    """Nothing is written unless every model passes its check."""
+    policy, out = Policy.load(config.run), Path(config.out).expanduser()
+    actors = {name: a for a in policy._actors if not a.shape.random for name in a.names}
+    if not actors:
+        raise MaddpgError(f"Every agent of {config.run} plays at random: none has an actor.")
+    models, agents = {}, {}
+    for name, file in file_names(list(actors)).items():
+        graph = build_graph(actors[name].subset([name]))
+        models[file] = graph.serialise()
+        agents[name] = {
+            "file": file,
+            "inputs": [port._asdict() for port in graph.inputs],
+            "outputs": [port._asdict() for port in graph.outputs],
+            "members": actors[name].shape.ensemble,
+            "largest_difference": _check(models[file], graph, policy, actors[name], name),
+        }
+    for file, model in models.items():
+        with files.replacing(out / file) as partial:
+            partial.write_bytes(model)
+    skipped = [name for name in policy.agents if name not in actors]
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "opset": OPSET,
+        "agents": agents,
+        "random_agents": skipped,
+    }
+    files.write_json(out / "manifest.json", manifest)
+    for entry in agents.values():
+        difference = entry["largest_difference"]
+        print(f"Wrote {out / str(entry['file'])}, within {difference:.1e} of Policy.act")
+    print(f"Wrote {out / 'manifest.json'}")
+    if skipped:
+        print(f"These play at random, so they have no file: {', '.join(map(repr, skipped))}")
+    return manifest
+
+
+def file_names(agents: Sequence[str]) -> dict[str, str]:
+    """Names that are safe on any disk, and distinct on one that ignores case."""
+    stems = {}
+    for name in agents:
+        stem = re.sub(r"^-|[^\w-]", "_", name, flags=re.ASCII)[:100]
+        stems[name] = f"_{stem}" if not stem or WINDOWS_DEVICE.fullmatch(stem) else stem
+    chosen, taken = {}, set()
+    for name in sorted(agents, key=lambda name: stems[name] != name):  # safe names choose first
+        options = (stems[name] + (f"-{number}" if number > 1 else "") for number in count(1))
+        chosen[name] = next(stem for stem in options if stem.lower() not in taken)
+        taken.add(chosen[name].lower())
+    return {name: f"{chosen[name]}.onnx" for name in agents}
+
+
+def _check(model: bytes, graph: Graph, policy: Policy, actor: Actor, name: str) -> float:
+    """The largest difference from `policy.act` in a continuous action, on random observations."""
+    runtime, rng = require("onnxruntime", "export"), np.random.default_rng(0)
+    options = runtime.SessionOptions()
+    options.log_severity_level = 3  # it warns of every optional input
+    options.intra_op_num_threads = 1
+    session = runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+    observations = _sample_observations(actor.subset([name]), rng)
+    feed = {
+        port.name: np.array([pick(each, port.path) for each in observations], port.dtype)
+        for port in graph.inputs
+        if port.path is not None
+    }
+    codec = actor.agents[0].action
+    masks = rng.integers(2, size=(SAMPLES, (~codec.continuous).sum()), dtype=np.int8)
+    actions, members = [], []
+    for observation, mask in zip(observations, masks, strict=True):
+        policy.reset()
+        members.append(int(policy._tickets[policy._actors.index(actor)][actor.names.index(name)]))
+        actions.append(policy.act({name: observation}, {name: {MASK: mask}})[name])
+    extras: dict[str, np.ndarray] = {MASK: masks, MEMBER: np.array(members, np.int64)}
+    feed |= {port.name: extras[port.name] for port in graph.inputs if port.path is None}
+
+    largest = 0.0
+    for port, got, (space, _) in zip(
+        graph.outputs, session.run(None, feed), codec.leaves, strict=True
+    ):
+        expected = np.array([pick(action, port.path or ()) for action in actions], float)
+        difference = np.abs(got - expected).reshape(SAMPLES, -1)
+        if got.dtype.kind == "f":
+            reach = max(1.0, *(float(np.abs(bound).max()) for bound in (space.low, space.high)))
+            agrees = difference.max() <= max(TOLERANCE, np.finfo(got.dtype).eps) * reach
+            largest = max(largest, float(difference.max()))
+        else:
+            agrees = difference.any(1).sum() <= 1  # rounding may settle a near tie either way
+        if not agrees:
+            raise MaddpgError(
+                f"The ONNX model of '{name}' differs from Policy.act by {difference.max():.3g} "
+                f"in {port.name}, so nothing was written."
+            )
+    return largest
+
+
+def _sample_observations(actor: Actor, rng: np.random.Generator) -> list[Any]:
+    """Boxes are drawn near what training saw: far outside it, saturation would hide an error."""
+    codec, columns = actor.agents[0].observation, []
+    features = rng.standard_normal((SAMPLES, codec.features))
+    if actor.shape.normalize:
+        mean, scale = (actor.tensors()[f"input.{key}"][0].numpy() for key in ("mean", "scale"))
+        features = mean + features / np.where(scale > 0, scale, 1)
+    for leaf in codec.leaves:
+        space = leaf.space
+        if isinstance(space, spaces.Box) and not leaf.image:
+            values = features[:, leaf.columns].reshape(SAMPLES, *space.shape)
+            columns.append(list(values.clip(space.low, space.high).astype(space.dtype)))
+        else:
+            space.seed(int(rng.integers(2**31)))
+            columns.append([space.sample() for _ in range(SAMPLES)])
+    return [assemble(codec.space, iter(values)) for values in zip(*columns, strict=True)]
