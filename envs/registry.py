@@ -1,20 +1,19 @@
 """From an `env.id` to the callable that builds it."""
 
-import importlib
-import importlib.util
 import re
-import sys
 from collections.abc import Callable
-from contextvars import ContextVar
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import gymnasium
 import pettingzoo
 from pettingzoo.env_registry.exceptions import FailedToImport
 
+from maddpg.core import code
+from maddpg.core.code import importing as importing
+from maddpg.core.code import is_code as is_code
+from maddpg.core.code import short_name as short_name
 from maddpg.core.errors import MaddpgError, install_hint, require, suggest
 
 Builder = Callable[..., Any]
@@ -24,17 +23,6 @@ BUILT_IN = {
     "tennis_versus": "maddpg.envs.tasks.tennis:TennisVersus",
     "reacher": "maddpg.envs.tasks.reacher:Reacher",
 }
-importing = ContextVar("importing", default="")  # the user's file or module, while it runs
-
-
-def is_code(env_id: str | None) -> bool:
-    """Whether building `env_id` imports something that the id itself names."""
-    return ":" in (env_id or "")
-
-
-def short_name(env_id: str) -> str:
-    """The same for `./envs/maze.py:make` and `envs.maze:make`."""
-    return re.sub(r"^[^:]*[./]", "", env_id.replace(".py:", ":")) if is_code(env_id) else env_id
 
 
 def unversioned(env_id: str) -> str:
@@ -97,39 +85,13 @@ def _make_pettingzoo(kind: Any, env_id: str, /, **kwargs: Any) -> Any:
 
 def _load_callable(env_id: str) -> Builder:
     source, _, name = env_id.rpartition(":")
-    target: Any = _import(source)
+    if source:
+        code.load_module(source, "env.id")  # it may register `name`
     if name in gymnasium.registry:  # Gymnasium's own "module:Name-v0"
         return partial(_make_gymnasium, name)
-    for part in name.split("."):
-        if not hasattr(target, part):
-            public = [n for n in dir(target) if callable(getattr(target, n)) and n[0] != "_"]
-            raise MaddpgError(f"env.id: {source} has no '{part}'. {suggest(part, public)}")
-        target = getattr(target, part)
+    target = code.load(env_id, "env.id")
     if not callable(target):
         raise MaddpgError(
             f"env.id: {env_id} is not a function or class that builds an environment."
         )
     return target
-
-
-def _import(source: str) -> ModuleType:
-    token = importing.set(source)
-    try:
-        if source.endswith(".py"):
-            return _load_file(Path(source).expanduser().resolve())
-        if "" not in sys.path:
-            sys.path.append("")  # scripts and console commands do not see the working folder
-        return importlib.import_module(source)
-    finally:
-        importing.reset(token)
-
-
-@cache
-def _load_file(file: Path) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(f"_maddpg_env_{file.stem}", file)
-    if not file.is_file() or spec is None or spec.loader is None:
-        raise MaddpgError(f"env.id: there is no file {file}.")
-    sys.path.append(str(file.parent))  # so that it can import its neighbours
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module

@@ -30,8 +30,10 @@ def suggest(name: str, known: Iterable[str]) -> str:
 def describe(error: BaseException) -> str:
     """One line for an exception from someone else's code: what it was and where it arose."""
     frames = traceback.extract_tb(error.__traceback__)
-    place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
-    return f"{type(error).__name__}: {error}{place}"
+    # The frozen frames are Python's importer, whose errors name their own place.
+    placed = frames and not frames[-1].filename.startswith("<frozen importlib")
+    place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if placed else ""
+    return f"{type(error).__name__}: {' '.join(str(error).split())}{place}"
 
 
 def install_hint(extra: str) -> str:
