@@ -17,10 +17,6 @@ run_cap: 60
 metric:
   name: sweep_score
   goal: maximize
-early_terminate:
-  type: hyperband
-  min_iter: 2  # evaluations
-  eta: 2
 parameters:
   agent:
     values: [maddpg, matd3]

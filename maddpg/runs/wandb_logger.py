@@ -2,20 +2,21 @@
 
 import json
 import os
+import secrets
+import signal
 import sys
+import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from tqdm import tqdm
 
-from maddpg.acting.policy import DESCRIPTION, WEIGHTS, Policy, policy_folder
+from maddpg.acting.policy import DESCRIPTION, WEIGHTS, policy_folder
 from maddpg.core.errors import MaddpgError
-from maddpg.envs.registry import Builder
-from maddpg.evaluation.filming import Film
 from maddpg.runs import wandb_identity
 from maddpg.runs.config import Config
 from maddpg.runs.observers import Observer
@@ -25,26 +26,41 @@ FIRST_FILM_SECONDS = 60
 FILM_RATIO = 20  # the next film waits for this many times as long as the last one took
 EXIT_CODES = {"finished": 0, "failed": 1, "interrupted": 255}  # W&B shows 255 as killed
 
+stop_pressed = threading.Event()  # tells W&B's Stop button from Ctrl-C: both come as SIGINT
+
+
+class Film(Protocol):
+    """A video that is being made."""
+
+    file: Path
+
+    def is_over(self) -> bool: ...
+
+    def wait(self) -> float: ...
+
+    def close(self) -> None: ...
+
 
 class WandbLogger(Observer):
     """W&B's step is `env_steps`, so the server's last step tells a resume what it still lacks.
 
+    `make_film` takes a policy's folder and the video's path, without a suffix.
     With `seeds`, the folders of a trial, the caller sends their joint history to `send`.
     """
 
     ever_started = False  # in this process
 
     def __init__(
-        self, config: Config, builder: Builder | None = None, seeds: Sequence[Path] = ()
+        self, config: Config, make_film: Callable[[Path, Path], Film], seeds: Sequence[Path] = ()
     ) -> None:
-        self._config, self._builder = config, builder
+        self._config, self._make_film = config, make_film
         self._folder = Path(str(config.run_dir))
         self._runs = list(seeds) or [self._folder]
         if (self._folder / "wandb").is_symlink():
             raise MaddpgError(f"{self._folder / 'wandb'} is a link. Remove it.")
         self._id = wandb_identity.run_id(self._folder)
         self._run: Any = None
-        self._score = SweepScore(self._runs[0])
+        self._stoppable = True
         self._next_step = 0
         self._open_step: int | None = None  # of a row that may still get a video
         self._films_wanted = config.logger.video
@@ -53,23 +69,24 @@ class WandbLogger(Observer):
 
     def start(self, folder: Path, env_steps: int) -> None:
         WandbLogger.ever_started = True
+        stop_pressed.clear()
         with _or_note("W&B logging is off"):
             run = self._connect()
-            wandb_identity.remember(folder, run.id, self._config.logger)
+            wandb_identity.remember(folder, self._id, self._config.logger)
             run.define_metric("env_steps")
             run.define_metric("*", step_metric="env_steps")
             self._run, self._next_step = run, run.step
             if run.offline:
-                _note(f"W&B is offline. To upload: wandb sync {Path(run.dir).parent}")
+                _note(f"W&B is offline. To upload: {self._sync_command()}")
             elif not run.disabled:
                 _note(f"Logging to {run.url}")
             self._films_wanted &= not run.disabled
             if env_steps:
                 lines = (folder / "metrics.jsonl").read_bytes().splitlines()
-                self.send(self._score.add(json.loads(line)) for line in lines)
+                self.send(json.loads(line) for line in lines)
 
     def log(self, record: dict[str, Any]) -> None:
-        self.send([self._score.add(record)])
+        self.send([record])
 
     def send(self, rows: Iterable[dict[str, Any]], commit: bool = False) -> None:
         """Log the rows that W&B lacks. Without `commit`, the last goes out with the next."""
@@ -91,6 +108,7 @@ class WandbLogger(Observer):
                 self._open_step = None
 
     def finish(self, summary: dict[str, Any]) -> None:
+        self._stoppable = False  # a late signal would hit the next job
         if self._film is not None:
             self._film.close()
             self._film = None
@@ -100,17 +118,17 @@ class WandbLogger(Observer):
             with _or_note("W&B missed the result"):
                 self._run.summary.update({"result": summary})
                 if summary["status"] == "finished":
+                    self._send_score(summary["eval_score"])
                     self._start_film(policy_folder(self._runs[0]), "final")
                     with _or_note("W&B missed the policy"):
                         self._send_policies()
                     self._send_film()
         finally:
-            with _or_note(f"To upload the rest, run wandb sync {Path(self._run.dir).parent}"):
+            with _or_note(f"To upload the rest, run {self._sync_command()}"):
                 self._run.finish(EXIT_CODES[summary["status"]])
 
     def _connect(self) -> Any:
         import wandb
-        from wandb.sdk.lib import wbauth  # wandb.login() would wait for the server
 
         config, logger, usual = self._config, self._config.logger, wandb.setup().settings
         options: dict[str, Any] = {
@@ -121,27 +139,43 @@ class WandbLogger(Observer):
             "name": self._folder.resolve().name,
             "config": {"resolved": asdict(config)},  # a swept `env` would replace a top-level one
             "dir": self._folder,
-            "settings": _settings(),
+            "settings": _settings() | {"stop_fn": self._stop},
         }
         if wandb_identity.in_sweep():
             del options["id"], options["project"], options["entity"]
+            self._id = usual.run_id or self._id
         mode = logger.mode or usual.mode
         if mode != "online":
             return wandb.init(mode=mode, **options)  # type: ignore[arg-type]
         with _or_note("Cannot log to W&B online"):
-            if not wbauth.authenticate_session(host=usual.base_url, source="maddpg", prompt=False):
-                raise MaddpgError("you are not logged in. Run `wandb login`")
-            try:
-                return wandb.init(mode="online", resume="allow", **options)
-            except Exception:  # W&B would keep the id in use
-                wandb.setup().ensure_service().inform_finish(str(options.get("id", usual.run_id)))
-                raise
-        return wandb.init(mode="offline", **options)
+            with _session(mode="online", silent=True):  # its greeting would wait for the server
+                if not (wandb.run or wandb.login(prompt=False, verify=False)):
+                    raise MaddpgError("you are not logged in. Run `wandb login`")
+            return wandb.init(mode="online", resume="allow", **options)
+        # W&B keeps the id of a failed start in use. In a sweep, only the session can give another.
+        with _session(run_id=secrets.token_hex(6)):
+            return wandb.init(mode="offline", **options | {"id": None})
+
+    def _stop(self) -> None:
+        if self._stoppable:
+            stop_pressed.set()
+            signal.raise_signal(signal.SIGINT)
+
+    def _sync_command(self) -> str:
+        renamed = "" if self._run.id == self._id else f" --id {self._id}"
+        return f"wandb sync {Path(self._run.dir).parent}{renamed}"
+
+    def _send_score(self, score: float | None) -> None:
+        """Only once: a Bayesian search takes the best value that a metric ever had."""
+        if score is not None:
+            if self._open_step is not None:
+                self._run.log({"sweep_score": score}, step=self._open_step)
+            self._run.summary.update({"sweep_score": score})
 
     def _send_policies(self) -> None:
         import wandb
 
-        artifact = wandb.Artifact(f"policy-{self._run.id}", type="model")
+        artifact = wandb.Artifact(f"policy-{self._id}", type="model")
         for run in self._runs:
             for name in (DESCRIPTION, WEIGHTS):
                 place = run.relative_to(self._folder) / name
@@ -153,7 +187,7 @@ class WandbLogger(Observer):
             self._films_wanted = False  # until this one has worked
             with _or_note("W&B gets no videos"):
                 file = self._folder / "videos" / name
-                self._film = Film(self._config, self._builder, policy, file)
+                self._film = self._make_film(policy, file)
                 self._films_wanted = True
 
     def _send_film(self) -> None:
@@ -167,22 +201,6 @@ class WandbLogger(Observer):
             video = wandb.Video(str(film.file), caption=film.file.stem)
             self._run.log({"video": video}, step=self._open_step)
             self._films_wanted = True
-
-
-class SweepScore:
-    """Adds `sweep_score` to evaluations: the `eval_score` of the run, were it to end there."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._best = folder, float("-inf")
-        self._opposed: bool | None = None
-
-    def add(self, record: dict[str, Any]) -> dict[str, Any]:
-        if "eval_score" not in record:
-            return record
-        if self._opposed is None:
-            self._opposed = len(Policy.load(self._folder).teams) > 1
-        self._best = max(self._best, record["eval_score"])
-        return record | {"sweep_score": record["eval_score"] if self._opposed else self._best}
 
 
 def fail_unstarted_trial(reason: str) -> None:
@@ -205,6 +223,21 @@ def _settings() -> dict[str, Any]:
         "console": "off",
         "symlink": False,
     }
+
+
+@contextmanager
+def _session(**changes: Any) -> Iterator[None]:
+    """Change, for a moment, the settings that W&B holds for the whole process."""
+    import wandb
+
+    settings = wandb.setup().settings
+    before = {name: getattr(settings, name) for name in changes}
+    settings.update_from_dict(changes)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            setattr(settings, name, value)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -14,6 +14,7 @@ from maddpg.acting.policy import DESCRIPTION, Policy
 from maddpg.core.errors import MaddpgError, describe
 from maddpg.envs.factory import make_batched, why_not_vectorized
 from maddpg.envs.registry import Builder
+from maddpg.evaluation.filming import Film
 from maddpg.evaluation.rollout import make_env
 from maddpg.runs.config import Config
 from maddpg.runs.folder import RunFolder, check_unused, new_path
@@ -56,7 +57,7 @@ def run(
 
         watchers: list[Observer] = [] if quiet else [Terminal(config.train.steps)]
         if config.logger.name == "wandb":
-            watchers.append(WandbLogger(config, builder))
+            watchers.append(WandbLogger(config, partial(Film, config, builder)))
         trainer = Trainer(config, parts, folder, eval_env, [*watchers, *observers])
         if config.env.twin and (reason := why_not_vectorized(config.env)):
             trainer.note(f"Training on real mpe2, which is slower: {reason}.")

@@ -10,16 +10,18 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from maddpg.core.errors import MaddpgError
+from maddpg.evaluation.filming import Film
 from maddpg.runs.config import Config, LoggerConfig
 from maddpg.runs.folder import new_path
 from maddpg.runs.observers import Observer
 from maddpg.runs.stored import CONFIG
-from maddpg.runs.wandb_logger import SweepScore, WandbLogger
+from maddpg.runs.wandb_logger import WandbLogger
 from maddpg.training.jobs import Evaluations, read_summary, run_or_continue
 from maddpg.training.stopping import Interrupted, StopSignals
 
@@ -38,7 +40,8 @@ def run_trial(config: Config, seeds: Sequence[int], observers: Sequence[Observer
     }
     folders, logger = list(configs), None
     if config.logger.name == "wandb":
-        logger = WandbLogger(replace(config, seed=seeds[0], run_dir=str(root)), seeds=folders)
+        whole = replace(config, seed=seeds[0], run_dir=str(root))
+        logger = WandbLogger(whole, partial(Film, whole, None), seeds=folders)
         root.mkdir(parents=True, exist_ok=True)
         logger.start(root, 0)
     print(f"Training {len(seeds)} seeds in {root}", flush=True)
@@ -103,14 +106,13 @@ class _Turn(Observer):
 
 
 def _mean_history(folders: Sequence[Path], until: float) -> list[dict[str, Any]]:
-    """Each metric's mean over the seeds. One that has ended keeps its part in `sweep_score`."""
+    """Each metric's mean over the seeds."""
     by_step: dict[int, dict[str, dict[str, Any]]] = defaultdict(dict)
     for folder in folders:
-        score = SweepScore(folder)
         for line in (folder / "metrics.jsonl").read_bytes().splitlines():
-            record = score.add(json.loads(line))
+            record = json.loads(line)
             by_step[record["env_steps"]][folder.name] = record
-    rows, latest = [], {}
+    rows = []
     for step in sorted(step for step in by_step if step <= until):
         columns = defaultdict(list)
         for name, record in by_step[step].items():
@@ -119,8 +121,5 @@ def _mean_history(folders: Sequence[Path], until: float) -> list[dict[str, Any]]
                     columns[key].append(value)
             if "eval_score" in record:
                 columns[f"eval_score/{name}"].append(record["eval_score"])
-                latest[name] = record["sweep_score"]
-        if columns.pop("sweep_score", None) and len(latest) == len(folders):
-            columns["sweep_score"] = list(latest.values())
         rows.append({key: fmean(values) for key, values in columns.items()} | {"env_steps": step})
     return rows
