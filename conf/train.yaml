@@ -1,8 +1,8 @@
 # Later entries win, and the command line wins over all. `schema` holds the defaults, from
-# maddpg/config/schema.py.
+# maddpg/runs/config.py.
 defaults:
   - schema
-  - env: tennis
+  - env: ${default_env}  # tennis, or custom once anything names its own env.id
   - agent: maddpg
   - logger: local
   - experiment: null

@@ -7,8 +7,10 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from hydra._internal.hydra import Hydra
+from hydra.core.config_store import ConfigStore
+from hydra.core.plugins import Plugins
 
+from maddpg.commands.multirun import Multirun
 from maddpg.runs.stored import read_config
 from tests.helpers import command, metrics, script, summary, weights
 
@@ -92,17 +94,50 @@ def refusal(*arguments):
     return str(stop.value)
 
 
-def test_jobs_get_folders_and_scores_and_a_failure_hides_nothing(capsys, monkeypatch):
-    swept, multirun = [], Hydra.multirun
-    monkeypatch.setattr(Hydra, "multirun", lambda *a, **k: swept.extend(multirun(*a, **k)[0]))
+@pytest.fixture
+def swept(monkeypatch):
+    """What the jobs return to the sweeper."""
+    scores, job = [], Multirun.job
+    monkeypatch.setattr(Multirun, "job", lambda *given: scores.append(job(*given)))
+    return scores
+
+
+def test_jobs_get_folders_and_scores_and_a_failure_hides_nothing(capsys, swept):
     message = refusal("-m", *TASK, "agent.hidden=[0],[8,8]", "name='../a b','../a?b'")
     assert message.startswith("Error: 2 of 4 jobs failed. First: agent.hidden.0=0 is not valid")
     (root,) = Path("runs").iterdir()
     runs = {read_config(file.parent)["name"]: file.parent for file in root.glob("*/config.yaml")}
     scores = [summary(runs[name])["eval_score"] for name in ("../a b", "../a?b")]
-    assert math.isnan(swept[0].return_value)
-    assert [job.return_value for job in swept[2:]] == scores
+    assert math.isnan(swept[0])
+    assert swept[2:] == scores
     assert f"{runs['../a b']}  {scores[0]:.3f}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("given", "worst"), [([], -math.inf), (["hydra.sweeper.direction=minimize"], math.inf)]
+)
+def test_optuna_maximises_and_a_failed_job_gets_the_worst_score(
+    monkeypatch, capsys, swept, given, worst
+):
+    """The plugin pins an old Optuna, so Hydra's own sweeper stands in, with Optuna's default."""
+    Plugins.instance()  # its scan fills the store
+    store = ConfigStore.instance()
+    monkeypatch.setitem(store.repo["hydra"], "sweeper", dict(store.repo["hydra"]["sweeper"]))
+    store.store("optuna", {"direction": "minimize"}, group="hydra/sweeper")
+    arguments = ["hydra/sweeper=optuna", *given]
+    command("train", *arguments, "--cfg", "hydra", "-p", "hydra.sweeper")
+    assert ("direction: maximize" in capsys.readouterr().out) == (not given)
+    basic = store.load("hydra/sweeper/basic.yaml").node
+    instantiate = Plugins.instantiate_sweeper
+
+    def stand_in(plugins, config, **others):
+        config.hydra.sweeper = None
+        config.hydra.sweeper = basic
+        return instantiate(plugins, config=config, **others)
+
+    monkeypatch.setattr(Plugins, "instantiate_sweeper", stand_in)
+    assert "1 of 1 jobs failed" in refusal("-m", *arguments, "agent.gamma=2")
+    assert swept == [worst]
 
 
 def test_a_repeated_multirun_resumes_skips_or_refuses(capsys):
@@ -151,6 +186,7 @@ def test_submitit_jobs_save_and_go_on_when_they_are_signalled():
     assert logs.count("Requeued job") == 1
 
 
+@pytest.mark.slow
 def test_two_ray_nodes_give_the_same_weights_though_a_worker_is_killed():
     troubles = ["+env.kwargs.trouble=null,SIGKILL", "train.checkpoint_every=50"]
     train = [sys.executable, "-m", "maddpg", "train", "-m", *TASK, *troubles, "run_dir=jobs"]
@@ -169,6 +205,13 @@ def test_two_ray_nodes_give_the_same_weights_though_a_worker_is_killed():
     assert Path("sent-SIGKILL").exists()
     assert steps_taken("SIGKILL") in RESUMED_STEPS
     assert [weights(run) for run in Path("jobs").glob("env-*")] == [alone(0)] * 2
+
+
+@pytest.mark.parametrize(("device", "gpus"), [("cuda", 1), ("cuda:0", 1), ("auto", 0), ("cpu", 0)])
+def test_a_ray_job_asks_for_the_gpu_that_it_needs(capsys, device, gpus):
+    shown = ["--cfg", "all", "-p", "hydra.launcher.ray.remote", "--resolve"]
+    command("train", "hydra/launcher=ray_cluster", f"device={device}", *shown)
+    assert f"num_gpus: {gpus}\n" in capsys.readouterr().out
 
 
 def test_the_slurm_preset_requeues(capsys):

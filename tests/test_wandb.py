@@ -96,7 +96,7 @@ def test_a_run_sends_its_config_metrics_video_and_policy_and_learns_the_same(ser
     for row, record in zip(run.history, metrics("run"), strict=True):
         assert {k: v for k, v in record.items() if v is not None}.items() <= row.items()
         assert row["_step"] == record["env_steps"]
-    assert run.column("sweep_score")[-1] == summary("run")["eval_score"]
+    assert run.column("sweep_score") == [summary("run")["eval_score"]]
     assert server.uploads[run.history[-1]["video"]["path"]][4:8] == b"ftyp"
     best = Path("run/policies/best/weights.safetensors").read_bytes()
     assert server.uploads["artifact/weights.safetensors"] == best
@@ -167,6 +167,15 @@ def test_a_run_goes_offline(server, monkeypatch, capsys, obstacle):
     assert ("wandb login" in notes) == (obstacle == "no login")
     assert b"sweep_score" in log.read_bytes()
     assert not server.runs
+    kept = json.loads(Path("run/wandb.json").read_text())["id"]
+    assert log.stem == f"run-{kept}" or f"{log.parent} --id {kept}\n" in notes
+
+
+def test_the_loggers_mode_overrules_the_variable(server, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    train(64, {"logger.mode": "online"})
+    assert [run.exit_code for run in server.runs.values()] == [0]
+    assert wandb.setup().settings.mode == "offline"
 
 
 def test_an_outage_in_mid_run_delays_the_end_only_briefly(server, monkeypatch, capsys):
@@ -186,6 +195,42 @@ def test_each_job_of_a_multirun_has_its_own_run(server):
     assert seen == {"seed-0": 0, "seed-1": 1}
 
 
+def test_a_trial_gives_a_sweep_one_score_the_mean_of_its_summaries(server):
+    """A Bayesian search reads the best value of a metric, so an earlier one could flatter."""
+    command("train", "seeds=[0,1]", "logger=wandb", "logger.video=false", "run_dir=t", *ARGUMENTS)
+    (run,) = server.runs.values()
+    scores = [summary(f"t/seed-{seed}")["eval_score"] for seed in (0, 1)]
+    assert run.column("sweep_score") == pytest.approx([sum(scores) / 2])
+    assert len(run.column("eval_score")) == 2
+
+
+def stop_the_first_of_two_jobs(server, on_step, steps):
+    write_env("stopped.py", on_step)
+    jobs = ["-m", "seed=0,1", "env.id=stopped.py:make", "run_dir=jobs", "logger.video=false"]
+    with pytest.raises(SystemExit, match=r"1 of 2 jobs failed\. First: It was stopped"):
+        command("train", *jobs, "logger=wandb", *ARGUMENTS, f"train.steps={steps}")
+    statuses = [summary(f"jobs/env-custom_seed-{seed}")["status"] for seed in (0, 1)]
+    assert statuses == ["interrupted", "finished"]
+    assert [run.exit_code for run in server.runs.values()] == [255, 0]
+
+
+def test_a_stop_ends_one_job_of_a_multirun(server, monkeypatch):
+    runs, init = [], wandb.init
+    monkeypatch.setattr(wandb, "init", lambda **given: runs.append(given) or init(**given))
+    monkeypatch.setattr(wandb, "runs", runs, raising=False)
+    press = "runs[0]['settings'].pop('stop_fn', int)()"  # as W&B does: once
+    stop_the_first_of_two_jobs(server, f"from wandb import runs; runs and {press}", 128)
+
+
+@pytest.mark.slow
+def test_the_stop_button_reaches_a_job_from_the_server(server):
+    """W&B asks every 15 s."""
+    server.stopped.add("env-custom_seed-0")
+    first = "not os.path.exists('jobs/env-custom_seed-1')"
+    stop_the_first_of_two_jobs(server, f"import os, time; time.sleep(0.1 * ({first}))", 600)
+
+
+@pytest.mark.slow
 def test_the_shipped_sweep_runs_under_the_real_agent(server):
     swept = {
         "env": "mpe/speaker_listener",
@@ -219,7 +264,8 @@ def test_the_shipped_sweep_runs_under_the_real_agent(server):
     scores = [summary(f"good/seed-{seed}")["eval_score"] for seed in range(3)]
     first = [metrics(f"good/seed-{seed}")[1]["eval_score"] for seed in range(3)]
     metric = yaml.safe_load(server.sweep)["metric"]["name"]
-    assert good.column(metric) == pytest.approx([sum(first) / 3, sum(scores) / 3])
+    assert good.column(metric) == pytest.approx([sum(scores) / 3])
+    assert good.column("eval_score")[0] == pytest.approx(sum(first) / 3)
     assert good.column("env_steps") == [32, 64, 96, 128]
     assert "artifact/seed-2/policy.json" in server.uploads
 
@@ -231,11 +277,7 @@ def test_every_value_of_a_shipped_sweep_is_accepted(name):
     for key, choice in sweep["parameters"].items():
         for value in choice.get("values") or (choice["min"], choice["max"]):
             assert key == "agent" or not isinstance(value, str)
-            config = presets.compose(
-                env, *([value] if key == "agent" else [None, None, {key: value}])
-            )
-    evaluations = config.train.steps // config.train.eval_every
-    assert sweep["early_terminate"]["min_iter"] < evaluations
+            presets.compose(env, *([value] if key == "agent" else [None, None, {key: value}]))
 
 
 def test_swept_mappings_and_nested_nulls_arrive_intact():

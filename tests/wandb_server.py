@@ -35,6 +35,7 @@ class Server(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.runs, self.uploads = defaultdict(Run), {}
         self.sweep, self.trials = None, []  # the sweep's YAML, and the values to hand out
+        self.stopped = set()  # the display names of runs whose Stop button is pressed
         self.silent = False  # an outage: requests get no answer
         self.closing = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
@@ -67,6 +68,8 @@ class Server(ThreadingHTTPServer):
                 return {"upsertBucket": {"bucket": bucket, "inserted": True}}
             case "RunResumeStatus":
                 return {"model": PROJECT | {"bucket": self._resume_status(given["name"])}}
+            case "RunStoppedStatus":
+                return {"project": {"run": {"stopped": self._is_stopped(given["runId"])}}}
             case "CreateRunFiles":
                 files = [self._place(name) for name in given["files"]]
                 return {"createRunFiles": {"runID": "r", "uploadHeaders": [], "files": files}}
@@ -90,6 +93,10 @@ class Server(ThreadingHTTPServer):
             run.lines[chunk["offset"] :] = chunk["content"]
         if body.get("complete"):
             run.exit_code = body["exitcode"]
+        return {"stopped": self._is_stopped(name)}
+
+    def _is_stopped(self, name):
+        return self.runs[name].fields.get("displayName") in self.stopped
 
     def _next_trial(self, given):
         if json.loads(given["runState"]) or not self.trials:
@@ -126,7 +133,7 @@ class Handler(BaseHTTPRequestHandler):
             operation = re.search(r"(?:query|mutation) (\w+)", request["query"])[1]
             answer = {"data": server.graphql(operation, request.get("variables") or {})}
         elif self.path.endswith("/file_stream"):
-            server.stream(self.path.split("/")[-2], json.loads(body))
+            answer = server.stream(self.path.split("/")[-2], json.loads(body))
         elif self.path.startswith("/upload/"):
             server.uploads[self.path.removeprefix("/upload/")] = body
         self.send_response(200)

@@ -1,25 +1,27 @@
 """Running a function under Hydra, which brings config folders, multirun and launchers."""
 
+import argparse
 import ast
 import sys
-import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.plugins import Plugins
 from hydra.core.utils import env_override
 from hydra.errors import MissingConfigException
-from hydra.plugins.config_source import ConfigSource
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from maddpg.commands import overrides
+from maddpg.commands.preset_files import DEFAULT_ENV, PresetFiles, PresetFolders, address
 from maddpg.core.checks import check, flatten
 from maddpg.core.errors import MaddpgError, require, suggest
 from maddpg.runs import presets
@@ -42,12 +44,6 @@ LAUNCHERS = {
 
 Task = Callable[[DictConfig], float | None]
 
-# Let Hydra see a `# @package` line after a BOM or `---`. On import, as launchers' workers compose.
-_read_header = ConfigSource._get_header_dict
-ConfigSource._get_header_dict = staticmethod(  # type: ignore[method-assign]
-    lambda config_text: _read_header(config_text.lstrip("\ufeff").removeprefix("---"))
-)
-
 
 class _Failure(BaseException):
     """Carries an error past Hydra, which would add a line of its own to an `Exception`."""
@@ -67,8 +63,8 @@ def split(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
             plugin, extra = LAUNCHERS[name]
             require(f"hydra_plugins.hydra_{plugin}_launcher", extra)
     keys = {overrides.parse(setting).key_or_group for setting in settings}
-    if "env.id" in keys and not keys & {"env", "experiment"}:
-        settings.insert(0, "env=custom")  # rather than the default task's arguments and tuning
+    if "env.id" in keys and "env" not in keys:  # not the default task's arguments and tuning
+        settings.insert(0, "default_env=custom" if "experiment" in keys else "env=custom")
     return settings, flags
 
 
@@ -85,10 +81,10 @@ def launch(task: Task, arguments: Sequence[str], job: Task | None = None) -> Non
 
     register()
     settings, flags = split(arguments)
-    sys.argv[1:] = [*settings, *flags]
+    sys.argv[1:] = [*map(_search_path, settings), *_take_config_dir(flags)]
     try:
         with env_override({"HYDRA_FULL_ERROR": "1"}):  # Hydra raises, and prints no traceback
-            hydra.main("pkg://maddpg.conf", "train", version_base="1.3")(train)()
+            hydra.main(str(presets.CONF), "train", version_base="1.3")(train)()
     except _Failure as failure:
         raise failure.args[0] from failure.args[0].__cause__
     except MissingConfigException as error:
@@ -107,10 +103,19 @@ def launch(task: Task, arguments: Sequence[str], job: Task | None = None) -> Non
 
 
 def register() -> None:
-    """Give Hydra the schema's defaults."""
+    """Give Hydra the schema's defaults, and what the files under conf/ refer to."""
     store = ConfigStore.instance()
-    store.store("schema", asdict(Config()))
+    store.store("schema", {"defaults": [{"default_env": DEFAULT_ENV}], **asdict(Config())})
+    for name in (DEFAULT_ENV, "custom"):  # a choice of its own, which any choice of env overrules
+        store.store(name, {}, group="default_env", package="_global_")
     store.store("untuned", presets.untuned(), package="_global_")
+    Plugins.instance().register(PresetFiles)
+    Plugins.instance().register(PresetFolders)
+    if "optuna.yaml" in store.list("hydra/sweeper"):  # it minimises, and a job returns its score
+        optuna = store.load("hydra/sweeper/optuna.yaml")
+        optuna.node.direction = "maximize"
+        store.store("optuna", optuna.node, group="hydra/sweeper", provider=optuna.provider)
+    OmegaConf.register_new_resolver("gpus_for", _gpus_for, replace=True)
 
 
 def to_config(composed: DictConfig) -> Config:
@@ -135,6 +140,29 @@ def _resolve(composed: DictConfig) -> Any:
         return OmegaConf.to_container(composed, resolve=True)
     except OmegaConfBaseException as error:
         raise MaddpgError(_explain(error)) from error
+
+
+def _gpus_for(device: str) -> int:
+    return int(str(device).startswith("cuda"))
+
+
+def _take_config_dir(flags: Sequence[str]) -> list[str]:
+    """Hand --config-dir to our own reader, and return the other flags."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--config-dir", "-cd")
+    parser.add_argument("-c", dest="cfg", nargs="?")  # or it would be taken as short for -cd
+    given, others = parser.parse_known_args(flags)
+    if given.config_dir is not None and not Path(given.config_dir).is_dir():
+        raise MaddpgError(f"Config directory '{given.config_dir}' not found.")
+    PresetFolders.config_dir = given.config_dir
+    return [*others, *(["--cfg", given.cfg] if given.cfg else [])]
+
+
+def _search_path(setting: str) -> str:
+    given = overrides.parse(setting)
+    if given.key_or_group != "hydra.searchpath" or not isinstance(places := given.value(), list):
+        return setting
+    return _from_python(f"hydra.searchpath={[address(str(place)) for place in places]}")
 
 
 def _from_python(argument: str) -> str:
@@ -174,9 +202,5 @@ def _check_key(argument: str) -> str:
 
 
 def _explain(error: BaseException) -> str:
-    """One line. It names the file that Hydra was reading, which some errors leave out."""
-    text = " ".join(line.strip() for line in str(error).splitlines()[:4]) or type(error).__name__
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        if frame.f_code.co_name == "load_config" and (file := frame.f_locals.get("full_path")):
-            return f"Cannot read {file}: {text}"
-    return text
+    """One line."""
+    return " ".join(line.strip() for line in str(error).splitlines()[:4]) or type(error).__name__

@@ -49,7 +49,7 @@ class Multirun:
         return [f"hydra.sweep.dir={QuotedString(str(self._root), Quote.single).with_quotes()}"]
 
     def job(self, composed: DictConfig) -> float | None:
-        """The score, for Hydra's sweepers. A failure gives NaN, so that the other jobs go on."""
+        """The score, for Hydra's sweepers. A failure ends only its own job."""
         hydra = HydraConfig.get()
         root = Path(str(composed.run_dir or hydra.sweep.dir)).expanduser()
         folder = root / self._name(hydra.overrides.task)
@@ -63,13 +63,19 @@ class Multirun:
                 config = replace(hydra_app.to_config(composed), run_dir=str(folder))
                 score = _train(config, hydra_app.to_seeds(composed), hydra.launcher._target_)
             result |= {"score": score, "error": None}
+        except KeyboardInterrupt:
+            from maddpg.runs.wandb_logger import stop_pressed
+
+            if not stop_pressed.is_set():  # Ctrl-C is for all the jobs, and W&B's Stop for one
+                raise
+            stop_pressed.clear()
         except (MaddpgError, OSError) as error:
             result["error"] = str(error)
         except Exception as error:
             traceback.print_exc()
             result["error"] = describe(error)
         files.write_json(file, result)
-        return math.nan if result["error"] else result["score"]
+        return _no_score(hydra.sweeper) if result["error"] else result["score"]
 
     def conclude(self) -> None:
         """Print each job's result, and raise if any failed."""
@@ -96,6 +102,14 @@ class Multirun:
         if name != text:  # two jobs could now share it
             name = f"{name.rstrip('_')}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
         return name or "run"
+
+
+def _no_score(sweeper: DictConfig) -> float:
+    """NaN would end a sweep of Optuna's, so a sweeper with a direction gets the worst score."""
+    if "direction" not in sweeper:
+        return math.nan
+    # Only the user gives this as text. A worker sees the plugin's own default, an enum, again.
+    return math.inf if sweeper.direction == "minimize" else -math.inf
 
 
 def _train(config: Config, seeds: list[int] | None, launcher: str) -> float | None:

@@ -15,6 +15,9 @@ T = TypeVar("T")
 
 PATH_KEYS = ("run_dir", "resume", "run", "runs", "out", "video", "env.id")
 LIST_ITEM = re.compile(r"""\s*(?:'[^']*'|"[^"]*"|[^,]+)""")
+QUOTED = r"'[^']*'" + r'|"[^"]*"'
+KEY = r"(?<=[{,])\s*[\w.-]+\s*:"
+WORD = r"""[^\s\[\]{},'"][^\[\]{},]*"""  # one bare value in a list, a mapping or a sweep
 
 
 def tidy(argument: str, sweeping: bool = False) -> str:
@@ -29,14 +32,20 @@ def tidy(argument: str, sweeping: bool = False) -> str:
     quoted = value[:1] in ("'", '"')
     if _parses(argument) and (quoted or not is_path or (sweeping and "," in value)):
         return argument
-    if value.startswith("[") and value.endswith("]"):
-        if is_path:
-            items = (item.strip().strip("'\"") for item in LIST_ITEM.findall(value[1:-1]))
-            argument = f"{key}=[{','.join(_quote(item) for item in items if item)}]"
+    if is_path and value.startswith("[") and value.endswith("]"):
+        items = (item.strip().strip("'\"") for item in LIST_ITEM.findall(value[1:-1]))
+        argument = f"{key}=[{','.join(_quote(item) for item in items if item)}]"
+    elif sweeping and "," in value and name != "run_dir":
+        choices = value[7:-1] if value.startswith("choice(") and value.endswith(")") else value
+        argument = f"{key}={_quote_words(choices)}"
     elif is_path or not (quoted or value.startswith(("[", "{"))):
         argument = f"{key}={_quote(value)}"
+    else:
+        argument = f"{key}={_quote_words(value)}"
     if not _parses(argument):
-        raise MaddpgError(f"Cannot read '{argument}'. Check its brackets and quotes.")
+        if not "".join([key, *re.findall(KEY, value)]).isascii():
+            raise MaddpgError(f"Hydra takes only ASCII keys here. Set {name} in a YAML preset.")
+        raise MaddpgError(f"Cannot read '{key}={value}'. Check its brackets and quotes.")
     return argument
 
 
@@ -60,6 +69,17 @@ def settings(schema: type[T], arguments: Sequence[str]) -> T:
 
 def _quote(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
+
+
+def _quote_words(text: str) -> str:
+    """Quote the values that the grammar rejects. Numbers stay numbers, and keys stay bare."""
+    kept = f"{QUOTED}|{KEY}" if "{" in text else QUOTED
+
+    def quote(found: re.Match[str]) -> str:
+        word = found[1]
+        return found[0] if word is None or _parses(f"key={word}") else _quote(word.rstrip())
+
+    return re.sub(f"{kept}|({WORD})", quote, text)
 
 
 def _parses(argument: str) -> bool:

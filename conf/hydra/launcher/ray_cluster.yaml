@@ -8,5 +8,6 @@ ray:
     object_store_memory: null  # the launcher would set one, which a running cluster refuses
   remote:
     num_cpus: 1
-    num_gpus: 0
+    # 1 for device=cuda. Not for auto, which would wait forever on a cluster that has no GPU.
+    num_gpus: ${gpus_for:${oc.select:device,auto}}
     max_retries: 3  # after a worker or a node dies

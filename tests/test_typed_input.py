@@ -1,0 +1,127 @@
+"""Presets and arguments as people type them."""
+
+from pathlib import Path
+
+import pytest
+import yaml
+
+from maddpg.runs.stored import read_config
+from tests.helpers import command
+
+HEADER = "# @package _global_\n"
+OWN_ID = HEADER + "env:\n  id: Pendulum-v1\n"
+SPREAD = HEADER + "defaults:\n  - override /env: mpe/spread\n"
+SHORT = ("train.steps=16", "train.eval_episodes=0", "device=cpu")
+
+
+def save(name, text):
+    file = Path("own", name)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(text.encode())
+
+
+@pytest.fixture
+def shown(capsys):
+    Path("own").mkdir()
+
+    def settings(*arguments):
+        command("train", *arguments, "--config-dir", "own", "-c", "job")
+        return yaml.safe_load(capsys.readouterr().out)
+
+    return settings
+
+
+@pytest.mark.parametrize(
+    ("text", "arguments"),
+    [
+        (OWN_ID, ["experiment=mine"]),
+        (OWN_ID, ["agent=mine"]),
+        (HEADER + "env.id: Pendulum-v1\n", ["experiment=mine"]),
+        (HEADER + "defaults: [base, _self_]\n", ["experiment=mine"]),
+        (HEADER + "seed: 0\n", ["experiment=mine", "env.id=Pendulum-v1"]),
+    ],
+)
+def test_an_env_id_of_ones_own_inherits_nothing_from_tennis(shown, text, arguments):
+    save("experiment/base.yaml", OWN_ID)
+    save(f"{arguments[0].replace('=', '/')}.yaml", text)
+    assert shown(*arguments) == shown("env=custom", "env.id=Pendulum-v1")
+
+
+def test_a_chosen_env_keeps_its_tuning_under_another_id(shown):
+    save("experiment/id.yaml", OWN_ID)
+    save("experiment/spread.yaml", SPREAD)
+    save("experiment/both.yaml", HEADER + "defaults: [spread, id]\n")
+    expected = shown("env=mpe/spread", "env.id=Pendulum-v1")
+    assert shown("experiment=both") == expected
+    assert shown("experiment=id", "env=mpe/spread") == expected
+    assert shown("experiment=spread", "env.id=Pendulum-v1") == expected
+
+
+def test_each_job_of_a_multirun_gets_its_own_default_env():
+    save("experiment/own.yaml", OWN_ID)
+    save("experiment/plain.yaml", HEADER + "seed: 3\n")
+    command("train", "-cd", "own", "-m", "experiment=glob([own,plain])", "run_dir=jobs", *SHORT)
+    own, plain = (read_config(Path(f"jobs/experiment-{name}"))["env"] for name in ("own", "plain"))
+    assert (own["kwargs"], own["score"], own["solved_score"]) == ({}, "mean", None)
+    assert (plain["id"], plain["score"]) == ("tennis", "max")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.yaml", SPREAD + "agent.noise.end: 0.5\nagent:\n  tau: 0.25\n"),
+        ("a.yaml", SPREAD + "agent:\n  noise.end: 0.5\n  tau: 0.25\n"),
+        ("a.yaml", "# notes\n" * 99 + "\n" + SPREAD + "agent: {noise: {end: 0.5}, tau: 0.25}"),
+        ("a.yaml", "\ufeff# notes\r\n---\r\n" + SPREAD + "agent: {noise: {end: 0.5}, tau: 0.25}"),
+        ("a.yml", SPREAD + "agent: {noise: {end: 0.5}, tau: 0.25}"),
+    ],
+    ids=["dotted", "dotted inside", "comments", "bom", "yml"],
+)
+def test_a_typed_preset_gives_the_clean_result(shown, name, text):
+    save(f"experiment/{name}", text)
+    assert shown("experiment=a") == shown("env=mpe/spread", "agent.noise.end=0.5", "agent.tau=0.25")
+
+
+def test_hydras_own_search_path_reads_presets_alike(capsys):
+    save("experiment/a.yml", "\ufeff---\n" + HEADER + "agent.tau: 0.25")
+    command("train", "hydra.searchpath=[file://own]", "experiment=a", "--cfg", "job")
+    assert yaml.safe_load(capsys.readouterr().out)["agent"]["tau"] == 0.25
+
+
+def test_a_dot_in_the_name_of_an_environments_argument_stays(shown):
+    save("experiment/a.yaml", HEADER + "env.kwargs:\n  files: {a.txt: 1}\n")
+    assert shown("experiment=a")["env"]["kwargs"]["files"] == {"a.txt": 1}
+
+
+@pytest.mark.parametrize(
+    ("typed", "value"),
+    [
+        ("[北区,süd]", ["北区", "süd"]),
+        ("[[é, 2], ['a,ü', null], Zürich (CH) ]", [["é", 2], ["a,ü", None], "Zürich (CH)"]),
+        ("{a: süd, b: [1.5, l'été]}", {"a": "süd", "b": [1.5, "l'été"]}),
+    ],
+)
+def test_words_in_any_script_need_no_quotes(shown, typed, value):
+    assert shown(f"env.kwargs.labels={typed}")["env"]["kwargs"]["labels"] == value
+
+
+def test_words_in_any_script_can_be_swept():
+    command("train", "-m", "name=süd,北区", "run_dir=jobs", *SHORT)
+    assert {read_config(run)["name"] for run in Path("jobs").glob("name*")} == {"süd", "北区"}
+
+
+@pytest.mark.parametrize(
+    ("argument", "words"),
+    [
+        ("env=mpe/spraed", "Unknown env preset 'mpe/spraed'. Did you mean 'mpe/spread'?"),
+        ("experiment=typo", "Unknown env preset 'mpe/spraed'. Did you mean 'mpe/spread'?"),
+        ("env=spread", "Did you mean 'mpe/spread'?"),
+        ("env.kwargs.größe=3", "only ASCII keys"),
+        ("env.kwargs.sizes={größe:3}", "only ASCII keys"),
+    ],
+)
+def test_a_refusal_names_the_real_cause(argument, words):
+    save("experiment/typo.yaml", SPREAD.replace("spread", "spraed"))
+    with pytest.raises(SystemExit) as refusal:
+        command("train", "--config-dir", "own", argument)
+    assert words in str(refusal.value)
