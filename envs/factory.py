@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,16 +22,24 @@ from maddpg.envs.registry import Builder
 from maddpg.envs.tasks import particles
 from maddpg.envs.workers import WorkerBatch
 
+in_environment = ContextVar("in_environment", default=False)
+
 
 @contextmanager
 def blame_env(doing: str) -> Iterator[None]:
-    """Turn an exception from an environment's own code into an `EnvError`."""
+    """Turn an exception from an environment's own code into an `EnvError`.
+
+    A stop signal may abandon the block, so it must change none of a run's state.
+    """
+    token = in_environment.set(True)
     try:
         yield
     except MaddpgError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise EnvError(f"The environment failed {doing}: {describe(error)}") from error
+    finally:
+        in_environment.reset(token)
 
 
 def make_parallel(

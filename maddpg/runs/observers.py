@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -46,8 +47,9 @@ class Terminal(Observer):
             )
 
     def note(self, message: str) -> None:
-        tqdm.write(message)
-        sys.stdout.flush()
+        with suppress(OSError):  # a terminal closes a moment before its SIGHUP arrives
+            tqdm.write(message)
+            sys.stdout.flush()
 
     def log(self, record: dict[str, Any]) -> None:
         if "eval_score" in record:

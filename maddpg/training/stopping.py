@@ -1,9 +1,16 @@
-"""Ctrl-C and SIGTERM, deferred to a moment at which the run can be saved."""
+"""Ctrl-C, SIGTERM and SIGHUP, deferred to a moment at which the run can be saved."""
 
+import os
+import select
 import signal
 import threading
 from types import FrameType
 from typing import Any
+
+from maddpg.envs.factory import in_environment
+
+GRACE_SECONDS = 3  # for the environment's call in progress to return
+POSIX = os.name == "posix"
 
 
 class Interrupted(KeyboardInterrupt):
@@ -13,7 +20,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 class StopSignals:
-    """A second Ctrl-C stops at once, without saving, for an environment that is stuck."""
+    """A stuck environment's call is abandoned. A second Ctrl-C stops at once, without saving."""
 
     def __init__(self) -> None:
         self._received: int | None = None
@@ -21,13 +28,19 @@ class StopSignals:
 
     def __enter__(self) -> "StopSignals":
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            numbers = [signal.SIGINT, signal.SIGTERM]
+            if POSIX and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+                numbers.append(signal.SIGHUP)
+            for number in numbers:
                 self._previous[number] = signal.signal(number, self._handle)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for number, handler in self._previous.items():
-            signal.signal(number, handler or signal.SIG_DFL)
+        while self._previous:  # a signal that arrives now may still add the alarm
+            number = next(iter(self._previous))
+            if POSIX and number == signal.SIGALRM:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.signal(number, self._previous.pop(number) or signal.SIG_DFL)
 
     def check(self) -> None:
         if self._received is not None:
@@ -37,3 +50,24 @@ class StopSignals:
         if self._received is not None and number == signal.SIGINT:
             raise KeyboardInterrupt
         self._received = number
+        if POSIX and signal.SIGALRM not in self._previous:
+            self._previous[signal.SIGALRM] = signal.signal(signal.SIGALRM, self._abandon_call)
+            signal.setitimer(signal.ITIMER_REAL, GRACE_SECONDS, GRACE_SECONDS)
+        if POSIX and number == signal.SIGHUP:
+            # Both the shell and the kernel send one, and the second must not cut the save short.
+            self._previous[number] = signal.SIG_IGN
+            _discard_closed_output()
+
+    def _abandon_call(self, number: int, frame: FrameType | None) -> None:
+        if in_environment.get():  # anywhere else, the run's state may be half changed
+            self.check()
+
+
+def _discard_closed_output() -> None:
+    """Printing to a closed terminal raises."""
+    outputs = select.poll()
+    for descriptor in (1, 2):
+        outputs.register(descriptor, select.POLLHUP | select.POLLERR)
+    with open(os.devnull, "wb") as nowhere:
+        for descriptor, _ in outputs.poll(0):
+            os.dup2(nowhere.fileno(), descriptor)
