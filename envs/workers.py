@@ -1,6 +1,7 @@
 """Copies of an environment spread over worker processes."""
 
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -11,15 +12,17 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from maddpg.core.errors import EnvError, MaddpgError, describe
+from maddpg.envs import pickling
 from maddpg.envs.protocol import BatchedEnv, Observation, Step
 
 DESCRIPTION = ("agents", "observation_spaces", "action_spaces", "state_space", "render_fps")
 POLL_SECONDS = 0.2
 CLOSE_SECONDS = 2
+# Schedulers signal every process of a job, and the trainer needs its workers until it has saved.
+IGNORED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 
 
 class Worker:
@@ -28,9 +31,12 @@ class Worker:
     def __init__(self, number: int) -> None:
         self.number = number
         self.pipe, theirs = Pipe()
-        code = f"from {__name__} import serve; serve({theirs.fileno()}, {os.getpid()})"
+        code = (
+            f"import signal\nfor s in {IGNORED}: signal.signal(signal.Signals[s], signal.SIG_IGN)\n"
+            f"from {__name__} import serve; serve({theirs.fileno()}, {os.getpid()})"
+        )
         self.process = subprocess.Popen(
-            [sys.executable, "-c", code],
+            [sys.executable, "-P", "-c", code],  # -P keeps the working folder off its path
             pass_fds=[theirs.fileno()],
             stdin=subprocess.DEVNULL,
             env={"OMP_NUM_THREADS": "1", **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
@@ -57,10 +63,10 @@ class Worker:
             raise EnvError(f"Environment worker {self.number} failed: {failure}")
         return result
 
-    def stop(self) -> None:
+    def stop(self, seconds: float = CLOSE_SECONDS) -> None:
         self.pipe.close()
         with suppress(subprocess.TimeoutExpired):
-            self.process.wait(CLOSE_SECONDS)
+            self.process.wait(seconds)
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
@@ -72,7 +78,7 @@ class WorkerBatch(BatchedEnv):
             raise MaddpgError("env.workers needs Linux, macOS or WSL. Use env.workers=0 here.")
         self.num_envs = num_envs
         self._shards = np.array_split(np.arange(num_envs), min(workers, num_envs))
-        builder = cloudpickle.dumps(build)
+        builder = pickling.dumps(build)
         self.workers = [Worker(number) for number in range(len(self._shards))]
         try:
             for worker, shard in zip(self.workers, self._shards, strict=True):
@@ -112,8 +118,9 @@ class WorkerBatch(BatchedEnv):
     def close(self) -> None:
         for worker in self.workers:
             worker.pipe.close()
+        deadline = time.monotonic() + CLOSE_SECONDS
         for worker in self.workers:
-            worker.stop()
+            worker.stop(max(0, deadline - time.monotonic()))
 
 
 def _join(parts: Sequence[Observation], order: Any) -> Observation:
@@ -127,7 +134,6 @@ def _join(parts: Sequence[Observation], order: Any) -> Observation:
 
 def serve(descriptor: int, parent: int) -> None:
     """A worker's life: build its copies, then answer calls until the pipe closes."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # schedulers signal every process of a job
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
     pipe, env = Connection(descriptor), None
     with suppress(EOFError, ConnectionError):
@@ -135,11 +141,11 @@ def serve(descriptor: int, parent: int) -> None:
             first, *arguments = pipe.recv()
             try:
                 if env is None:
-                    env = cloudpickle.loads(first)(*arguments)
+                    env = pickle.loads(first)(*arguments)
                     reply = None, {name: getattr(env, name) for name in DESCRIPTION}
                 else:
                     reply = None, getattr(env, first)(*arguments)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 pipe.send((str(error) if isinstance(error, MaddpgError) else describe(error), None))
             else:
                 pipe.send(reply)

@@ -16,11 +16,10 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-import cloudpickle
-
 from maddpg.acting.policy import Policy, seat
 from maddpg.core.errors import MaddpgError
 from maddpg.core.spaces.layout import Layout
+from maddpg.envs import pickling
 from maddpg.envs.episodes import Stream, episode_seeds
 from maddpg.envs.registry import Builder
 from maddpg.evaluation.rollout import make_env
@@ -39,11 +38,11 @@ class Film:
         self._scratch = tempfile.TemporaryDirectory()
         scratch, self._began = Path(self._scratch.name), time.time()
         shutil.copytree(policy, scratch / "policy")
-        (scratch / "job").write_bytes(cloudpickle.dumps((config, builder, self.file)))
+        (scratch / "job").write_bytes(pickling.dumps((config, builder, self.file)))
         code = f"from {__name__} import shoot; shoot({str(scratch)!r})"
         with (scratch / "errors").open("wb") as errors:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", code],
+                [sys.executable, "-P", "-c", code],  # -P keeps the working folder off its path
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=errors,
