@@ -1,20 +1,36 @@
 """The `env.*` settings."""
 
+from collections.abc import Mapping
 from dataclasses import field
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field
+import numpy as np
+from pydantic import AfterValidator, ConfigDict, Field
 from pydantic.dataclasses import dataclass
 
 CHECKED = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's values as Python's, so that they can be saved with the run."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_plain, value))
+    return value
+
+
+Keywords = Annotated[dict[str, Any], AfterValidator(_plain)]
 
 
 @dataclass(config=CHECKED)
 class EnvConfig:
     name: str = "custom"  # the preset, as a label
     id: str | None = None
-    kwargs: dict[str, Any] = field(default_factory=dict)
-    wrappers: list[str | dict[str, dict[str, Any] | None]] = field(default_factory=list)
+    kwargs: Keywords = field(default_factory=dict)
+    wrappers: list[str | dict[str, Keywords | None]] = field(default_factory=list)
     frame_stack: Annotated[int, Field(ge=1, le=64)] = 1  # images only; stored once a frame
     max_steps: Annotated[int, Field(ge=1)] | None = None  # truncate longer episodes
     num_envs: Annotated[int, Field(ge=1, le=65_536)] = 8

@@ -1,5 +1,6 @@
 """From an `env.id` to the callable that builds it."""
 
+import difflib
 import re
 from collections.abc import Callable
 from functools import partial
@@ -10,6 +11,7 @@ import gymnasium
 import pettingzoo
 from pettingzoo.env_registry.exceptions import FailedToImport
 
+from maddpg import conf
 from maddpg.core import code
 from maddpg.core.code import importing as importing
 from maddpg.core.code import is_code as is_code
@@ -57,8 +59,19 @@ def find(env_id: str | None) -> Builder:
         known += ids
     if env_id in gymnasium.registry:
         return partial(_make_gymnasium, env_id)
-    hint = f"Name its callable: {env_id}:make." if env_id.endswith(".py") else None
-    raise MaddpgError(f"Unknown env.id '{env_id}'. {hint or suggest(env_id, known)}")
+    raise MaddpgError(f"Unknown env.id '{env_id}'. {_hint(env_id, known)}")
+
+
+def _hint(env_id: str, ids: list[str]) -> str:
+    if env_id.endswith(".py"):
+        return f"Name its callable: {env_id}:make."
+    folder = Path(conf.__file__).parent / "env"
+    files = folder.rglob("[!_]*.yaml")
+    presets = {file.relative_to(folder).with_suffix("").as_posix() for file in files} - set(ids)
+    nearest = difflib.get_close_matches(env_id, [*ids, *presets], n=1)
+    if nearest and nearest[0] in presets:
+        return f"Did you mean the preset '{nearest[0]}'? Choose it with env={nearest[0]}."
+    return suggest(env_id, ids)
 
 
 def _make_gymnasium(env_id: str, /, **kwargs: Any) -> Any:
@@ -66,6 +79,10 @@ def _make_gymnasium(env_id: str, /, **kwargs: Any) -> Any:
 
 
 def _make_atari(env_id: str, /, terminal_on_life_loss: bool = False, **kwargs: Any) -> Any:
+    if kwargs.get("obs_type") == "ram":  # AtariPreprocessing reads the screen
+        if terminal_on_life_loss:
+            raise MaddpgError("env.kwargs.terminal_on_life_loss cannot be used with obs_type=ram.")
+        return gymnasium.make(env_id, **kwargs)
     env = gymnasium.make(env_id, frameskip=kwargs.pop("frameskip", 1), **kwargs)
     return gymnasium.wrappers.AtariPreprocessing(env, terminal_on_life_loss=terminal_on_life_loss)
 

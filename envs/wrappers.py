@@ -30,7 +30,9 @@ PETTINGZOO = (
 def apply(env: ParallelEnv, config: EnvConfig) -> ParallelEnv:
     for entry in config.wrappers:
         for name, kwargs in ({entry: None} if isinstance(entry, str) else entry).items():
-            env = _find(name)(env, **(kwargs or {}))
+            # YAML has no tuples, and SuperSuit demands one for a shape.
+            plain = {k: tuple(v) if isinstance(v, list) else v for k, v in (kwargs or {}).items()}
+            env = _find(name)(env, **plain)
     if config.frame_stack > 1:
         env = StackFrames(env, config.frame_stack)
     return TimeLimit(env, config.max_steps) if config.max_steps else env
@@ -133,6 +135,6 @@ class StackFrames(BaseParallelWrapper):
 
     def _push(self, observations: dict) -> dict:
         for agent in self._stacks.keys() & observations.keys():
-            frame = self._formats[agent].to_pixels(np.asarray(observations[agent]))
+            frame = self._formats[agent].to_pixels(np.asarray(observations[agent]), agent)
             self._stacks[agent] = np.concatenate([self._stacks[agent][len(frame) :], frame])
         return {agent: stack for agent, stack in self._stacks.items() if agent in observations}

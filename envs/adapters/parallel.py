@@ -1,6 +1,9 @@
 """The batched protocol for any PettingZoo parallel environment. Dicts stop here."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -33,6 +36,8 @@ class PettingZooBatch(BatchedEnv):
         self._action_spans = {key: layout.span("actions", name) for name, key in keys.items()}
         self._discrete = not all(agent.action.continuous.all() for agent in layout.agents)
         self._playing: list[list[Any]] = [[] for _ in copies]
+        # For each copy: every metric's latest value, by the agent that reported it.
+        self._reported: list[dict[str, dict[Any, float]]] = [{} for _ in copies]
         self._state_width = 0
         if state:
             first.reset(seed=0)
@@ -46,6 +51,7 @@ class PettingZooBatch(BatchedEnv):
             result = env.reset(seed=int(seed))
             if not isinstance(result, tuple) or len(result) != 2:
                 raise EnvError("reset() must return two dicts: observations and infos.")
+            self._reported[index] = {}
             self._playing[index] = playing = list(env.agents)
             if not playing:
                 raise EnvError("env.agents is empty after reset(). Fill it with those who start.")
@@ -69,7 +75,8 @@ class PettingZooBatch(BatchedEnv):
 
     def close(self) -> None:
         for env in self.copies:
-            env.close()
+            with suppress(SystemExit):  # its status would replace the command's
+                env.close()
 
     def _step_copy(self, row: int, action: np.ndarray, step: Step) -> None:
         env, before, seats = self.copies[row], self._playing[row], self._seats
@@ -92,15 +99,16 @@ class PettingZooBatch(BatchedEnv):
                     cut_off.append(key)
                 else:
                     step.terminated[row, seats[key][0]] = True
+                for name, value in _metrics(infos.get(key)).items():
+                    self._reported[row].setdefault(name, {})[key] = value
         for key, reward in rewards.items():
             if key in seats:
                 step.rewards[row, seats[key][0]] = np.asarray(reward).item()
         self._write(step.observation, row, env, playing, cut_off, observations, infos)
         if not playing:
-            for key in before:
-                for name, value in ((infos.get(key) or {}).get("metrics") or {}).items():
-                    if np.isscalar(value) and not isinstance(value, str):
-                        step.metrics.setdefault(name, np.full(self.num_envs, np.nan))[row] = value
+            for name, values in self._reported[row].items():
+                column = step.metrics.setdefault(name, np.full(self.num_envs, np.nan))
+                column[row] = fmean(values.values())
 
     def _blank(self, count: int) -> Observation:
         width = self._layout.width
@@ -137,6 +145,19 @@ class PettingZooBatch(BatchedEnv):
                     rows.masks[row, self._action_spans[key]] = mask
         if rows.state is not None:
             rows.state[row] = _state(env)
+
+
+def _metrics(info: Any) -> dict[str, float]:
+    """The finite numbers in an agent's `info["metrics"]`."""
+    metrics = (info or {}).get("metrics")
+    numbers = {}
+    for name, value in metrics.items() if isinstance(metrics, Mapping) else ():
+        # item() unwraps NumPy's and torch's numbers, and arrays of one.
+        if hasattr(value, "item") and math.prod(value.shape) == 1:
+            value = value.item()
+        if isinstance(value, int | float) and math.isfinite(value):
+            numbers[str(name)] = float(value)
+    return numbers
 
 
 def _state(env: ParallelEnv) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from maddpg.core.errors import EnvError
+from maddpg.core.errors import EnvError, NotFiniteError
 from maddpg.core.spaces.tree import Path, assemble, leaves, pick
 
 MIN_BYTE_IMAGE_SIDE = 8
@@ -34,8 +34,13 @@ class ImageFormat:
             return ImageFormat(shape, channels_last, 255 / high)
         return None
 
-    def to_pixels(self, value: np.ndarray) -> np.ndarray:
+    def to_pixels(self, value: np.ndarray, agent: str) -> np.ndarray:
         """The environment's image as (channels, height, width) uint8."""
+        if value.dtype.kind == "f" and not (finite := np.isfinite(value)).all():
+            raise NotFiniteError(
+                f"A pixel in the observation of '{agent}' is {value[~finite][0]}. "
+                "Fix the environment."
+            )
         if value.dtype != np.uint8 or self.scale != 1:
             value = np.rint(value * np.float32(self.scale)).clip(0, 255).astype(np.uint8)
         return value.transpose(2, 0, 1) if self.channels_last else value.reshape(self.shape)
@@ -71,7 +76,7 @@ class ObservationCodec:
                 value = np.asarray(pick(observation, leaf.path))
                 _check(leaf.space, value)
                 if leaf.image:
-                    pixels[leaf.columns] = leaf.image.to_pixels(value).ravel()
+                    pixels[leaf.columns] = leaf.image.to_pixels(value, self.agent).ravel()
                 elif isinstance(leaf.space, spaces.Box | spaces.MultiBinary):
                     features[leaf.columns] = value.ravel()
                 else:
