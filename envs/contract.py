@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -32,10 +33,12 @@ class Inspector:
         }
         self.found: dict[str, Finding] = {}  # the first case of each kind
 
-    def run(self) -> None:
+    def run(self, seconds: float) -> int:
+        """Play for about `seconds` at most, replays included. Returns the steps inspected."""
         steps = seed = 0
-        while steps < STEPS:
-            actions, outcomes = self._episode(seed, STEPS - steps)
+        began = time.monotonic()
+        while steps < STEPS and (left := began + seconds - time.monotonic()) > 0:
+            actions, outcomes = self._episode(seed, STEPS - steps, left / 2 if seed < 3 else left)
             if len(actions) == STEPS and self.env.agents:
                 self._note(
                     "endless",
@@ -51,8 +54,10 @@ class Inspector:
                     "or resumed exactly. Draw all randomness from reset()'s seed.",
                 )
             steps, seed = steps + max(len(actions), 1), seed + 1
+        return steps
 
-    def _episode(self, seed: int, limit: int) -> tuple[list[dict], list[bytes]]:
+    def _episode(self, seed: int, limit: int, seconds: float) -> tuple[list[dict], list[bytes]]:
+        deadline = time.monotonic() + seconds
         observations, infos = self.env.reset(seed=seed)
         played: list[dict] = []
         outcomes = [self._digest(observations, {})]
@@ -74,14 +79,15 @@ class Inspector:
             for key in playing:
                 done = terminated.get(key) or truncated.get(key)
                 self._check_outcome(key, rewards, done)
-            if all(terminated.get(key) or truncated.get(key) for key in self.env.agents):
+            over = all(terminated.get(key) or truncated.get(key) for key in self.env.agents)
+            if over or time.monotonic() > deadline:
                 break
         return played, outcomes
 
     def _replay(self, seed: int, actions: list[dict]) -> Iterator[bytes]:
         yield self._digest(self.env.reset(seed=seed)[0], {})
         for action in actions:
-            if not set(self.env.agents) >= set(action):
+            if set(self.env.agents) != set(action):
                 return
             yield self._digest(*self.env.step(action)[:2])
 

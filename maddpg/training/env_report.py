@@ -1,7 +1,7 @@
 """The `check_env` command's work: what training would make of an environment."""
 
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import numpy as np
 
@@ -19,10 +19,12 @@ from maddpg.runs.config import Config
 from maddpg.training.assembly import first_observation, wants_state
 
 TIMED_STEPS = 200  # of each copy, at most
+TIMED_SECONDS, INSPECTED_SECONDS = 5, 20
 
 
 def check_env(config: Config) -> None:
     failure = None
+    print(f"Building {config.env.num_envs} copies of {config.env.id}...", flush=True)
     with closing(make_batched(config.env, state=wants_state(config))) as env:
         layout = Layout.of(env)
         teams = find_teams(config.env, layout.names)
@@ -46,18 +48,21 @@ def check_env(config: Config) -> None:
         )
         size = config.agent.buffer_size
         print(f"Replay: {bytes_needed(spec, size) / 1e6:,.1f} MB for {size:,} steps")
+        print(f"Timing it, for up to {TIMED_SECONDS} s...", flush=True)
         try:
             print(
-                f"Speed: {_speed(env, layout):,.0f} steps/s with {env.num_envs} copies, at random"
+                f"Speed: {_speed(env, layout):,.1f} steps/s with {env.num_envs} copies, at random"
             )
         except MaddpgError as error:  # the inspector may know why
             failure = error
 
+    print(f"Checking its contract, for up to {INSPECTED_SECONDS} s...", flush=True)
     with closing(make_parallel(config.env)) as single:
         inspector = Inspector(single)
         try:
             with blame_env("in random play"):
-                inspector.run()
+                steps = inspector.run(INSPECTED_SECONDS)
+            print(f"Checked {steps:,} steps.")
         except MaddpgError as error:
             failure = failure or error
     findings = inspector.found.values()
@@ -70,15 +75,20 @@ def check_env(config: Config) -> None:
     print("Ready to train." if findings else "No broken contracts. Ready to train.")
 
 
+class _TimeIsUp(Exception):
+    pass
+
+
 def _speed(env: BatchedEnv, layout: Layout) -> float:
     seeds = episode_seeds(0, Stream.EVALUATION, range(env.num_envs))
     ticks: list[float] = []
-    play(
-        env,
-        seat(None, layout.names, layout),
-        seeds,
-        TIMED_STEPS,
-        lambda: ticks.append(time.perf_counter()),
-    )
-    ticks.append(time.perf_counter())
+
+    def tick() -> None:
+        ticks.append(time.perf_counter())
+        if ticks[-1] - ticks[0] > TIMED_SECONDS:
+            raise _TimeIsUp
+
+    with suppress(_TimeIsUp):
+        play(env, seat(None, layout.names, layout), seeds, TIMED_STEPS, tick)
+        tick()
     return env.num_envs / float(np.diff(ticks).mean())
