@@ -1,5 +1,6 @@
 """A run's folder, which one process at a time may write."""
 
+import errno
 import json
 import os
 import platform
@@ -20,6 +21,7 @@ from maddpg.runs.config import Config
 from maddpg.runs.stored import CONFIG, write_config
 
 LOCK = ".lock"
+NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 LIBRARIES = ("maddpg", "torch", "numpy", "gymnasium", "pettingzoo")
 
 
@@ -56,14 +58,16 @@ class RunFolder:
         for link in (entry for entry in path.rglob("*") if entry.is_symlink()):
             if link.relative_to(path).parts[0] != "wandb":
                 raise MaddpgError(f"{link} is a link. A run folder must hold its own files.")
-        self._lock = FileLock(path / LOCK, timeout=0)
+        # Without flock we go unlocked: a soft lock outlives a killed job and blocks its requeue.
+        self._lock = FileLock(path / LOCK, timeout=0, fallback_to_soft=False)
         try:
             path.mkdir(parents=True, exist_ok=True)
             self._lock.acquire()
         except Timeout:
             raise MaddpgError(f"Another process is writing to {path}.") from None
         except OSError as error:
-            raise MaddpgError(f"Cannot write to run_dir={path}: {error.strerror}.") from error
+            if error.errno not in NO_LOCKS:
+                raise MaddpgError(f"Cannot write to run_dir={path}: {error.strerror}.") from error
 
     def write_config(self, config: Config) -> None:
         write_config(self.path, asdict(config))
