@@ -1,17 +1,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL = $(BIN)/pip install $(PIP_FLAGS) --constraint constraints.txt --editable
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 .PHONY: install train test test-slow lint
 
 install: .venv/installed
 
-.venv/installed: setup.cfg constraints.txt
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; v = sys.version_info[:2]; sys.exit(0 if (3, 11) <= v <= (3, 13) else "maddpg needs Python 3.11 to 3.13, but $(PYTHON) is %d.%d. Name another: make PYTHON=python3.13" % v)'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable ".[test]"
+
+.venv/installed-core: setup.cfg constraints.txt | $(BIN)/pip
+	$(INSTALL) .
 	touch $@
 
-train: install
+.venv/installed: setup.cfg constraints.txt | $(BIN)/pip
+	$(INSTALL) ".[test]"
+	touch $@ .venv/installed-core
+
+train: .venv/installed-core
 	$(BIN)/python scripts/train.py agent=maddpg env=tennis
 
 test: install
