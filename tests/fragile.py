@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import numpy as np
 
@@ -26,6 +27,12 @@ class Fragile(probes.Probe):
         elif self.steps_taken == int(when):
             if kind == "raise":
                 raise RuntimeError("the simulator broke")
+            if kind == "exit":
+                raise SystemExit(0)
+            if kind == "hang":  # and has the process TRAINER told to stop
+                os.kill(int(os.environ["TRAINER"]), signal.SIGTERM)
+                time.sleep(20)
+                raise RuntimeError("the call was never abandoned")
             if kind == "observation":
                 observations["b"][1] = np.nan
             elif kind == "reward":

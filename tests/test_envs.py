@@ -366,11 +366,11 @@ def test_check_env_explains_each_broken_contract(capsys):
     assert "allows nothing" in output and "No episode ended" in output
 
 
-def test_the_documented_example_learns():
+def test_the_documented_example_learns(monkeypatch):
     page = (ROOT / "docs" / "your-environment.md").read_text()
     blocks = [block.split("```")[0] for block in page.split("```python\n")[1:]]
     Path("my_env.py").write_text(blocks[0])
-    sys.path.append(str(Path.cwd()))
+    monkeypatch.syspath_prepend(Path.cwd())
     names = {}
     exec(blocks[1], names)
     assert names["result"].eval_score > -2.5  # standing still scores about -10
