@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from maddpg.envs import tennis_court as rules
+from maddpg.envs.tasks import tennis_court as rules
 from maddpg.envs.tasks.tennis_court import Body, Court
 
 WIDTH, HEIGHT, SUPERSAMPLE = 640, 320, 2
