@@ -294,3 +294,11 @@ def test_make_names_a_wrong_python_before_it_makes_anything():
     done = make("train", f"PYTHON={sys.executable} old.py")
     assert "needs Python 3.11 to 3.13" in done.stderr and "is 3.9" in done.stderr
     assert not Path(".venv").exists()
+
+
+@pytest.mark.slow
+def test_filming_leaves_the_working_folder_alone():
+    plant("shutil")
+    settings = {"logger.name": "wandb", "env.max_steps": 5, "env.num_envs": 1}
+    run = quick_train("tennis", 8, settings).run_dir
+    assert list(run.rglob("*.mp4")) and not Path("ran").exists()

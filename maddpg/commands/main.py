@@ -57,6 +57,8 @@ def command_line(command: str, *arguments: str) -> str:
         program = [python, str(started.with_name(f"{command}.py"))]
     elif started.name == "maddpg" and shutil.which("maddpg") == str(started):
         program = ["maddpg", command]
+    elif started.name == "maddpg" and started.is_file():  # safer than -m in a stranger's folder
+        program = [str(started), command]
     else:
         program = [python, "-m", "maddpg", command]
     return shlex.join([*program, *arguments])
