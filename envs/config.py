@@ -5,10 +5,10 @@ from dataclasses import field
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import AfterValidator, ConfigDict, Field
+from pydantic import AfterValidator, Field, model_validator
 from pydantic.dataclasses import dataclass
 
-CHECKED = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+from maddpg.core.checks import CHECKED
 
 
 def _plain(value: Any) -> Any:
@@ -35,7 +35,20 @@ class EnvConfig:
     max_steps: Annotated[int, Field(ge=1)] | None = None  # truncate longer episodes
     num_envs: Annotated[int, Field(ge=1, le=65_536)] = 8
     workers: Annotated[int, Field(ge=0, le=256)] = 0  # 0 steps every copy in this process
-    twin: bool = False  # train on the batched twin of an mpe2 task
+    vectorized: bool = False  # train on our batched copy of an mpe2 task
     teams: dict[str, list[str]] = field(default_factory=dict)  # name -> agents or patterns
     score: Literal["mean", "max", "sum"] = "mean"  # over the returns of one team's agents
     solved_score: float | None = None  # for the mean of the last 100 training episodes
+
+    @model_validator(mode="before")
+    @classmethod
+    def _released_names(cls, values: Any) -> Any:
+        return upgrade_env(values) if isinstance(values, Mapping) else values
+
+
+def upgrade_env(env: Mapping[str, Any]) -> dict[str, Any]:
+    """`twin` is the released name of `vectorized`. No preset of ours sets it, so it wins."""
+    env = dict(env)
+    if "twin" in env:
+        env["vectorized"] = env.pop("twin")
+    return env

@@ -15,7 +15,7 @@ FLOAT32_MAX = np.finfo(np.float32).max
 class Stream(IntEnum):
     """Independent uses of one seed, so that evaluation never meets a training episode."""
 
-    TRAINING, VALIDATION, EVALUATION, WEIGHTS, NOISE, SAMPLING = range(6)
+    TRAINING, VALIDATION, EVALUATION, PARAMETERS, NOISE, SAMPLING, GLOBAL = range(7)
 
 
 def derive(seed: int, stream: Stream, number: int = 0) -> int:
@@ -28,7 +28,7 @@ def episode_seeds(seed: int, stream: Stream, numbers: Iterable[int]) -> np.ndarr
     return np.array([derive(seed, stream, number) for number in numbers])
 
 
-def draw_tickets(seeds: np.ndarray, agents: int) -> np.ndarray:
+def member_draws(seeds: np.ndarray, agents: int) -> np.ndarray:
     """(episodes, agents) numbers that choose who plays an episode for an ensemble."""
     draws = [
         np.random.SeedSequence(int(seed), spawn_key=(1,)).generate_state(agents) for seed in seeds
@@ -52,11 +52,12 @@ def check_shapes(layout: Layout, observation: Observation, count: int) -> None:
     for name, kind, dtype in (
         ("features", "features", np.float32),
         ("alive", "agents", bool),
+        ("present", "agents", bool),
         ("pixels", "pixels", np.uint8),
         ("masks", "actions", bool),
     ):
         array, shape = getattr(observation, name), (count, layout.width(kind))
-        if array is None and (name == "masks" or not shape[1]):
+        if array is None and (name in ("masks", "present") or not shape[1]):
             continue
         if not isinstance(array, np.ndarray) or (array.shape, array.dtype) != (shape, dtype):
             found = f"{getattr(array, 'dtype', type(array).__name__)} {np.shape(array)}"

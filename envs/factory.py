@@ -62,7 +62,7 @@ def make_batched(
 ) -> BatchedEnv:
     """`config.num_envs` copies. With `state`, observations also carry the global state."""
     with blame_env(f"while {config.id} was built"):
-        if config.twin and not render and why_not_vectorized(config) is None:
+        if config.vectorized and not render and why_not_vectorized(config) is None:
             return particles.TASKS[_task(config)](config.num_envs, **config.kwargs)
         if config.workers and not render:
             shard = partial(_make_shard, config, builder, state)
@@ -78,13 +78,13 @@ def make_batched(
 
 
 def why_not_vectorized(config: EnvConfig) -> str | None:
-    """Why the batched twin cannot stand in for this environment, or None if it can."""
+    """Why the vectorized version cannot stand in for this environment, or None if it can."""
     if _task(config) not in particles.TASKS:
-        return f"{config.id} has no batched twin"
+        return f"{config.id} has no vectorized version"
     if _is_wrapped(config):
-        return "the batched twin takes no wrappers"
+        return "the vectorized version takes no wrappers"
     if missing := particles.missing_options(_task(config), config.kwargs):
-        return f"the batched twin lacks {', '.join(missing)}"
+        return f"the vectorized version lacks {', '.join(missing)}"
     return None
 
 

@@ -15,13 +15,31 @@ from gymnasium import Space
 
 @dataclass
 class Observation:
-    """What the agents see. The columns of an agent that is not in play are zero."""
+    """What the agents see. The columns of an agent that is not in the world are zero.
+
+    An agent that is present but not acting *waits*, for its turn or for a pause. It keeps its value
+    and collects its rewards until it next acts. An episode is over when nobody is present.
+    """
 
     features: np.ndarray  # (E, F) float32: joint observations, without their images
-    alive: np.ndarray  # (E, N) bool: who acts next. An episode is over when nobody does
+    alive: np.ndarray  # (E, N) bool: who must act now; the same as `acting`
     pixels: np.ndarray | None = None  # (E, P) uint8: joint images, each channels first
     masks: np.ndarray | None = None  # (E, A) bool: which joint action columns are allowed
     state: np.ndarray | None = None  # (E, S) float32: global state, for critics only
+    present: np.ndarray | None = None  # (E, N) bool: who is in the world. None: those who act
+
+    @property
+    def acting(self) -> np.ndarray:
+        return self.alive
+
+    @property
+    def in_world(self) -> np.ndarray:
+        return self.alive if self.present is None else self.present | self.alive
+
+    @property
+    def over(self) -> np.ndarray:
+        """(E,) bool: whose episode has ended."""
+        return np.asarray(~self.in_world.any(1))
 
 
 @dataclass
@@ -34,6 +52,11 @@ class Step:
     truncated: np.ndarray  # (E, N) bool: the agent was cut off; its value is bootstrapped
     # (E,) each: task metrics of the episode so far. They are read when it ends.
     metrics: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def done(self) -> np.ndarray:
+        """(E, N) bool: who left at this step, either way."""
+        return self.terminated | self.truncated
 
 
 class BatchedEnv(ABC):

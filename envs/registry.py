@@ -11,11 +11,7 @@ import gymnasium
 import pettingzoo
 from pettingzoo.env_registry.exceptions import FailedToImport
 
-from maddpg import conf
-from maddpg.core import code
-from maddpg.core.code import importing as importing
-from maddpg.core.code import is_code as is_code
-from maddpg.core.code import short_name as short_name
+from maddpg.core import code, presets
 from maddpg.core.errors import MaddpgError, install_hint, require, suggest
 
 Builder = Callable[..., Any]
@@ -34,7 +30,7 @@ def unversioned(env_id: str) -> str:
 def find(env_id: str | None) -> Builder:
     if not env_id:
         raise MaddpgError("env.id is missing. Pass an id such as env.id=my_env.py:make.")
-    if env_id in BUILT_IN or is_code(env_id):
+    if env_id in BUILT_IN or code.is_code(env_id):
         return _load_callable(BUILT_IN.get(env_id, env_id))
     family, _, name = env_id.partition("/")
     if family == "vmas":
@@ -65,11 +61,9 @@ def find(env_id: str | None) -> Builder:
 def _hint(env_id: str, ids: list[str]) -> str:
     if env_id.endswith(".py"):
         return f"Name its callable: {env_id}:make."
-    folder = Path(conf.__file__).parent / "env"
-    files = folder.rglob("[!_]*.yaml")
-    presets = {file.relative_to(folder).with_suffix("").as_posix() for file in files} - set(ids)
-    nearest = difflib.get_close_matches(env_id, [*ids, *presets], n=1)
-    if nearest and nearest[0] in presets:
+    ours = set(presets.names("env")) - set(ids)
+    nearest = difflib.get_close_matches(env_id, [*ids, *ours], n=1)
+    if nearest and nearest[0] in ours:
         return f"Did you mean the preset '{nearest[0]}'? Choose it with env={nearest[0]}."
     return suggest(env_id, ids)
 

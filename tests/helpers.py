@@ -30,8 +30,12 @@ def build(env, overrides=None, agent=None, steps=0):
     config = presets.compose("custom" if builder else env, agent, None, settings)
     parts = assemble(config, make_batched(config.env, builder, state=wants_state(config)))
     for _ in range(steps):
-        parts.collector.step()
+        parts.step()
     return parts
+
+
+def first_algorithm(parts):
+    return next(iter(parts.algorithms.values()))
 
 
 def command(*arguments):

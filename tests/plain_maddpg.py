@@ -9,20 +9,20 @@ from torch import nn
 def sequential(params, index, norm):
     """The network that set `index` of stacked `params` stands for. Actions join its input."""
     layers = []
-    for number in range(sum(name.endswith(".bias") and name[0].isdigit() for name in params)):
-        weight = params[f"{number}.weight"][index]
-        if number == 0 and "actions.weight" in params:
-            weight = torch.cat([weight, params["actions.weight"][index]])
+    for number in range(sum(name.startswith("body.layers") for name in params) // 2):
+        weight = params[f"body.layers.{number}.weight"][index]
+        if number == 0 and "action_weight" in params:
+            weight = torch.cat([weight, params["action_weight"][index]])
         layer = nn.Linear(*weight.shape)
         layer.weight.data, layer.bias.data = (
             weight.T.clone(),
-            params[f"{number}.bias"][index, 0].clone(),
+            params[f"body.layers.{number}.bias"][index, 0].clone(),
         )
         layers.append(layer)
         if number == 0 and norm == "layer":
             layers.append(nn.LayerNorm(weight.shape[1]))
-            layers[-1].weight.data = params["norm.weight"][index, 0].clone()
-            layers[-1].bias.data = params["norm.bias"][index, 0].clone()
+            layers[-1].weight.data = params["body.norm.weight"][index, 0].clone()
+            layers[-1].bias.data = params["body.norm.bias"][index, 0].clone()
         layers.append(nn.ReLU())
     return nn.Sequential(*layers[:-1])
 
@@ -31,21 +31,21 @@ def unstack(stacks, names, config, norm):
     """One network for each agent; with shared weights, the same one."""
     networks = {}
     for params, group in zip(stacks, names, strict=True):
-        sets = [sequential(params, i, norm) for i in range(len(params["0.bias"]))]
+        sets = [sequential(params, i, norm) for i in range(len(params["body.layers.0.bias"]))]
         networks |= {n: sets[0 if config.share_parameters else i] for i, n in enumerate(group)}
     return networks
 
 
 class PlainMaddpg:
     def __init__(self, learner):
-        self.config, self.layout = config, _ = learner.config, learner.world.layout
-        self.groups = learner.groups
+        self.config, self.layout = config, _ = learner.settings, learner.context.layout
+        self.groups = [group.names for group in learner.groups]
         self.actors = unstack(
-            [a.weights.frozen for a in learner.actors], self.groups, config, config.actor_norm
+            [a.state() for a in learner.actors], self.groups, config, config.actor_norm
         )
         self.critics = [
-            unstack([c.weights.frozen for c in twin], self.groups, config, config.critic_norm)
-            for twin in zip(*learner.critics, strict=True)
+            unstack([c.state() for c in twin], self.groups, config, config.critic_norm)
+            for twin in zip(*learner.critics.values(), strict=True)
         ]
         self.target_actors, self.target_critics = copy.deepcopy((self.actors, self.critics))
         self.optimizers = {
@@ -74,7 +74,10 @@ class PlainMaddpg:
     def update(self, batch):
         """Returns the losses. The gradients, before clipping, stay in `self.gradients`."""
         config, losses = self.config, {}
-        before, after = (self.split("features", f.features) for f in (batch.before, batch.after))
+        before, after = (
+            self.split("features", f.features)
+            for f in (batch.observations, batch.next_observations)
+        )
         actions = self.split("actions", batch.actions)
         for optimizer in self.optimizers.values():
             optimizer.zero_grad()
@@ -84,7 +87,7 @@ class PlainMaddpg:
             with torch.no_grad():
                 actors = self.target_actors if config.target_actor else self.actors
                 following = {
-                    n: actors[n](after[n]).tanh() * batch.present[:, [i]]
+                    n: actors[n](after[n]).tanh() * batch.acts_next[:, [i]]
                     for i, n in enumerate(self.layout.names)
                 }
                 values = [

@@ -223,7 +223,7 @@ def test_the_benchmark_compares_with_a_peer(capsys):
         "out=figures.json",
     )
     figures = json.loads(Path("figures.json").read_text())
-    ours, _, plain, slow = figures["update"]
+    ours, *_, plain, slow = figures["update"]
     assert plain["update by"] == "plain" and slow["x ours"] == pytest.approx(5000 / ours["ms"])
     assert figures["loop"][1]["ours is x"] == figures["loop"][0]["steps/s"]
     assert figures["learning"][0]["at 999 s"] == figures["learning"][0]["saved policy"]
@@ -258,9 +258,7 @@ def test_the_wheel_holds_everything_and_trains_outside_the_checkout():
     assert [path.name for path in Path("site").iterdir() if "dist-info" not in path.name] == [
         "maddpg"
     ]
-    code = (
-        "import maddpg.__main__, maddpg.conf as c; print(c.__file__)"
-    )
+    code = "import maddpg.__main__, maddpg.conf as c; print(c.__file__)"
     environment = os.environ | {"PYTHONPATH": str(Path("site").resolve())}
     output = subprocess.check_output(
         [sys.executable, "-c", code, "train", *SHORT], env=environment, text=True

@@ -13,7 +13,7 @@ from maddpg import Policy
 from maddpg.core.spaces.layout import Agent
 from maddpg.evaluation import ratings
 from maddpg.evaluation.crossplay_tables import means
-from maddpg.networks.actor import Actor, ActorShape
+from maddpg.networks.actor import Actor, Architecture
 from tests.helpers import command, quick_train
 
 GAME = "tests.test_crossplay:Game"
@@ -57,10 +57,10 @@ def scripted(folder, rules, a, b=None, above=-2.0):
     """Saves players who make move `a` or `b` when the luck is `above` a level, and else move 0."""
     actors = []
     for name, move in (("a", a), ("b", a if b is None else b)):
-        actor = Actor([Agent(name, LUCK, MOVES)], ActorShape(random=move == "uniform"))
+        actor = Actor([Agent(name, LUCK, MOVES)], Architecture(random=move == "uniform"))
         if move != "uniform":
-            actor.tensors()["0.weight"][..., move] = 1
-            actor.tensors()["0.bias"][..., move] = -above
+            actor.state()["body.layers.0.weight"][..., move] = 1
+            actor.state()["body.layers.0.bias"][..., move] = -above
         actors.append(actor)
     teams = {} if rules == "meet" else SIDES
     env = {"id": GAME, "kwargs": {"rules": rules}, "teams": teams}
@@ -145,7 +145,7 @@ def test_labels_stay_text(capsys):
     assert np.asarray(Image.open("out/crossplay.png")).std() > 20
 
 
-def test_one_run_gives_its_snapshots_in_order_on_the_twin():
+def test_one_run_gives_its_snapshots_in_order_on_the_vectorized_task():
     quick_train("mpe/tag", 1536, {"train.snapshot_every": 512}, run_dir="run")
     result = crossplay("run", episodes=3, extra=())
     assert (result["labels"], result["twin"]) == (["step_512", "step_1024", "step_1536"], True)
@@ -167,7 +167,7 @@ def test_a_strangers_run_runs_no_code():
     ("runs", "message"),
     [
         (["x", "other"], "different tasks: env.kwargs is .*meet.* in x, and .*lopsided.* in other"),
-        (["x", "renamed"], "renamed: The policy does not fit"),
+        (["x", "renamed"], "renamed: The policy has no agent 'b'"),
         (["x", "./x"], "more than once"),
         (["x"], "two players or more"),
         (["random"], "two players or more"),

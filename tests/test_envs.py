@@ -18,17 +18,17 @@ from maddpg import MaddpgError
 from maddpg.envs import BatchedEnv, Observation, Step
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.factory import make_batched
-from maddpg.networks.frames import Frames
+from maddpg.networks.observations import Observations
 from tests import probes
-from tests.helpers import ROOT, build, command, quick_train, weights
+from tests.helpers import ROOT, build, command, first_algorithm, quick_train, weights
 
 
 def stored(parts, n_step=1):
     """Every step in the replay, in the order in which its observation was stored."""
-    replay = parts.world.replay
-    return replay.gather(
-        replay.plan(np.flatnonzero(replay.forward != replay.capacity), n_step, 0.5)
-    )
+    replay, rng = parts.context.replay, parts.context.rng
+    rule = first_algorithm(parts).rule._replace(n_step=n_step, gamma=0.5)
+    rows = np.flatnonzero(replay.links.forward != replay.links.none)
+    return replay.gather(replay.draw(rows, replay.links.look_ahead(rows, rule, rng)))
 
 
 class Clock(probes.Probe):
@@ -47,13 +47,13 @@ ONE = {"env.num_envs": 1}
 
 def test_a_reused_array_is_stored_as_it_was_in_play():
     batch = stored(build(Clock, ONE, steps=3))
-    assert batch.before.features[:, 0].tolist() == [1, 2, 3]
+    assert batch.observations.features[:, 0].tolist() == [1, 2, 3]
     assert batch.discounts[:, 0].tolist() == [0.5, 0.5, 0]
 
 
 def test_a_time_limit_bootstraps_from_the_true_last_observation():
     batch = stored(build(Clock, ONE | {"env.max_steps": 2}, steps=3), n_step=5)
-    assert batch.after.features[:, 0].tolist() == [3, 3, 2]
+    assert batch.next_observations.features[:, 0].tolist() == [3, 3, 2]
     assert batch.discounts[:, 0].tolist() == [0.25, 0.5, 0.5]
 
 
@@ -67,7 +67,7 @@ def test_an_agent_that_leaves_the_dicts_carries_no_loss_and_the_episode_goes_on(
     assert parts.collector.progress.episodes == 1  # it ended when env.agents became empty
     assert batch.weights.tolist() == [[1, 0], [1, 1], [0, 1], [0, 1]]
     assert batch.discounts[:, 0].tolist() == [0.5, 0, 0, 0]
-    assert not batch.actions[2:, :3].any() and not batch.before.features[2:, :3].any()
+    assert not batch.actions[2:, :3].any() and not batch.observations.features[2:, :3].any()
 
 
 def test_random_noisy_and_greedy_actions_cover_their_box_and_stay_inside():
@@ -84,9 +84,9 @@ def test_random_noisy_and_greedy_actions_cover_their_box_and_stay_inside():
         assert (np.min(Recorder.played, 0) < 0.03).all() and (
             np.max(Recorder.played, 0) > 0.97
         ).all()
-    actor = parts.learners[0].actors[0]
+    actor = first_algorithm(parts).actors[0]
     for bias, bound in ((-50, Recorder.done.low), (50, Recorder.done.high)):
-        actor.weights.frozen["2.bias"].fill_(bias)
+        actor.state()["body.layers.2.bias"].fill_(bias)
         action = maddpg.Policy([actor], {"all": ["a", "b"]}, {}).act({"a": np.zeros(3)})["a"]
         np.testing.assert_allclose(action, bound, atol=1e-6)
 
@@ -173,7 +173,7 @@ def changed(**attributes):
         (changed(reset=lambda *_, seed: {}), {}, "reset.. must return two dicts"),
         (changed(pay=lambda *_: 1 / 0), {}, r"in step\(\).*ZeroDivisionError.*test_envs.py, line"),
         (changed(step=lambda *_: ({}, 1.0, {}, {}, {})), {}, "five dicts.*dict, float, dict"),
-        (probes.Probe(), {}, "needs the function that builds"),
+        (probes.Probe(), {}, "Pass the function that builds"),
         (lambda: 3, {}, "gave a int"),
         ("classic/tictactoe", {}, "turn-based.*is_parallelizable"),
         ("Pendulum-v7", {}, "Did you mean 'Pendulum-v1'"),
@@ -220,7 +220,7 @@ def test_a_users_batched_simulator_learns_and_its_arrays_are_checked():
         quick_train(type("Doubles", (Guess,), {"dtype": float}))
 
 
-def test_an_option_that_the_twin_lacks_selects_mpe2_and_says_so(capsys):
+def test_an_option_that_our_version_lacks_selects_mpe2_and_says_so(capsys):
     command(
         "train",
         "env=mpe/spread",
@@ -230,7 +230,7 @@ def test_an_option_that_the_twin_lacks_selects_mpe2_and_says_so(capsys):
         "train.eval_episodes=0",
     )
     assert (
-        "real mpe2, which is slower: the batched twin lacks num_agent_neighbors"
+        "real mpe2, which is slower: the vectorized version lacks num_agent_neighbors"
         in capsys.readouterr().out
     )
 
@@ -241,7 +241,11 @@ def test_teams_learn_with_their_own_algorithms_or_stay_frozen_or_play_at_random(
         "mpe/tag", overrides=small | {"teams.prey": {"agent": "dqn", "hidden": [7]}}
     )
     prey = first.policy._actors[1]
-    assert (prey.names, prey.shape.hidden, first.summary["updates"]) == (["agent_0"], [7], 24)
+    assert (prey.names, prey.architecture.hidden, first.summary["updates"]) == (
+        ["agent_0"],
+        [7],
+        24,
+    )
     second = quick_train(
         "mpe/tag", seed=1, overrides=small | {"teams.prey.run": str(first.run_dir)}
     )
@@ -256,19 +260,17 @@ def test_teams_learn_with_their_own_algorithms_or_stay_frozen_or_play_at_random(
 def test_a_pool_plays_past_snapshots_and_its_policy_plays_both_sides_alike():
     overrides = {"teams.right.pool_every": 64, "teams.right.pool_size": 3, "agent.warmup_steps": 0}
     parts = build("tennis_versus", overrides)
-    (learner, pool), history = parts.world.players, []
+    learner, pool, history = first_algorithm(parts), parts.context.behaviours[-1], []
     for _ in range(20):
-        parts.collector.step()
-        for player in parts.world.players:
-            player.learn(parts.collector.progress)
-        history.append(learner.actors[0].weights.flat[0].clone())
+        parts.step()
+        parts.learn()
+        history.append(learner.actors[0].flat[0].clone())
     ages = [
-        [torch.equal(member, past) for past in history].index(True)
-        for member in pool.actors[0].weights.flat
+        [torch.equal(member, past) for past in history].index(True) for member in pool.actor.flat
     ]
     assert ages[0] == 19 and len(set(ages)) > 1
-    own = Frames(torch.rand(1, 5, 24))
-    assert torch.equal(pool.policy_actors()[0].logits(own), learner.actors[0].logits(own))
+    own = Observations(torch.rand(1, 5, 24))
+    assert torch.equal(pool.policy()[0].logits(own), learner.actors[0].logits(own))
 
 
 def test_workers_change_nothing_but_where_the_copies_run():
@@ -325,7 +327,7 @@ def test_check_env_describes_a_sound_environment(capsys):
         "adversary_0, adversary_1",
         "Discrete(5)",
         "steps/s",
-        "361.0 MB",
+        "357.0 MB",
         "No broken",
     ):
         assert expected in output

@@ -13,9 +13,9 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from maddpg import Policy
 from maddpg.core.spaces.layout import Agent
 from maddpg.core.spaces.tree import pick
-from maddpg.export import graph as export_graph
+from maddpg.export import model
 from maddpg.export.write import file_names
-from maddpg.networks.actor import Actor, ActorShape
+from maddpg.networks.actor import Actor, Architecture
 from tests.helpers import command, quick_train
 
 VECTOR, STICK = Box(-3, 3, (5,)), Box(np.float32([-2, 0]), np.float32([2, 1]))
@@ -27,10 +27,10 @@ MIXED = Dict(
 )
 CASES = {
     "continuous": (VECTOR, STICK, {"normalize": True}),
-    "layer_norm": (VECTOR, STICK, {"norm": "layer", "shared": True, "agent_id": True}),
+    "layer_norm": (VECTOR, STICK, {"norm": "layer", "shared": True, "identities": 2}),
     "batch_norm": (VECTOR, STICK, {"norm": "batch", "dropout": 0.5}),
     "ensemble": (VECTOR, STICK, {"ensemble": 3, "normalize": True}),
-    "shared_ensemble": (VECTOR, STICK, {"ensemble": 2, "shared": True, "agent_id": True}),
+    "shared_ensemble": (VECTOR, STICK, {"ensemble": 2, "shared": True, "identities": 2}),
     "discrete": (Discrete(9, start=-4), Discrete(5, start=2), {}),
     "masked": (Dict(observation=VECTOR, action_mask=MultiBinary(6)), Discrete(6), {}),
     "masked_by_info": (VECTOR, MIXED, {}),
@@ -65,13 +65,13 @@ def make_actor(observation, action, names=("a", "b"), **shape):
     """Every tensor is moved off its initial value, so that leaving one out shows."""
     generator = torch.Generator().manual_seed(0)
     agents = [Agent(name, observation, action) for name in names]
-    actor = Actor(agents, ActorShape(hidden=[16, 12], **shape), generator)
-    for name, tensor in actor.tensors().items():
-        if not name.startswith("conv") or name.endswith("bias"):
+    actor = Actor(agents, Architecture(hidden=[16, 12], **shape), generator)
+    for name, tensor in actor.state().items():
+        if not name.startswith("cnn") or name.endswith("bias"):
             spread = 1 / tensor.shape[1] ** 0.5 if name.endswith("weight") else 0.2
             tensor += spread * (2 * torch.rand(tensor.shape, generator=generator) - 1)
-    if "input.scale" in actor.tensors():
-        actor.tensors()["input.scale"][..., :1] = 8  # far enough to be clipped
+    if "input.scale" in actor.state():
+        actor.state()["input.scale"][..., :1] = 8  # far enough to be clipped
     return actor
 
 
@@ -96,7 +96,7 @@ def outcomes(tmp_path_factory):
         masks = np.random.default_rng(1).integers(2, size=(40, 18), dtype=np.int8)
         for each, mask in zip(seen, masks, strict=True):
             policy.reset()
-            members.append(int(policy._tickets[0][1]) % entry["members"])
+            members.append(policy._member_draws["b", 0] % entry["members"])
             infos = {"b": {"action_mask": mask}} if case == "masked_by_info" else None
             actions.append(policy.act({"b": each}, infos)["b"])
         feed = {
@@ -141,7 +141,7 @@ def test_a_trained_run_exports_without_its_environment_and_skips_random_teams():
 
 def test_file_names_are_safe_and_distinct(tmp_path):
     names = ["../up", "a/b", "a_b", "A_B", "a_b-2", "NUL", "", "-rf", "é" * 300, "manifest.json"]
-    _, manifest = export(tmp_path / "policy", make_actor(VECTOR, STICK, names))
+    _, manifest = export(tmp_path / "policy", make_actor(VECTOR, STICK, names, shared=True))
     files = [entry["file"] for entry in manifest["agents"].values()]
     assert len({file.lower() for file in files}) == len(names)
     assert set(tmp_path.rglob("*.onnx")) == {tmp_path / "policy/onnx" / file for file in files}
@@ -152,7 +152,7 @@ def test_file_names_are_safe_and_distinct(tmp_path):
 
 @pytest.mark.parametrize("action", [STICK, Discrete(8)])
 def test_a_model_that_disagrees_is_not_written(tmp_path, monkeypatch, action):
-    monkeypatch.setattr(export_graph, "OBSERVATION_CLIP", 0.01)
+    monkeypatch.setattr(model, "_features", lambda x, space: -x)
     with pytest.raises(SystemExit, match=r"'a' differs from Policy\.act"):
         export(tmp_path, make_actor(VECTOR, action, normalize=True))
     assert not (tmp_path / "onnx").exists()

@@ -12,7 +12,7 @@ import pytest
 import maddpg
 from maddpg import MaddpgError
 from tests import probes
-from tests.helpers import ROOT, command, quick_train, summary
+from tests.helpers import ROOT, command, metrics, quick_train, summary, weights
 
 FIXTURE = ROOT / "tests" / "fixtures" / "format_1"
 
@@ -114,7 +114,7 @@ def test_a_checkpoint_without_its_state_file_is_not_silently_started_over(run):
 def test_a_policy_that_does_not_fit_is_refused(run):
     with pytest.raises(SystemExit, match=r"does not fit.*'player_0' observes .*\(24,\).*\(96,\)"):
         command("evaluate", "run=run", "env.wrappers=[FrameStackV3]")
-    with pytest.raises(SystemExit, match=r"does not fit.*not for 'player_0'"):
+    with pytest.raises(SystemExit, match=r"has no agent 'player_0'"):
         command("evaluate", "run=run", f"seats.player_0={quick_train(probes.Probe).run_dir}")
 
 
@@ -159,3 +159,59 @@ def test_a_link_cannot_redirect_a_runs_writes(run):
     with pytest.raises(SystemExit, match="is a link"):
         command("train", "resume=run")
     assert Path("precious").read_text() == "x" * 9999
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("policies/best/weights.safetensors", "evaluate run=run"),
+        ("checkpoint/tensors-1.safetensors", "train resume=run"),
+    ],
+)
+def test_a_file_whose_second_half_is_zeroed_is_named(version, name, arguments):
+    if version == 1:
+        shutil.copytree(FIXTURE / "run", "run")
+    else:
+        quick_train("tennis", 128, run_dir="run")
+    content = Path("run", name).read_bytes()
+    half = len(content) // 2
+    Path("run", name).write_bytes(content[:half].ljust(len(content), b"\0"))
+    with pytest.raises(SystemExit, match=f"{name} is cut off or damaged"):
+        command(*arguments.split())
+
+
+def test_policies_alone_are_never_trained_over(run):
+    shutil.rmtree(run / "checkpoint")
+    (run / "summary.json").unlink()
+    before = weights(run)
+    with pytest.raises(SystemExit, match=r"state\.json is missing.*init=run"):
+        command("train", "resume=run")
+    assert weights(run) == before
+
+
+@pytest.mark.parametrize(
+    ("spoil", "steps"),
+    [
+        (lambda text: b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n"), [64, 128, 192]),
+        (lambda text: text[:-20], [64, 192]),
+    ],
+)
+def test_metrics_that_were_cut_or_saved_with_crlf_resume(spoil, steps, capsys):
+    run = quick_train("tennis", 128, {"train.log_every": 64}).run_dir
+    (run / "metrics.jsonl").write_bytes(spoil((run / "metrics.jsonl").read_bytes()))
+    maddpg.train(resume=run, steps=192)
+    assert [record["env_steps"] for record in metrics(run)] == steps
+    assert ("was cut or damaged" in capsys.readouterr().out) == (len(steps) == 2)
+
+
+def test_a_run_follows_its_folder_when_that_is_renamed():
+    def rename(record, policy):
+        if record["env_steps"] == 64:
+            Path("run").rename("kept")
+
+    often = {"train.log_every": 64}
+    whole = quick_train("tennis", 192, often).run_dir
+    result = quick_train("tennis", 192, often, run_dir="run", callbacks=[rename])
+    assert result.run_dir.name == "kept" and not Path("run").exists()
+    assert weights("kept") == weights(whole) and len(metrics("kept")) == 3

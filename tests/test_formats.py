@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 import maddpg
+from maddpg.core.checks import check
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.factory import make_parallel
 from tests.helpers import ROOT, metrics
@@ -25,7 +26,10 @@ def env_of(stored):
 
 @every_stored_run
 def test_it_acts_the_same(stored):
-    policy, env = maddpg.Policy.load(stored / "run"), make_parallel(EnvConfig(**env_of(stored)))
+    policy, env = (
+        maddpg.Policy.load(stored / "run"),
+        make_parallel(check(EnvConfig, env_of(stored))),
+    )
     for seed, expected in enumerate(json.loads((stored / "expected.json").read_text())["actions"]):
         policy.reset()
         actions = policy.act(env.reset(seed=seed)[0])

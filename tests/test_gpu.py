@@ -3,7 +3,7 @@ import torch
 
 import maddpg
 from tests import probes
-from tests.helpers import build, quick_train
+from tests.helpers import build, first_algorithm, quick_train
 from tests.test_learning import mean_return
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -23,18 +23,18 @@ def test_a_graph_replays_the_same_update():
     for graph in (False, True):
         parts = build("mpe/spread", {"device": "cuda", "train.cuda_graph": graph}, steps=10)
         for _ in range(10):
-            parts.learners[0].step(parts.collector.progress)
-        flats.append([optimizer.weights.flat for optimizer in parts.learners[0].optimizers])
+            first_algorithm(parts).step()
+        flats.append([network.flat for network in first_algorithm(parts).targets])
     torch.testing.assert_close(*flats, atol=1e-4, rtol=0)
 
 
 def test_the_replay_is_on_the_gpu_and_an_update_never_waits_for_it():
-    parts = build("mpe/spread", {"device": "auto"}, steps=10)
-    assert parts.world.replay.tables["features"].is_cuda
-    parts.learners[0].step(parts.collector.progress)  # this one also sends the input statistics
+    parts = build("mpe/spread", {"device": "cuda"}, steps=10)
+    assert parts.context.replay.tables["features"].is_cuda
+    first_algorithm(parts).step()  # this one also sends the input statistics
     torch.cuda.set_sync_debug_mode("error")
     try:
-        parts.learners[0].step(parts.collector.progress)
+        first_algorithm(parts).step()
     finally:
         torch.cuda.set_sync_debug_mode("default")
 

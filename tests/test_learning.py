@@ -12,9 +12,9 @@ import torch
 import maddpg
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.factory import make_parallel
-from maddpg.networks.frames import Frames
+from maddpg.networks.observations import Observations
 from tests import probes
-from tests.helpers import build
+from tests.helpers import build, first_algorithm
 
 STEPS = int(os.environ.get("PROBE_STEPS", 3000))
 SEEDS = range(int(os.environ.get("PROBE_SEEDS", 1)))
@@ -121,8 +121,8 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(max_steps, value):
     settings = {"agent.gamma": 0.5, "agent.tau": 0.2, "env.max_steps": max_steps}
     parts = build(Constant, settings, steps=30)
     for _ in range(250):
-        parts.learners[0].step(parts.collector.progress)
-    assert parts.learners[0].metrics()["q/a"] == pytest.approx(value, abs=0.05)
+        first_algorithm(parts).step()
+    assert first_algorithm(parts).metrics()["q/a"] == pytest.approx(value, abs=0.05)
 
 
 def test_inferred_models_come_to_predict_the_other_agent():
@@ -133,11 +133,11 @@ def test_inferred_models_come_to_predict_the_other_agent():
             return {"action_mask": self.observe(agent)} if agent == "b" else {}
 
     parts = build(Blind, {"agent.infer_policies": True}, steps=40)
-    learner = parts.learners[0]
+    learner = first_algorithm(parts)
     for _ in range(200):
-        learner.step(parts.collector.progress)
-    frames = Frames(torch.eye(3).repeat(50, 2))
+        learner.step()
+    joint = Observations(torch.eye(3).repeat(50, 2))
     own = torch.full((150, 6), 0.25)
-    expected = learner.inferred.predict(0, learner.observe(frames), frames, own, learner.generator)
+    expected = learner.inferred.predict(learner.groups[0], learner.critic_input(joint), joint, own)
     assert (expected[0, :, :3] == 0.25).all()  # `a` knows its own action
-    assert (expected[0, :, 3:] * frames.features[:, 3:]).sum(1).mean() > 0.9
+    assert (expected[0, :, 3:] * joint.features[:, 3:]).sum(1).mean() > 0.9

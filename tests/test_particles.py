@@ -22,24 +22,24 @@ def make_real(env_id, **options):
 
 
 class Lockstep:
-    """A twin and one real mpe2 environment for each of its copies, compared at every call."""
+    """Our version and one real mpe2 environment for each of its copies, compared at every call."""
 
     def __init__(self, env_id, copies, **options):
-        self.twin = TASKS[env_id](copies, **options)
+        self.ours = TASKS[env_id](copies, **options)
         self.reals = [make_real(env_id, **options) for _ in range(copies)]
         self.rng = np.random.default_rng(0)
 
     def reset(self, indices, seeds):
-        observation = self.twin.reset(np.array(indices), np.array(seeds))
-        assert observation.alive.shape == (len(indices), len(self.twin.agents))
+        observation = self.ours.reset(np.array(indices), np.array(seeds))
+        assert observation.alive.shape == (len(indices), len(self.ours.agents))
         assert observation.alive.all()
         for row, index, seed in zip(observation.features, indices, seeds, strict=True):
             self.check_features(row, self.reals[index].reset(seed=seed)[0])
 
     def place(self, index, positions):
         """Move the entities, agents first, to the complex `positions`."""
-        self.twin.world.positions[index] = positions
-        self.twin.world.measure()
+        self.ours.world.positions[index] = positions
+        self.ours.world.measure()
         for entity, point in zip(self.world(index).entities, positions, strict=True):
             entity.state.p_pos = np.array([point.real, point.imag], float)
 
@@ -52,16 +52,16 @@ class Lockstep:
         return self.rng.random(space.shape, np.float32)
 
     def step(self, actions=None):
-        action_spaces = self.twin.action_spaces
+        action_spaces = self.ours.action_spaces
         joint = [
             actions or {name: self.random_action(space) for name, space in action_spaces.items()}
             for _ in self.reals
         ]
         rows = [
-            np.concatenate([spaces.flatten(action_spaces[n], each[n]) for n in self.twin.agents])
+            np.concatenate([spaces.flatten(action_spaces[n], each[n]) for n in self.ours.agents])
             for each in joint
         ]
-        step = self.twin.step(np.array(rows, np.float32))
+        step = self.ours.step(np.array(rows, np.float32))
         for index, real in enumerate(self.reals):
             observations, rewards, terminated, truncated, infos = real.step(joint[index])
             self.check_features(step.observation.features[index], observations)
@@ -75,7 +75,7 @@ class Lockstep:
         return step
 
     def ordered(self, by_agent):
-        return [by_agent[name] for name in self.twin.agents]
+        return [by_agent[name] for name in self.ours.agents]
 
     def check_features(self, row, observations):
         assert row.dtype == np.float32
@@ -84,17 +84,17 @@ class Lockstep:
 
 @pytest.mark.parametrize("continuous", [False, True])
 @pytest.mark.parametrize(("env_id", "options"), CASES)
-def test_twin_plays_the_same_episodes_as_mpe2(env_id, options, continuous):
+def test_our_version_plays_the_same_episodes_as_mpe2(env_id, options, continuous):
     both = Lockstep(env_id, 3, continuous_actions=continuous, **options)
-    twin, real = both.twin, both.reals[0]
-    assert twin.agents == real.possible_agents
-    for name in twin.agents:
-        assert twin.observation_spaces[name] == real.observation_space(name)
-        assert twin.action_spaces[name] == real.action_space(name)
+    ours, real = both.ours, both.reals[0]
+    assert ours.agents == real.possible_agents
+    for name in ours.agents:
+        assert ours.observation_spaces[name] == real.observation_space(name)
+        assert ours.action_spaces[name] == real.action_space(name)
 
     both.reset([0, 1, 2], [0, 1, 2**40])
-    both.place(1, twin.world.positions[1] * 0.1)  # crowded: bodies overlap and fly apart
-    both.place(2, twin.world.positions[2] * 2.5)  # mostly out of bounds
+    both.place(1, ours.world.positions[1] * 0.1)  # crowded: bodies overlap and fly apart
+    both.place(2, ours.world.positions[2] * 2.5)  # mostly out of bounds
     for _ in range(options.get("max_cycles", 25)):
         step = both.step()
     assert step.truncated.all()
@@ -105,7 +105,7 @@ def test_partial_reset_restarts_only_the_named_copies(env_id):
     both = Lockstep(env_id, 3, max_cycles=4)
     both.reset([0, 1, 2], [3, 4, 5])
     for index in range(3):  # crowded, so that there are totals to forget or keep
-        both.place(index, both.twin.world.positions[index] * 0.02)
+        both.place(index, both.ours.world.positions[index] * 0.02)
     both.step()
     both.reset([2, 0], [6, 7])
     ends = []
@@ -156,10 +156,10 @@ def test_continuous_actions_are_clipped_and_silence_is_free_as_in_mpe2():
 def test_metrics_of_hand_built_states(env_id, positions, expected):
     both = Lockstep(f"mpe/simple_{env_id}", 1, max_cycles=2)
     both.reset([0], [1 if env_id == "speaker_listener" else 0])
-    assert both.twin.world.goal[0] == (env_id not in ("spread", "tag"))  # the second landmark
+    assert both.ours.world.goal[0] == (env_id not in ("spread", "tag"))  # the second landmark
     both.place(0, positions)
     for _ in range(2):
-        metrics = both.step(dict.fromkeys(both.twin.agents, 0)).metrics
+        metrics = both.step(dict.fromkeys(both.ours.agents, 0)).metrics
     assert {name: row[0] for name, row in metrics.items()} == pytest.approx(expected, abs=1e-5)
 
 
@@ -167,7 +167,7 @@ def test_metrics_of_hand_built_states(env_id, positions, expected):
 def test_crypto_scores_only_the_last_utterance(bob, eve):
     both = Lockstep("mpe/simple_crypto", 1, max_cycles=2)
     both.reset([0], [0])
-    assert both.twin.world.goal[0] == 1
+    assert both.ours.world.goal[0] == 1
     both.step({"eve_0": bob, "bob_0": eve, "alice_0": 0})
     metrics = both.step({"eve_0": eve, "bob_0": bob, "alice_0": 1}).metrics
     assert (metrics["bob_success"][0], metrics["eve_success"][0]) == (bob == 1, eve == 1)
@@ -190,21 +190,21 @@ def test_other_tasks_are_not_wrapped():
 
 @pytest.mark.parametrize("env_id", TASKS)
 def test_returned_arrays_are_not_reused(env_id):
-    twin = TASKS[env_id](2, continuous_actions=True, max_cycles=2)
-    width = sum(space.shape[0] for space in twin.action_spaces.values())
+    ours = TASKS[env_id](2, continuous_actions=True, max_cycles=2)
+    width = sum(space.shape[0] for space in ours.action_spaces.values())
     rng = np.random.default_rng(0)
-    twin.reset(np.arange(2), np.arange(2))
-    twin.world.positions *= 0.02
-    twin.world.measure()
-    step = twin.step(rng.random((2, width), np.float32))
+    ours.reset(np.arange(2), np.arange(2))
+    ours.world.positions *= 0.02
+    ours.world.measure()
+    step = ours.step(rng.random((2, width), np.float32))
     arrays = [step.observation.features, step.rewards, step.truncated, *step.metrics.values()]
     copies = [array.copy() for array in arrays]
-    twin.step(rng.random((2, width), np.float32))
-    twin.reset(np.arange(2), np.array([8, 9]))
+    ours.step(rng.random((2, width), np.float32))
+    ours.reset(np.arange(2), np.array([8, 9]))
     np.testing.assert_equal(arrays, copies)
 
 
-def test_missing_options_are_those_the_twin_lacks():
+def test_missing_options_are_those_our_version_lacks():
     options = {"N": 4, "max_cycles": 9, "curriculum": True}
     assert missing_options("mpe/simple_spread", options) == ["curriculum"]
     assert missing_options("mpe/simple_tag", options) == ["N", "curriculum"]

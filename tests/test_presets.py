@@ -1,10 +1,9 @@
-from dataclasses import asdict
-
 import hydra
 import pytest
 
 import maddpg
 from maddpg.commands import hydra_app
+from maddpg.core.presets import names
 from maddpg.runs import presets
 from tests.helpers import command, quick_train, summary
 
@@ -25,7 +24,7 @@ def with_hydra(*overrides):
         return hydra_app.to_config(hydra.compose("train", list(overrides)))
 
 
-@pytest.mark.parametrize("env", sorted(set(presets.names("env")) - {"custom"}))
+@pytest.mark.parametrize("env", sorted(set(names("env")) - {"custom"}))
 def test_every_env_preset_trains_saves_loads_and_evaluates(env, capsys):
     result = quick_train(env, 48, SHORT, agent="dqn" if env == "atari/pong" else None)
     assert result.summary["updates"] >= 4
@@ -38,7 +37,7 @@ def test_every_env_preset_trains_saves_loads_and_evaluates(env, capsys):
 
 
 def test_there_is_a_preset_for_each_of_the_twelve_mpe2_tasks():
-    ids = {presets.compose(name).env.id for name in presets.names("env") if "mpe/" in name}
+    ids = {presets.compose(name).env.id for name in names("env") if "mpe/" in name}
     assert len(ids) == 12
 
 
@@ -50,7 +49,7 @@ def test_both_kinds_of_mpe_action_train(env, continuous):
     assert all(isinstance(action, int) != continuous for action in actions.values())
 
 
-@pytest.mark.parametrize("experiment", presets.names("experiment"))
+@pytest.mark.parametrize("experiment", names("experiment"))
 def test_every_experiment_runs_and_composes_alike_without_hydra(experiment):
     assert with_hydra(f"experiment={experiment}") == presets.compose(experiment=experiment)
     run = quick_train(None, 48, SHORT, experiment=experiment).run_dir
@@ -58,18 +57,18 @@ def test_every_experiment_runs_and_composes_alike_without_hydra(experiment):
 
 
 def test_presets_compose_alike_without_hydra():
-    pairs = [(env, "maddpg") for env in presets.names("env")]
-    pairs += [("mpe/spread", agent) for agent in presets.names("agent")]
+    pairs = [(env, "maddpg") for env in names("env")]
+    pairs += [("mpe/spread", agent) for agent in names("agent")]
     for env, agent in pairs:
         assert with_hydra(f"env={env}", f"agent={agent}") == presets.compose(env, agent)
 
 
 def test_tuning_never_alters_a_recipe():
     paper = presets.compose("custom", "maddpg_paper")
-    for env in presets.names("env"):
+    for env in names("env"):
         tuned = presets.compose(env, "maddpg_paper")
         assert (tuned.agent, tuned.train) == (paper.agent, paper.train)
-    for name in presets.names("experiment"):
+    for name in names("experiment"):
         assert (
             presets.compose("tennis", None, name).agent
             == presets.compose("custom", None, name).agent
@@ -77,15 +76,18 @@ def test_tuning_never_alters_a_recipe():
 
 
 def test_the_command_line_wins_over_tuning_and_recipes():
-    assert with_hydra("env=tennis").agent.share_parameters
-    assert not with_hydra("env=tennis", "agent.share_parameters=false").agent.share_parameters
-    assert with_hydra("agent=maddpg_paper", "agent.batch_size=128").agent.batch_size == 128
+    assert with_hydra("env=tennis").agent["share_parameters"]
+    assert not with_hydra("env=tennis", "agent.share_parameters=false").agent["share_parameters"]
+    assert with_hydra("agent=maddpg_paper", "agent.batch_size=128").agent["batch_size"] == 128
 
 
 def test_a_team_takes_the_runs_settings_then_its_preset_then_its_own_keys():
     teams = {"prey": {"agent": "maddpg", "gamma": 0.5, "noise": {"end": 0.0}}}
     config = presets.compose("mpe/tag", "ddpg", None, {"teams": teams, "agent.tau": 0.3})
-    prey = asdict(presets.team_settings(config, "prey")[1])
+    prey = presets.team_settings(config, "prey").settings.model_dump()
     assert (prey["critic_scope"], prey["gamma"], prey["tau"]) == ("everyone", 0.5, 0.3)
-    assert prey["noise"] == asdict(config.agent.noise) | {"end": 0.0}
-    assert presets.team_settings(config, "predators")[1] == config.agent
+    assert prey["noise"] == config.agent["noise"] | {"end": 0.0}
+    assert (
+        presets.team_settings(config, "predators").settings.model_dump().items()
+        <= config.agent.items()
+    )

@@ -30,11 +30,11 @@ CASES = {
 # in place, and an old checkpoint removed.
 VICTIM = """
 import json, os, pathlib, sys
-from maddpg.algorithms.learner import Learner
+from maddpg.algorithms.off_policy import OffPolicy
 from tests.helpers import quick_train
 
 env, agent, overrides, place, left = json.loads(sys.argv[1])
-places = (Learner, "step"), (os, "fsync"), (pathlib.Path, "replace"), (pathlib.Path, "unlink")
+places = (OffPolicy, "step"), (os, "fsync"), (pathlib.Path, "replace"), (pathlib.Path, "unlink")
 owner, name = places[place]
 original = getattr(owner, name)
 
@@ -141,7 +141,7 @@ def test_signals_and_exceptions_save_and_print_the_resume_command(
     monkeypatch.delenv("FAULT", raising=False)
     command("train", "resume=my rün", f"env.id={FRAGILE}")
     assert summary("my rün")["status"] == "finished"
-    assert weights("my rün") == weights("whole") or fault == "raise"
+    assert weights("my rün") == weights("whole")
 
 
 def test_an_environment_that_is_not_deterministic_starts_its_episodes_afresh(monkeypatch, capsys):
@@ -202,3 +202,13 @@ def test_a_folder_is_never_overwritten_or_shared():
     with pytest.raises(MaddpgError, match=r"agent\.gamma cannot change on resume"):
         resume(run, Fragile, overrides={"agent.gamma": 0.1})
     assert saved_files(run) == before and quick_train(Fragile).run_dir != run
+
+
+def test_a_run_whose_worker_died_resumes_to_the_same_weights(monkeypatch):
+    train_fragile("run_dir=whole")
+    monkeypatch.setenv("FAULT", "SIGKILL:21")
+    with pytest.raises(SystemExit, match="worker"):
+        train_fragile("run_dir=run", "env.workers=1")
+    monkeypatch.delenv("FAULT")
+    command("train", "resume=run", f"env.id={FRAGILE}", "env.workers=0")
+    assert weights("run") == weights("whole")

@@ -149,4 +149,4 @@ def test_what_counts_as_an_image(space, shape):
     image = ImageFormat.of(space)
     assert (image and image.shape) == shape
     if image:
-        assert (image.to_pixels(space.high) == 255).all()
+        assert (image.to_pixels(space.high, "a") == 255).all()

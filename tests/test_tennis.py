@@ -3,8 +3,6 @@ import pytest
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 import maddpg
-from maddpg.acting.policy import seat
-from maddpg.core.spaces.layout import Layout
 from maddpg.envs.tasks.tennis import Tennis
 from maddpg.envs.tasks.tennis_court import Body, Court
 from maddpg.evaluation.rollout import play
@@ -20,7 +18,7 @@ def test_pettingzoos_api_and_seed_tests(name):
 
 def test_random_play_matches_the_specification():
     env = Tennis(100)
-    played = play(env, seat(None, env.agents, Layout.of(env)), np.arange(3000))
+    played = play(env, dict.fromkeys(env.agents), np.arange(3000))
     scores = played.returns.max(1)
     assert scores.mean() == pytest.approx(0.019, abs=0.003)
     assert scores.std() == pytest.approx(0.039, abs=0.004)

@@ -1,43 +1,74 @@
 """How one group of agents departs from its greedy actions while it learns."""
 
-import numpy as np
+from collections.abc import Callable
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
+from maddpg.acting.behaviour import Greedy
+from maddpg.core.schedules import Epsilon, Noise, Progress
+from maddpg.core.spaces.layout import Layout
 from maddpg.networks.actor import Actor
-from maddpg.networks.frames import Frames
-from maddpg.runs.config import AgentConfig
+from maddpg.networks.network import Carry
+from maddpg.networks.observations import Observations
 
 
-class Explorer:
-    """Boxes get noise. Discrete actions are sampled (DQN: greedy), or random by epsilon."""
+class Exploration(NamedTuple):
+    noise: Noise  # on Boxes
+    epsilon: Epsilon  # of discrete actions
+    sample: bool  # draw discrete actions from the logits, instead of taking the largest
+    random_steps: int  # played uniformly at the start of a run
 
-    def __init__(self, actor: Actor, config: AgentConfig, num_envs: int) -> None:
-        self.actor, self.config = actor, config
-        self.drift = torch.zeros(len(actor.agents), num_envs, actor.head.width, device=actor.device)
 
-    def act(self, own: Frames, steps: int, episodes: int, generator: torch.Generator) -> Tensor:
-        config, head = self.config, self.actor.head
-        if steps < config.warmup_steps and config.random_warmup:
-            return head.random(self.drift, own.masks, generator)
-        logits = self.actor.logits(own)
-        if config.algorithm == "dqn":
-            actions = head.greedy(logits, own.masks)
-        else:
+class Explorer(Greedy):
+    def __init__(
+        self,
+        actor: Actor,
+        layout: Layout,
+        generator: torch.Generator,
+        exploration: Exploration,
+        progress: Progress,
+    ) -> None:
+        super().__init__(actor, layout, generator)
+        self.exploration, self.progress = exploration, progress
+        self.expect: Callable[[Observations], Tensor] | None = None  # None: its greedy actions
+
+    def predict(self, joint: Observations) -> Tensor:
+        own = self.place.own(joint)
+        if self.expect is not None:
+            return self.expect(own)
+        return self.actor.head.greedy(self.actor.logits(own), own.masks)
+
+    def policy(self) -> list[Actor]:
+        return []  # its algorithm gives the actor
+
+    def initial_carry(self, copies: int) -> Carry:
+        carry, actor = super().initial_carry(copies), self.actor
+        if self.exploration.noise.kind == "ou":
+            shape = (len(self.names), copies, actor.head.width)
+            carry["noise"] = torch.zeros(shape, device=actor.device)
+        return carry
+
+    def act(self, joint: Observations, carry: Carry) -> tuple[Tensor, Carry]:
+        (noise, epsilon, sample, random_steps), own = self.exploration, self.place.own(joint)
+        head, generator, device = self.actor.head, self.generator, self.actor.device
+        if self.progress.steps < random_steps:
+            blank = own.features.new_zeros(*own.features.shape[:2], head.width)
+            return head.random(blank, own.masks, generator), carry
+        logits, carried = self.actor(own, carry)
+        if sample:
             actions = head.sample(logits, own.masks, generator)
-        if head.has_discrete and (epsilon := config.epsilon.value(steps, episodes)):
-            draw = torch.rand((*logits.shape[:2], 1), generator=generator, device=logits.device)
+        else:
+            actions = head.greedy(logits, own.masks)
+        if head.has_discrete and (chance := epsilon.value(self.progress)):
+            draw = torch.rand((*logits.shape[:2], 1), generator=generator, device=device)
             random = head.random(logits, own.masks, generator)
-            actions = torch.where((draw < epsilon) & ~head.continuous, random, actions)
+            actions = torch.where((draw < chance) & ~head.continuous, random, actions)
         if head.has_box:
-            noise = torch.randn(logits.shape, generator=generator, device=logits.device)
-            if config.noise.kind == "ou":
-                noise = self.drift.mul_(1 - config.noise.theta).add_(
-                    noise, alpha=config.noise.sigma
-                )
-            actions = head.perturb(actions, noise * config.noise.value(steps, episodes))
-        return actions
-
-    def start_episodes(self, copies: np.ndarray) -> None:
-        if self.config.noise.kind == "ou":
-            self.drift[:, copies] = 0
+            shift = torch.randn(logits.shape, generator=generator, device=device)
+            if noise.kind == "ou":
+                shift = (carry["noise"] * (1 - noise.theta)).add_(shift, alpha=noise.sigma)
+                carried = carried | {"noise": shift}
+            actions = head.perturb(actions, shift * noise.value(self.progress))
+        return actions, carried

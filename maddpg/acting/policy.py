@@ -1,26 +1,27 @@
 """Trained actors on their own: save, load and act."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
-from itertools import pairwise
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import torch
-from pydantic import TypeAdapter
-from safetensors.torch import load_file
 
+from maddpg.acting import policy_files
+from maddpg.acting.behaviour import greedy
+from maddpg.acting.policy_files import DESCRIPTION, Network, policy_folder
 from maddpg.core import files
 from maddpg.core.errors import MaddpgError, NotFiniteError, suggest
-from maddpg.core.spaces import serialise
 from maddpg.core.spaces.layout import Agent, Layout
-from maddpg.networks.actor import CPU, Actor, ActorShape
-from maddpg.networks.frames import Frames
+from maddpg.core.spaces.tree import assemble, leaves, pick
+from maddpg.networks.actor import Actor
+from maddpg.networks.network import CPU, Carry
+from maddpg.networks.observations import Observations
 
-FORMAT_VERSION = 1
-DESCRIPTION, WEIGHTS = "policy.json", "weights.safetensors"
+ByAgent = Mapping[Any, Any]
 
 
 class Policy:
@@ -33,150 +34,194 @@ class Policy:
         self, actors: Sequence[Actor], teams: Mapping[str, list[str]], env: Mapping[str, Any]
     ) -> None:
         self._actors, self._env = list(actors), dict(env)
+        self._seats = {name: (a, row) for a in actors for row, name in enumerate(a.names)}
         self.teams = dict(teams)
-        self.agents = [name for members in teams.values() for name in members]
+        self.agents = [name for names in teams.values() for name in names if name in self._seats]
         self._generator = torch.Generator()
         self.reset(seed=0)
 
     @classmethod
-    def load(cls, path: str | PathLike[str]) -> "Policy":
-        """From a policy folder, or a run folder: its `best`, or `last` if teams are opposed."""
+    def load(
+        cls, path: str | PathLike[str], network: Network | Sequence[Network] | None = None
+    ) -> "Policy":
+        """From a policy folder, or a run folder: its `best`, or `last` if teams are opposed.
+
+        A file never names code to import, so pass the `network` of your own that it trained with,
+        or a list of them if its teams had different ones.
+        """
         folder = policy_folder(Path(path).expanduser())
-        data = files.read_versioned(folder / DESCRIPTION, FORMAT_VERSION)
-        with files.reading(folder / WEIGHTS):
-            tensors = load_file(folder / WEIGHTS)
+        networks = network if isinstance(network, list | tuple) else [network] if network else []
+        actors, data = policy_files.read(folder, networks)  # type: ignore[arg-type]
         with files.reading(folder / DESCRIPTION):
-            stored = sum(tensor.numel() for tensor in tensors.values())
-            actors = [_read_actor(entry, stored) for entry in data["actors"]]
-            policy = cls(actors, data["teams"], data["env"])
-        with files.reading(folder / WEIGHTS):
-            for name, target in policy._tensors().items():
-                if tensors[name].shape != target.shape:
-                    raise ValueError(f"{name} does not match {DESCRIPTION}")
-                target.copy_(tensors[name])
-        return policy
+            return cls(actors, data["teams"], data["env"])
 
     def save(self, folder: str | PathLike[str]) -> None:
-        for actor in self._actors:
-            if not all(tensor.isfinite().all() for tensor in actor.tensors().values()):
-                raise NotFiniteError(f"The weights of '{actor.names[0]}' are not finite.")
-        actors = [
-            {
-                "agents": actor.names,
-                "observation_space": serialise.to_json(actor.agents[0].observation.space),
-                "action_space": serialise.to_json(actor.agents[0].action.space),
-                "shape": asdict(actor.shape),
-            }
-            for actor in self._actors
-        ]
-        tensors = {name: tensor.clone() for name, tensor in self._tensors().items()}
-        files.write_tensors(Path(folder, WEIGHTS), tensors)
-        description = {"teams": self.teams, "actors": actors, "env": self._env}
-        files.write_json(
-            Path(folder, DESCRIPTION), {"format_version": FORMAT_VERSION} | description
-        )
+        policy_files.write(Path(folder), self._actors, {"teams": self.teams, "env": self._env})
 
     def reset(self, seed: int | None = None) -> None:
         """Call at the start of an episode: an ensemble draws the members that will play it."""
         if seed is not None:
             self._generator.manual_seed(seed)
-        self._tickets = [
-            torch.randint(2**31 - 1, (len(actor.names), 1, 1), generator=self._generator)
+        self._carries: dict[tuple[Actor, int], Carry] = {}
+        self._member_draws = {
+            (name, 0): draw
             for actor in self._actors
-        ]
-
-    def act(
-        self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None = None
-    ) -> dict[Any, Any]:
-        """Greedy actions for the agents in `observations`, within any `action_mask`."""
-        if isinstance(observations, tuple):
-            raise MaddpgError("act needs a dict by agent. Unpack reset()'s observations and infos.")
-        keys = {str(key): key for key in observations}
-        for name in keys:
-            if name not in self.agents:
-                raise MaddpgError(f"The policy has no agent '{name}'. {suggest(name, self.agents)}")
-        actions = {}
-        for actor, tickets in zip(self._actors, self._tickets, strict=True):
-            asked = [(i, a, keys[a.name]) for i, a in enumerate(actor.agents) if a.name in keys]
-            if not asked:
-                continue
-            widths, count = actor.agents[0].widths, len(actor.agents)
-            features = np.zeros((count, 1, widths["features"]), np.float32)
-            pixels = np.zeros((count, 1, widths["pixels"]), np.uint8)
-            masks = np.ones((count, 1, widths["actions"]), bool)
-            for row, agent, key in asked:
-                agent.observation.encode(observations[key], features[row, 0], pixels[row, 0])
-                if not np.isfinite(features[row]).all():
-                    raise NotFiniteError(f"The observation of '{key}' is not finite.")
-                mask = agent.action.mask(observations[key], (infos or {}).get(key))
-                masks[row, 0] = True if mask is None else mask
-            own = Frames.of(CPU, features, pixels, masks)._replace(tickets=tickets)
-            units = actor.act(own, self._generator).numpy()
-            for row, agent, key in asked:
-                codec = agent.action
-                actions[key] = codec.decode(units[row, 0] * codec.scale + codec.offset)
-        return {key: actions[key] for key in observations}
-
-    def _tensors(self) -> dict[str, torch.Tensor]:
-        return {
-            f"{index}/{name}": tensor
-            for index, actor in enumerate(self._actors)
-            for name, tensor in actor.tensors().items()
+            for name, draw in zip(actor.names, self._draw(len(actor.names)), strict=True)
         }
 
+    @overload
+    def act(self, observations: ByAgent, infos: ByAgent | None = None) -> dict[Any, Any]: ...
 
-def policy_folder(path: Path) -> Path:
-    for folder in (
-        path,
-        *([Path(__file__).parents[1] / path] if path.parts[:1] == ("pretrained",) else []),
-    ):
-        if (folder / DESCRIPTION).is_file():
-            return folder
-    best, last = path / "policies" / "best", path / "policies" / "last"
-    if not (last / DESCRIPTION).is_file():
-        files.refuse_if_several_runs(path)
-        problem = f"has neither {DESCRIPTION} nor policies/last" if path.exists() else "is missing"
-        raise MaddpgError(f"No policy found: {path} {problem}.")
-    with files.reading(last / DESCRIPTION):
-        opposed = len(files.read_versioned(last / DESCRIPTION, FORMAT_VERSION)["teams"]) > 1
-    return best if not opposed and (best / DESCRIPTION).is_file() else last
+    @overload
+    def act(
+        self, observations: list[ByAgent], infos: list[ByAgent] | None = None
+    ) -> list[dict[Any, Any]]: ...
+
+    def act(self, observations: Any, infos: Any = None) -> Any:
+        """Greedy actions for the agents in `observations`, within any `action_mask`.
+
+        For many copies at once, pass a list with a dict for each, or one dict whose arrays have a
+        leading axis of copies. The actions come back in the same form.
+        """
+        if isinstance(observations, list) and all(isinstance(o, Mapping) for o in observations):
+            return self._act(observations, infos or [{}] * len(observations))
+        if not isinstance(observations, Mapping):
+            raise MaddpgError("act needs a dict by agent. Unpack reset()'s observations and infos.")
+        agents = {key: self._agent(str(key)) for key in observations}
+        counts = {_copies_in(agents[key], value) for key, value in observations.items()}
+        if len(counts) != 1 or not (count := counts.pop()):
+            return self._act([observations], [infos or {}])[0]
+        masks = {k: i["action_mask"] for k, i in (infos or {}).items() if "action_mask" in i}
+        actions = self._act(
+            [_one_copy(observations, copy) for copy in range(count)],
+            [{k: {"action_mask": _one_copy(m, c)} for k, m in masks.items()} for c in range(count)],
+        )
+        return {key: _stacked(agents[key], [each[key] for each in actions]) for key in agents}
+
+    def _act(self, copies: list[ByAgent], infos: list[ByAgent]) -> list[dict[Any, Any]]:
+        if len(infos) != len(copies):
+            raise MaddpgError(
+                f"act got {len(copies)} copies' observations, but {len(infos)} infos."
+            )
+        asked: dict[Actor, dict[Any, int]] = defaultdict(dict)  # each key's row in its actor
+        for key in dict.fromkeys(key for observations in copies for key in observations):
+            actor, row = self._seat(str(key))
+            rows = asked[actor]
+            rows[key] = max([len(actor.names) - 1, *rows.values()]) + 1 if row is None else row
+        actions: list[dict[Any, Any]] = [dict.fromkeys(observations) for observations in copies]
+        for actor in (actor for actor in self._actors if actor in asked):
+            own = self._encode(actor, asked[actor], copies, infos)
+            carry = self._carries.get((actor, len(copies))) or actor.initial_carry(len(copies))
+            with torch.inference_mode():
+                units, self._carries[actor, len(copies)] = greedy(
+                    actor, own, carry, self._generator
+                )
+            codec = actor.agents[0].action
+            values = units.numpy() * codec.scale + codec.offset
+            for copy, chosen in enumerate(actions):
+                for key in asked[actor].keys() & chosen.keys():
+                    chosen[key] = codec.decode(values[asked[actor][key], copy])
+        return actions
+
+    def _encode(
+        self, actor: Actor, rows: dict[Any, int], copies: list[ByAgent], infos: list[ByAgent]
+    ) -> Observations:
+        shape = max(len(actor.names), max(rows.values()) + 1), len(copies)
+        widths = actor.agents[0].widths
+        features = np.zeros((*shape, widths["features"]), np.float32)
+        pixels = np.zeros((*shape, widths["pixels"]), np.uint8)
+        masks = np.ones((*shape, widths["actions"]), bool)
+        draws = np.zeros((*shape, 1), np.int64)
+        for key, row in rows.items():
+            agent = self._agent(str(key))
+            for copy in (copy for copy, seen in enumerate(copies) if key in seen):
+                agent.observation.encode(copies[copy][key], features[row, copy], pixels[row, copy])
+                if (mask := agent.action.mask(copies[copy][key], infos[copy].get(key))) is not None:
+                    masks[row, copy] = mask
+                if actor.architecture.ensemble > 1:
+                    if (str(key), copy) not in self._member_draws:
+                        self._member_draws[str(key), copy] = self._draw(1)[0]
+                    draws[row, copy] = self._member_draws[str(key), copy]
+            if not np.isfinite(features[row]).all():
+                raise NotFiniteError(f"The observation of '{key}' is not finite.")
+        return Observations.of(CPU, features, pixels, masks, draws)
+
+    def _draw(self, count: int) -> list[int]:
+        return torch.randint(2**31 - 1, (count,), generator=self._generator).tolist()
+
+    def _agent(self, name: str) -> Agent:
+        actor, row = self._seat(name)
+        return actor.agents[row or 0]
+
+    def _seat(self, name: str) -> tuple[Actor, int | None]:
+        """Who plays for `name`, and as which of its agents. A newcomer is none of them."""
+        if name in self._seats:
+            return self._seats[name]
+        if any(name in members for members in self.teams.values()):
+            raise MaddpgError(
+                f"A script played '{name}' in training, and a policy holds no code. Say who plays "
+                f"it, as in seats.{name}=file.py:function."
+            )
+        kin = [a for a in self._actors if _stem(name) in map(_stem, a.names)]
+        if not kin and len(self._actors) == 1 and self._actors[0].plays_for_anyone:
+            kin = self._actors
+        if len(kin) == 1 and kin[0].plays_for_anyone:
+            return kin[0], None
+        hint = (
+            "For a larger team, train with agent.share_parameters=true agent.agent_id=false."
+            if len(kin) == 1
+            else suggest(name, self.agents)
+        )
+        raise MaddpgError(f"The policy has no agent '{name}'. {hint}")
 
 
 def seat(
-    policy: Policy | None, names: Iterable[str], layout: Layout, device: torch.device = CPU
+    policy: Policy, names: Iterable[str], layout: Layout, device: torch.device = CPU
 ) -> list[Actor]:
-    """Actors that play for `names` in an environment with `layout`. No policy plays at random."""
-    names = list(names)
-    if policy is None:
-        groups = [[layout[name] for name in group] for group in layout.groups(names)]
-        return [Actor(group, ActorShape(random=True), device=device) for group in groups]
-    own = {agent.name: agent for actor in policy._actors for agent in actor.agents}
+    """Actors that play for `names` in an environment with `layout`."""
+    seated: dict[Actor, dict[str, int]] = {actor: {} for actor in policy._actors}
     for name in names:
-        problem = None
-        if name not in own:
-            problem = f"it plays for {', '.join(own)}, not for '{name}'"
-        elif not own[name].same_spaces(layout[name]):
+        actor, row = policy._seat(name)
+        if not actor.agents[0].same_spaces(layout[name]):
             trained, met = (
-                f"observes {a.observation.space} and acts in {a.action.space}"
-                for a in (own[name], layout[name])
+                f"observes {agent.observation.space} and acts in {agent.action.space}"
+                for agent in (actor.agents[0], layout[name])
             )
-            problem = f"its '{name}' {trained}; the environment's {met}"
-        if problem:
-            raise MaddpgError(f"The policy does not fit the environment: {problem}.")
-    parts = [(actor, [name for name in actor.names if name in names]) for actor in policy._actors]
-    return [actor.subset(part, device) for actor, part in parts if part]
+            raise MaddpgError(
+                f"The policy does not fit the environment: its '{name}' {trained}; the "
+                f"environment's {met}."
+            )
+        seated[actor][name] = row or 0
+    return [
+        actor.copy_for([layout[name] for name in rows], list(rows.values()), device)
+        for actor, rows in seated.items()
+        if rows
+    ]
 
 
-def _read_actor(entry: Mapping[str, Any], stored: int) -> Actor:
-    shape = TypeAdapter(ActorShape).validate_python(entry["shape"])
-    observation, action = (
-        serialise.from_json(entry[f"{k}_space"]) for k in ("observation", "action")
-    )
-    agents = [Agent(name, observation, action) for name in entry["agents"]]
-    sizes = (agents[0].observation.features, *shape.hidden, agents[0].action.width)
-    if (
-        min(shape.ensemble, *sizes[1:]) < 1
-        or shape.ensemble * sum(a * b for a, b in pairwise(sizes)) > stored
-    ):
-        raise ValueError(f"its layers are not those in {WEIGHTS}")
-    return Actor(agents, shape)
+def _stem(name: str) -> str:
+    return re.sub(r"\d+", "", name)
+
+
+def _copies_in(agent: Agent, observation: Any) -> int | None:
+    """The length of a leading axis that the observation's space lacks."""
+    leaf = agent.observation.leaves[0]
+    try:
+        shape = np.shape(pick(observation, leaf.path))
+    except (LookupError, TypeError, ValueError):  # encoding it will say what is wrong
+        return None
+    return shape[0] if shape and shape[1:] == leaf.space.shape else None
+
+
+def _one_copy(value: Any, copy: int) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _one_copy(part, copy) for key, part in value.items()}
+    if isinstance(value, tuple):
+        return tuple(_one_copy(part, copy) for part in value)
+    return None if value is None else value[copy]
+
+
+def _stacked(agent: Agent, actions: list[Any]) -> Any:
+    space = agent.action.space
+    parts = (np.stack([pick(action, path) for action in actions]) for path, _ in leaves(space, ""))
+    return assemble(space, parts)

@@ -1,1 +1,32 @@
-"""Learners, and the other players that can take a team."""
+"""The algorithms, each in one file with its settings, its losses and its update.
+
+Subclass one to change a loss, and pass the class as `agent.algorithm`.
+"""
+
+from typing import Any
+
+from maddpg.algorithms.base import Algorithm
+from maddpg.algorithms.dqn import Dqn
+from maddpg.algorithms.maddpg import Maddpg
+from maddpg.core.code import is_code
+from maddpg.core.errors import MaddpgError, suggest
+from maddpg.core.user_code import name_of, resolve
+
+__all__ = ["Dqn", "Maddpg"]
+
+ALGORITHMS: dict[str, type[Algorithm]] = {"maddpg": Maddpg, "dqn": Dqn}
+
+
+def find(algorithm: Any, key: str = "agent.algorithm") -> type[Algorithm]:
+    """The class for a built-in name, a user's class, or the name of a user's class."""
+    if not callable(algorithm) and not is_code(str(algorithm)):
+        if str(algorithm) not in ALGORITHMS:
+            hint = suggest(str(algorithm), ALGORITHMS)
+            raise MaddpgError(f"{key}={algorithm} is neither built in nor file.py:Class. {hint}")
+        return ALGORITHMS[algorithm]
+    found = resolve(algorithm, key)
+    if not (isinstance(found, type) and issubclass(found, Algorithm)):
+        raise MaddpgError(
+            f"{key}: {name_of(algorithm)} must be a subclass of maddpg.algorithms.Maddpg or Dqn."
+        )
+    return found

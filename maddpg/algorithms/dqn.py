@@ -1,52 +1,79 @@
 """Independent DQN (Mnih et al., 2015). The "actor" is the Q-network, and acts by argmax."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 from gymnasium import spaces
 from torch import Tensor
 
-from maddpg.algorithms import losses
-from maddpg.algorithms.learner import Learner, World
-from maddpg.algorithms.optimizer import Optimizer, descend
+from maddpg.acting.behaviour import Behaviour
+from maddpg.algorithms.base import Context
+from maddpg.algorithms.off_policy import OffPolicy
+from maddpg.algorithms.optimizer import descend
 from maddpg.core.errors import MaddpgError
+from maddpg.core.schedules import Noise
 from maddpg.data.batch import Batch
-from maddpg.runs.config import AgentConfig
+from maddpg.networks.head import FORBIDDEN
 
 
-class Dqn(Learner):
+class Dqn(OffPolicy):
     reported = ("critic_loss", "q")
 
-    def __init__(self, config: AgentConfig, names: Sequence[str], world: World) -> None:
+    class Settings(OffPolicy.Settings):
+        double_dqn: bool = False
+
+    def update(self, batch: Batch) -> list[Tensor]:
+        batches = [batch.of(group.place) for group in self.groups]
+        with self.autocast():
+            targets = self.td_targets(batches, self.next_values(batch, batches))
+            estimates = self.played_values(batch, batches)
+        losses, errors = [], []
+        for group, own, values, y in zip(self.groups, batches, estimates, targets, strict=True):
+            loss = self.critic_loss(own, values, y)
+            losses.append(self.total(loss))
+            errors.append(values.detach() - y)
+            group.report([loss, values.detach().mean(1)])
+        descend(losses, list(self.optimizers.values()))
+        return errors
+
+    def critic_loss(self, batch: Batch, values: Tensor, targets: Tensor) -> Tensor:
+        """The mean Huber loss, which clips the error's gradient to 1. (G, B) each -> (G,)."""
+        return (batch.weights * F.huber_loss(values, targets, reduction="none")).mean(1)
+
+    def played_values(self, batch: Batch, batches: Sequence[Batch]) -> list[Tensor]:
+        """Q(o, a) for each group."""
+        return [
+            (group.actor.logits(own.observations) * own.actions).sum(-1)
+            for group, own in zip(self.groups, batches, strict=True)
+        ]
+
+    @torch.inference_mode()
+    def next_values(self, batch: Batch, batches: Sequence[Batch]) -> list[Tensor]:
+        """Q'(o', a') for each group, at the allowed a' that Q' ranks first, or in Double DQN, Q."""
+        best = []
+        for group, own in zip(self.groups, batches, strict=True):
+            after = own.next_observations
+            values = ranks = self.targets[group.actor].logits(after)
+            if self.settings.double_dqn:
+                with group.actor.frozen():
+                    ranks = group.actor.logits(after)
+            if after.masks is not None:
+                ranks = torch.where(after.masks, ranks, FORBIDDEN)
+            best.append(values.gather(-1, ranks.argmax(-1, keepdim=True))[..., 0])
+        return best
+
+    def __init__(self, settings: Any, names: Sequence[str], context: Context) -> None:
         for name in names:
-            if not isinstance(space := world.layout[name].action.space, spaces.Discrete):
+            if not isinstance(space := context.layout[name].action.space, spaces.Discrete):
                 raise MaddpgError(
                     f"agent=dqn needs Discrete actions, but '{name}' has {space}. Use agent=maddpg."
                 )
-        super().__init__(config, names, world)
-        self.optimizers = [
-            Optimizer(actor.weights, config, config.critic_lr, config.weight_decay)
-            for actor in self.actors
-        ]
+        super().__init__(settings, names, context)
+        for actor in self.actors:
+            name = f"actor/{actor.names[0]}"
+            self.add_network(name, actor, settings.critic_lr, settings.weight_decay)
 
-    def update(self, batch: Batch, move_actors: bool) -> list[Tensor]:
-        objectives, errors = [], []
-        for index, (actor, place) in enumerate(zip(self.actors, self.batch_places, strict=True)):
-            returns, discounts, weights = (
-                place.agents.take(x)[..., 0]
-                for x in (batch.returns, batch.discounts, batch.weights)
-            )
-            after = place.own(batch.after)
-            with self.autocast():
-                following = actor.logits(after, self.target_actors[index].frozen, self.training)
-                chooser = actor.logits(after) if self.config.double_dqn else following
-                options = actor.logits(place.own(batch.before), actor.weights.live, self.training)
-            best = losses.best_next_value(following, chooser, after.masks)
-            targets = losses.td_target(returns, discounts, best)
-            values = (options * place.actions.take(batch.actions)).sum(-1)
-            loss = losses.dqn_loss(values, targets, weights)
-            objectives.append(self.total(loss))
-            errors.append(values.detach() - targets)
-            self.latest[index].copy_(torch.stack([loss, values.mean(1)]).detach())
-        descend(objectives, self.optimizers)
-        return errors
+    def behaviours(self) -> list[Behaviour]:
+        return [self.explorer(actor, Noise(), sample=False) for actor in self.actors]

@@ -5,8 +5,7 @@ from typing import Any, Literal
 
 from pydantic.dataclasses import dataclass
 
-from maddpg.envs.config import CHECKED
-from maddpg.runs.config import Count, Positive, Seed
+from maddpg.core.checks import CHECKED, Count, Positive, Seed
 
 Measure = Literal[
     "update",

@@ -50,7 +50,7 @@ def line_ups() -> Iterator[LineUp]:
 
 
 def paper(config: BenchmarkConfig) -> list[Row]:
-    """Each line-up's last policy, on fresh episodes of the twin, with intervals over seeds."""
+    """Each line-up's last policy, on fresh vectorized episodes, with intervals over seeds."""
     rows = []
     with ProcessPoolExecutor(config.jobs, multiprocessing.get_context("spawn")) as pool:
         jobs = [

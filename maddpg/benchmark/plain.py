@@ -5,31 +5,33 @@ import copy
 import torch
 from torch import nn
 
+from maddpg.algorithms import Maddpg
 from maddpg.data.batch import Batch
-from maddpg.runs.config import AgentConfig
+
+
+def plain_mlp(inputs: int, outputs: int) -> nn.Module:
+    """The paper's layers."""
+    layers = [nn.Linear(inputs, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU()]
+    return nn.Sequential(*layers, nn.Linear(64, outputs))
 
 
 class PlainMaddpg:
     """For agents with equal Box spaces."""
 
     def __init__(
-        self, agents: int, observed: int, acted: int, config: AgentConfig, device: torch.device
+        self, agents: int, observed: int, acted: int, config: Maddpg.Settings, device: torch.device
     ) -> None:
-        def network(inputs: int, outputs: int) -> nn.Module:
-            first, second = config.hidden
-            layers = [nn.Linear(inputs, first), nn.ReLU(), nn.Linear(first, second), nn.ReLU()]
-            return nn.Sequential(*layers, nn.Linear(second, outputs)).to(device)
-
         self.config = config
-        self.actors = [network(observed, acted) for _ in range(agents)]
-        self.critics = [network(agents * (observed + acted), 1) for _ in range(agents)]
+        self.actors = [plain_mlp(observed, acted).to(device) for _ in range(agents)]
+        self.critics = [plain_mlp(agents * (observed + acted), 1).to(device) for _ in range(agents)]
         self.targets = {net: copy.deepcopy(net) for net in self.actors + self.critics}
         self.optimizers = {
             net: torch.optim.Adam(net.parameters(), config.critic_lr) for net in self.targets
         }
 
     def update(self, batch: Batch) -> None:
-        count, before, after = len(self.actors), batch.before.features, batch.after.features
+        count = len(self.actors)
+        before, after = batch.observations.features, batch.next_observations.features
         with torch.no_grad():
             pairs = zip(self.actors, after.chunk(count, 1), strict=True)
             following = torch.cat([after, *(self.targets[a](own).tanh() for a, own in pairs)], 1)

@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from maddpg.acting.policy import Policy, seat
+from maddpg.acting.policy import Policy
 from maddpg.benchmark.config import BenchmarkConfig
 from maddpg.benchmark.timing import Row, take_turns
 from maddpg.core.checks import flatten
@@ -54,7 +54,7 @@ class _Milestones(Observer):
 
 
 def learning(config: BenchmarkConfig) -> list[Row]:
-    """Train each seed on one thread, and score it on fresh episodes, never on a twin."""
+    """Train each seed on one thread, and score it on fresh episodes of the real task."""
     rows: list[Row] = []
     for seed in config.seeds:
         with tempfile.TemporaryDirectory() as folder:
@@ -79,7 +79,7 @@ def learning(config: BenchmarkConfig) -> list[Row]:
         if config.target is not None:
             row["s to target"] = milestones.reached
         for name, policy in policies.items():
-            results = fresh_results(replace(run.env, twin=False), policy, config.episodes)
+            results = fresh_results(replace(run.env, vectorized=False), policy, config.episodes)
             row[name] = results.pop("score")
         rows.append(row | results)  # the saved policy's task metrics
     medians = {key: _median([row.get(key) for row in rows]) for key in rows[0]}
@@ -112,7 +112,7 @@ def fresh_results(task: EnvConfig, policy: Policy, episodes: int) -> dict[str, f
     with closing(make_env(task, episodes)) as env:
         layout = Layout.of(env)
         seeds = episode_seeds(0, Stream.EVALUATION, range(episodes))
-        played = play(env, seat(policy, layout.names, layout), seeds)
+        played = play(env, dict.fromkeys(layout.names, policy), seeds)
     values = {"score": Score(task, layout.names)(played.returns)} | played.metrics
     return {name: float(array.mean()) for name, array in values.items()}
 
@@ -135,18 +135,23 @@ def _fill_replay(steps: int) -> Row:
         "mpe/spread", None, None, settings | {"device": "cpu", "env.num_envs": 64}
     )
     parts = assemble(run, make_batched(run.env))
-    replay, progress, width = parts.world.replay, parts.collector.progress, parts.world.layout.width
+    replay, progress, width = (
+        parts.context.replay,
+        parts.context.progress,
+        parts.context.layout.width,
+    )
+    assert replay is not None
 
     def resident_after(total: float) -> float:
         while progress.steps < total:
-            parts.collector.step()
-            parts.learners[0].learn(progress)
+            parts.step()
+            parts.learn()
         return resident()
 
     full, wrapped = resident_after(steps), resident_after(2 * steps)
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
-        Checkpoint(Path(folder)).save(replay.state())
+        Checkpoint(lambda: Path(folder)).save(replay.state())
         saving = time.perf_counter() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
         1e6 if sys.platform == "darwin" else 1e6 / 1024

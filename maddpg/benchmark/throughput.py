@@ -23,31 +23,36 @@ def loop(config: BenchmarkConfig) -> list[Row]:
 
     def episodes() -> None:
         for _ in range(EPISODE):
-            parts.collector.step()
-            parts.learners[0].learn(parts.collector.progress)
+            parts.step()
+            parts.learn()
 
-    ours = rate(episodes, EPISODE * parts.world.num_envs, config)
+    ours = rate(episodes, EPISODE * parts.collector.env.num_envs, config)
     rates = take_turns({"ours": ours} | peers(config, "e2e", "steps_per_s"), config)
     return [{"loop of": n, "steps/s": r, "ours is x": rates["ours"] / r} for n, r in rates.items()]
 
 
 def collect(config: BenchmarkConfig) -> list[Row]:
     """Acting, stepping and storing, beside mpe2 stepped alone with ready-made actions."""
-    real, twin = spread(config, {"env.twin": False, "env.num_envs": 8}), spread(config, {})
+    real, vectorized = (
+        spread(config, {"env.vectorized": False, "env.num_envs": 8}),
+        spread(config, {}),
+    )
     env = make_parallel(
         presets.compose("mpe/spread", None, None, {"env.kwargs.N": config.agents}).env
     )
     actions = {name: env.action_space(name).sample() for name in env.possible_agents}
 
     def bare() -> None:
-        for seed in range(real.world.num_envs):
+        for seed in range(real.collector.env.num_envs):
             env.reset(seed=seed)
             while env.agents:
                 env.step(actions)
 
-    contenders = {"bare mpe2": rate(bare, EPISODE * real.world.num_envs, config)}
-    for name, parts in (("ours on mpe2", real), ("ours on the twin", twin)):
-        contenders[name] = rate(partial(_episodes, parts), EPISODE * parts.world.num_envs, config)
+    contenders = {"bare mpe2": rate(bare, EPISODE * real.collector.env.num_envs, config)}
+    for name, parts in (("ours on mpe2", real), ("ours, vectorized", vectorized)):
+        contenders[name] = rate(
+            partial(_episodes, parts), EPISODE * parts.collector.env.num_envs, config
+        )
     rates = take_turns(contenders, config)
     return [
         {"collection": n, "steps/s": r, "x bare": r / rates["bare mpe2"]} for n, r in rates.items()
@@ -61,14 +66,14 @@ def workers(config: BenchmarkConfig) -> list[Row]:
         for count in (1, 2):
             run = presets.compose("custom", None, None, {"env.workers": count, "device": "cpu"})
             env = stack.enter_context(closing(make_batched(run.env, _slow_pendulum)))
-            contenders[str(count)] = rate(assemble(run, env).collector.step, env.num_envs, config)
+            contenders[str(count)] = rate(assemble(run, env).step, env.num_envs, config)
         rates = take_turns(contenders, config)
     return [{"workers": n, "steps/s": r, "x one": r / rates["1"]} for n, r in rates.items()]
 
 
 def _episodes(parts: Assembly) -> None:
     for _ in range(EPISODE):
-        parts.collector.step()
+        parts.step()
 
 
 def _slow_pendulum() -> Wrapper:

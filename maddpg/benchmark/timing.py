@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from maddpg.algorithms.off_policy import OffPolicy
 from maddpg.benchmark.config import BenchmarkConfig
 from maddpg.core.errors import MaddpgError
 from maddpg.envs.factory import make_batched
@@ -81,11 +82,13 @@ def spread(
     }
     run = presets.compose("mpe/spread", agent, None, settings | dict(overrides))
     parts = assemble(run, make_batched(run.env))
-    while parts.collector.progress.steps < 2 * run.agent.batch_size:
-        parts.collector.step()
+    while parts.collector.progress.steps < 2 * run.agent["batch_size"]:
+        parts.step()
     return parts
 
 
-def one_update(parts: Assembly) -> Callable[[], None]:
-    """Sampling included."""
-    return lambda: parts.learners[0].step(parts.collector.progress)
+def learner(parts: Assembly) -> OffPolicy:
+    """Its `step` is one update, sampling included."""
+    (algorithm,) = parts.algorithms.values()
+    assert isinstance(algorithm, OffPolicy)
+    return algorithm

@@ -6,17 +6,17 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from maddpg.benchmark.config import BenchmarkConfig
-from maddpg.benchmark.plain import PlainMaddpg
+from maddpg.benchmark.plain import PlainMaddpg, plain_mlp
 from maddpg.benchmark.timing import (
     Row,
+    learner,
     median_seconds,
     milliseconds,
-    one_update,
     peers,
     spread,
     take_turns,
 )
-from maddpg.networks.linear import ONEDNN, linear
+from maddpg.networks.linear import linear
 from maddpg.training.assembly import Assembly
 
 TEAM_SIZES = (6, 12, 24, 48)
@@ -24,22 +24,27 @@ TEAM_SIZES = (6, 12, 24, 48)
 
 def update(config: BenchmarkConfig) -> list[Row]:
     """The paper's unshared 64x64 networks on spread."""
-    variants = {"ours": {}, "ours, bf16": {"agent.precision": "bf16"}}
+    variants: dict[str, dict] = {
+        "ours": {},
+        "ours, bf16": {"agent.precision": "bf16"},
+        "ours, a user's MLP": {"agent.actor_network": plain_mlp, "agent.critic_network": plain_mlp},
+    }
     ours = {name: spread(config, overrides) for name, overrides in variants.items()}
     parts = ours["ours"]
-    replay, settings = parts.world.replay, parts.learners[0].config
+    algorithm = learner(parts)
+    replay, settings, rng = algorithm.replay, algorithm.settings, parts.context.rng
     if replay.device.type == "cuda":
         ours["ours, CUDA graph"] = spread(config, {"train.cuda_graph": True})
-    widths = parts.world.layout.agents[0].widths
+    widths = parts.context.layout.agents[0].widths
     plain = PlainMaddpg(
         config.agents, widths["features"], widths["actions"], settings, replay.device
     )
 
     def plain_update() -> None:
-        rows = replay.uniform(config.batch, parts.world.rng)
-        plain.update(replay.gather(replay.plan(rows, 1, settings.gamma)))
+        rows = replay.uniform(config.batch, rng)
+        plain.update(replay.gather(algorithm.draw(rows, algorithm.rule, rng)))
 
-    contenders = {name: milliseconds(one_update(run), config) for name, run in ours.items()}
+    contenders = {name: milliseconds(learner(run).step, config) for name, run in ours.items()}
     contenders["plain"] = milliseconds(plain_update, config)
     times = take_turns(contenders | peers(config, "update", "ms_per_update"), config)
     rows: list[Row] = [
@@ -64,11 +69,11 @@ def scaling(config: BenchmarkConfig) -> list[Row]:
     invariant = {"agent.critic": "invariant", "agent.buffer_size": 4 * config.batch + 1000}
     runs = {n: spread(config, invariant | {"env.kwargs.N": n}, "maddpg") for n in TEAM_SIZES}
     times = take_turns(
-        {str(n): milliseconds(one_update(r), config) for n, r in runs.items()}, config
+        {str(n): milliseconds(learner(r).step, config) for n, r in runs.items()}, config
     )
     rows = []
     for agents, parts in runs.items():
-        width = parts.world.layout.width
+        width = parts.context.layout.width
         megabytes = 4e-6 * config.batch * (2 * width("features") + width("actions") + 2 * agents)
         ms = times[str(agents)]
         rows.append(
@@ -84,9 +89,9 @@ def priority(config: BenchmarkConfig) -> list[Row]:
     for name in ("uniform", "prioritised"):
         overrides = {"agent.priority.enabled": name != "uniform", "agent.buffer_size": stored}
         runs[name] = parts = spread(config, overrides | {"env.num_envs": min(1024, stored // 4)})
-        while len(parts.world.replay) < stored:
-            parts.collector.step()
-    times = take_turns({n: milliseconds(one_update(r), config) for n, r in runs.items()}, config)
+        while len(learner(parts).replay) < stored:
+            parts.step()
+    times = take_turns({n: milliseconds(learner(r).step, config) for n, r in runs.items()}, config)
     return [{"replay": n, "ms": ms, "x uniform": ms / times["uniform"]} for n, ms in times.items()]
 
 
@@ -94,12 +99,9 @@ def _flops(parts: Assembly) -> int:
     def onednn(x: torch.Size, weight: torch.Size, *others: object, out_shape: torch.Size) -> int:
         return 2 * math.prod(out_shape) * math.prod(weight[1:])
 
-    known = {}  # torch does not count oneDNN's own kernels
-    if ONEDNN:
-        kernels = torch.ops.mkldnn._linear_pointwise, torch.ops.aten.mkldnn_convolution
-        known = dict.fromkeys(kernels, onednn)
+    known = {torch.ops.aten.mkldnn_convolution: onednn}  # torch does not count it
     with FlopCounterMode(display=False, custom_mapping=known) as counter:
-        one_update(parts)()
+        learner(parts).step()
     return counter.get_total_flops()
 
 

@@ -15,7 +15,8 @@ Keys
   out=DIR        the folder for crossplay.png, crossplay.csv and crossplay.json
   max_steps=     cut off longer episodes (10000)
   env.*          change the environment. If it is your own code, confirm it with env.id=
-                 Runs that trained on a batched twin play on it, unless env.twin=false.
+                 Runs that trained on a vectorized copy play on it, unless env.vectorized=false.
+  agent.actor_network=   the module of your own that a policy was trained with
 """
 
 from collections.abc import Sequence

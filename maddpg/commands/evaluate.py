@@ -5,19 +5,24 @@ Examples
   maddpg evaluate run=pretrained/tennis video=rally.gif
   maddpg evaluate run=runs/my-run window=true
   maddpg evaluate run=runs/tag seats.prey=random
+  maddpg evaluate run=runs/tag seats.prey=players.py:flee
+  maddpg evaluate run=random env=mpe/tag
   maddpg evaluate run=runs/tag seats.prey=runs/tag/policies/step_100032
 
 Keys
-  run=           a run folder, a policy folder, or pretrained/tennis
+  run=           a run folder, a policy folder, pretrained/tennis, random or file.py:script
   episodes=100   seed=0   One seed gives the same episodes for every line-up.
-  seats.NAME=    who plays a team or an agent: a run, a policy folder or random
+  seats.NAME=    who plays a team or an agent: any of the same
   out=FILE       write the result as JSON
   video=FILE     record a .gif or .mp4 of at most video_frames=300 frames
   window=true    watch the episodes live
   max_steps=     cut off longer episodes (10000)
   env.*          change the environment. If it is your own code, confirm it with env.id=
+  env=PRESET     the task, for a script or random play
+  agent.actor_network=   the module of your own that the policy was trained with
 """
 
+import re
 from collections.abc import Sequence
 
 
@@ -25,8 +30,8 @@ def main(arguments: Sequence[str]) -> None:
     from maddpg.commands.overrides import settings
     from maddpg.evaluation.config import EvaluateConfig
 
-    config = settings(EvaluateConfig, arguments)
+    config = settings(EvaluateConfig, [re.sub(r"^env=", "env.preset=", a) for a in arguments])
 
-    from maddpg.evaluation.evaluate import evaluate
+    from maddpg.evaluation.evaluate import evaluate_command
 
-    evaluate(config)
+    evaluate_command(config)

@@ -9,6 +9,7 @@ Examples
 Keys
   run=      a run folder, a policy folder, or pretrained/tennis
   out=DIR   the folder for AGENT.onnx and manifest.json, which lists their inputs and outputs
+  agent.actor_network=   the module of your own that a policy was trained with
 """
 
 from collections.abc import Sequence

@@ -5,7 +5,6 @@ import ast
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +21,15 @@ from omegaconf.errors import OmegaConfBaseException
 
 from maddpg.commands import overrides
 from maddpg.commands.preset_files import DEFAULT_ENV, PresetFiles, PresetFolders, address
-from maddpg.core.checks import check, flatten
+from maddpg.core.checks import Seed, check, flatten
 from maddpg.core.errors import MaddpgError, require, suggest
+from maddpg.core.presets import CONF, names
 from maddpg.runs import presets
-from maddpg.runs.config import Config, Seed
+from maddpg.runs.config import Config, plain
 
 GROUPS = ("env", "agent", "logger", "experiment")
-OPEN_SECTIONS = ("env.kwargs", "env.teams", "teams")  # they take new keys without a "+"
+# These take new keys without a "+". So does `agent.`, for those of a user's algorithm.
+OPEN_SECTIONS = ("env.kwargs", "env.teams", "teams")
 FLAGS_WITH_VALUE = (
     *("-cd", "--config-dir", "-cn", "--config-name", "-cp", "--config-path"),
     *("-c", "--cfg", "-p", "--package", "-i", "--info"),
@@ -84,7 +85,7 @@ def launch(task: Task, arguments: Sequence[str], job: Task | None = None) -> Non
     sys.argv[1:] = [*map(_search_path, settings), *_take_config_dir(flags)]
     try:
         with env_override({"HYDRA_FULL_ERROR": "1"}):  # Hydra raises, and prints no traceback
-            hydra.main(str(presets.CONF), "train", version_base="1.3")(train)()
+            hydra.main(str(CONF), "train", version_base="1.3")(train)()
     except _Failure as failure:
         raise failure.args[0] from failure.args[0].__cause__
     except MissingConfigException as error:
@@ -96,7 +97,7 @@ def launch(task: Task, arguments: Sequence[str], job: Task | None = None) -> Non
             raise MaddpgError(_explain(error)) from error
         if group == "env" and ":" in name:
             raise MaddpgError(f"env= takes a preset. For your code, pass env.id={name}") from error
-        known = {*presets.names(group), *(o for o in error.options or () if o[0] != "_")}
+        known = {*names(group), *(o for o in error.options or () if o[0] != "_")}
         raise MaddpgError(f"Unknown {group} preset '{name}'. {suggest(name, known)}") from error
     except Exception as error:  # from a config file or a launcher: the tasks' errors are not here
         raise MaddpgError(_explain(error)) from error
@@ -105,7 +106,7 @@ def launch(task: Task, arguments: Sequence[str], job: Task | None = None) -> Non
 def register() -> None:
     """Give Hydra the schema's defaults, and what the files under conf/ refer to."""
     store = ConfigStore.instance()
-    store.store("schema", {"defaults": [{"default_env": DEFAULT_ENV}], **asdict(Config())})
+    store.store("schema", {"defaults": [{"default_env": DEFAULT_ENV}], **plain(Config())})
     for name in (DEFAULT_ENV, "custom"):  # a choice of its own, which any choice of env overrules
         store.store(name, {}, group="default_env", package="_global_")
     store.store("untuned", presets.untuned(), package="_global_")
@@ -125,7 +126,9 @@ def to_config(composed: DictConfig) -> Config:
         section = values.get(group)
         if isinstance(section, dict) and (group == "experiment" or group in section):
             raise MaddpgError(f"Start your {group} preset with the line: # @package _global_")
-    return check(Config, values)
+    typed = HydraConfig.get().overrides.task if HydraConfig.initialized() else []
+    changes = {each.key_or_group: each.value() for each in map(overrides.parse, typed)}
+    return presets.settle(values, dict(flatten(changes)))
 
 
 def to_seeds(composed: DictConfig) -> list[int] | None:
@@ -188,8 +191,12 @@ def _check_key(argument: str) -> str:
     key = overrides.parse(argument).key_or_group
     if key.startswith("hydra") or argument.startswith("~"):
         return argument
-    known = [*GROUPS, "resume", "seeds", *dict(flatten(asdict(Config())))]
-    if any(key == section or key.startswith(f"{section}.") for section in OPEN_SECTIONS):
+    if key == "env.twin":  # its released name
+        return argument.lstrip("+").replace(key, "env.vectorized", 1)
+    known = [*GROUPS, "resume", "seeds", *dict(flatten(plain(Config())))]
+    if key.startswith("agent.") or any(
+        key == section or key.startswith(f"{section}.") for section in OPEN_SECTIONS
+    ):
         return "++" + argument.lstrip("+")
     if not any(
         name == key

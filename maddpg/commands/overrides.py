@@ -13,7 +13,7 @@ from maddpg.core.errors import MaddpgError
 
 T = TypeVar("T")
 
-PATH_KEYS = ("run_dir", "resume", "run", "runs", "out", "video", "env.id")
+PATH_KEYS = ("run_dir", "resume", "init", "run", "runs", "out", "video", "env.id")
 LIST_ITEM = re.compile(r"""\s*(?:'[^']*'|"[^"]*"|[^,]+)""")
 QUOTED = r"'[^']*'" + r'|"[^"]*"'
 KEY = r"(?<=[{,])\s*[\w.-]+\s*:"

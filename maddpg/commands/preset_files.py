@@ -16,6 +16,7 @@ from yaml import YAMLError
 
 from maddpg.core.checks import flatten, merge
 from maddpg.core.errors import MaddpgError
+from maddpg.envs.config import upgrade_env
 
 SCHEME = "presets"
 SUFFIXES = (".yaml", ".yml")
@@ -57,6 +58,10 @@ class PresetFiles(ConfigSource):
             place = package or ".".join(Path(config_path).parent.parts)
             prefix = f"{place}.".removeprefix("_global_").lstrip(".")
             values = _nested(values, prefix)
+            if prefix == "env.":
+                values = upgrade_env(values)
+            elif not prefix and isinstance(values.get("env"), dict):
+                values["env"] = upgrade_env(values["env"])
             if dict(flatten(values, prefix)).get("env.id") not in (None, DEFAULT_ENV):
                 defaults = values.setdefault("defaults", ["_self_"])
                 if isinstance(defaults, list):  # Hydra refuses anything else

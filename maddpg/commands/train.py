@@ -9,6 +9,7 @@ Examples
   maddpg train -m seed=0,1,2,3 hydra/launcher=joblib run_dir=runs/four
   maddpg train "seeds=[0,1,2]" agent.actor_lr=3e-4
   maddpg train resume=runs/my-run train.steps=200000
+  maddpg train init=runs/my-run agent.actor_network=nets.py:MyNet
 
 Presets
   agent=       maddpg, ddpg, matd3, dqn, maddpg_paper
@@ -21,6 +22,7 @@ Common keys
   seed=0  run_dir=DIR  device=auto  env.num_envs=  env.workers=
   train.steps=  train.max_seconds=  train.checkpoint_every=
   agent.actor_lr=  agent.critic_lr=  agent.hidden=[64,64]  agent.batch_size=  agent.gamma=
+  agent.algorithm=file.py:Class  train.callbacks=[file.py:name]  teams.NAME.script=file.py:name
 
 `--cfg job` prints every key with its value. `--config-dir DIR` adds your own presets.
 """

@@ -1,15 +1,22 @@
-"""Plain mappings to checked dataclasses, with errors that name the key."""
+"""Plain mappings to checked settings, with errors that name the key."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import fields, is_dataclass
+from typing import Annotated, Any, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from maddpg.core.errors import MaddpgError, suggest
-from maddpg.runs.config import Config
 
 T = TypeVar("T")
+
+CHECKED = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+Count = Annotated[int, Field(ge=1, le=10**12)]
+Natural = Annotated[int, Field(ge=0, le=10**12)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
 def check(schema: type[T], values: Any, prefix: str = "") -> T:
@@ -17,15 +24,31 @@ def check(schema: type[T], values: Any, prefix: str = "") -> T:
     try:
         return TypeAdapter(schema).validate_python(values)
     except ValidationError as error:
-        problem = error.errors()[0]
-        key = ".".join(str(part) for part in problem["loc"])
-        if problem["type"] == "unexpected_keyword_argument":
-            known = [*dict(flatten(asdict(Config()))), *getattr(schema, "__dataclass_fields__", ())]
-            raise MaddpgError(f"Unknown key '{prefix}{key}'. {suggest(key, known)}") from None
+        problem, *others = error.errors()
+        place = problem["loc"]
+        if others and others[0]["loc"][:-1] == place[:-1] and "[" in str(place[-1]):
+            place = place[:-1]  # the last part names one type of a union
+        key = ".".join(map(str, place))
+        if problem["type"] in ("unexpected_keyword_argument", "extra_forbidden"):
+            known = [prefix + name for name in keys_of(schema)]
+            hint = suggest(prefix + key, known)
+            raise MaddpgError(f"Unknown key '{prefix}{key}'. {hint}") from None
         if problem["type"] == "missing":
             raise MaddpgError(f"{prefix}{key} is missing.") from None
         given = str(problem["input"])[:80]
-        raise MaddpgError(f"{prefix}{key}={given} is not valid. {problem['msg']}.") from None
+        reason = problem["msg"].removeprefix("Value error, ")
+        raise MaddpgError(f"{prefix}{key}={given} is not valid. {reason}.") from None
+
+
+def keys_of(schema: Any) -> Iterator[str]:
+    """The dotted keys of a class of settings."""
+    members: Iterable[tuple[str, Any]] = ()
+    if is_dataclass(schema):
+        members = ((field.name, field.type) for field in fields(schema))
+    elif isinstance(schema, type) and issubclass(schema, BaseModel):
+        members = ((name, field.annotation) for name, field in schema.model_fields.items())
+    for name, kind in members:
+        yield from [f"{name}.{key}" for key in keys_of(kind)] or [name]
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -2,17 +2,14 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from safetensors import SafetensorError
 
 from maddpg.core.errors import MaddpgError
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 @contextmanager
@@ -39,19 +36,6 @@ def write_text(file: Path, text: str) -> None:
 
 def write_json(file: Path, data: Any) -> None:
     write_text(file, json.dumps(data, indent=2, allow_nan=False) + "\n")
-
-
-def write_tensors(file: Path, tensors: Mapping[str, "Tensor"]) -> None:
-    from safetensors.torch import save_file
-
-    with replacing(file) as partial:
-        # safetensors makes its file private, so restore the mode that any new file gets here.
-        partial.unlink(missing_ok=True)
-        partial.touch()
-        mode = partial.stat().st_mode
-        save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, partial)
-        with suppress(PermissionError):  # some network drives have no modes
-            partial.chmod(mode)
 
 
 @contextmanager

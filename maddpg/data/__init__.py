@@ -1,1 +1,1 @@
-"""The joint replay buffer."""
+"""Experience: trajectories as they are collected, and the joint replay that keeps them."""

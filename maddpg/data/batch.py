@@ -1,41 +1,80 @@
-"""What a learner gets from the replay: B samples of N agents."""
+"""What an off-policy algorithm learns from: B samples of N agents."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from maddpg.networks.frames import Frames
+from maddpg.networks.observations import Observations, Place
 
 
 class Draw(NamedTuple):
     """Which rows to read. It is worked out on the host, so the device is never waited for."""
 
-    path: Tensor  # (n, B): the rows whose rewards count; a short path repeats its end
-    factors: Tensor  # (n + 1, B): each reward's discount, then that of the bootstrap value
     before: Tensor  # (B, stack): the rows of the observation's frames, oldest first
     after: Tensor  # (B, stack): the same for the observation that is bootstrapped from
-    weights: Tensor  # (B,): importance weights
+    outcomes: Tensor  # (5, B, N): as in `Batch`
+    uneven: bool
 
 
 class Batch(NamedTuple):
-    before: Frames
-    actions: Tensor  # (B, A), zero for an agent that did not act
-    returns: Tensor  # (B, N): discounted rewards of up to n steps
-    discounts: Tensor  # (B, N): gamma to the number of steps, or 0 for an agent that is gone
-    after: Frames
-    weights: Tensor  # (B, N): importance weights, or 0 for an agent that did not act
-    present: Tensor  # (B, N): 1 for an agent that has an observation in `after`
+    """Joint rows (B, width), or one group's part of them: (G, B, width), and (G, B) for numbers."""
+
+    observations: Observations
+    actions: Tensor  # zero for an agent that did not act
+    next_observations: Observations
+    outcomes: Tensor  # the five properties below, stacked so that one copy moves them all
+    uneven: bool  # in some sample, an agent is done or waits while another acts
+    agents: Sequence[str] = ()  # of a group's part
+
+    @property
+    def returns(self) -> Tensor:
+        """The discounted rewards of up to n steps."""
+        return self.outcomes[0]
+
+    @property
+    def discounts(self) -> Tensor:
+        """Gamma to the number of steps, or 0 where nothing follows."""
+        return self.outcomes[1]
+
+    @property
+    def weights(self) -> Tensor:
+        """How much each sample counts in a loss: 0 for an agent that did not act."""
+        return self.outcomes[2]
+
+    @property
+    def continues(self) -> Tensor:
+        """1 for an agent that has a value of its own at the next observation."""
+        return self.outcomes[3]
+
+    @property
+    def acts_next(self) -> Tensor:
+        """1 for an agent whose next action the others' values should count on."""
+        return self.outcomes[4]
+
+    def of(self, place: Place) -> "Batch":
+        """What belongs to one group's own agents."""
+        return Batch(
+            place.own(self.observations),
+            place.actions.take(self.actions),
+            place.own(self.next_observations),
+            self.outcomes[..., place.agents.index].mT,
+            self.uneven,
+            place.names,
+        )
 
     def one_agent_each(self, generator: torch.Generator) -> "Batch":
         """Keep one agent, drawn at random, of each sample. All must have the same spaces."""
-        (count, agents), device = self.returns.shape, self.returns.device
+        (count, agents), device = self.returns.shape, self.actions.device
         samples = torch.arange(count, device=device)
         kept = torch.randint(agents, (count,), generator=generator, device=device)
 
         def keep(joint: Any) -> Any:
-            if isinstance(joint, Frames):
-                return Frames(*map(keep, joint._replace(state=None)))._replace(state=joint.state)
+            if isinstance(joint, Observations):
+                own = Observations(*map(keep, joint._replace(state=None)))
+                return own._replace(state=joint.state)
             return None if joint is None else joint.view(count, agents, -1)[samples, kept]
 
-        return Batch(*map(keep, self))
+        outcomes = self.outcomes[:, samples, kept, None]
+        return Batch(*map(keep, self[:3]), outcomes, self.uneven)  # type: ignore[call-arg]

@@ -1,15 +1,27 @@
 """Proportional prioritised replay (Schaul et al., 2016)."""
 
 import numpy as np
+from pydantic.dataclasses import dataclass
+
+from maddpg.core.checks import CHECKED, Count, Fraction, Positive
 
 BLOCK = 64
+
+
+@dataclass(config=CHECKED)
+class PrioritySettings:
+    enabled: bool = False
+    alpha: Fraction = 0.6
+    beta: Fraction = 0.4  # the importance exponent; it rises to 1 over `beta_steps`
+    beta_steps: Count = 100_000
+    floor: Positive = 1e-3  # added to each error, so that every step can be drawn
 
 
 class Priorities:
     """A sum tree of two levels: a few array calls serve a whole batch."""
 
-    def __init__(self, capacity: int, alpha: float, floor: float) -> None:
-        self.alpha, self.floor = alpha, floor
+    def __init__(self, capacity: int, settings: PrioritySettings) -> None:
+        self.settings = settings
         self.blocks = np.zeros((-(-capacity // BLOCK), BLOCK))
         self.sums = np.zeros(len(self.blocks))
         self.highest = np.ones(1)
@@ -20,15 +32,16 @@ class Priorities:
         self.sums[touched] = self.blocks[touched].sum(1)  # afresh, so rounding never builds up
 
     def learn(self, rows: np.ndarray, errors: np.ndarray) -> None:
-        values = (np.abs(errors, dtype=float) + self.floor) ** self.alpha
+        values = (np.abs(errors, dtype=float) + self.settings.floor) ** self.settings.alpha
         if np.isfinite(values).all():  # otherwise the trainer is about to stop the run
             self.highest[0] = max(self.highest[0], values.max())
             self.set(rows, values)
 
     def draw(
-        self, count: int, beta: float, rng: np.random.Generator
+        self, count: int, steps: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """Rows in proportion to their priority, and importance weights with a maximum of 1."""
+        beta = np.interp(steps, (0, self.settings.beta_steps), (self.settings.beta, 1))
         edges = self.sums.cumsum()
         strata = (np.arange(count) + rng.random(count)) / count
         blocks = edges.searchsorted(np.minimum(strata, 1 - 1e-12) * edges[-1], side="right")

@@ -7,7 +7,6 @@ observation, n-step returns that stop at an episode's end, and stacks of frames.
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
@@ -15,38 +14,45 @@ from maddpg.core.errors import MaddpgError
 from maddpg.core.spaces.layout import Layout
 from maddpg.data.batch import Batch, Draw
 from maddpg.data.priorities import Priorities
-from maddpg.envs.protocol import Observation, Step
-from maddpg.networks.frames import Frames
+from maddpg.data.returns import ACTING, TRUNCATED, WAITING, Links, Outcomes
+from maddpg.data.trajectory import Trajectory
+from maddpg.envs.protocol import Observation
+from maddpg.networks.devices import free_memory
+from maddpg.networks.observations import Observations
 
 Spec = dict[str, tuple[int, Any]]  # table -> width and dtype
-LINK_BYTES = 9  # a row's `forward`, `back` and `halts`
+LINK_BYTES, AGENT_BYTES = 9, 5  # what `Links` holds for a row, and for each agent in it
 
 
-def table_spec(layout: Layout, example: Observation, frame_stack: int, tickets: bool) -> Spec:
-    agents, actions = layout.width("agents"), layout.width("actions")
+def table_spec(layout: Layout, example: Observation, frame_stack: int, ensembles: bool) -> Spec:
+    actions = layout.width("actions")
     spec = {
         "features": (layout.width("features"), np.float32),
         "pixels": (layout.width("pixels") // frame_stack, np.uint8),
         "masks": (0 if example.masks is None else actions, bool),
-        "tickets": (agents if tickets else 0, np.int32),
+        "member_draws": (layout.width("agents") if ensembles else 0, np.int32),
         "state": (0 if example.state is None else example.state.shape[1], np.float32),
         "actions": (actions, np.float32),
-        "rewards": (agents, np.float32),
-        "alive": (agents, bool),
-        "present": (agents, bool),  # alive, or truncated on arriving here
     }
     return {name: entry for name, entry in spec.items() if entry[0] or name == "features"}
 
 
-def bytes_needed(spec: Spec, capacity: int) -> int:
-    return capacity * (LINK_BYTES + sum(w * np.dtype(dtype).itemsize for w, dtype in spec.values()))
+def bytes_needed(layout: Layout, spec: Spec, capacity: int) -> int:
+    tables = sum(width * np.dtype(dtype).itemsize for width, dtype in spec.values())
+    return capacity * (LINK_BYTES + AGENT_BYTES * len(layout.names) + tables)
 
 
 class Replay:
     def __init__(
-        self, layout: Layout, spec: Spec, capacity: int, frame_stack: int, device: torch.device
+        self,
+        layout: Layout,
+        spec: Spec,
+        capacity: int,
+        copies: int,
+        frame_stack: int,
+        device: torch.device,
     ) -> None:
-        _check_memory(bytes_needed(spec, capacity), capacity, device)
+        _check_memory(bytes_needed(layout, spec, capacity), capacity, device)
         self.capacity, self.frame_stack, self.device = capacity, frame_stack, device
         # NumPy's zeros take memory only once written. The extra row stays blank, to pad stacks.
         self.tables = {
@@ -55,36 +61,33 @@ class Replay:
         }
         # Writing through NumPy is several times faster than torch's indexing.
         self._arrays = {name: t.numpy() for name, t in self.tables.items() if t.is_cpu}
-        self.forward = np.full(capacity + 1, capacity, np.int32)  # `capacity` stands for no link
-        self.back = self.forward.copy()
-        self.halts = np.zeros(capacity + 1, bool)  # an agent left here, so n-step returns stop
+        self.links = Links(capacity, len(layout.names))
         self.written = np.zeros(1, np.int64)
+        self.latest = np.zeros(copies, np.int64)  # the row that each copy has reached
         self.priorities: list[Priorities] = []
         self._frame_widths = [agent.observation.pixels // frame_stack for agent in layout.agents]
 
     def __len__(self) -> int:
         return min(int(self.written[0]), self.capacity)
 
-    def add(self, observation: Observation, tickets: np.ndarray | None) -> np.ndarray:
-        """Store the first observations of episodes, and return their rows."""
-        return self._add(observation, observation.alive, tickets)
-
-    def extend(
-        self,
-        rows: np.ndarray,
-        actions: np.ndarray,
-        step: Step,
-        tickets: np.ndarray | None,
-    ) -> np.ndarray:
-        """Store the step taken from each of `rows`, and return the rows that it led to."""
-        self._write(rows, actions=actions, rewards=step.rewards)
-        present = step.observation.alive | (step.truncated & ~step.terminated)
-        following = self._add(step.observation, present, tickets)
-        self.forward[rows], self.back[following] = following, rows
-        self.halts[following] = (step.terminated | step.truncated).any(1)
-        for priorities in self.priorities:
-            priorities.set(rows, priorities.highest[0])
-        return following
+    def add(self, trajectory: Trajectory) -> None:
+        links, rows = self.links, self.latest
+        for observation, first, draws, actions, step in trajectory:
+            if first.any():
+                begun = {k: a[first] for k, a in vars(observation).items() if a is not None}
+                own_draws = None if draws is None else draws[first]
+                rows[first] = self._add(Observation(**begun), own_draws)
+            self._write(rows, actions=actions)
+            following = self._add(step.observation, draws)
+            links.rewards[rows], links.forward[rows] = step.rewards, following
+            links.back[following] = rows
+            if (done := step.done).any():
+                links.halts[following] = done.any(1)
+                cut_off = step.truncated & ~step.terminated & ~step.observation.in_world
+                links.status[following] += np.int8(TRUNCATED) * cut_off
+            for priorities in self.priorities:
+                priorities.set(rows, priorities.highest[0])
+            rows[:] = following
 
     def uniform(
         self, count: int, rng: np.random.Generator, latest: int | None = None
@@ -94,65 +97,43 @@ class Replay:
         while len(rows) < count:
             ages = rng.integers(span, size=count + count // 4)
             drawn = (self.written[0] - 1 - ages) % self.capacity
-            rows = np.concatenate([rows, drawn[self.forward[drawn] != self.capacity]])
+            rows = np.concatenate([rows, drawn[self.links.forward[drawn] != self.links.none]])
         return rows[:count]
 
-    def plan(
-        self, rows: np.ndarray, n_step: int, gamma: float, weights: np.ndarray | None = None
-    ) -> Draw:
-        """Follow the links from `rows` for up to `n_step` steps."""
-        path = np.empty((n_step, len(rows)), np.int64)
-        going = np.ones((n_step + 1, len(rows)), bool)
-        path[0], end = rows, self.forward[rows]
-        for k in range(1, n_step):
-            following = self.forward[end]
-            going[k] = (following != self.capacity) & ~self.halts[end]
-            path[k], end = np.where(going[k], end, path[k - 1]), np.where(going[k], following, end)
-        powers = (gamma ** np.arange(n_step + 1)).astype(np.float32)
-        factors = going * powers[:, None]
-        factors[-1] = powers[going[:-1].sum(0)]
-        weights = np.ones(len(rows), np.float32) if weights is None else weights
-        arrays: tuple[np.ndarray, ...] = (
-            path,
-            factors,
-            self._stack(rows),
-            self._stack(end),
-            weights,
-        )
-        return Draw(*map(self._send, arrays))
+    def draw(self, rows: np.ndarray, outcomes: Outcomes) -> Draw:
+        """Send a sample to the device. `outcomes` is what `links.look_ahead` found."""
+        o = outcomes
+        numbers = np.array([o.returns, o.discounts, o.weights, o.continues, o.acts_next], "f4")
+        before, after = self._send(self._stack(rows)), self._send(self._stack(o.ends))
+        return Draw(before, after, self._send(numbers), o.uneven)
 
-    def gather(self, draw: Draw, reward_clip: float | None = None) -> Batch:
-        rows, end = draw.path[0], draw.after[:, -1]
-        rewards = self._read("rewards", draw.path.flatten()).view(*draw.path.shape, -1)
-        if reward_clip is not None:
-            rewards = rewards.clamp_(-reward_clip, reward_clip)
-        present = self._read("present", end).float()
-        return Batch(
-            before=self._frames(draw.before),
-            actions=self._read("actions", rows),
-            returns=(rewards * draw.factors[:-1, :, None]).sum(0),
-            discounts=present * draw.factors[-1, :, None],
-            after=self._frames(draw.after),
-            weights=self._read("alive", rows) * draw.weights[:, None],
-            present=present,
-        )
+    def gather(self, draw: Draw) -> Batch:
+        before, after = self._observations(draw.before), self._observations(draw.after)
+        actions = self.tables["actions"].index_select(0, draw.before[:, -1])
+        return Batch(before, actions, after, draw.outcomes, draw.uneven)
 
     def state(self) -> dict:
         """Views of what has been written. Restore `written` first, then ask again."""
-        arrays = self.tables | {"forward": self.forward, "back": self.back, "halts": self.halts}
-        return {name: array[: len(self)] for name, array in arrays.items()}
+        arrays = self.tables | {k: a for k, a in vars(self.links).items() if k != "none"}
+        return {name: array[: len(self)] for name, array in arrays.items()} | {
+            "latest": self.latest
+        }
 
-    def _add(
-        self, observation: Observation, present: np.ndarray, tickets: np.ndarray | None
-    ) -> np.ndarray:
-        rows = (self.written[0] + np.arange(len(present))) % self.capacity
+    def _add(self, observation: Observation, draws: np.ndarray | None) -> np.ndarray:
+        links = self.links
+        rows = (self.written[0] + np.arange(len(observation.features))) % self.capacity
         self.written += len(rows)
-        self.back[self.forward[rows]] = self.capacity  # what is overwritten has no successor
-        self.forward[rows] = self.back[rows] = self.capacity
-        self.halts[rows] = False
+        links.back[links.forward[rows]] = links.none  # what is overwritten has no successor
+        links.forward[rows] = links.back[rows] = links.none
+        links.halts[rows] = False
+        links.status[rows] = (
+            observation.acting  # which as a number is ACTING or GONE
+            if observation.present is None
+            else np.where(observation.acting, ACTING, WAITING * observation.present)
+        )
         for priorities in self.priorities:
             priorities.set(rows, 0)
-        columns = vars(observation) | {"present": present, "tickets": tickets}
+        columns = vars(observation) | {"member_draws": draws}
         if observation.pixels is not None and self.frame_stack > 1:
             ends = np.cumsum(self._frame_widths) * self.frame_stack
             newest = zip(ends - self._frame_widths, ends, strict=True)
@@ -175,28 +156,25 @@ class Replay:
         stack = np.empty((len(rows), self.frame_stack), np.int64)
         stack[:, -1] = rows
         for position in reversed(range(self.frame_stack - 1)):
-            stack[:, position] = self.back[stack[:, position + 1]]
+            stack[:, position] = self.links.back[stack[:, position + 1]]
         return stack
 
-    def _read(self, name: str, rows: Tensor) -> Tensor:
-        return self.tables[name].index_select(0, rows)
-
-    def _frames(self, stack: Tensor) -> Frames:
+    def _observations(self, stack: Tensor) -> Observations:
         rows = stack[:, -1]
         fields = {
-            n: self._read(n, rows) for n in Frames._fields if n in self.tables and n != "pixels"
+            name: table.index_select(0, rows)
+            for name, table in self.tables.items()
+            if name not in ("pixels", "actions")
         }
         if "pixels" in self.tables:
-            frames = self._read("pixels", stack.flatten()).view(*stack.shape, -1)
-            fields["pixels"] = torch.cat(
-                [f.flatten(1) for f in frames.split(self._frame_widths, 2)], 1
-            )
-        return Frames(**fields)
+            frames = self.tables["pixels"].index_select(0, stack.flatten()).view(*stack.shape, -1)
+            parts = frames.split(self._frame_widths, 2)
+            fields["pixels"] = torch.cat([part.flatten(1) for part in parts], 1)
+        return Observations(**fields)
 
 
 def _check_memory(needed: int, capacity: int, device: torch.device) -> None:
-    on_gpu = device.type == "cuda"
-    free = torch.cuda.mem_get_info(device)[0] if on_gpu else psutil.virtual_memory().available
+    free = free_memory(device)
     if needed > free or capacity >= 2**31:
         raise MaddpgError(
             f"agent.buffer_size={capacity} needs {needed / 1e9:.1f} GB, but {device.type} has "

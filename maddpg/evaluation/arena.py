@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from maddpg.acting.policy import Policy, seat
+from maddpg.acting.seating import Player, Seats
 from maddpg.core.spaces.layout import Layout
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.episodes import Stream, episode_seeds
 from maddpg.envs.protocol import BatchedEnv
 from maddpg.envs.teams import Score, find_teams
 from maddpg.evaluation.rollout import play
-from maddpg.networks.actor import Actor
 
 
 class Arena:
@@ -25,18 +25,20 @@ class Arena:
         self._env, self._max_steps = env, max_steps
         self._seeds = episode_seeds(seed, Stream.EVALUATION, range(episodes))
 
-    def sides(self, policy: Policy | None, names: Sequence[str]) -> tuple[list[Actor], list[Actor]]:
-        """The actors of `policy` for `names`, and for everyone else."""
+    def sides(self, player: Player, names: Sequence[str]) -> tuple[Seats, Seats]:
+        """`player` in the seats of `names`, and in all the others. It must fit them all."""
         others = [name for name in self.layout.names if name not in names]
-        return seat(policy, names, self.layout), seat(policy, others, self.layout)
+        if isinstance(player, Policy):
+            seat(player, self.layout.names, self.layout)
+        return dict.fromkeys(names, player), dict.fromkeys(others, player)
 
-    def play(self, actors: Sequence[Actor], team: str) -> np.ndarray:
+    def play(self, seats: Seats, team: str) -> np.ndarray:
         """(2, episodes): the score of `team`, and the mean of the other teams' scores.
 
         A team with no opponents has its own score in both rows.
         """
-        played = play(self._env, actors, self._seeds, self._max_steps)
-        self.cut_off += int((played.lengths >= self._max_steps).sum())
+        played = play(self._env, seats, self._seeds, self._max_steps)
+        self.cut_off += played.cut_off
         scores = {name: score(played.returns) for name, score in self.scores.items()}
         own = scores.pop(team)
         return np.stack([own, np.mean([*scores.values()] or [own], 0)])

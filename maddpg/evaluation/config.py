@@ -6,12 +6,19 @@ from typing import Annotated, Any
 from pydantic import Field
 from pydantic.dataclasses import dataclass
 
-from maddpg.envs.config import CHECKED
-from maddpg.runs.config import Count, Seed
+from maddpg.core.checks import CHECKED, Count, Seed
+from maddpg.core.user_code import Code
 
 EpisodeCount = Annotated[int, Field(ge=1, le=10**6)]
 MAX_STEPS = 10_000  # a greedy policy may never end an episode that has no time limit
 VIDEO_FRAMES = 300
+
+
+@dataclass(config=CHECKED)
+class OwnNetworks:
+    """The user's modules that the policies were trained with."""
+
+    actor_network: Code | list[Code] | None = None
 
 
 @dataclass(config=CHECKED)
@@ -26,6 +33,7 @@ class EvaluateConfig:
     window: bool = False
     max_steps: Count = MAX_STEPS
     env: dict[str, Any] = field(default_factory=dict)
+    agent: OwnNetworks = field(default_factory=OwnNetworks)
 
 
 @dataclass(config=CHECKED)
@@ -36,6 +44,7 @@ class CrossplayConfig:
     out: str = "crossplay"
     max_steps: Count = MAX_STEPS
     env: dict[str, Any] = field(default_factory=dict)
+    agent: OwnNetworks = field(default_factory=OwnNetworks)
 
 
 @dataclass(config=CHECKED)
@@ -60,6 +69,7 @@ class BestResponseConfig:
 class ExportConfig:
     run: str
     out: str = "export"
+    agent: OwnNetworks = field(default_factory=OwnNetworks)
 
 
 @dataclass(config=CHECKED)

@@ -20,7 +20,8 @@ from maddpg.evaluation.summary import estimate
 
 
 def crossplay(config: CrossplayConfig) -> dict[str, Any]:
-    entrants = find_entrants([config.runs] if isinstance(config.runs, str) else config.runs)
+    runs = [config.runs] if isinstance(config.runs, str) else config.runs
+    entrants = find_entrants(runs, config.agent.actor_network)
     task, out = common_task(entrants, config.env), Path(config.out).expanduser()
     with closing(make_env(task, config.episodes)) as env:
         arena = Arena(env, task, config.seed, config.episodes, config.max_steps)
@@ -32,7 +33,7 @@ def crossplay(config: CrossplayConfig) -> dict[str, Any]:
 
     result: dict[str, Any] = {
         "env": task.id,
-        "twin": task.twin and why_not_vectorized(task) is None,
+        "twin": task.vectorized and why_not_vectorized(task) is None,
         "seed": config.seed,
         "episodes": config.episodes,
         "cut_off": arena.cut_off,
@@ -70,7 +71,7 @@ def _play_all(
             sides.append(arena.sides(entrant.policy, row_agents))
         except MaddpgError as error:
             raise MaddpgError(f"{entrant.source}: {error}") from error
-    scores = [[arena.play(row + column, team) for _, column in sides] for row, _ in sides]
+    scores = [[arena.play({**row, **column}, team) for _, column in sides] for row, _ in sides]
     return np.moveaxis(np.array(scores), 2, 0)
 
 

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from maddpg.report.groups import printable, shorten
-from maddpg.report.tables import to_csv
+from maddpg.core.text import printable, shorten, to_csv
 
 Result = Mapping[str, Any]
 Matrix = list[list[dict[str, Any]]]  # of estimates

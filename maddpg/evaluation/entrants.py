@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from maddpg.acting.policy import Policy
+from maddpg.acting.seating import RANDOM
 from maddpg.core.errors import MaddpgError
 from maddpg.envs.config import EnvConfig
-from maddpg.evaluation.sources import RANDOM, env_config, load_source
+from maddpg.evaluation.sources import env_config
 
 TASK_KEYS = ("id", "kwargs", "wrappers", "frame_stack", "max_steps", "teams", "score")
 
@@ -21,13 +22,13 @@ class Entrant(NamedTuple):
     policy: Policy | None  # None plays at random
 
 
-def find_entrants(runs: Sequence[str]) -> list[Entrant]:
+def find_entrants(runs: Sequence[str], network: Any = None) -> list[Entrant]:
     """A `policies` folder stands for its snapshots, and so does a run that is listed alone."""
     sources = []
     for run in runs:
         folder = Path(run, "policies") if len(runs) == 1 else Path(run)
         sources += [run] if run == RANDOM else _snapshots(folder) or _snapshots(Path(run)) or [run]
-    policies = [load_source(source) for source in sources]
+    policies = [None if source == RANDOM else Policy.load(source, network) for source in sources]
     places = [s if s == RANDOM else os.path.abspath(os.path.expanduser(s)) for s in sources]
     for source, place in zip(sources, places, strict=True):
         if places.count(place) > 1:
@@ -55,7 +56,7 @@ def common_task(entrants: Sequence[Entrant], changes: Mapping[str, Any]) -> EnvC
                     f"These runs are of different tasks: env.{key} is {getattr(task, key)!r} in "
                     f"{first}, and {getattr(other, key)!r} in {source}."
                 )
-    return replace(task, twin=all(other.twin for other in tasks.values()))
+    return replace(task, vectorized=all(other.vectorized for other in tasks.values()))
 
 
 def _snapshots(folder: Path) -> list[str]:

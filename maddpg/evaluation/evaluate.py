@@ -1,45 +1,126 @@
-"""The `evaluate` command's work."""
+"""Scoring a line-up, from Python and as the `evaluate` command."""
 
+import sys
+from collections.abc import Callable, Mapping
 from contextlib import closing
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from maddpg.acting.policy import Policy
+import numpy as np
+
+from maddpg.acting.seating import Player, Seats, Source, assign, load_player
 from maddpg.core import files
+from maddpg.core.checks import check, flatten, merge
 from maddpg.core.errors import MaddpgError
-from maddpg.core.spaces.layout import Layout
+from maddpg.envs.config import EnvConfig
 from maddpg.envs.episodes import Stream, episode_seeds
+from maddpg.envs.registry import Builder
 from maddpg.envs.teams import Score, find_teams
 from maddpg.evaluation import video
-from maddpg.evaluation.config import EvaluateConfig
+from maddpg.evaluation.config import MAX_STEPS, EvaluateConfig
 from maddpg.evaluation.rollout import make_env, play
-from maddpg.evaluation.sources import env_config, line_up, load_source
+from maddpg.evaluation.sources import env_changes, env_config, is_same_env
 from maddpg.evaluation.summary import summarise, table
 
 
-def evaluate(config: EvaluateConfig) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Report:
+    score: float  # the first team's, as a mean over episodes
+    interval: tuple[float, float]  # 95%; with one episode, NaN
+    returns: dict[str, float]  # by agent
+    metrics: dict[str, float]  # by name
+    scores: list[float]  # of each episode, for paired comparisons
+
+
+def evaluate(
+    player: Source,
+    env: str | Callable[..., Any] | None = None,
+    *,
+    episodes: int = 100,
+    seed: int = 0,
+    seats: Mapping[str, Source] | None = None,
+    max_steps: int = MAX_STEPS,
+    overrides: Mapping[str, Any] | None = None,
+) -> Report:
+    """Play fresh episodes without exploration. One `seed` gives every line-up the same ones.
+
+    `player` is a policy, a run or policy folder, a script or "random", and `seats` gives a team or
+    an agent another. `env` is as for `train`; by default, the one that the policy trained on.
+    `overrides` holds `env.*` keys, such as `{"env.kwargs.N": 6}`, and `agent.actor_network`.
+    """
+    keys = {"run": "", "episodes": episodes, "seed": seed, "max_steps": max_steps}
+    given = merge({"env": env_changes(env)}, dict(flatten(overrides or {})), dots=True)
+    config = check(EvaluateConfig, given | keys)
+    default, others = _players(player, seats or {}, config)
+    task = env_config(player, default, {"vectorized": False} | config.env)
+    if "id" in config.env and not is_same_env(default, config.env["id"]):
+        task = replace(task, kwargs=config.env.get("kwargs", {}))  # they were for other code
+    result, _ = _play(config, task, default, others, env if callable(env) else None)
+    if cut_off := result["cut_off"]:
+        print(
+            f"Warning: {cut_off} episodes were cut off at max_steps={max_steps}.", file=sys.stderr
+        )
+
+    def means(estimates: Mapping[str, Any]) -> dict[str, float]:
+        return {
+            name: value["mean"] for name, value in estimates.items() if value["mean"] is not None
+        }
+
+    score, returns, metrics = (result[key] for key in ("score", "returns", "metrics"))
+    interval = (np.nan, np.nan) if score["low"] is None else (score["low"], score["high"])
+    return Report(score["mean"], interval, means(returns), means(metrics), result["scores"])
+
+
+def evaluate_command(config: EvaluateConfig) -> dict[str, Any]:
     if config.out and Path(config.out).expanduser().is_dir():
         raise MaddpgError(f"out={config.out} is a folder. Name a file, such as result.json.")
-    policy = Policy.load(config.run)
-    seats = {key: load_source(source) for key, source in config.seats.items()}
-    task = env_config(config.run, policy, {"twin": False} | config.env)
+    default, others = _players(config.run, config.seats, config)
+    task = env_config(config.run, default, {"vectorized": False} | config.env)
     if config.video:
         video.check_format(Path(config.video))
-    seeds = episode_seeds(config.seed, Stream.EVALUATION, range(config.episodes))
-    with closing(make_env(task, config.episodes)) as env:
-        layout = Layout.of(env)
-        actors = line_up(policy, seats, find_teams(task, layout.names), layout)
-        if config.window:
-            video.watch(task, actors, seeds)
-        played = play(env, actors, seeds, config.max_steps)
-
-    result = {"run": config.run, "seats": config.seats, "env": task.id, "seed": config.seed}
-    result |= summarise(played, layout.names, Score(task, layout.names), config.max_steps)
+    scores, seats = _play(config, task, default, others)
+    result = {
+        "run": config.run,
+        "seats": config.seats,
+        "env": task.id,
+        "seed": config.seed,
+    } | scores
     print(table(result))
     if config.out:
         files.write_json(Path(config.out).expanduser(), result)
         print(f"Wrote {config.out}")
     if config.video:
-        video.record(task, actors, seeds, Path(config.video).expanduser(), config.video_frames)
+        file = Path(config.video).expanduser()
+        video.record(task, seats, _seeds(config), file, config.video_frames)
         print(f"Wrote {config.video}")
     return result
+
+
+def _players(
+    default: Source, seats: Mapping[str, Source], config: EvaluateConfig
+) -> tuple[Player, dict[str, Player]]:
+    network = config.agent.actor_network
+    return load_player(default, "run", network), {
+        str(key): load_player(source, f"seats.{key}", network) for key, source in seats.items()
+    }
+
+
+def _play(
+    config: EvaluateConfig,
+    task: EnvConfig,
+    default: Player,
+    others: Mapping[str, Player],
+    builder: Builder | None = None,
+) -> tuple[dict[str, Any], Seats]:
+    with closing(make_env(task, config.episodes, builder)) as env:
+        agents = list(env.agents)
+        seats = assign(default, others, find_teams(task, agents))
+        if config.window:
+            video.watch(task, seats, _seeds(config))
+        played = play(env, seats, _seeds(config), config.max_steps)
+    return summarise(played, agents, Score(task, agents)), seats
+
+
+def _seeds(config: EvaluateConfig) -> np.ndarray:
+    return episode_seeds(config.seed, Stream.EVALUATION, range(config.episodes))

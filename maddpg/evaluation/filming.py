@@ -16,15 +16,17 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from maddpg.acting.policy import Policy, seat
+from maddpg.acting.policy import Policy
+from maddpg.acting.seating import assign, load_player
 from maddpg.core.errors import MaddpgError
-from maddpg.core.spaces.layout import Layout
 from maddpg.envs import pickling
 from maddpg.envs.episodes import Stream, episode_seeds
 from maddpg.envs.registry import Builder
+from maddpg.envs.teams import find_teams
 from maddpg.evaluation.rollout import make_env
 from maddpg.evaluation.video import record
 from maddpg.runs.config import Config
+from maddpg.runs.presets import actor_networks, stand_ins
 
 FRAMES = 200
 LIMIT_SECONDS = 60
@@ -38,7 +40,8 @@ class Film:
         self._scratch = tempfile.TemporaryDirectory()
         scratch, self._began = Path(self._scratch.name), time.time()
         shutil.copytree(policy, scratch / "policy")
-        (scratch / "job").write_bytes(pickling.dumps((config, builder, self.file)))
+        job = config.env, config.seed, builder, actor_networks(config), stand_ins(config), self.file
+        (scratch / "job").write_bytes(pickling.dumps(job))
         code = f"from {__name__} import shoot; shoot({str(scratch)!r})"
         with (scratch / "errors").open("wb") as errors:
             self._process = subprocess.Popen(
@@ -72,12 +75,12 @@ class Film:
 
 
 def shoot(scratch: str) -> None:
-    config, builder, file = pickle.loads(Path(scratch, "job").read_bytes())
-    policy, env_config = Policy.load(Path(scratch, "policy")), replace(config.env, workers=0)
+    task, seed, builder, networks, others, file = pickle.loads(Path(scratch, "job").read_bytes())
     try:
-        with closing(make_env(env_config, 1, builder)) as env:
-            actors = seat(policy, policy.agents, Layout.of(env))
-        seeds = episode_seeds(config.seed, Stream.VALIDATION, [0])
-        record(env_config, actors, seeds, file, FRAMES, builder)
+        policy, task = Policy.load(Path(scratch, "policy"), networks), replace(task, workers=0)
+        players = {team: load_player(source, f"teams.{team}") for team, source in others.items()}
+        with closing(make_env(task, 1, builder)) as env:
+            seats = assign(policy, players, find_teams(task, env.agents))
+        record(task, seats, episode_seeds(seed, Stream.VALIDATION, [0]), file, FRAMES, builder)
     except MaddpgError as error:
         sys.exit(" ".join(str(error).split()))

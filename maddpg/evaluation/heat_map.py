@@ -10,6 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from maddpg.core import files
+from maddpg.core.plot_style import PALETTE, STYLE
+from maddpg.core.text import printable, shorten
 from maddpg.evaluation.crossplay_tables import (
     Matrix,
     Result,
@@ -18,8 +20,6 @@ from maddpg.evaluation.crossplay_tables import (
     side_names,
     with_interval,
 )
-from maddpg.report.figures import PALETTE, STYLE
-from maddpg.report.groups import printable, shorten
 
 CELL_INCHES = 0.62
 MAX_ANNOTATED = 16  # players; with more, the cells shrink and have no room for numbers

@@ -1,22 +1,22 @@
 """Playing seeded episodes without exploration."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
-from maddpg.acting.players import Player
+from maddpg.acting.behaviour import LineUp
+from maddpg.acting.seating import Seats, behaviours_of
 from maddpg.core.spaces.layout import Layout
 from maddpg.envs.config import EnvConfig
-from maddpg.envs.episodes import check_finite, copy_of, draw_tickets, splice
+from maddpg.envs.episodes import check_finite, copy_of, member_draws, splice
 from maddpg.envs.factory import blame_env, make_batched, why_not_vectorized
 from maddpg.envs.protocol import BatchedEnv
 from maddpg.envs.registry import Builder
 from maddpg.evaluation.config import MAX_STEPS
-from maddpg.networks.actor import CPU, Actor
-from maddpg.networks.frames import Frames
+from maddpg.networks.network import CPU
 
 VECTORIZED_COPIES, OTHER_COPIES = 256, 32
 
@@ -26,54 +26,56 @@ class Episodes:
     returns: np.ndarray  # (episodes, agents), undiscounted
     lengths: np.ndarray  # (episodes,)
     metrics: dict[str, np.ndarray]  # (episodes,) each; NaN where an episode gave none
+    cut_off: int  # how many had not ended by `max_steps`
 
 
 def make_env(config: EnvConfig, episodes: int, builder: Builder | None = None) -> BatchedEnv:
     """Enough copies to play `episodes` quickly."""
-    twin = config.twin and why_not_vectorized(config) is None
-    waves = math.ceil(episodes / (VECTORIZED_COPIES if twin else max(OTHER_COPIES, config.workers)))
+    fast = config.vectorized and why_not_vectorized(config) is None
+    waves = math.ceil(episodes / (VECTORIZED_COPIES if fast else max(OTHER_COPIES, config.workers)))
     return make_batched(replace(config, num_envs=math.ceil(episodes / waves)), builder)
 
 
 def play(
     env: BatchedEnv,
-    actors: Sequence[Actor],
+    seats: Seats,
     seeds: np.ndarray,
     max_steps: int = MAX_STEPS,
     on_step: Callable[[], None] = lambda: None,
 ) -> Episodes:
     """One episode for each seed, every one to its end, so that short ones are not favoured."""
     layout, count = Layout.of(env), len(seeds)
-    player = Player(actors, layout, torch.Generator().manual_seed(int(seeds[0])))
-    all_tickets = draw_tickets(seeds, len(layout.names))
+    behaviours = behaviours_of(seats, layout, torch.Generator().manual_seed(int(seeds[0])))
+    line_up = LineUp(behaviours, layout, env.num_envs, CPU)
+    draws = member_draws(seeds, len(layout.names))
     # Copies with nothing left to play write to a spare last entry.
     returns, lengths = np.zeros((count + 1, len(layout.names))), np.zeros(count + 1, int)
+    cut_off = np.zeros(count + 1, bool)
     metrics: dict[str, np.ndarray] = {}
     playing, started = np.arange(env.num_envs).clip(max=count), env.num_envs
     with blame_env("in reset()"):
         current = copy_of(env.reset(np.arange(env.num_envs), seeds[playing % count]))
-    joint = torch.zeros(env.num_envs, layout.width("actions"))
     while True:
         on_step()
-        tickets = all_tickets[playing % count]
-        frames = Frames.of(CPU, current.features, current.pixels, current.masks, tickets)
-        with torch.inference_mode():
-            player.act(frames, joint)
+        actions = layout.to_env_units(line_up.act(current, draws[playing % count]))
         with blame_env("in step()"):
-            step = env.step(layout.to_env_units(joint.numpy()))
+            step = env.step(actions)
         check_finite(layout, step.observation, step.rewards, "in evaluation")
         current = copy_of(step.observation)
         returns[playing] += step.rewards
         lengths[playing] += 1
         lengths[count] = 0
-        ended = np.flatnonzero(~current.alive.any(1) | (lengths[playing] >= max_steps))
+        ended = np.flatnonzero(current.over | (lengths[playing] >= max_steps))
         if not len(ended):
             continue
+        cut_off[playing[ended]] = ~current.over[ended]
         for name, values in step.metrics.items():
             metrics.setdefault(name, np.full(count + 1, np.nan))[playing[ended]] = values[ended]
         playing[ended] = np.arange(started, started + len(ended)).clip(max=count)
         started += len(ended)
         if (playing == count).all():
-            return Episodes(returns[:-1], lengths[:-1], {k: v[:-1] for k, v in metrics.items()})
+            metrics = {name: values[:-1] for name, values in metrics.items()}
+            return Episodes(returns[:-1], lengths[:-1], metrics, int(cut_off[:-1].sum()))
+        line_up.start_episodes(ended)
         with blame_env("in reset()"):
             splice(current, ended, env.reset(ended, seeds[playing[ended] % count]))

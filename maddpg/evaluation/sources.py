@@ -1,49 +1,56 @@
-"""The environment of a saved policy, and line-ups of agents from several sources."""
+"""The environment that a player is evaluated on."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
+from types import NoneType
 from typing import Any
 
-from maddpg.acting.policy import Policy, seat
+from maddpg.acting.policy import Policy
+from maddpg.acting.seating import Player, Source
+from maddpg.core import presets
 from maddpg.core.checks import check, merge
-from maddpg.core.errors import MaddpgError, suggest
-from maddpg.core.spaces.layout import Layout
-from maddpg.envs.config import EnvConfig
-from maddpg.networks.actor import Actor
+from maddpg.core.code import short_name
+from maddpg.core.errors import MaddpgError
+from maddpg.core.user_code import name_of
+from maddpg.envs.config import EnvConfig, upgrade_env
 from maddpg.runs.stored import CONFIG, confirm_code, read_config
 
-RANDOM = "random"
 
-
-def load_source(source: str) -> Policy | None:
-    """A run folder, a policy folder, "pretrained/tennis", or None for "random"."""
-    return None if source == RANDOM else Policy.load(source)
-
-
-def env_config(source: str, policy: Policy, changes: Mapping[str, Any]) -> EnvConfig:
-    """The environment that `policy` trained on, with the user's `env.*` `changes`."""
-    path = Path(source).expanduser()
-    stored = read_config(path)["env"] if (path / CONFIG).is_file() else policy._env
-    confirm_code(stored.get("id"), changes.get("id"), path)
+def env_config(source: Source, player: Player, changes: Mapping[str, Any]) -> EnvConfig:
+    """The environment that `player` trained on, if it did, with the user's `env.*` `changes`."""
+    changes = upgrade_env(changes)
+    if "preset" in changes:
+        stored = presets.read("env", str(changes.pop("preset"))).values["env"]
+    elif isinstance(player, Policy):
+        path = Path("The policy" if source is player else str(source)).expanduser()
+        kept = source is not player and (path / CONFIG).is_file()
+        stored = read_config(path)["env"] if kept else upgrade_env(player._env)
+        confirm_code("env.id", stored.get("id"), changes.get("id"), path)
+    elif "id" in changes:
+        stored = {}
+    else:
+        raise MaddpgError("Say which environment to play on, as env=PRESET or env.id=...")
     return check(EnvConfig, merge(stored, changes), "env.")
 
 
-def line_up(
-    default: Policy | None,
-    seats: Mapping[str, Policy | None],
-    teams: Mapping[str, list[str]],
-    layout: Layout,
-) -> list[Actor]:
-    """`seats` maps a team or an agent to who plays there. The rest play `default`."""
-    chosen = dict.fromkeys(layout.names, default)
-    for key, policy in seats.items():
-        names = teams.get(key) or [name for name in layout.names if name == key]
-        if not names:
-            known = [*teams, *layout.names]
-            raise MaddpgError(f"seats.{key} is neither a team nor an agent. {suggest(key, known)}")
-        chosen |= dict.fromkeys(names, policy)
-    return [
-        actor
-        for policy in dict.fromkeys(chosen.values())
-        for actor in seat(policy, [name for name in chosen if chosen[name] is policy], layout)
-    ]
+def env_changes(env: str | Callable[..., Any] | None) -> dict[str, Any]:
+    """The `env.*` keys for a preset, an id or a builder, as Python's functions take them."""
+    if env is None or isinstance(env, str):
+        return {} if env is None else {"preset" if env in presets.names("env") else "id": env}
+    if not callable(env):
+        raise MaddpgError(
+            f"Pass the function that builds an environment, not a {type(env).__name__}."
+        )
+    # A partial's plain keywords become `env.kwargs`, so that the commands can rebuild it.
+    if isinstance(env, partial) and not env.args and "num_envs" not in env.keywords:
+        keywords = EnvConfig(kwargs=env.keywords).kwargs
+        if all(type(value) in (bool, int, float, str, NoneType) for value in keywords.values()):
+            return {"id": name_of(env.func), "kwargs": keywords}
+    return {"id": name_of(env)}
+
+
+def is_same_env(player: Player, env_id: str) -> bool:
+    return isinstance(player, Policy) and short_name(str(player._env.get("id"))) == short_name(
+        env_id
+    )

@@ -20,9 +20,7 @@ def estimate(values: np.ndarray) -> dict[str, float | None]:
     return {"mean": mean, "low": mean - half, "high": mean + half}
 
 
-def summarise(
-    played: Episodes, agents: Sequence[str], score: Score, max_steps: int
-) -> dict[str, Any]:
+def summarise(played: Episodes, agents: Sequence[str], score: Score) -> dict[str, Any]:
     scores = score(played.returns)
     return {
         "episodes": len(scores),
@@ -31,7 +29,7 @@ def summarise(
         "returns": {name: estimate(played.returns[:, i]) for i, name in enumerate(agents)},
         "metrics": {name: estimate(values) for name, values in played.metrics.items()},
         "length": estimate(played.lengths),
-        "cut_off": int((played.lengths >= max_steps).sum()),
+        "cut_off": played.cut_off,
         "scores": scores.tolist(),
     }
 

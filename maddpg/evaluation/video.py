@@ -1,6 +1,6 @@
 """Recording episodes, and showing them live."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from maddpg.acting.seating import Seats
 from maddpg.core import files
 from maddpg.core.errors import MaddpgError, require
 from maddpg.envs.config import EnvConfig
@@ -16,7 +17,6 @@ from maddpg.envs.registry import Builder
 from maddpg.envs.window import Window
 from maddpg.evaluation.config import VIDEO_FRAMES
 from maddpg.evaluation.rollout import play
-from maddpg.networks.actor import Actor
 
 MAX_SIDE = 640  # of a recording, which is held in memory until it is written
 
@@ -34,7 +34,7 @@ def check_format(file: Path) -> None:
 
 def record(
     config: EnvConfig,
-    actors: Sequence[Actor],
+    seats: Seats,
     seeds: np.ndarray,
     file: Path,
     max_frames: int = VIDEO_FRAMES,
@@ -51,7 +51,7 @@ def record(
         if len(images) >= max_frames:
             raise _Enough
 
-    fps = _film(config, actors, seeds, keep, builder)
+    fps = _film(config, seats, seeds, keep, builder)
     with files.replacing(file) as partial:
         if file.suffix.lower() == ".gif":
             duration = max(20, 1000 / fps)  # browsers slow down anything faster
@@ -69,15 +69,15 @@ def record(
                     writer.send(image.tobytes())
 
 
-def watch(config: EnvConfig, actors: Sequence[Actor], seeds: np.ndarray) -> None:
+def watch(config: EnvConfig, seats: Seats, seeds: np.ndarray) -> None:
     """Play in a window until the episodes end or the user closes it."""
     with closing(Window()) as window, suppress(KeyboardInterrupt):
-        _film(config, actors, seeds, window.show, None)
+        _film(config, seats, seeds, window.show, None)
 
 
 def _film(
     config: EnvConfig,
-    actors: Sequence[Actor],
+    seats: Seats,
     seeds: np.ndarray,
     show: Callable[[np.ndarray, float], None],
     builder: Builder | None,
@@ -95,5 +95,5 @@ def _film(
             show(frame, env.render_fps)
 
         with suppress(_Enough):
-            play(env, actors, seeds, on_step=on_step)
+            play(env, seats, seeds, on_step=on_step)
         return env.render_fps

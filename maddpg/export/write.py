@@ -1,23 +1,28 @@
 """The `export` command's work: an ONNX file for each agent, checked against `Policy.act`."""
 
+import logging
 import re
+import warnings
 from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import spaces
 
 from maddpg.acting.policy import Policy
 from maddpg.core import files
 from maddpg.core.errors import MaddpgError, require
 from maddpg.core.spaces.tree import assemble, pick
+from maddpg.core.user_code import blame
 from maddpg.evaluation.config import ExportConfig
-from maddpg.export.graph import MASK, MEMBER, OPSET, Graph, build_graph
+from maddpg.export.model import MASK, MEMBER, Deployed
 from maddpg.networks.actor import Actor
 
 FORMAT_VERSION = 1
+OPSET = 18  # the oldest that torch's exporter writes
 SAMPLES = 64
 TOLERANCE = 1e-4  # rounding stays far below it, and a wrong graph lands far above
 WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt)\d", re.IGNORECASE)
@@ -25,20 +30,29 @@ WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt)\d", re.IGNORECASE)
 
 def export(config: ExportConfig) -> dict[str, Any]:
     """Nothing is written unless every model passes its check."""
-    policy, out = Policy.load(config.run), Path(config.out).expanduser()
-    actors = {name: a for a in policy._actors if not a.shape.random for name in a.names}
+    for module in ("onnx", "onnxscript", "onnxruntime"):
+        require(module, "export")
+    policy = Policy.load(config.run, config.agent.actor_network)
+    out = Path(config.out).expanduser()
+    actors = {name: a for a in policy._actors if not a.architecture.random for name in a.names}
     if not actors:
         raise MaddpgError(f"Every agent of {config.run} plays at random: none has an actor.")
-    models, agents = {}, {}
+    models, agents, programs = {}, {}, dict[Actor, Any]()
     for name, file in file_names(list(actors)).items():
-        graph = build_graph(actors[name].subset([name]))
-        models[file] = graph.serialise()
+        actor = actors[name]
+        row = actor.names.index(name)
+        deployed = Deployed(actor.copy_for([actor.agents[row]], [row]))
+        if (
+            actor not in programs
+        ):  # tracing takes seconds, and a group's agents differ only in weights
+            programs[actor] = _trace(deployed)
+        models[file] = _serialise(programs[actor], deployed)
         agents[name] = {
             "file": file,
-            "inputs": [port._asdict() for port in graph.inputs],
-            "outputs": [port._asdict() for port in graph.outputs],
-            "members": actors[name].shape.ensemble,
-            "largest_difference": _check(models[file], graph, policy, actors[name], name),
+            "inputs": [port._asdict() for port in deployed.inputs],
+            "outputs": [port._asdict() for port in deployed.outputs],
+            "members": actor.architecture.ensemble,
+            "largest_difference": _check(models[file], deployed, policy),
         }
     for file, model in models.items():
         with files.replacing(out / file) as partial:
@@ -60,6 +74,41 @@ def export(config: ExportConfig) -> dict[str, Any]:
     return manifest
 
 
+def _trace(deployed: Deployed) -> Any:
+    batch = torch.export.Dim("batch")
+    examples = tuple(torch.from_numpy(port.ones(3)) for port in deployed.inputs)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it notes that torchvision is absent
+    culprit = f"Exporting the actor of '{deployed.agent.name}'"
+    with blame(culprit, MaddpgError), warnings.catch_warnings(action="ignore"):
+        return torch.onnx.export(
+            deployed.eval(),
+            examples,
+            input_names=[port.name for port in deployed.inputs],
+            output_names=[port.name for port in deployed.outputs],
+            dynamic_shapes=(({0: batch},) * len(examples),),
+            opset_version=OPSET,
+            dynamo=True,
+            optimize=False,  # it would fold this agent's weights into constants
+            verbose=False,
+        )
+
+
+def _serialise(program: Any, deployed: Deployed) -> bytes:
+    onnx, weights = require("onnx", "export"), deployed.state_dict()
+    known = program.model.graph.initializers
+    program.apply_weights({name: weights[name] for name in weights if name in known})
+    model = program.model_proto
+    graph = model.graph
+    for part in (model, graph, *graph.node, *graph.input, *graph.output):
+        part.ClearField("metadata_props")  # stack traces, with this machine's paths
+    graph.ClearField("value_info")
+    for port, declared in zip(deployed.inputs, graph.input, strict=True):
+        if port.optional:  # in ONNX, a constant with an input's name is that input's default
+            graph.initializer.append(onnx.numpy_helper.from_array(port.ones(1), port.name))
+            declared.type.tensor_type.shape.dim[0].dim_param = "batch_or_1"
+    return model.SerializeToString()
+
+
 def file_names(agents: Sequence[str]) -> dict[str, str]:
     """Names that are safe on any disk, and distinct on one that ignores case."""
     stems = {}
@@ -74,18 +123,19 @@ def file_names(agents: Sequence[str]) -> dict[str, str]:
     return {name: f"{chosen[name]}.onnx" for name in agents}
 
 
-def _check(model: bytes, graph: Graph, policy: Policy, actor: Actor, name: str) -> float:
+def _check(model: bytes, deployed: Deployed, policy: Policy) -> float:
     """The largest difference from `policy.act` in a continuous action, on random observations."""
     runtime, rng = require("onnxruntime", "export"), np.random.default_rng(0)
+    actor, name = deployed.actor, deployed.agent.name
     options = runtime.SessionOptions()
     options.log_severity_level = 3  # it warns of every optional input
     options.intra_op_num_threads = 1
     session = runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
-    observations = _sample_observations(actor.subset([name]), rng)
+    observations = _sample_observations(actor, rng)
     feed = {
         port.name: np.array([pick(each, port.path) for each in observations], port.dtype)
-        for port in graph.inputs
+        for port in deployed.inputs
         if port.path is not None
     }
     codec = actor.agents[0].action
@@ -93,14 +143,14 @@ def _check(model: bytes, graph: Graph, policy: Policy, actor: Actor, name: str) 
     actions, members = [], []
     for observation, mask in zip(observations, masks, strict=True):
         policy.reset()
-        members.append(int(policy._tickets[policy._actors.index(actor)][actor.names.index(name)]))
+        members.append(policy._member_draws[name, 0])
         actions.append(policy.act({name: observation}, {name: {MASK: mask}})[name])
     extras: dict[str, np.ndarray] = {MASK: masks, MEMBER: np.array(members, np.int64)}
-    feed |= {port.name: extras[port.name] for port in graph.inputs if port.path is None}
+    feed |= {port.name: extras[port.name] for port in deployed.inputs if port.path is None}
 
     largest = 0.0
     for port, got, (space, _) in zip(
-        graph.outputs, session.run(None, feed), codec.leaves, strict=True
+        deployed.outputs, session.run(None, feed), codec.leaves, strict=True
     ):
         expected = np.array([pick(action, port.path or ()) for action in actions], float)
         difference = np.abs(got - expected).reshape(SAMPLES, -1)
@@ -122,8 +172,8 @@ def _sample_observations(actor: Actor, rng: np.random.Generator) -> list[Any]:
     """Boxes are drawn near what training saw: far outside it, saturation would hide an error."""
     codec, columns = actor.agents[0].observation, []
     features = rng.standard_normal((SAMPLES, codec.features))
-    if actor.shape.normalize:
-        mean, scale = (actor.tensors()[f"input.{key}"][0].numpy() for key in ("mean", "scale"))
+    if actor.architecture.normalize:
+        mean, scale = (actor.stacked()[f"input.{key}"][0].numpy() for key in ("mean", "scale"))
         features = mean + features / np.where(scale > 0, scale, 1)
     for leaf in codec.leaves:
         space = leaf.space

@@ -1,1 +1,1 @@
-"""Networks as functions of stacked weights: one batched product serves a whole group."""
+"""Torch modules that hold a group's agents on a leading axis, so one product serves them all."""

@@ -8,120 +8,138 @@ from torch import Tensor
 
 from maddpg.core.spaces.layout import Agent
 from maddpg.networks.cnn import Cnn
-from maddpg.networks.frames import Frames
 from maddpg.networks.head import ActionHead
-from maddpg.networks.mlp import Mlp, Training, regroup
-from maddpg.networks.weights import IDENTITY_BOUND, Params, Weights, uniform
-
-OBSERVATION_CLIP = 10.0  # in standard deviations
-CPU = torch.device("cpu")
-
-
-def standardize(x: Tensor, mean: Tensor, scale: Tensor) -> Tensor:
-    return (x - mean).mul_(scale).clamp_(-OBSERVATION_CLIP, OBSERVATION_CLIP)
+from maddpg.networks.linear import regroup
+from maddpg.networks.mlp import Activation, Mlp, Norm
+from maddpg.networks.network import CPU, Carry, Network
+from maddpg.networks.normalization import Standardizer
+from maddpg.networks.observations import Observations
+from maddpg.networks.user_network import Factory, UserNetwork
 
 
 @dataclass(frozen=True)
-class ActorShape:
-    """The architecture. It is saved with a policy."""
+class Architecture:
+    """It is saved with a policy."""
 
     hidden: list[int] = field(default_factory=list)
-    norm: str = "none"
+    activation: Activation = "relu"
+    norm: Norm = "none"
     dropout: float = 0.0
     encoder: str = "auto"
     normalize: bool = False
     shared: bool = False
-    agent_id: bool = False
+    identities: int = 0  # how many agents that share parameters were told apart in training
     ensemble: int = 1
-    random: bool = False  # a stand-in that plays uniformly and ignores its weights
+    network: str | None = None  # the name of a user's module: a label, never imported
+    random: bool = False  # a stand-in that plays uniformly and ignores its parameters
 
 
-class Actor:
-    """Weight sets are ordered by ensemble member, then by agent unless they are shared."""
+class Actor(Network):
+    """Sets are ordered by ensemble member, then by agent unless they are shared."""
 
     def __init__(
         self,
         agents: Sequence[Agent],
-        shape: ActorShape,
+        architecture: Architecture,
         generator: torch.Generator | None = None,
         device: torch.device = CPU,
+        factory: Factory | None = None,
     ) -> None:
-        self.agents, self.shape, self.device = list(agents), shape, device
+        super().__init__()
+        self.agents, self.architecture, self.device = list(agents), architecture, device
         self.names = [agent.name for agent in agents]
-        observation, action = agents[0].observation, agents[0].action
-        self.sets = sets = shape.ensemble * (1 if shape.shared else len(agents))
+        self._factory = factory
+        plan, observation, action = architecture, agents[0].observation, agents[0].action
+        sets = plan.ensemble * (1 if plan.shared else len(agents))
         self.head = ActionHead(action, device)
-        self.cnn = Cnn([] if shape.random else observation.images, shape.encoder)
-        sizes = (observation.features + self.cnn.width, *shape.hidden, action.width)
-        self.mlp = Mlp(sizes, shape.norm, shape.dropout)
-        initial = self.cnn.initial(sets, generator) | self.mlp.initial(sets, generator)
-        if shape.agent_id:
-            initial["identity"] = uniform((sets, len(agents), sizes[1]), IDENTITY_BOUND, generator)
-        self.weights = Weights(initial, device)
-        self.statistics: Params = {}  # measured rather than learned
-        if shape.normalize:
-            self.statistics["input.mean"] = torch.zeros(
-                sets, 1, observation.features, device=device
+        self.input = Standardizer(sets, 1, observation.features) if plan.normalize else None
+        self.cnn = None
+        if observation.images and not plan.random:
+            self.cnn = Cnn(observation.images, plan.encoder, sets, generator)
+        inputs = observation.features + (self.cnn.width if self.cnn else 0)
+        self.body: Mlp | UserNetwork
+        if factory is not None:
+            self.body = UserNetwork(
+                factory, inputs, action.width, sets, len(agents), plan.identities, generator
             )
-            self.statistics["input.scale"] = torch.ones(
-                sets, 1, observation.features, device=device
-            )
-        if shape.norm == "batch":
-            self.statistics["norm.mean"] = torch.zeros(sets, 1, sizes[1], device=device)
-            self.statistics["norm.variance"] = torch.ones(sets, 1, sizes[1], device=device)
+        else:
+            sizes = (inputs, *plan.hidden, action.width)
+            self.body = Mlp(sizes, sets, generator, plan.activation, plan.norm, plan.dropout)
+            if plan.identities:
+                self.body.tell_apart(len(agents), generator)
+        self.pack(sets, device)
+        self.eval()
 
-    def logits(
-        self, own: Frames, params: Params | None = None, training: Training | None = None
-    ) -> Tensor:
-        """(agents, B, ...) own observations -> (agents, B, action width) outputs."""
-        params = params or self.weights.frozen
-        agents, members = own.features.shape[0], self.shape.ensemble
+    def initial_carry(self, copies: int) -> Carry:
+        return self.body.initial_carry(self.architecture.ensemble * len(self.agents), copies)
+
+    def forward(self, own: Observations, carry: Carry) -> tuple[Tensor, Carry]:
+        """(agents, B, ...) own observations -> (agents, B, action width) logits."""
+        agents, members = own.features.shape[0], self.architecture.ensemble
         x = self._by_set(own.features)
-        if self.shape.normalize:
-            x = standardize(x, self.statistics["input.mean"], self.statistics["input.scale"])
-        if self.cnn.width and own.pixels is not None:
-            x = torch.cat([x, self.cnn(params, self._by_set(own.pixels))], -1)
-        x = self.mlp.layer(params, 0, x)
-        if self.shape.agent_id:
-            x = regroup(x, members * agents) + params["identity"].reshape(members * agents, 1, -1)
-        # Passes through target weights must leave batch norm's running statistics alone.
-        running = self.statistics if params is self.weights.live or not training else None
-        x = regroup(self.mlp.after(params, x, training, running=running), members * agents).float()
+        if self.input is not None:
+            x = self.input.forward(x)
+        if self.cnn is not None and own.pixels is not None:
+            x = torch.cat([x, self.cnn(self._by_set(own.pixels))], -1)
+        x, carry = self.body.forward(regroup(x, members * agents), carry)
         if members == 1:
-            return x
-        assert own.tickets is not None
-        chosen = (own.tickets.long() % members).expand(1, -1, -1, x.shape[-1])
-        return x.view(members, agents, -1, x.shape[-1]).gather(0, chosen)[0]
+            return x.float(), carry
+        assert own.member_draws is not None
+        chosen = (own.member_draws.long() % members).expand(1, -1, -1, x.shape[-1])
+        return x.float().view(members, agents, -1, x.shape[-1]).gather(0, chosen)[0], carry
 
-    def act(self, own: Frames, generator: torch.Generator) -> Tensor:
-        """Actions without exploration."""
-        if self.shape.random:
-            blank = own.features.new_zeros(*own.features.shape[:2], self.head.width)
-            return self.head.random(blank, own.masks, generator)
-        return self.head.greedy(self.logits(own), own.masks)
+    def logits(self, own: Observations) -> Tensor:
+        """For steps taken out of their episodes, which start from a blank carry."""
+        return self(own, self.initial_carry(own.features.shape[1]))[0]
 
-    def tensors(self) -> Params:
-        return self.weights.frozen | self.statistics
+    @property
+    def plays_for_anyone(self) -> bool:
+        """Whether nothing in it belongs to one agent."""
+        plan = self.architecture
+        return plan.random or (plan.shared and not plan.identities)
 
-    def subset(self, names: Sequence[str], device: torch.device = CPU) -> "Actor":
-        """A copy that plays for `names` alone."""
-        kept = [self.names.index(name) for name in names]
-        actor = Actor([self.agents[index] for index in kept], self.shape, device=device)
-        for (key, target), value in zip(
-            actor.tensors().items(), self.tensors().values(), strict=True
-        ):
-            if key == "identity":
-                value = value[:, kept]
-            elif not self.shape.shared:
-                value = value.unflatten(0, (self.shape.ensemble, -1))[:, kept].flatten(0, 1)
-            target.copy_(value)
+    def copy_for(
+        self, agents: Sequence[Agent], rows: Sequence[int], device: torch.device = CPU
+    ) -> "Actor":
+        """A copy in which each of `agents` plays as this actor's agent number `rows[i]` does."""
+        actor, tensors = self.like(agents, self.architecture.ensemble, device), self.stacked()
+        for name, value in tensors.items():
+            if name == "body.identity":
+                tensors[name] = value[:, rows]
+            elif not self.architecture.shared:
+                tensors[name] = value.unflatten(0, (-1, len(self.agents)))[:, rows].flatten(0, 1)
+        actor.load_stacked(tensors)
         return actor
 
+    def load_agents(self, each: Sequence["Actor"]) -> None:
+        """Take over actors that play for one of its agents each. The reverse of `copy_for`."""
+        parts, own = [actor.stacked() for actor in each], self.stacked()
+        if odd := {name for part in parts for name in part.keys() ^ own.keys()}:
+            raise ValueError(f"only one of them has {min(odd)}")
+        if any(actor.architecture.activation != self.architecture.activation for actor in each):
+            raise ValueError("their activations differ")
+        for name in own:
+            values = [part[name] for part in parts]
+            if name == "body.identity":
+                own[name] = torch.cat(values, 1)
+            elif not self.architecture.shared:
+                own[name] = torch.stack(values, 1).flatten(0, 1)
+            elif all(torch.equal(values[0], value) for value in values):
+                own[name] = values[0]
+            else:
+                raise ValueError("its agents do not share their parameters")
+        self.load_stacked(own)
+
+    def snapshot(self) -> "Actor":
+        return self.copy_for(self.agents, range(len(self.agents)))
+
     def like(self, agents: Sequence[Agent], ensemble: int, device: torch.device = CPU) -> "Actor":
-        """An empty actor of this architecture, for other agents."""
-        return Actor(agents, replace(self.shape, ensemble=ensemble), device=device)
+        """An untrained actor of this architecture, for other agents."""
+        plan = replace(self.architecture, ensemble=ensemble)
+        return Actor(agents, plan, None, device, self._factory)
 
     def _by_set(self, x: Tensor) -> Tensor:
-        if self.shape.shared:
+        if self.architecture.shared:
             x = x.flatten(0, 1)[None]
-        return x if self.shape.ensemble == 1 else x.repeat(self.shape.ensemble, 1, 1)
+        members = self.architecture.ensemble
+        return x if members == 1 else x.repeat(members, 1, 1)

@@ -5,56 +5,67 @@ from math import prod
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from maddpg.core.errors import MaddpgError
-from maddpg.networks.weights import Params, uniform
+from maddpg.networks.network import uniform
 
+Layer = tuple[int, int, int, int]  # channels, kernel, stride and padding
 NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # channels, kernel, stride: Mnih et al., 2015
 NATURE_MIN_SIDE, NATURE_AUTO_SIDE = 36, 64
 SMALL_CHANNELS, SMALL_GRID = 16, 5  # the small encoder halves an image until it fits this grid
 
 
-class Cnn:
+class Convolution(nn.Module):
+    """`sets` convolutions with ReLU, run as the groups of one."""
+
+    def __init__(
+        self, sets: int, inputs: int, layer: Layer, generator: torch.Generator | None
+    ) -> None:
+        super().__init__()
+        outputs, kernel, self.stride, self.padding = layer
+        bound = (6 / (inputs * kernel**2)) ** 0.5
+        self.weight = uniform((sets, outputs, inputs, kernel, kernel), bound, generator)
+        self.bias = nn.Parameter(torch.zeros(sets, outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight, bias = self.weight.flatten(0, 1), self.bias.flatten()
+        return F.conv2d(x, weight, bias, self.stride, self.padding, 1, len(self.bias)).relu()
+
+
+class Cnn(nn.Module):
     """Encodes each of an agent's images and joins the flattened results."""
 
-    def __init__(self, images: Sequence[tuple[int, int, int]], kind: str) -> None:
-        self.images = images
-        self.layers = [_layers(shape, kind) for shape in images]
-        self.width = 0
-        for (_, *sides), layers in zip(images, self.layers, strict=True):
-            for _, kernel, stride, padding in layers:
+    def __init__(
+        self,
+        images: Sequence[tuple[int, int, int]],
+        kind: str,
+        sets: int,
+        generator: torch.Generator | None,
+    ) -> None:
+        super().__init__()
+        self.images, self.width, self.stacks = images, 0, nn.ModuleList()
+        for image in images:
+            (channels, *sides), stack = image, nn.Sequential()
+            for layer in _layers(image, kind):
+                stack.append(Convolution(sets, channels, layer, generator))
+                channels, kernel, stride, padding = layer
                 sides = [(side + 2 * padding - kernel) // stride + 1 for side in sides]
-            self.width += layers[-1][0] * prod(sides)
+            self.stacks.append(stack)
+            self.width += channels * prod(sides)
 
-    def initial(self, sets: int, generator: torch.Generator | None) -> Params:
-        params = {}
-        for image, ((inputs, *_), layers) in enumerate(zip(self.images, self.layers, strict=True)):
-            for index, (outputs, kernel, _, _) in enumerate(layers):
-                name, bound = f"conv.{image}.{index}", (6 / (inputs * kernel**2)) ** 0.5
-                shape = (sets, outputs, inputs, kernel, kernel)
-                params[f"{name}.weight"] = uniform(shape, bound, generator)
-                params[f"{name}.bias"] = torch.zeros(sets, outputs)
-                inputs = outputs
-        return params
-
-    def __call__(self, params: Params, pixels: Tensor) -> Tensor:
-        """(sets, B, pixels) uint8 -> (sets, B, width). Each set is one convolution group."""
-        sets, codes = len(pixels), []
+    def forward(self, pixels: Tensor) -> Tensor:
+        """(sets, B, pixels) uint8 -> (sets, B, width)."""
+        sets, codes = pixels.shape[0], []
         pieces = pixels.split([prod(shape) for shape in self.images], -1)
-        for image, (piece, shape) in enumerate(zip(pieces, self.images, strict=True)):
+        for piece, shape, stack in zip(pieces, self.images, self.stacks, strict=True):
             x = piece.transpose(0, 1).reshape(-1, sets * shape[0], *shape[1:])
-            x = x.contiguous(memory_format=torch.channels_last).float().mul_(1 / 255)
-            for index, (_, _, stride, padding) in enumerate(self.layers[image]):
-                weight, bias = (params[f"conv.{image}.{index}.{p}"] for p in ("weight", "bias"))
-                x = F.conv2d(x, weight.flatten(0, 1), bias.flatten(), stride, padding, 1, sets)
-                x = x.relu()
+            x = stack(x.contiguous(memory_format=torch.channels_last).float().mul_(1 / 255))
             codes.append(x.reshape(x.shape[0], sets, -1).transpose(0, 1))
         return codes[0] if len(codes) == 1 else torch.cat(codes, -1)
 
 
-def _layers(shape: tuple[int, int, int], kind: str) -> list[tuple[int, int, int, int]]:
-    """Channels, kernel, stride and padding of each convolution."""
+def _layers(shape: tuple[int, int, int], kind: str) -> list[Layer]:
     if kind == "nature" or (kind == "auto" and min(shape[1:]) >= NATURE_AUTO_SIDE):
         if min(shape[1:]) < NATURE_MIN_SIDE:
             raise MaddpgError(

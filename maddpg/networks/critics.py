@@ -1,9 +1,4 @@
-"""The critics of one group of agents: G agents, batch B, H hidden units.
-
-Both kinds work in two steps. `encode` does the costly part once, for the joint observation and
-the stored joint action. `value` finishes from there, and can swap in each agent's own new action
-without touching the joint input again.
-"""
+"""The critics of one group of agents: G agents, batch B, H hidden units."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,28 +6,159 @@ from typing import NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from maddpg.networks.critic_view import CriticView
-from maddpg.networks.frames import Columns
-from maddpg.networks.linear import linear, linear_of_one_input
-from maddpg.networks.mlp import Mlp, Training, regroup
-from maddpg.networks.weights import IDENTITY_BOUND, Params, Weights, uniform
+from maddpg.networks.critic_input import CriticInput
+from maddpg.networks.linear import linear, linear_by_agent, linear_of_one_input
+from maddpg.networks.mlp import Activation, Mlp, Norm
+from maddpg.networks.network import Carry, Network, uniform
+from maddpg.networks.observations import Columns
+from maddpg.networks.user_network import Factory, UserNetwork
 
 
-class CriticShape(NamedTuple):
+class CriticArchitecture(NamedTuple):
     hidden: Sequence[int]
-    norm: str
+    activation: Activation
+    norm: Norm
     dropout: float
     action_layer: int
     shared: bool
     agent_id: bool
     local: bool  # each critic sees only its own agent
 
+    def mlp(self, sizes: Sequence[int], sets: int, generator: torch.Generator) -> Mlp:
+        # Momentum 1: batch norm keeps the played actions' statistics for passes at other actions.
+        return Mlp(sizes, sets, generator, self.activation, self.norm, self.dropout, momentum=1)
 
-class Encoded(NamedTuple):
-    joined: Tensor  # (G, B, H): the output of the layer at which actions join
-    context: Tensor | None = None  # (1, B, H): the invariant critic's summary of everyone
+
+class Values:
+    """What a critic makes of a batch of joint observations and actions."""
+
+    def __init__(
+        self, critic: "Critic", observations: Tensor, actions: Tensor, carry: Carry
+    ) -> None:
+        self._critic, self._actions, self._carry = critic, actions, carry
+        self._encoded = critic.encode(observations, actions)
+        self.played, self.carry = critic.finish(self._encoded, carry)  # (G, B): Q_i(x, a)
+
+    def with_own_actions(self, own: Tensor) -> Tensor:
+        """(G, B, a) -> (G, B): Q_i(x, a) with a_i alone replaced. Only `own` gets a gradient.
+
+        The first layer is linear in the actions, so it is amended and not computed again. With a
+        large team that layer is most of a critic's work.
+        """
+        critic, actions = self._critic, self._actions
+        index = critic.own_actions.expand(-1, own.shape[1], -1)
+        change = own - actions.expand(len(own), -1, -1).gather(2, index)
+        with critic.frozen():
+            encoded = critic.amend([part.detach() for part in self._encoded], change)
+            return critic.finish(encoded, self._carry)[0]
+
+
+class Critic(Network):
+    """A subclass splits its pass into `encode` and `finish`, with `amend` to go between."""
+
+    body: Mlp | UserNetwork
+    normalizes_actions: bool  # they pass through a batch norm
+
+    def __init__(self, view: CriticInput, names: Sequence[str], plan: CriticArchitecture) -> None:
+        super().__init__()
+        self.normalizes_actions = plan.norm == "batch" and not plan.action_layer
+        columns = np.stack([view.layout.columns("actions", [name]) for name in names])
+        self.own_actions = torch.from_numpy(columns[:, None]).to(view.device)
+
+    def forward(self, observations: Tensor, actions: Tensor, carry: Carry | None = None) -> Values:
+        """(B, W) from `CriticInput`, and (B, A) joint actions or (G, B, A), one for each agent."""
+        if carry is None:
+            carry = self.body.initial_carry(len(self.own_actions), len(observations))
+        return Values(self, observations, actions, carry)
+
+    def encode(self, observations: Tensor, actions: Tensor) -> list[Tensor]:
+        raise NotImplementedError
+
+    def amend(self, encoded: list[Tensor], change: Tensor) -> list[Tensor]:
+        """What `encode` would give, had each agent's own action been greater by `change`."""
+        raise NotImplementedError
+
+    def finish(self, encoded: list[Tensor], carry: Carry) -> tuple[Tensor, Carry]:
+        raise NotImplementedError
+
+
+class MlpCritic(Critic):
+    body: Mlp
+
+    def __init__(
+        self,
+        view: CriticInput,
+        names: Sequence[str],
+        plan: CriticArchitecture,
+        generator: torch.Generator,
+    ) -> None:
+        super().__init__(view, names, plan)
+        self.action_layer, sets = plan.action_layer, 1 if plan.shared else len(names)
+        observations, actions, own = _inputs(view, names, plan)
+        self.read_observations = Reader(observations, view.device)
+        self.read_actions = Reader(actions, view.device)
+        if not plan.shared:
+            own = own + actions.shape[1] * np.arange(len(names))[:, None]
+        self.own_rows = torch.from_numpy(own).to(view.device)  # of all sets' action weights
+        self.body = plan.mlp((observations.shape[1], *plan.hidden, 1), sets, generator)
+        inputs, outputs = self.body.sizes[plan.action_layer : plan.action_layer + 2]
+        bound = (inputs + actions.shape[1]) ** -0.5
+        self.action_weight = uniform((sets, actions.shape[1], outputs), bound, generator)
+        if plan.agent_id:
+            self.body.tell_apart(len(names), generator)
+        self.pack(sets, view.device)
+
+    def encode(self, observations: Tensor, actions: Tensor) -> list[Tensor]:
+        body = self.body
+        x = self.read_observations(observations, body.first.weight, body.first_bias())
+        if self.action_layer:
+            x = body.finish(x, stop=self.action_layer)
+        return [self.read_actions(actions, self.action_weight, x)]
+
+    def amend(self, encoded: list[Tensor], change: Tensor) -> list[Tensor]:
+        weight = F.embedding(self.own_rows, self.action_weight.flatten(0, 1))
+        return [linear(change, weight, encoded[0])]
+
+    def finish(self, encoded: list[Tensor], carry: Carry) -> tuple[Tensor, Carry]:
+        return self.body.finish(encoded[0], self.action_layer)[..., 0].float(), carry
+
+
+class UserCritic(Critic):
+    """A user's module gets the observations that it sees, then the actions."""
+
+    def __init__(
+        self,
+        view: CriticInput,
+        names: Sequence[str],
+        plan: CriticArchitecture,
+        generator: torch.Generator,
+        factory: Factory,
+    ) -> None:
+        super().__init__(view, names, plan)
+        observations, actions, own = _inputs(view, names, plan)
+        self.columns = Columns(observations, view.device), Columns(actions, view.device)
+        self.own_inputs = torch.from_numpy(observations.shape[1] + own[:, None]).to(view.device)
+        agents, inputs = len(names), observations.shape[1] + actions.shape[1]
+        sets = 1 if plan.shared else agents
+        self.body = UserNetwork(factory, inputs, 1, sets, agents, agents * plan.agent_id, generator)
+        self.normalizes_actions = any(isinstance(m, nn.BatchNorm1d) for m in self.modules())
+        self.pack(sets, view.device)
+
+    def encode(self, observations: Tensor, actions: Tensor) -> list[Tensor]:
+        seen, done = self.columns
+        if actions.ndim == 2:
+            return [torch.cat([seen.take(observations), done.take(actions)], 2)]
+        own = torch.stack([done.take(joint)[row] for row, joint in enumerate(actions)])
+        return [torch.cat([seen.take(observations), own], 2)]
+
+    def amend(self, encoded: list[Tensor], change: Tensor) -> list[Tensor]:
+        return [encoded[0].scatter_add(2, self.own_inputs.expand_as(change), change)]
+
+    def finish(self, encoded: list[Tensor], carry: Carry) -> tuple[Tensor, Carry]:
+        values, carry = self.body(encoded[0], carry)
+        return values[..., 0].float(), carry
 
 
 class Reader:
@@ -53,145 +179,34 @@ class Reader:
     def __call__(self, joint: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         """(B, W), or (G, B, W) with a row for each agent -> (G, B, H)."""
         if not self.joint:
-            return _each(self.columns.take(joint), weight, bias)
+            return linear_by_agent(self.columns.take(joint), weight, bias)
         if self.rows is not None:
             weight = F.embedding(self.rows, weight[0])
         x = joint[..., self.columns.index]
-        return (linear_of_one_input if x.ndim == 2 else _each)(x, weight, bias)
+        return (linear_of_one_input if x.ndim == 2 else linear_by_agent)(x, weight, bias)
 
 
-class MlpCritic:
-    def __init__(
-        self, view: CriticView, names: Sequence[str], shape: CriticShape, generator: torch.Generator
-    ) -> None:
-        self.shape, layout, device = shape, view.layout, view.device
-        orders = [_agents_seen(name, names, view.seen, shape) for name in names]
-        observations = np.stack([view.observation_columns(order) for order in orders])
-        actions = np.stack([layout.columns("actions", order) for order in orders])
-        self.read_observations = Reader(observations, device)
-        self.read_actions = Reader(actions, device)
-        own = [
-            np.isin(a, layout.columns("actions", [n])) for a, n in zip(actions, names, strict=True)
-        ]
-        own_rows = np.stack([np.flatnonzero(columns) for columns in own])
-        if not shape.shared:
-            own_rows += actions.shape[1] * np.arange(len(names))[:, None]
-        self.own_rows = torch.from_numpy(own_rows).to(device)  # of all sets' action weights
+def _inputs(
+    view: CriticInput, names: Sequence[str], plan: CriticArchitecture
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each agent: its observation columns, its action columns, and which of those are its own.
 
-        sets = 1 if shape.shared else len(names)
-        self.mlp = Mlp((observations.shape[1], *shape.hidden, 1), shape.norm, shape.dropout)
-        inputs, outputs = self.mlp.sizes[shape.action_layer : shape.action_layer + 2]
-        initial = self.mlp.initial(sets, generator)
-        bound = (inputs + actions.shape[1]) ** -0.5
-        initial["actions.weight"] = uniform((sets, actions.shape[1], outputs), bound, generator)
-        if shape.agent_id:
-            initial["identity"] = uniform(
-                (1, len(names), shape.hidden[0]), IDENTITY_BOUND, generator
-            )
-        self.weights = Weights(initial, device)
-
-    def encode(
-        self, params: Params, observations: Tensor, actions: Tensor, training: Training
-    ) -> Encoded:
-        x = self.read_observations(observations, params["0.weight"], _first_bias(params))
-        if self.shape.action_layer:
-            x = self.mlp.after(params, x, training, stop=self.shape.action_layer)
-        return Encoded(self.read_actions(actions, params["actions.weight"], x))
-
-    def value(
-        self, params: Params, encoded: Encoded, training: Training, change: Tensor | None = None
-    ) -> Tensor:
-        """(G, B) values. `change` (G, B, a) is each agent's new action minus its stored one."""
-        x = encoded.joined
-        if change is not None:
-            weight = F.embedding(self.own_rows, params["actions.weight"].flatten(0, 1))
-            x = linear(change, weight, x.detach())
-        return self.mlp.after(params, x, training, self.shape.action_layer)[..., 0].float()
-
-
-class InvariantCritic:
-    """Q_i = head(token_i, mean of each group's tokens), with token_j = f(o_j, a_j).
-
-    Reordering the other agents of a group changes nothing, and the cost is linear in their number.
+    A shared critic tells whose value it gives by finding that agent first.
     """
-
-    def __init__(
-        self, view: CriticView, names: Sequence[str], shape: CriticShape, generator: torch.Generator
-    ) -> None:
-        layout, device, width = view.layout, view.device, shape.hidden[0]
-        groups = [names, *layout.groups(name for name in view.seen if name not in names)]
-        self.mlp = Mlp((width, *(shape.hidden[1:] or shape.hidden), 1), shape.norm, shape.dropout)
-        initial = self.mlp.initial(1, generator)
-        self.columns = []
-        for index, group in enumerate(groups):
-            observations = np.stack([view.observation_columns([name]) for name in group])
-            actions = np.stack([layout.columns("actions", [name]) for name in group])
-            self.columns.append((Columns(observations, device), Columns(actions, device)))
-            bound = (observations.shape[1] + actions.shape[1]) ** -0.5
-            for part, rows in (("observations", observations), ("actions", actions)):
-                initial[f"token.{index}.{part}"] = uniform(
-                    (1, rows.shape[1], width), bound, generator
-                )
-            initial[f"token.{index}.bias"] = uniform((1, 1, width), bound, generator)
-            initial[f"pool.{index}"] = uniform(
-                (1, width, self.mlp.sizes[1]), width**-0.5, generator
-            )
-        if shape.agent_id:
-            initial["identity"] = uniform(
-                (1, len(names), self.mlp.sizes[1]), IDENTITY_BOUND, generator
-            )
-        self.weights = Weights(initial, device)
-
-    def encode(
-        self, params: Params, observations: Tensor, actions: Tensor, training: Training
-    ) -> Encoded:
-        tokens, context = [], observations.new_zeros(1, 1, 1)
-        for index, (seen, done) in enumerate(self.columns):
-            x = params[f"token.{index}.bias"]
-            x = _each(seen.take(observations), params[f"token.{index}.observations"], x)
-            x = _each(done.take(actions), params[f"token.{index}.actions"], x)
-            context = linear(x.relu().mean(0, keepdim=True), params[f"pool.{index}"], context)
-            tokens.append(x)
-        return Encoded(tokens[0], context)
-
-    def value(
-        self, params: Params, encoded: Encoded, training: Training, change: Tensor | None = None
-    ) -> Tensor:
-        tokens, context = encoded
-        assert context is not None
-        if change is None:
-            tokens = tokens.relu()
-        else:
-            stored = tokens.detach()
-            tokens = _each(change, params["token.0.actions"], stored).relu()
-            shift = tokens - stored.relu()  # only the agent's own token moves in the mean
-            context = _each(shift, params["pool.0"] / len(tokens), context.detach())
-        x = _each(tokens, params["0.weight"], context + _first_bias(params))
-        return self.mlp.after(params, x, training)[..., 0].float()
-
-
-def _agents_seen(
-    name: str, group: Sequence[str], seen: Sequence[str], shape: CriticShape
-) -> list[str]:
-    """A shared critic tells whose value it gives by finding that agent first."""
-    if shape.local:
-        return [name]
-    if not shape.shared:
-        return list(seen)
-    return [name, *(n for n in group if n != name), *(n for n in seen if n not in group)]
-
-
-def _first_bias(params: Params) -> Tensor:
-    if "identity" in params:
-        return params["0.bias"] + params["identity"].transpose(0, 1)
-    return params["0.bias"]
-
-
-def _each(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """`linear` for (G, B, in), with a set of weights for each agent or one for all."""
-    agents = x.shape[0]
-    if weight.shape[0] == agents:
-        return linear(x, weight, bias)
-    if bias.shape[:2] == (1, 1):
-        return regroup(linear(regroup(x, 1), weight, bias), agents)
-    return regroup(linear(regroup(x, 1), weight, x.new_zeros(1, 1, 1)), agents) + bias
+    others = [name for name in view.seen if name not in names]
+    orders = [
+        [name]
+        if plan.local
+        else [name, *(n for n in names if n != name), *others]
+        if plan.shared
+        else view.seen
+        for name in names
+    ]
+    columns = view.layout.columns
+    actions = [columns("actions", order) for order in orders]
+    own = [
+        np.flatnonzero(np.isin(seen, columns("actions", [name])))
+        for seen, name in zip(actions, names, strict=True)
+    ]
+    observations = [view.observation_columns(order) for order in orders]
+    return np.stack(observations), np.stack(actions), np.stack(own)

@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+from maddpg.networks.network import uniform
 
 # Below these, choosing a kernel costs more than it saves.
 LARGE = 512  # rows for each set of weights
@@ -16,8 +18,32 @@ ONEDNN = (
 )
 
 
+class Linear(nn.Module):
+    """`sets` linear layers: (sets, B, inputs) -> (sets, B, outputs)."""
+
+    def __init__(
+        self, sets: int, inputs: int, outputs: int, bound: float, generator: torch.Generator | None
+    ) -> None:
+        super().__init__()
+        self.weight = uniform((sets, inputs, outputs), bound, generator)
+        self.bias = uniform((sets, 1, outputs), bound, generator)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        return "sets={}, inputs={}, outputs={}".format(*self.weight.shape)
+
+
+def regroup(x: Tensor, count: int) -> Tensor:
+    """(S, B, width) as (count, S * B / count, width)."""
+    return x if x.shape[0] == count else x.reshape(count, -1, x.shape[2])
+
+
 def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """(S, B, in) times (S, in, out), plus a bias that broadcasts to (S, B, out)."""
+    if torch.compiler.is_compiling():  # an exported graph serves any size
+        return x @ weight + bias
     sets, rows, _ = x.shape
     small = rows < LARGE if sets > 1 else rows * weight.numel() < HEAVY
     if small or not x.is_cpu or torch.is_autocast_enabled("cpu"):
@@ -33,6 +59,16 @@ def linear_of_one_input(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     wide = weight.transpose(0, 1).reshape(1, inputs, sets * outputs)
     bias = bias.expand(sets, -1, -1).transpose(0, 1).reshape(1, -1, sets * outputs)
     return linear(x[None], wide, bias).view(-1, sets, outputs).transpose(0, 1)
+
+
+def linear_by_agent(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """`linear` for (G, B, in), with a set of weights for each agent or one for all."""
+    agents = x.shape[0]
+    if weight.shape[0] == agents:
+        return linear(x, weight, bias)
+    if bias.shape[:2] == (1, 1):
+        return regroup(linear(regroup(x, 1), weight, bias), agents)
+    return regroup(linear(regroup(x, 1), weight, x.new_zeros(1, 1, 1)), agents) + bias
 
 
 def keep_freed_memory() -> None:
@@ -73,9 +109,8 @@ def _product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
         result = torch.bmm(b.mT, a.mT).mT.contiguous()
     elif inner == 1:
         result = a * b
-    elif ONEDNN and inner and sets == 1:
-        return torch.ops.mkldnn._linear_pointwise.default(a, b[0].T, flat_bias, "none", [], "")
-    elif ONEDNN and inner and rows >= LARGE:  # its batched product is a grouped 1x1 convolution
+    elif ONEDNN and inner and (rows >= LARGE or (sets == 1 and rows > 4 * NARROW)):
+        # As a grouped 1x1 convolution.
         image = a.transpose(0, 1).reshape(1, rows, 1, -1).permute(0, 3, 1, 2)
         kernel = b.mT.reshape(-1, inner, 1, 1)
         image = torch.mkldnn_convolution(image, kernel, flat_bias, (0, 0), (1, 1), (1, 1), sets)

@@ -1,86 +1,89 @@
-"""A multi-layer perceptron over (sets, batch, width) tensors."""
+"""A multi-layer perceptron over (agents, batch, width) tensors."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from maddpg.networks.linear import linear
-from maddpg.networks.weights import Params, uniform
+from maddpg.networks.linear import Linear, regroup
+from maddpg.networks.network import IDENTITY_BOUND, Carry, uniform
+from maddpg.networks.normalization import BatchNorm, LayerNorm
 
 OUTPUT_BOUND = 3e-3  # a small last layer starts with near-zero outputs, as in DDPG
 
-
-@dataclass(frozen=True)
-class Training:
-    """Marks a pass as part of an update: dropout is on and batch norm uses the batch."""
-
-    generator: torch.Generator
+Norm = Literal["none", "layer", "batch"]  # of the first hidden layer
+Activation = Literal["relu", "leaky_relu", "elu", "gelu", "silu", "tanh"]
 
 
-def regroup(x: Tensor, count: int) -> Tensor:
-    """(S, B, width) as (count, S * B / count, width)."""
-    return x if x.shape[0] == count else x.reshape(count, -1, x.shape[2])
+class Mlp(nn.Module):
+    """Layer i maps `sizes[i]` to `sizes[i + 1]`. Agents that share a set are adjacent.
 
+    It calls its layers' `forward` directly: looking for hooks would show in a small update's time.
+    """
 
-@dataclass(frozen=True)
-class Mlp:
-    """Layer i maps `sizes[i]` to `sizes[i + 1]`. `norm` applies to layer 0's output."""
-
-    sizes: tuple[int, ...]
-    norm: str = "none"
-    dropout: float = 0.0
-
-    def initial(self, sets: int, generator: torch.Generator | None) -> Params:
-        params = {}
-        for index, (inputs, outputs) in enumerate(pairwise(self.sizes)):
-            bound = OUTPUT_BOUND if index == len(self.sizes) - 2 else max(inputs, 1) ** -0.5
-            params[f"{index}.weight"] = uniform((sets, inputs, outputs), bound, generator)
-            params[f"{index}.bias"] = uniform((sets, 1, outputs), bound, generator)
-        if self.norm != "none":
-            params["norm.weight"] = torch.ones(sets, 1, self.sizes[1])
-            params["norm.bias"] = torch.zeros(sets, 1, self.sizes[1])
-        return params
-
-    def layer(self, params: Params, index: int, x: Tensor) -> Tensor:
-        return linear(x, params[f"{index}.weight"], params[f"{index}.bias"])
-
-    def after(
+    def __init__(
         self,
-        params: Params,
-        x: Tensor,
-        training: Training | None,
-        start: int = 0,
-        stop: int | None = None,
-        running: Params | None = None,
-    ) -> Tensor:
-        """From the output of layer `start` to that of layer `stop`, by default the last.
+        sizes: Sequence[int],
+        sets: int,
+        generator: torch.Generator | None,
+        activation: Activation = "relu",
+        norm: Norm = "none",
+        dropout: float = 0.0,
+        momentum: float = 0.1,  # of batch norm
+    ) -> None:
+        super().__init__()
+        self.sizes, self.sets, self.dropout, self.needs_mode = sizes, sets, dropout, dropout > 0
+        self.activation: Callable[[Tensor], Tensor] = getattr(F, activation)
+        bounds = [*(max(inputs, 1) ** -0.5 for inputs in sizes[:-2]), OUTPUT_BOUND]
+        self._layers = [
+            Linear(sets, inputs, outputs, bound, generator)
+            for (inputs, outputs), bound in zip(pairwise(sizes), bounds, strict=True)
+        ]
+        self.layers = nn.ModuleList(self._layers)
+        self.norm: nn.Module | None = None
+        if norm != "none":
+            width = sizes[1]
+            self.norm = (
+                BatchNorm(sets, width, momentum) if norm == "batch" else LayerNorm(sets, width)
+            )
+        self.identity: Tensor | None = None
 
-        `x` is (agents, batch, width), where agents that share a set of weights are adjacent.
-        """
-        agents, sets = x.shape[0], params["0.bias"].shape[0]
-        given = x = regroup(x, sets)
-        for index in range(start + 1, len(self.sizes) - 1 if stop is None else stop + 1):
-            if index == 1 and self.norm != "none":
-                x = self._normalize(x, training, running)
-                x = torch.addcmul(params["norm.bias"], x, params["norm.weight"])
-            x = x.relu() if x is given else x.relu_()
-            if self.dropout and training:
-                draw = torch.rand(x.shape, generator=training.generator, device=x.device)
-                x = x * (draw >= self.dropout) / (1 - self.dropout)
-            x = self.layer(params, index, x)
+    @property
+    def first(self) -> Linear:
+        return self._layers[0]
+
+    def tell_apart(self, agents: int, generator: torch.Generator | None) -> None:
+        """Give each of the `agents` that share a set its own first-layer bias."""
+        self.identity = uniform((self.sets, agents, self.sizes[1]), IDENTITY_BOUND, generator)
+
+    def initial_carry(self, agents: int, copies: int) -> Carry:
+        return {}
+
+    def forward(self, x: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
+        agents = x.shape[0]
+        x = regroup(self.first.forward(regroup(x, self.sets)), agents)
+        if self.identity is not None:
+            x = x + self.identity.reshape(agents, 1, -1)
+        return self.finish(x), carry
+
+    def first_bias(self) -> Tensor:
+        """(agents or sets, 1, width), for a caller that computes the first layer itself."""
+        bias = self.first.bias
+        return bias if self.identity is None else bias + self.identity.transpose(0, 1)
+
+    def finish(self, x: Tensor, start: int = 0, stop: int | None = None) -> Tensor:
+        """From the output of layer `start` to that of layer `stop`, by default the last."""
+        agents, layers = x.shape[0], self._layers
+        given = x = regroup(x, self.sets)
+        if start == 0 and self.norm is not None:
+            x = self.norm.forward(x)
+        for layer in layers[start + 1 : None if stop is None else stop + 1]:
+            # In place where that is safe, which saves a large batch an allocation.
+            x = x.relu_() if self.activation is F.relu and x is not given else self.activation(x)
+            if self.dropout:
+                x = F.dropout(x, self.dropout, self.training)
+            x = layer.forward(x)
         return regroup(x, agents)
-
-    def _normalize(self, x: Tensor, training: Training | None, running: Params | None) -> Tensor:
-        if self.norm == "layer":
-            return F.layer_norm(x, (self.sizes[1],))
-        if running is not None and not training:
-            return (x - running["norm.mean"]) * (running["norm.variance"] + 1e-5).rsqrt()
-        mean = x.mean(1, keepdim=True)
-        variance = (x - mean).square().mean(1, keepdim=True)
-        if running is not None:
-            running["norm.mean"].lerp_(mean.detach().float(), 0.1)
-            running["norm.variance"].lerp_(variance.detach().float(), 0.1)
-        return (x - mean) * (variance + 1e-5).rsqrt()

@@ -13,29 +13,15 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from maddpg.report.groups import shorten
+from maddpg.core.plot_style import PALETTE, STYLE
+from maddpg.core.text import shorten
 from maddpg.report.sections import Method, Section
 from maddpg.report.statistics import mean_curve
 
 Colours = Mapping[str, str]
 
-PALETTE = ("#2563eb", "#ea580c", "#059669", "#c026d3", "#ca8a04", "#0891b2", "#be123c", "#475569")
 WIDTH = 10
 LABEL_WIDTH = 56
-STYLE: dict[Any, Any] = {
-    "text.parse_math": False,  # labels are the user's text, dollar signs and all
-    "font.size": 9,
-    "figure.constrained_layout.use": True,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": "#94a3b8",
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "grid.color": "#e8edf3",
-    "xtick.color": "#475569",
-    "ytick.color": "#475569",
-    "legend.frameon": False,
-}
 
 
 def choose_colours(section: Section, sections: Sequence[Section]) -> Colours:

@@ -5,13 +5,16 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from maddpg.core.text import printable, shorten
 from maddpg.report.runs import Run
 
 Settings = dict[str, str]
 
 IGNORED = re.compile(r"seed|run_dir|name|env\.name|logger(\..*)?|train\.(checkpoint_every|threads)")
 # What can change the meaning or the scale of a score, such as a frozen opponent.
-OF_TASK = re.compile(r"env\.(id|kwargs|wrappers|max_steps|score|teams)(\..*)?|teams\..*\.run")
+OF_TASK = re.compile(
+    r"env\.(id|kwargs|wrappers|max_steps|score|teams)(\..*)?|teams\..*\.(run|script)"
+)
 KEYS_IN_LABEL = 3
 UNSET = "unset"
 
@@ -101,13 +104,3 @@ def _short_value(value: str) -> str:
     if re.fullmatch(r"-?\d+\.\d{6,}(e[-+]\d+)?", value):  # as drawn by a random sweep
         return f"{float(value):.4g}"
     return shorten(value, 40)
-
-
-def shorten(text: str, width: int) -> str:
-    """Cut from the middle, since paths and labels tend to differ at their ends."""
-    kept = (width - 3) // 2
-    return text if len(text) <= width else f"{text[:kept]}...{text[-kept:]}"
-
-
-def printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in text)

@@ -14,6 +14,7 @@ import yaml
 
 from maddpg.core.checks import flatten
 from maddpg.core.errors import MaddpgError
+from maddpg.runs.migrations import upgrade_settings
 
 RUN_FILES = ("config.yaml", "metrics.jsonl", "summary.json")
 METRICS = ("env_steps", "seconds", "score", "eval_score")
@@ -112,7 +113,7 @@ def read_run(folder: Path) -> Run:
 
 
 def _parse_settings(text: str) -> dict[str, str]:
-    values = flatten(_mapping(yaml.safe_load(text)))
+    values = flatten(upgrade_settings(_mapping(yaml.safe_load(text))))
     settings = {key: _text(value) for key, value in values if value != {}}
     return _mapping(settings)
 

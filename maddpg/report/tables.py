@@ -1,13 +1,11 @@
 """The report's tables: rounded for people, and in full as CSV."""
 
-import csv
-import io
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from maddpg.report.groups import printable, shorten
+from maddpg.core.text import printable, shorten, to_csv
 from maddpg.report.runs import Run
 from maddpg.report.sections import LEADERS, Section
 from maddpg.report.statistics import Estimate, median_time
@@ -105,18 +103,3 @@ def runs_csv(sections: Sequence[Section], runs: Sequence[Run]) -> str:
         row = [str(run.folder), *places.get(run.folder, ("", "")), run.settings.get("seed", "")]
         rows.append([*row, run.status, *map(run.result, RESULTS), "; ".join(run.problems)])
     return to_csv(rows)
-
-
-def to_csv(rows: Sequence[Sequence[str | float]]) -> str:
-    file = io.StringIO()
-    writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows([_cell(value) for value in row] for row in rows)
-    return file.getvalue()
-
-
-def _cell(value: str | float) -> str | float:
-    if not isinstance(value, str):
-        return "" if not math.isfinite(value) else int(value) if value % 1 == 0 else value
-    # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
-    text = printable(value)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

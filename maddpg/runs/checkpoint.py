@@ -1,40 +1,48 @@
-"""Saving a tree of live state, and restoring it in place.
+"""Saving a tree of live state by name, and restoring it in place.
 
-Leaves are tensors, arrays, random generators and dataclasses of plain numbers. state.json names
+Leaves are tensors, arrays, random generators and dataclasses of plain values. state.json names
 the tensor file that goes with it, so replacing state.json is the one step that commits a save.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, is_dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from safetensors import safe_open
 
 from maddpg.core import files
+from maddpg.core.tensor_files import TensorFile, write_tensors
+from maddpg.runs.format_1 import tensors_from_format_1
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 STATE = "state.json"
 
 
 class Checkpoint:
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.number, self.values = folder, 0, {}
+    def __init__(self, locate: Callable[[], Path]) -> None:
+        """`locate` gives its folder, which may move while a run goes on."""
+        self._locate, self.number, self.version = locate, 0, FORMAT_VERSION
+        self.values: dict[str, Any] = {}
         if self.exists():
-            data = files.read_versioned(folder / STATE, FORMAT_VERSION)
-            with files.reading(folder / STATE):
-                self.number, self.values = int(data["number"]), data["values"]
+            data = files.read_versioned(self.state_file, FORMAT_VERSION)
+            with files.reading(self.state_file):
+                self.number, self.values = int(data["number"]), dict(data["values"])
+                self.version = data["format_version"]
+
+    @property
+    def state_file(self) -> Path:
+        return self._locate() / STATE
 
     def exists(self) -> bool:
-        return (self.folder / STATE).exists()
+        return self.state_file.exists()
 
     def save(self, tree: Mapping[str, Any]) -> None:
         tensors, values = {}, {}
         for name, leaf in _leaves(tree):
             if isinstance(leaf, torch.Generator):
-                tensors[f"{name}/{leaf.device.type}"] = leaf.get_state()
+                tensors[name] = leaf.get_state()
             elif isinstance(leaf, np.random.Generator):
                 values[name] = dict(leaf.bit_generator.state)
             elif is_dataclass(leaf) and not isinstance(leaf, type):
@@ -42,54 +50,65 @@ class Checkpoint:
             else:
                 tensors[name] = torch.as_tensor(leaf)  # a view: the replay is not copied
         self._remove_others()  # whatever a killed save left
-        files.write_tensors(self._file(self.number + 1), tensors)
+        write_tensors(self._file(self.number + 1), tensors)
         state = {"format_version": FORMAT_VERSION, "number": self.number + 1, "values": values}
-        files.write_json(self.folder / STATE, state)
-        self.number, self.values = self.number + 1, values
+        files.write_json(self.state_file, state)
+        self.number, self.values, self.version = self.number + 1, values, FORMAT_VERSION
         self._remove_others()
 
     def restore(self, tree: Mapping[str, Any]) -> None:
-        for name, leaf in _leaves(tree):
-            if isinstance(leaf, torch.Generator):
-                self._restore_generator(name, leaf)
-            elif isinstance(leaf, torch.Tensor | np.ndarray):
-                saved = self.tensor(name)
-                with files.reading(self._file(self.number)):
-                    if saved.shape != leaf.shape:
-                        raise ValueError(f"{name} does not fit this environment and config.yaml")
-                torch.as_tensor(leaf).copy_(saved)
-            else:
-                with files.reading(self.folder / STATE):
-                    if isinstance(leaf, np.random.Generator):
-                        leaf.bit_generator.state = self.values[name]
-                    else:
-                        vars(leaf).update({key: self.values[name][key] for key in vars(leaf)})
+        """What an older format did not hold keeps the value that it has."""
+        leaves, stored = dict(_leaves(tree)), TensorFile(self._file(self.number))
+        with files.reading(self.state_file):
+            for name, leaf in leaves.items():
+                if isinstance(leaf, np.random.Generator):
+                    leaf.bit_generator.state = self.values[name]
+                elif is_dataclass(leaf):
+                    keys = self.values[name] if self.version == 1 else vars(leaf)
+                    vars(leaf).update({k: self.values[name][k] for k in keys if k in vars(leaf)})
+        with files.reading(stored.file):
+            wanted = (
+                name
+                for name, leaf in leaves.items()
+                # A stream saved on another kind of device cannot go on, so it keeps its seed.
+                if isinstance(leaf, torch.Tensor | np.ndarray) or name in stored
+            )
+            tensors: Iterator = ((name, stored[name]) for name in wanted)
+            try:
+                for name, saved in (
+                    tensors_from_format_1(stored, tree) if self.version == 1 else tensors
+                ):
+                    _put(name, saved, leaves.get(name))
+            except RuntimeError as error:  # torch's word for a wrong size or a void generator
+                raise ValueError(error) from error
 
     def tensor(self, name: str) -> torch.Tensor:
-        file = self._file(self.number)
-        with files.reading(file), safe_open(file, "pt") as stored:
-            return stored.get_tensor(name)
-
-    def _restore_generator(self, name: str, generator: torch.Generator) -> None:
-        """A stream saved on another kind of device cannot go on, so this one keeps its seed."""
-        file, key = self._file(self.number), f"{name}/{generator.device.type}"
-        with files.reading(file), safe_open(file, "pt") as stored:
-            if key in set(stored.keys()):
-                generator.set_state(stored.get_tensor(key).clone())
+        return TensorFile(self._file(self.number))[name]
 
     def _file(self, number: int) -> Path:
-        return self.folder / f"tensors-{number}.safetensors"
+        return self._locate() / f"tensors-{number}.safetensors"
 
     def _remove_others(self) -> None:
         for pattern in ("*tensors-*", ".tmp*"):
-            for file in self.folder.glob(pattern):
+            for file in self._locate().glob(pattern):
                 if file != self._file(self.number):
                     file.unlink()
 
 
+def _put(name: str, saved: torch.Tensor, leaf: Any) -> None:
+    if isinstance(leaf, torch.Generator):
+        leaf.set_state(saved.clone())
+    elif leaf is not None:
+        if saved.shape != leaf.shape:
+            raise ValueError(f"{name} does not fit this environment, its code and config.yaml")
+        torch.as_tensor(leaf).copy_(saved)
+
+
 def _leaves(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(tree, Mapping | list):
-        for key, child in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+    if isinstance(tree, Mapping):
+        for key, child in tree.items():
             yield from _leaves(child, f"{path}/{key}" if path else str(key))
+    elif isinstance(tree, torch.Generator):
+        yield f"{path}/{tree.device.type}", tree
     elif tree is not None:
         yield path, tree

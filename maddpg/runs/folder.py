@@ -7,17 +7,18 @@ import platform
 import re
 import shlex
 import time
-from dataclasses import asdict
+from contextlib import suppress
 from importlib import metadata
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+import psutil
 from filelock import FileLock, Timeout
 
 from maddpg.core import files
 from maddpg.core.errors import MaddpgError
-from maddpg.runs.config import Config
+from maddpg.runs.config import Config, plain
 from maddpg.runs.stored import CONFIG, write_config
 
 LOCK = ".lock"
@@ -27,7 +28,7 @@ LIBRARIES = ("maddpg", "torch", "numpy", "gymnasium", "pettingzoo")
 
 def new_path(config: Config) -> Path:
     """Claim an unused folder under runs/."""
-    label = re.sub(r"[^\w.-]+", "_", config.name or f"{config.env.name}-{config.agent.name}")
+    label = re.sub(r"[^\w.-]+", "_", config.name or f"{config.env.name}-{config.agent['name']}")
     stem = f"{label}-{time.strftime('%Y%m%d-%H%M%S')}"
     for number in count():
         path = Path("runs", f"{stem}-{number}" if number else stem)
@@ -50,10 +51,19 @@ def check_unused(path: Path) -> None:
         raise MaddpgError(f"run_dir={path} exists and is not an empty folder. Choose another.")
 
 
+def read_summary(folder: Path) -> dict[str, Any]:
+    """Empty if the run has not begun."""
+    file = folder / "summary.json"
+    if not file.exists():
+        return {}
+    with files.reading(file):
+        return dict(json.loads(file.read_bytes()))
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        self.path, self.metrics = path, path / "metrics.jsonl"
-        self.policies, self.checkpoint = path / "policies", path / "checkpoint"
+        self._path = path
+        self._anchor: int | None = None
         # A stranger's links could point our writes at the user's other files.
         for link in (entry for entry in path.rglob("*") if entry.is_symlink()):
             if link.relative_to(path).parts[0] != "wandb":
@@ -69,20 +79,56 @@ class RunFolder:
             if error.errno not in NO_LOCKS:
                 raise MaddpgError(f"Cannot write to run_dir={path}: {error.strerror}.") from error
 
+    @property
+    def path(self) -> Path:
+        """Where the folder is now: it may have been renamed or moved since the run began."""
+        with suppress(OSError):
+            if os.path.samestat(os.stat(self._path / CONFIG), os.fstat(self._anchor or -1)):
+                return self._path
+        for opened in psutil.Process().open_files() if self._anchor is not None else ():
+            if opened.fd == self._anchor:
+                self._path = Path(opened.path).parent
+        return self._path
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def policies(self) -> Path:
+        return self.path / "policies"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoint"
+
     def write_config(self, config: Config) -> None:
-        write_config(self.path, asdict(config))
+        write_config(self.path, plain(config))
+        self._anchor = os.open(self.path / CONFIG, os.O_RDONLY)  # an open file follows a rename
 
-    def rewind_metrics(self, size: int) -> None:
-        """Drop what was logged after the checkpoint, since it is about to be logged again."""
-        with self.metrics.open("ab") as file:
-            file.truncate(min(size, file.tell()))
+    def rewind_metrics(self, steps: int) -> bool:
+        """Keep what was logged up to `steps`: the rest is about to be logged again.
 
-    def append_metrics(self, record: dict[str, Any]) -> int:
-        """Returns the file's new size."""
+        Returns whether all of it was there.
+        """
+        records, damaged = [], False
+        text = self.metrics.read_text("utf-8-sig", "replace") if self.metrics.exists() else ""
+        for line in filter(str.strip, text.splitlines()):
+            try:
+                if (record := json.loads(line))["env_steps"] <= steps:
+                    records.append(record)
+            except (ValueError, LookupError, TypeError):
+                damaged |= not records or records[-1]["env_steps"] < steps
+        kept = "".join(json.dumps(record) + "\n" for record in records)
+        if not self.metrics.exists() or self.metrics.read_bytes() != kept.encode():
+            with files.replacing(self.metrics) as partial:
+                partial.write_bytes(kept.encode())
+        return not steps or (not damaged and bool(records) and records[-1]["env_steps"] == steps)
+
+    def append_metrics(self, record: dict[str, Any]) -> None:
         try:
             with self.metrics.open("ab") as file:
                 file.write(json.dumps(record, allow_nan=False).encode() + b"\n")
-                return file.tell()
         except OSError as error:
             raise MaddpgError(f"Could not write {self.metrics}: {error.strerror}.") from error
 
@@ -97,15 +143,15 @@ class RunFolder:
     def write_summary(self, summary: dict[str, Any]) -> None:
         files.write_json(self.path / "summary.json", summary)
 
-    def has_saved(self) -> bool:
-        """Whether the summary tells of a checkpoint."""
-        file = self.path / "summary.json"
-        if not file.exists():
-            return False
-        with files.reading(file):
-            return json.loads(file.read_bytes())["checkpoint_steps"] is not None
+    def has_work(self) -> bool:
+        """Whether starting afresh would lose more than a run that never reached a save."""
+        if not (summary := read_summary(self.path)):
+            return any(self.policies.glob("*")) or any(self.checkpoint.glob("tensors-*"))
+        return summary.get("checkpoint_steps") is not None
 
     def close(self) -> None:
+        if self._anchor is not None:
+            os.close(self._anchor)
         self._lock.release()
 
 

@@ -21,6 +21,9 @@ class Observer:
     def log(self, record: dict[str, Any]) -> None:
         """A line of metrics.jsonl. If it has `eval_score`, policies/last has just been saved."""
 
+    def moved(self, folder: Path) -> None:
+        """The run's folder was renamed while it trained."""
+
     def finish(self, summary: dict[str, Any]) -> None:
         """The run is over, for whatever reason: `summary` is the content of summary.json."""
 

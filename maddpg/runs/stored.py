@@ -4,6 +4,7 @@ They are plain data: nothing in them is interpolated, instantiated or imported.
 """
 
 import re
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,18 @@ import yaml
 
 from maddpg.core import files
 from maddpg.core.checks import check, flatten, merge
+from maddpg.core.code import is_code, short_name
 from maddpg.core.errors import MaddpgError
-from maddpg.envs.registry import is_code, short_name
-from maddpg.runs.config import Config
+from maddpg.runs.config import Config, plain
+from maddpg.runs.migrations import upgrade_settings
 
 CONFIG = "config.yaml"
 # Settings that leave the saved state meaningful.
 RESUME_KEYS = ("train.", "logger.", "device", "env.workers")
+CALLBACKS = "train.callbacks"
+CODE_KEY = re.compile(
+    r"env\.id|(agent|teams\..*)\.(algorithm|actor_network|critic_network|script)", re.DOTALL
+)
 
 
 class _Loader(yaml.SafeLoader):
@@ -51,7 +57,7 @@ def read_config(folder: Path) -> dict[str, Any]:
             raise ValueError(" ".join(str(error).split())) from error
         if not all(isinstance(values[key], dict) for key in ("env", "agent", "train", "logger")):
             raise ValueError("a section is empty")
-    return values
+    return upgrade_settings(values)
 
 
 def resumed_config(path: Path, overrides: Mapping[str, Any]) -> Config:
@@ -60,13 +66,25 @@ def resumed_config(path: Path, overrides: Mapping[str, Any]) -> Config:
     for group in ("env", "agent", "logger"):  # a preset's name, as in logger=wandb
         if group in given:
             given[f"{group}.name"] = given.pop(group)
-    confirm_code(stored["env"].get("id"), given.get("env.id"), path)
-    config = check(Config, merge(stored, given | {"run_dir": str(path)}, dots=True))
+    if "env.twin" in given:
+        given["env.vectorized"] = given.pop("env.twin")
     before = dict(flatten(stored))
-    if short_name(str(before.get("env.id"))) == short_name(str(given.get("env.id"))):
-        given.pop("env.id", None)  # the same code, spelled another way or moved
-    for key, value in given.items():
-        if not key.startswith(RESUME_KEYS) and before.get(key) != value:
+    for key in code_keys(stored):
+        confirm_code(key, before[key], given.get(key), path)
+    if stored["train"]["callbacks"] and CALLBACKS not in given:
+        print(
+            f"Warning: {path} had the callbacks {stored['train']['callbacks']}. They are called "
+            f"only if you pass them again, as {CALLBACKS}=[...] or callbacks=.",
+            file=sys.stderr,
+        )
+    changes: dict[str, Any] = {CALLBACKS: [], **given} | {"run_dir": str(path)}
+    config = check(Config, merge(stored, changes, dots=True))
+    for key, value in plain(given).items():
+        # The same code may be spelled another way, or have moved.
+        same = before.get(key) == value or short_name(str(before.get(key))) == short_name(
+            str(value)
+        )
+        if not key.startswith(RESUME_KEYS) and not same:
             raise MaddpgError(
                 f"{key} cannot change on resume: the run has {before.get(key)!r}. Only train.*, "
                 "logger.*, device and env.workers can."
@@ -74,16 +92,28 @@ def resumed_config(path: Path, overrides: Mapping[str, Any]) -> Config:
     return config
 
 
-def confirm_code(stored_id: Any, given_id: str | None, source: Path) -> None:
-    """An id that imports code counts only when the user gives it."""
-    if not is_code(str(stored_id)) or given_id is not None:
+def code_keys(values: Mapping[str, Any]) -> list[str]:
+    """The keys of these plain settings that name code to import, callbacks apart."""
+    return [
+        key
+        for key, value in flatten(values)
+        if CODE_KEY.fullmatch(key) and is_code(str(value))  # whatever type a stranger gave it
+    ]
+
+
+def confirm_code(key: str, stored: Any, given: Any, source: Path) -> None:
+    """A setting that imports code counts only when the user gives it."""
+    if not is_code(str(stored)) or given is not None:
         return
-    if "<" in str(stored_id):  # a lambda, a nested function or a partial
+    if "<" in str(stored):  # a lambda, a nested function or a partial
         raise MaddpgError(
-            f"{source} was trained on {stored_id!r}, which cannot be imported. To resume, pass it "
-            "to maddpg.train again. Otherwise give a function that builds the same as env.id=..."
+            f"{source} was trained with {stored!r}, which cannot be imported. Pass it again from "
+            f"Python, or give code that builds the same as {key}=..."
         )
+    purpose, where = ("builds its environment", "as the env argument")
+    if key != "env.id":
+        purpose, where = ("trains", "in overrides")
     raise MaddpgError(
-        f"{source} builds its environment by running {stored_id!r}. If you trust that code, "
-        "pass the same id as env.id=... (or as maddpg.train's first argument)."
+        f"{source} {purpose} by running {stored!r}. If you trust that code, pass it again as "
+        f"{key}=... (from Python, {where})."
     )

@@ -9,16 +9,15 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Protocol
 
 from tqdm import tqdm
 
-from maddpg.acting.policy import DESCRIPTION, WEIGHTS, policy_folder
+from maddpg.acting.policy_files import DESCRIPTION, WEIGHTS, policy_folder
 from maddpg.core.errors import MaddpgError
 from maddpg.runs import wandb_identity
-from maddpg.runs.config import Config
+from maddpg.runs.config import Config, plain
 from maddpg.runs.observers import Observer
 
 TIMEOUTS = {"init_timeout": 15, "finish_timeout": 30}  # seconds; W&B's variables overrule them
@@ -85,6 +84,9 @@ class WandbLogger(Observer):
                 lines = (folder / "metrics.jsonl").read_bytes().splitlines()
                 self.send(json.loads(line) for line in lines)
 
+    def moved(self, folder: Path) -> None:
+        self._folder, self._runs = folder, [folder]
+
     def log(self, record: dict[str, Any]) -> None:
         self.send([record])
 
@@ -135,9 +137,9 @@ class WandbLogger(Observer):
             "id": self._id,
             "project": logger.project,
             "entity": logger.entity,
-            "group": logger.group or config.name or f"{config.env.name}-{config.agent.name}",
+            "group": logger.group or config.name or f"{config.env.name}-{config.agent['name']}",
             "name": self._folder.resolve().name,
-            "config": {"resolved": asdict(config)},  # a swept `env` would replace a top-level one
+            "config": {"resolved": plain(config)},  # a swept `env` would replace a top-level one
             "dir": self._folder,
             "settings": _settings() | {"stop_fn": self._stop},
         }

@@ -1,66 +1,98 @@
-"""From settings and an environment to a replay and a player for each team."""
+"""From settings and an environment to an algorithm or a fixed behaviour for each team."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import psutil
 import torch
 
-from maddpg.acting.players import Player, Pool
-from maddpg.acting.policy import Policy, seat
-from maddpg.algorithms.dqn import Dqn
-from maddpg.algorithms.learner import Learner, World
-from maddpg.algorithms.maddpg import Maddpg
+from maddpg.acting.behaviour import Behaviour, LineUp
+from maddpg.acting.policy import Policy
+from maddpg.acting.pool import Pool
+from maddpg.acting.seating import Player, behaviours_of
+from maddpg.algorithms.base import Algorithm, Context
 from maddpg.core.errors import MaddpgError, suggest
+from maddpg.core.schedules import Progress
 from maddpg.core.spaces.layout import Layout
+from maddpg.core.user_code import blame, name_of, resolve
 from maddpg.data.moments import Moments
 from maddpg.data.replay import Replay, table_spec
 from maddpg.envs.episodes import Stream, check_shapes, derive, episode_seeds
 from maddpg.envs.factory import blame_env
 from maddpg.envs.protocol import BatchedEnv, Observation
 from maddpg.envs.teams import Score, find_teams
-from maddpg.runs.config import AgentConfig, Config, TeamConfig
-from maddpg.runs.presets import team_settings
+from maddpg.networks.devices import choose_device, free_memory
+from maddpg.runs.config import Config
+from maddpg.runs.presets import Team, actor_networks, team_settings
 from maddpg.training.collector import Collector
 
-WORK_PER_THREAD = 5e7  # parameters times batch size that repay one more thread
+WORK_PER_THREAD = 1e8  # multiplications in an update's forward pass that repay one more thread
 MAX_THREADS = 8
 
 
 @dataclass
 class Assembly:
-    world: World
+    context: Context
     collector: Collector
-    teams: dict[str, list[str]]
-    learners: list[Learner]
+    algorithms: dict[str, Algorithm]  # by team
     score: Score  # of the first team that learns
-    frozen: dict[str, Policy]
+    frozen: dict[str, Policy]  # by team
+    opponents: dict[str, Player]  # by agent: who plays, in evaluation, those that do not learn
+    threads: int  # that its updates can use
+    device_choice: str
 
-    def useful_threads(self) -> int:
-        """Small networks run fastest on one thread."""
-        work = max(
-            learner.config.batch_size * sum(o.weights.flat.numel() for o in learner.optimizers)
-            for learner in self.learners
+    def step(self) -> np.ndarray:
+        """One step in every copy. Gives the (episodes, agents) returns of those that it ended."""
+        trajectory, finished = self.collector.collect()
+        for transition in trajectory:
+            self.context.moments.observe(transition.observation)
+        if self.context.replay is not None:
+            self.context.replay.add(trajectory)
+        for algorithm in self.algorithms.values():
+            algorithm.observe(trajectory)
+        return finished
+
+    def learn(self) -> None:
+        for algorithm in self.algorithms.values():
+            with blame(f"The update of {name_of(type(algorithm)).rpartition(':')[2]}", MaddpgError):
+                algorithm.learn()
+        for behaviour in self.context.behaviours:
+            behaviour.catch_up(self.context.progress)
+
+    def policy(self, env: Mapping[str, Any]) -> Policy:
+        sources: list[Algorithm | Behaviour] = [*self.algorithms.values(), *self.context.behaviours]
+        return Policy(
+            [actor for each in sources for actor in each.policy()], self.context.teams, env
         )
-        cores = min(torch.get_num_threads(), psutil.cpu_count(logical=False) or 1, MAX_THREADS)
-        return int(np.clip(work // WORK_PER_THREAD, 1, cores))
+
+    def state(self) -> dict[str, Any]:
+        """All but the replay, whose size is known only once this is restored."""
+        context = self.context
+        return {
+            "algorithms": {team: each.state() for team, each in self.algorithms.items()},
+            "behaviours": self.collector.line_up.state(),
+            "collector": self.collector.state(),
+            "moments": context.moments.sums,
+            "generator": context.generator,
+            "global_generator": {g.device.type: g for g in global_generators(context.device)},
+            "rng": context.rng,
+            "written": None if context.replay is None else context.replay.written,
+        }
 
 
-def pick_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        count = torch.cuda.device_count()
-        raise MaddpgError(f"device={name}, but torch sees {count} GPUs. Use device=cpu or auto.")
-    return device
+def global_generators(device: torch.device) -> list[torch.Generator]:
+    """Those that dropout, and anything random in a user's module, draw from."""
+    if device.type != "cuda":
+        return [torch.default_generator]
+    index = torch.cuda.current_device() if device.index is None else device.index
+    return [torch.default_generator, torch.cuda.default_generators[index]]
 
 
 def wants_state(config: Config) -> bool:
-    settings = [team_settings(config, team)[1] for team in config.teams]
-    return any(agent.critic_state for agent in (config.agent, *settings))
+    teams = (team_settings(config, team) for team in (None, *config.teams))
+    return any(team.settings.needs_state() for team in teams)
 
 
 def first_observation(env: BatchedEnv, layout: Layout, config: Config) -> Observation:
@@ -79,120 +111,153 @@ def first_observation(env: BatchedEnv, layout: Layout, config: Config) -> Observ
 def assemble(
     config: Config,
     env: BatchedEnv,
-    load_frozen: Callable[[str, str], Policy] = lambda team, path: Policy.load(path),
+    kept_copy: Callable[[str], Any] = lambda team: None,
+    resumed: bool = False,
 ) -> Assembly:
-    device, layout = pick_device(config.device), Layout.of(env)
+    """`kept_copy` gives the folder of a frozen team's policy, if the run has its own copy."""
+    layout = Layout.of(env)
     teams = find_teams(config.env, layout.names)
-    for team in config.teams.keys() - teams.keys():
-        raise MaddpgError(f"teams.{team} is not a team in env.teams. {suggest(team, teams)}")
-    settings = {team: team_settings(config, team) for team in teams}
-    learning = {team: agent for team, (source, agent) in settings.items() if _learns(source)}
-    if not learning:
-        raise MaddpgError("No team learns: each is frozen, random or a pool. Use evaluate instead.")
-    for agent in learning.values():
-        _check_combination(agent, env.num_envs)
-        _check_size(agent, layout)
-    if config.train.cuda_graph and device.type != "cuda":
-        raise MaddpgError("train.cuda_graph=true needs a GPU.")
-    frozen = {team: load_frozen(team, s.run) for team, (s, _) in settings.items() if s.run}
-    fixed = {
-        team: seat(frozen.get(team), teams[team], layout, device)
-        for team, (source, _) in settings.items()
-        if source.run or source.agent == "random"
+    members, plans = _divide(config, teams)
+    learning = {team: plan for team, plan in plans.items() if plan.seat.learns}
+    for plan in learning.values():
+        plan.settings.check(env.num_envs)
+    costs = [plan.settings.cost(layout, members[team]) for team, plan in learning.items()]
+    memory, work = np.sum(costs, 0)
+    device, reason = choose_device(config.device, work)
+    _check_room(memory, device, layout, config)
+
+    networks = actor_networks(config)
+    frozen = {
+        team: Policy.load(kept_copy(team) or plan.seat.run, networks)
+        for team, plan in plans.items()
+        if plan.seat.run
     }
+    opponents: dict[str, Player] = {}  # a pool's seats get random play, which never changes
+    for team, (seat, *_) in plans.items():
+        if not seat.learns:
+            script = None if seat.script is None else resolve(seat.script, f"teams.{team}.script")
+            opponents |= dict.fromkeys(members[team], frozen.get(team, script))
+    pools = {team: plan.seat for team, plan in plans.items() if plan.seat.pool is not None}
 
     example = first_observation(env, layout, config)
-    tickets = (
-        any(agent.ensemble > 1 for agent in learning.values())
-        or any(source.pool for source, _ in settings.values())
-        or any(actor.shape.ensemble > 1 for actors in fixed.values() for actor in actors)
+    ensembles = (
+        bool(pools)
+        or any(plan.settings.ensemble > 1 for plan in learning.values())
+        or any(a.architecture.ensemble > 1 for p in frozen.values() for a in p._actors)
     )
-    spec = table_spec(layout, example, config.env.frame_stack, tickets)
+    context = _context(config, layout, teams, device, example, ensembles, learning)
+    algorithms = {}
+    for team, plan in learning.items():
+        with blame(f"Building {plan.algorithm.__name__}", MaddpgError):
+            algorithms[team] = plan.algorithm(plan.settings, members[team], context)
+        if config.init is not None and not resumed:
+            _start_from(config.init, networks, algorithms[team])
+        context.behaviours += algorithms[team].behaviours()
+    pooled = {name for team in pools for name in members[team]}
+    fixed = {name: player for name, player in opponents.items() if name not in pooled}
+    context.behaviours += behaviours_of(fixed, layout, context.generator, device)
+    for team, seat in pools.items():
+        context.behaviours += _pools(team, members[team], seat, algorithms, context)
+
+    line_up = LineUp(context.behaviours, layout, env.num_envs, device)
+    collector = Collector(env, line_up, example, context.progress, config.seed, ensembles)
+    score = Score(config.env, layout.names, next(iter(algorithms)))
+    if pools:
+        score.meaning += ", against random play in evaluation"
+    cores = min(torch.get_num_threads(), psutil.cpu_count(logical=False) or 1, MAX_THREADS)
+    threads = int(np.clip(max(cost.work for cost in costs) // WORK_PER_THREAD, 1, cores))
+    choice = f"{device} ({reason})"
+    return Assembly(context, collector, algorithms, score, frozen, opponents, threads, choice)
+
+
+def _divide(
+    config: Config, teams: Mapping[str, list[str]]
+) -> tuple[dict[str, list[str]], dict[str, Team]]:
+    """Each team's agents, less any that `teams.AGENT` hands to another player, and its plan."""
+    agents = [name for names in teams.values() for name in names]
+    apart = [name for name in config.teams if name not in teams]
+    for name in (name for name in apart if name not in agents):
+        hint = suggest(name, [*teams, *agents])
+        raise MaddpgError(f"teams.{name} is not a team in env.teams, nor an agent. {hint}")
+    members = {team: [name for name in names if name not in apart] for team, names in teams.items()}
+    members = {team: names for team, names in members.items() if names} | {n: [n] for n in apart}
+    plans = {team: team_settings(config, team) for team in members}
+    for name in (name for name in apart if plans[name].seat.learns):
+        raise MaddpgError(
+            f"teams.{name} names one agent, so it takes script=, run= or agent=random. To give it "
+            "settings of its own, make it a team in env.teams."
+        )
+    if not any(plan.seat.learns for plan in plans.values()):
+        raise MaddpgError(
+            "No team learns: each is frozen, scripted, random or a pool. Use evaluate instead."
+        )
+    return members, plans
+
+
+def _check_room(needed: float, device: torch.device, layout: Layout, config: Config) -> None:
+    if config.train.cuda_graph and device.type != "cuda":
+        raise MaddpgError("train.cuda_graph=true needs a GPU: device=cuda.")
+    if needed > (free := free_memory(device)):
+        raise MaddpgError(
+            f"agent.hidden={config.agent['hidden']} needs over {needed / 1e9:,.0f} GB for "
+            f"{len(layout.names)} agents who observe {layout.width('features'):,} numbers, and "
+            f"{free / 1e9:.0f} GB are free. Use smaller layers or batches, or for a large team "
+            "agent.critic=invariant agent.share_parameters=true."
+        )
+
+
+def _context(
+    config: Config,
+    layout: Layout,
+    teams: dict[str, list[str]],
+    device: torch.device,
+    example: Observation,
+    ensembles: bool,
+    learning: Mapping[str, Team],
+) -> Context:
+    spec, replay = table_spec(layout, example, config.env.frame_stack, ensembles), None
     if not wants_state(config):
         spec.pop("state", None)
-    capacity = max(agent.buffer_size for agent in learning.values())
-    world = World(
+    if capacity := max(plan.settings.replay_size() for plan in learning.values()):
+        replay = Replay(layout, spec, capacity, len(example.alive), config.env.frame_stack, device)
+    return Context(
         layout,
-        Replay(layout, spec, capacity, config.env.frame_stack, device),
+        teams,
+        device,
+        Progress(),
         Moments(layout, spec["state"][0] if "state" in spec else 0),
-        env.num_envs,
-        initializer=torch.Generator().manual_seed(derive(config.seed, Stream.WEIGHTS)),
+        replay,
+        initializer=torch.Generator().manual_seed(derive(config.seed, Stream.PARAMETERS)),
         generator=torch.Generator(device).manual_seed(derive(config.seed, Stream.NOISE)),
         rng=np.random.default_rng(derive(config.seed, Stream.SAMPLING)),
+        warm_start=config.init is not None,
         cuda_graph=config.train.cuda_graph,
     )
 
-    learners: dict[str, Learner] = {
-        team: (Dqn if agent.algorithm == "dqn" else Maddpg)(agent, teams[team], world)
-        for team, agent in learning.items()
-    }
-    world.players += learners.values()
-    world.players += [Player(actors, layout, world.generator) for actors in fixed.values()]
-    for team, (source, _) in settings.items():
-        if source.pool is not None:
-            if source.pool not in learners:
-                raise MaddpgError(
-                    f"teams.{team}.pool must name a team that learns: {', '.join(learners)}."
-                )
-            world.players.append(
-                Pool(learners[source.pool], teams[team], layout, source, world.rng)
-            )
-    collector = Collector(env, world, example, config.seed)
-    score = Score(config.env, layout.names, next(iter(learners)))
-    return Assembly(world, collector, teams, list(learners.values()), score, frozen)
+
+def _start_from(source: str, networks: list[Any], algorithm: Algorithm) -> None:
+    try:
+        algorithm.start_from(Policy.load(source, networks))
+    except MaddpgError as error:
+        raise MaddpgError(f"init={source}: {error}") from error
 
 
-def _learns(source: TeamConfig) -> bool:
-    return source.run is None and source.pool is None and source.agent != "random"
-
-
-def _check_combination(agent: AgentConfig, num_envs: int) -> None:
-    layers = len(agent.critic_hidden or agent.hidden)
-    invariant = agent.critic == "invariant" and agent.algorithm == "maddpg"
-    for broken, message in (
-        (
-            not (agent.update_every or agent.update_every_episodes),
-            "Set agent.update_every or agent.update_every_episodes, or nothing is learned.",
-        ),
-        (
-            agent.buffer_size < 4 * num_envs,
-            f"agent.buffer_size must be {4 * num_envs} or more: 4 times env.num_envs.",
-        ),
-        (
-            agent.action_layer >= layers,
-            f"agent.action_layer must be below {layers}, the number of hidden layers.",
-        ),
-        (
-            invariant and not agent.share_parameters,
-            "agent.critic=invariant needs agent.share_parameters=true.",
-        ),
-        (
-            invariant and agent.action_layer > 0,
-            "agent.critic=invariant needs agent.action_layer=0.",
-        ),
-        (
-            invariant and agent.critic_scope == "own",
-            "agent.critic=invariant cannot have agent.critic_scope=own.",
-        ),
-        (
-            agent.infer_policies
-            and (invariant or agent.critic_scope == "own" or agent.algorithm == "dqn"),
-            "agent.infer_policies needs agent.critic=mlp and a critic that sees other agents.",
-        ),
-    ):
-        if broken:
-            raise MaddpgError(message)
-
-
-def _check_size(agent: AgentConfig, layout: Layout) -> None:
-    """A lower bound: the hidden layers, each with its gradient, target and two moments."""
-    sets = 1 if agent.share_parameters else len(layout.names)
-    actor, critic = (
-        sum(a * b for a, b in pairwise(sizes))
-        for sizes in (agent.hidden, agent.critic_hidden or agent.hidden)
-    )
-    needed = 20 * sets * (agent.ensemble * actor + critic)
-    if needed > psutil.virtual_memory().total:
+def _pools(
+    team: str, names: list[str], seat: Any, algorithms: Mapping[str, Algorithm], context: Context
+) -> list[Pool]:
+    if seat.pool not in algorithms:
         raise MaddpgError(
-            f"agent.hidden={agent.hidden} needs over {needed / 1e9:.0f} GB. Use smaller layers."
+            f"teams.{team}.pool must name a team that learns: {', '.join(algorithms)}."
         )
+    layout, sources = context.layout, algorithms[seat.pool].actors
+    groups = layout.groups(names)
+    if len(groups) != len(sources) or not all(
+        len(group) == len(actor.agents) and layout[group[0]].same_spaces(actor.agents[0])
+        for group, actor in zip(groups, sources, strict=False)
+    ):
+        raise MaddpgError("A pool needs two teams with the same number of agents and spaces.")
+    keys = {"size": seat.pool_size, "every": seat.pool_every, "random_share": seat.pool_random}
+    return [
+        Pool(source, group, layout, context.generator, context.rng, **keys)
+        for source, group in zip(sources, groups, strict=True)
+    ]

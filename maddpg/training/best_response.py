@@ -1,13 +1,13 @@
 """The `best_response` command's work."""
 
 from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from maddpg.acting.policy import Policy
 from maddpg.core import files
-from maddpg.core.checks import check, merge
+from maddpg.core.checks import check, flatten, merge
 from maddpg.core.errors import MaddpgError, suggest
 from maddpg.envs.config import EnvConfig
 from maddpg.evaluation.arena import Arena
@@ -16,13 +16,16 @@ from maddpg.evaluation.crossplay_tables import with_interval
 from maddpg.evaluation.rollout import make_env
 from maddpg.evaluation.sources import env_config
 from maddpg.evaluation.summary import estimate
-from maddpg.runs.config import Config, TeamConfig
-from maddpg.runs.stored import CONFIG, read_config
+from maddpg.runs.config import Config, TeamConfig, plain
+from maddpg.runs.presets import choose_schedules
+from maddpg.runs.stored import CONFIG, code_keys, confirm_code, read_config
 from maddpg.training import session
 
 
 def best_response(config: BestResponseConfig) -> dict[str, Any]:
-    policy, team = Policy.load(config.run), config.team
+    sections = (config.agent, *config.teams.values())
+    networks = [each["actor_network"] for each in sections if each.get("actor_network")]
+    policy, team = Policy.load(config.run, networks), config.team
     task = env_config(config.run, policy, config.env)
     if len(task.teams) < 2:
         raise MaddpgError(f"A best response needs opposed teams, and {config.run} has one team.")
@@ -32,12 +35,12 @@ def best_response(config: BestResponseConfig) -> dict[str, Any]:
 
     # The frozen team never changes, so here a high validation score does mean a strong opponent.
     best = folder / "policies" / "best"
-    trained = Policy.load(best if best.is_dir() else folder)
+    trained = Policy.load(best if best.is_dir() else folder, networks)
     with closing(make_env(task, config.episodes)) as env:
         arena = Arena(env, task, config.seed, config.episodes, config.max_steps)
         frozen, own = arena.sides(policy, arena.teams[team])
         _, fresh = arena.sides(trained, arena.teams[team])
-        before, after = arena.play(frozen + own, team), arena.play(frozen + fresh, team)
+        before, after = arena.play({**frozen, **own}, team), arena.play({**frozen, **fresh}, team)
 
     gain = estimate(after[1] - before[1])
     result = {
@@ -82,13 +85,20 @@ def _training_config(config: BestResponseConfig, task: EnvConfig) -> Config:
         teams[team] = merge(kept, config.agent) | {"agent": None if preset == "random" else preset}
     inherited = {
         "name": f"best_response-{task.name}-{config.team}",
-        "env": asdict(replace(task, solved_score=None)),  # it was the first team's threshold
-        "agent": asdict(run.agent),
+        "env": plain(replace(task, solved_score=None)),  # it was the first team's threshold
+        "agent": run.agent,
         "teams": teams,
-        "train": asdict(replace(run.train, cuda_graph=False)),
+        "train": plain(replace(run.train, cuda_graph=False, callbacks=[])),
     }
     keys = ("seed", "run_dir", "device", "agent", "teams", "train", "logger")
-    return check(Config, merge(inherited, {key: getattr(config, key) for key in keys}))
+    changes = {key: getattr(config, key) for key in keys}
+    values, given = merge(inherited, changes), dict(flatten(changes))
+    own, named = dict(flatten(values)), {str(value) for value in given.values()}
+    for key in code_keys({section: values[section] for section in ("agent", "teams")}):
+        if own[key] not in named:
+            confirm_code(key, own[key], None, home)
+    typed = dict(flatten(config.agent))
+    return check(Config, values | {"agent": choose_schedules(values["agent"], typed, "agent.")})
 
 
 def _describe(result: dict[str, Any]) -> str:

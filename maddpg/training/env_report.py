@@ -5,7 +5,6 @@ from contextlib import closing, suppress
 
 import numpy as np
 
-from maddpg.acting.policy import seat
 from maddpg.core.errors import EnvError, MaddpgError
 from maddpg.core.spaces.layout import Layout
 from maddpg.data.replay import bytes_needed, table_spec
@@ -46,8 +45,8 @@ def check_env(config: Config) -> None:
         spec = table_spec(
             layout, first_observation(env, layout, config), config.env.frame_stack, False
         )
-        size = config.agent.buffer_size
-        print(f"Replay: {bytes_needed(spec, size) / 1e6:,.1f} MB for {size:,} steps")
+        size = config.agent["buffer_size"]
+        print(f"Replay: {bytes_needed(layout, spec, size) / 1e6:,.1f} MB for {size:,} steps")
         print(f"Timing it, for up to {TIMED_SECONDS} s...", flush=True)
         try:
             print(
@@ -89,6 +88,6 @@ def _speed(env: BatchedEnv, layout: Layout) -> float:
             raise _TimeIsUp
 
     with suppress(_TimeIsUp):
-        play(env, seat(None, layout.names, layout), seeds, TIMED_STEPS, tick)
+        play(env, dict.fromkeys(layout.names), seeds, TIMED_STEPS, tick)
         tick()
     return env.num_envs / float(np.diff(ticks).mean())

@@ -1,15 +1,13 @@
 """Training that can be asked for twice: the second time it goes on from where it was."""
 
-import json
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from maddpg.core import files
 from maddpg.core.checks import check, flatten
 from maddpg.core.errors import MaddpgError
-from maddpg.runs.config import Config
+from maddpg.runs.config import Config, plain
+from maddpg.runs.folder import read_summary
 from maddpg.runs.observers import Observer
 from maddpg.runs.stored import CONFIG, read_config
 from maddpg.training import session
@@ -30,15 +28,6 @@ def run_or_continue(
     return session.run(config, resume=started, quiet=quiet, observers=observers)[1]
 
 
-def read_summary(folder: Path) -> dict[str, Any]:
-    """Empty if the run has not begun."""
-    file = folder / "summary.json"
-    if not file.exists():
-        return {}
-    with files.reading(file):
-        return dict(json.loads(file.read_bytes()))
-
-
 class Evaluations(Observer):
     """A line for each evaluation, under the run's name, for runs that share a terminal."""
 
@@ -52,7 +41,7 @@ class Evaluations(Observer):
 
 
 def _check_same(config: Config, folder: Path) -> None:
-    kept, asked = (dict(flatten(asdict(c))) for c in (check(Config, read_config(folder)), config))
+    kept, asked = (dict(flatten(plain(c))) for c in (check(Config, read_config(folder)), config))
     for key in {**kept, **asked}:
         if kept.get(key) != asked.get(key) and not key.startswith(MAY_DIFFER):
             raise MaddpgError(

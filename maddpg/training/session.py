@@ -10,17 +10,20 @@ from urllib.parse import quote
 
 import torch
 
-from maddpg.acting.policy import DESCRIPTION, Policy
+from maddpg.acting.policy_files import DESCRIPTION
 from maddpg.core.errors import MaddpgError, describe
+from maddpg.envs.episodes import Stream, derive
 from maddpg.envs.factory import make_batched, why_not_vectorized
 from maddpg.envs.registry import Builder
 from maddpg.evaluation.filming import Film
 from maddpg.evaluation.rollout import make_env
+from maddpg.runs.checkpoint import STATE
 from maddpg.runs.config import Config
 from maddpg.runs.folder import RunFolder, check_unused, new_path
 from maddpg.runs.observers import Observer, Terminal
 from maddpg.runs.wandb_logger import WandbLogger
-from maddpg.training.assembly import assemble, pick_device, wants_state
+from maddpg.training.assembly import assemble, global_generators, wants_state
+from maddpg.training.callbacks import Callbacks
 from maddpg.training.trainer import Trainer
 
 
@@ -33,7 +36,7 @@ def run(
     observers: Sequence[Observer] = (),
 ) -> tuple[Path, dict[str, Any]]:
     """Train, and return the run's folder and summary. Bad settings leave no folder behind."""
-    pick_device(config.device)
+    callbacks = Callbacks(config.train.callbacks)
     path = Path(config.run_dir).expanduser() if config.run_dir else None
     with ExitStack() as stack:
         folder = None
@@ -43,37 +46,44 @@ def run(
             check_unused(path)
         env = make_batched(config.env, builder, state=wants_state(config))
         stack.callback(_close_quietly, env.close)
-        parts = assemble(config, env, _frozen_loader(folder))
+        saved = folder is not None and (folder.has_work() or (folder.checkpoint / STATE).exists())
+        parts = assemble(config, env, partial(_kept_copy, folder), saved)
+        for generator in global_generators(parts.context.device):
+            stack.callback(generator.set_state, generator.get_state())
+            generator.manual_seed(derive(config.seed, Stream.GLOBAL))
         if folder is None:
             folder = stack.enter_context(closing(RunFolder(path or new_path(config))))
             check_unused(folder.path)  # again, now that nobody else can start here
         config = replace(config, run_dir=str(folder.path))
 
         @cache
-        def eval_env() -> Any:
-            env = make_env(config.env, config.train.eval_episodes, builder)
+        def eval_env(episodes: int) -> Any:
+            env = make_env(config.env, episodes, builder)
             stack.callback(_close_quietly, env.close)
             return env
 
         watchers: list[Observer] = [] if quiet else [Terminal(config.train.steps)]
         if config.logger.name == "wandb":
             watchers.append(WandbLogger(config, partial(Film, config, builder)))
-        trainer = Trainer(config, parts, folder, eval_env, [*watchers, *observers])
-        if config.env.twin and (reason := why_not_vectorized(config.env)):
+        trainer = Trainer(config, parts, folder, eval_env, [*watchers, *observers], callbacks)
+        trainer.note(f"Device: {parts.device_choice}")
+        if config.env.vectorized and (reason := why_not_vectorized(config.env)):
             trainer.note(f"Training on real mpe2, which is slower: {reason}.")
         stack.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(config.train.threads or parts.useful_threads())
+        torch.set_num_threads(config.train.threads or parts.threads)
         if resume:
             trainer.restore()
         folder.write_config(config)
         for team, policy in parts.frozen.items():
             policy.save(_frozen_path(folder, team))
-        return folder.path, _train(trainer)
+        summary = _train(trainer)
+        return folder.path, summary
 
 
 def _train(trainer: Trainer) -> dict[str, Any]:
     folder, summary = trainer.folder, trainer.summary("running")
     folder.write_summary(summary)
+    began_at = folder.path
     try:
         for observer in trainer.observers:
             observer.start(folder.path, trainer.progress.steps)
@@ -89,6 +99,8 @@ def _train(trainer: Trainer) -> dict[str, Any]:
         raise
     finally:
         for observer in trainer.observers:
+            if folder.path != began_at:
+                observer.moved(folder.path)
             observer.finish(summary)
     return summary
 
@@ -102,15 +114,11 @@ def _conclude(trainer: Trainer, summary: dict[str, Any]) -> None:
         plot_curves(folder.read_metrics(), summary["score_meaning"], folder.path / "curves.png")
 
 
-def _frozen_loader(folder: RunFolder | None) -> Callable[[str, str], Policy]:
+def _kept_copy(folder: RunFolder | None, team: str) -> Path | None:
     """A run keeps copies of its frozen teams, so that resuming needs no other folder."""
-
-    def load(team: str, source: str) -> Policy:
-        if folder is not None and (_frozen_path(folder, team) / DESCRIPTION).exists():
-            return Policy.load(_frozen_path(folder, team))
-        return Policy.load(source)
-
-    return load
+    if folder is not None and (_frozen_path(folder, team) / DESCRIPTION).exists():
+        return _frozen_path(folder, team)
+    return None
 
 
 def _frozen_path(folder: RunFolder, team: str) -> Path:

@@ -1,44 +1,31 @@
 """The training loop."""
 
+import shutil
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
 from maddpg.acting.policy import Policy
 from maddpg.core.errors import EnvError, MaddpgError, NotFiniteError
-from maddpg.envs.episodes import Stream, episode_seeds
+from maddpg.core.user_code import UserCodeError
 from maddpg.envs.protocol import BatchedEnv
-from maddpg.evaluation.rollout import play
-from maddpg.networks.actor import Actor
-from maddpg.runs.checkpoint import STATE, Checkpoint
-from maddpg.runs.config import Config
-from maddpg.runs.folder import RunFolder, versions
+from maddpg.evaluation.summary import estimate
+from maddpg.runs.checkpoint import Checkpoint
+from maddpg.runs.config import Config, plain
+from maddpg.runs.folder import RunFolder, read_summary, versions
 from maddpg.runs.observers import Observer
+from maddpg.runs.presets import actor_networks
 from maddpg.training.assembly import Assembly
+from maddpg.training.callbacks import Callbacks
+from maddpg.training.judge import Judge
+from maddpg.training.ledger import Ledger
 from maddpg.training.stopping import Interrupted, StopSignals
 
 WINDOW = 100  # training episodes in the score
 MIN_SAVE_SECONDS = 60
 SAVE_RATIO = 40  # by default a save waits for this many times as long as the last one took
-
-
-@dataclass
-class Ledger:
-    """What has been done so far. `logged` and the like are the step at which it last was."""
-
-    logged: int = 0
-    evaluated: int = 0
-    snapshot: int = 0
-    saved: int = 0
-    metrics_bytes: int = 0
-    seconds: float = 0.0
-    best_score: float | None = None
-    last_score: float | None = None
-    solved_episode: int | None = None
-    solved_seconds: float | None = None
 
 
 class Trainer:
@@ -47,76 +34,85 @@ class Trainer:
         config: Config,
         parts: Assembly,
         folder: RunFolder,
-        eval_env: Callable[[], BatchedEnv],
+        eval_env: Callable[[int], BatchedEnv],
         observers: Sequence[Observer],
+        callbacks: Callbacks,
     ) -> None:
         self.config, self.parts, self.folder = config, parts, folder
-        self.eval_env, self.observers = eval_env, observers
-        self.progress, self.ledger = parts.collector.progress, Ledger()
-        self.recent = np.zeros((WINDOW, len(parts.world.layout.names)))  # a ring of returns
-        self.checkpoint = Checkpoint(folder.checkpoint)
+        self.observers, self.callbacks = observers, callbacks
+        self.progress, self.ledger = parts.context.progress, Ledger()
+        self.recent = np.zeros((WINDOW, len(parts.context.layout.names)))  # a ring of returns
+        self.checkpoint = Checkpoint(lambda: folder.checkpoint)
         self.signals = StopSignals()
+        self.judge = Judge(config, parts, eval_env, self._clock, self.signals.check, self.warn)
         self._next_save = MIN_SAVE_SECONDS
 
     def run(self) -> None:
+        self._start = time.perf_counter() - self.ledger.seconds
+        self._next_save += int(self.ledger.seconds)
+        with self.signals:
+            try:
+                self._prepare_evaluation()
+                self._loop()
+            except (Interrupted, EnvError, UserCodeError):
+                self.save()
+                raise
+
+    def _loop(self) -> None:
         """Each stage catches up with the step count, so the loop can resume from any stage."""
         train, progress, ledger = self.config.train, self.progress, self.ledger
-        self._start = time.perf_counter() - ledger.seconds
-        self._next_save += int(ledger.seconds)
-        try:
-            with self.signals:
-                while True:
-                    for player in self.parts.world.players:
-                        player.learn(progress)
-                    done = self._is_done()
-                    self._report(done)
-                    if self._due(
-                        ledger.snapshot, train.snapshot_every or max(train.steps // 10, 1)
-                    ):
-                        self.policy().save(self.folder.policies / f"step_{progress.steps}")
-                        ledger.snapshot = progress.steps
-                    if done or self._save_is_due():
-                        self.save()
-                    if done:
-                        return
-                    self.signals.check()
-                    self._count(self.parts.collector.step())
-        except (Interrupted, EnvError):
-            self.save()
-            raise
+        while True:
+            self.parts.learn()
+            done = self._report(self._is_done())
+            if self._due(ledger.snapshot, train.snapshot_every or max(train.steps // 10, 1)):
+                self.policy().save(self.folder.policies / f"step_{progress.steps}")
+                ledger.snapshot = progress.steps
+            if done:
+                self._score()
+            if done or self._save_is_due():
+                self.save()
+            if done:
+                return
+            self.signals.check()
+            self._count(self.parts.step())
 
     def policy(self) -> Policy:
-        return Policy(self._actors(), self.parts.teams, asdict(self.config.env))
+        return self.parts.policy(plain(self.config.env))
 
     def summary(self, status: str, error: str | None = None) -> dict[str, Any]:
         ledger = self.ledger
+        final = (ledger.final if ledger.scored == self.progress.steps else None) or {}
         return {
             "status": status,
             "error": error,
             **self._counters(),
-            "eval_score": ledger.best_score if len(self.parts.teams) == 1 else ledger.last_score,
+            "eval_score": final.get("mean"),
+            "eval_interval": [final["low"], final["high"]] if final else None,
+            "eval_episodes": final.get("episodes", 0),
+            "best_eval_score": ledger.best_score,
             "last_eval_score": ledger.last_score,
             "score_meaning": self.parts.score.meaning,
+            "warnings": list(ledger.warnings.values()),
             "checkpoint_steps": self.checkpoint.values.get("ledger", {}).get("saved"),
             "solved_episode": ledger.solved_episode,
             "solved_seconds": ledger.solved_seconds,
+            "device": str(self.parts.context.device),
             "versions": versions(),
         }
 
     def save(self) -> None:
-        began, parts = self._clock(), self.parts
-        for learner in parts.learners:
-            if not all(o.weights.flat.isfinite().all() for o in learner.optimizers):
-                step, names = self.progress.steps, ", ".join(learner.names)
+        began, parts, policy = self._clock(), self.parts, self.policy()
+        for algorithm in parts.algorithms.values():
+            if not algorithm.is_finite():
+                step, names = self.progress.steps, ", ".join(algorithm.names)
                 raise NotFiniteError(f"The weights of {names} are not finite at step {step}.")
         self.ledger.saved = self.progress.steps
         self.folder.sync_metrics()
-        extras = {
-            "replay": parts.world.replay.state(),
-            "history": np.array(parts.collector.history),
-        }
-        self.checkpoint.save(self._state() | extras)
-        self.policy().save(self.folder.policies / "last")
+        history = {"history": np.array(parts.collector.history)}
+        self.checkpoint.save(self._state() | self._replay_state() | history)
+        policy.save(self.folder.policies / "last")
+        if not self.judge.count and self.progress.steps > self.ledger.evaluated:
+            self._retire_best()
         self.folder.write_summary(self.summary("running"))
         self._next_save = int(
             self._clock() + max(MIN_SAVE_SECONDS, SAVE_RATIO * (self._clock() - began))
@@ -126,22 +122,44 @@ class Trainer:
         """Go on from the checkpoint, if there is one."""
         if self.checkpoint.exists():
             self.checkpoint.restore(self._state())
-            self.checkpoint.restore({"replay": self.parts.world.replay.state()})
+            self.checkpoint.restore(self._replay_state())
             history = list(self.checkpoint.tensor("history").numpy().copy())
             if lost := self.parts.collector.restore_episodes(history):
                 self.note(
                     f"The environment is not deterministic: {lost} unfinished episodes did not "
                     "replay from their seeds and actions, so they start afresh."
                 )
-        elif self.folder.has_saved():
+        elif self.folder.has_work():
             raise MaddpgError(
-                f"{self.checkpoint.folder / STATE} is missing, so the run cannot go on."
+                f"{self.checkpoint.state_file} is missing, so the run cannot go on. To start a new "
+                f"run from its policy, pass init={self.folder.path}"
             )
-        self.folder.rewind_metrics(self.ledger.metrics_bytes)
+        if read_summary(self.folder.path).get("status", "running") in ("running", "failed"):
+            self.ledger.validation_episodes = None  # policies/best may be newer than the checkpoint
+        if not self.folder.rewind_metrics(self.ledger.logged):
+            self.note(f"{self.folder.metrics} was cut or damaged. Its whole lines are kept.")
 
     def note(self, message: str) -> None:
         for observer in self.observers:
             observer.note(message)
+
+    def warn(self, kind: str, message: str) -> None:
+        if kind not in self.ledger.warnings:
+            self.ledger.warnings[kind] = message
+            self.note(f"Warning: {message}")
+
+    def _prepare_evaluation(self) -> None:
+        ledger, count, best = self.ledger, self.judge.count, self.folder.policies / "best"
+        if not count:
+            return
+        if ledger.random_scores is None:
+            ledger.random_scores = self.judge.random_scores()
+        if ledger.validation_episodes != count and (best / "policy.json").exists():
+            played = self.judge.validate(Policy.load(best, actor_networks(self.config)), False)
+            if played is not None:
+                ledger.best_score = float(self.parts.score(played.returns).mean())
+            ledger.scored = -1
+        ledger.validation_episodes = count
 
     def _count(self, finished: np.ndarray) -> None:
         threshold, ledger = self.config.env.solved_score, self.ledger
@@ -152,32 +170,44 @@ class Trainer:
                 ledger.solved_episode, ledger.solved_seconds = episode, round(self._clock(), 2)
                 self.note(f"Solved at episode {episode}, after {ledger.solved_seconds:.1f} s")
 
-    def _report(self, done: bool) -> None:
+    def _report(self, done: bool) -> bool:
+        """Validate and log, if either is due. Returns whether the run is to end here."""
         train, ledger, steps = self.config.train, self.ledger, self.progress.steps
         due = self._due(ledger.evaluated, train.eval_every) or (done and ledger.evaluated < steps)
-        evaluation = self._evaluate() if due and train.eval_episodes else {}
-        if ledger.logged < steps and (
+        evaluation = self._validate(done) if due else {}
+        if ledger.logged == steps or not (
             evaluation or done or self._due(ledger.logged, train.log_every)
         ):
-            record = self._counters() | evaluation
-            if self.progress.episodes:
-                means = self.recent[: self.progress.episodes].mean(0).tolist()
-                record |= {
-                    f"return/{n}": m
-                    for n, m in zip(self.parts.world.layout.names, means, strict=True)
-                }
-            for learner in self.parts.learners:
-                record |= learner.metrics()
-            ledger.metrics_bytes, ledger.logged = self.folder.append_metrics(record), steps
-            for observer in self.observers:
-                observer.log(record)
+            return done
+        record = self._counters() | evaluation
+        if self.progress.episodes:
+            means, names = (
+                self.recent[: self.progress.episodes].mean(0),
+                self.parts.context.layout.names,
+            )
+            record |= {f"return/{n}": mean for n, mean in zip(names, means.tolist(), strict=True)}
+        for algorithm in self.parts.algorithms.values():
+            record |= algorithm.metrics()
+        if self.callbacks and self.callbacks(record, self.policy()) and not done:
+            self.note("A callback has ended the run.")
+            done, record = True, record | ({} if due else self._validate(True))
+        self.folder.append_metrics(record)
+        ledger.logged = steps
+        for observer in self.observers:
+            observer.log(record)
+        return done
 
-    def _evaluate(self) -> dict[str, float]:
-        """Always on the same episodes, so that two evaluations differ only by the policy."""
-        ledger, count = self.ledger, self.config.train.eval_episodes
-        seeds = episode_seeds(self.config.seed, Stream.VALIDATION, range(count))
-        played = play(self.eval_env(), self._actors(), seeds, on_step=self.signals.check)
-        score, policy = float(self.parts.score(played.returns).mean()), self.policy()
+    def _validate(self, last: bool) -> dict[str, float]:
+        ledger = self.ledger
+        if not self.judge.count:
+            return {}
+        played = self.judge.validate(policy := self.policy(), last)
+        if played is None:
+            if last:
+                self._retire_best()
+            ledger.evaluated = self.progress.steps
+            return {}
+        score = float(self.parts.score(played.returns).mean())
         policy.save(self.folder.policies / "last")
         if ledger.best_score is None or score >= ledger.best_score:
             policy.save(self.folder.policies / "best")
@@ -185,44 +215,58 @@ class Trainer:
         ledger.last_score, ledger.evaluated = score, self.progress.steps
         known = {name: values[np.isfinite(values)] for name, values in played.metrics.items()}
         return {"eval_score": score} | {
-            f"eval/{k}": float(v.mean()) for k, v in known.items() if len(v)
+            f"eval/{name}": float(values.mean()) for name, values in known.items() if len(values)
         }
 
+    def _retire_best(self) -> None:
+        """Training has gone on without validation, so the run now stands for its last policy."""
+        ledger, best = self.ledger, self.folder.policies / "best"
+        if best.exists():
+            kept = best.with_name(f"best_until_{ledger.evaluated}")
+            shutil.rmtree(kept, ignore_errors=True)
+            best.rename(kept)
+        ledger.best_score = ledger.last_score = None
+
+    def _score(self) -> None:
+        """Score the policy that the run stands for on fresh episodes."""
+        ledger = self.ledger
+        if not self.judge.count or ledger.scored == self.progress.steps:
+            return
+        policy = self.policy()
+        if len(self.parts.context.teams) == 1 and ledger.best_score is not None:
+            policy = Policy.load(self.folder.policies / "best", actor_networks(self.config))
+        scores = self.judge.fresh_scores(policy)
+        ledger.final = None if scores is None else estimate(scores) | {"episodes": len(scores)}
+        ledger.scored = self.progress.steps
+        if scores is None:
+            self.warn("unscored", "train.max_seconds left no time to finish an evaluation episode.")
+
     def _counters(self) -> dict[str, Any]:
-        episodes = self.progress.episodes
+        episodes, random = self.progress.episodes, self.ledger.random_scores
         return {
             "env_steps": self.progress.steps,
             "episodes": episodes,
-            "updates": sum(int(learner.updates[0]) for learner in self.parts.learners),
+            "updates": sum(int(each.updates[0]) for each in self.parts.algorithms.values()),
             "seconds": round(self.ledger.seconds, 3),
             "score": float(self.parts.score(self.recent[:episodes]).mean()) if episodes else None,
+            "random_score": float(np.mean(random)) if random else None,
         }
-
-    def _actors(self) -> list[Actor]:
-        players = self.parts.world.players
-        return [actor.subset(actor.names) for p in players for actor in p.policy_actors()]
 
     def _state(self) -> dict[str, Any]:
-        world = self.parts.world
-        return {
-            "ledger": self.ledger,
-            "recent": self.recent,
-            "collector": self.parts.collector.state(),
-            "players": [player.state() for player in world.players],
-            "moments": world.moments.sums,
-            "generator": world.generator,
-            "rng": world.rng,
-            "written": world.replay.written,
-        }
+        return {"ledger": self.ledger, "recent": self.recent} | self.parts.state()
+
+    def _replay_state(self) -> dict[str, Any]:
+        replay = self.parts.context.replay
+        return {"replay": replay.state() if replay is not None else {}}
 
     def _clock(self) -> float:
         self.ledger.seconds = time.perf_counter() - self._start
         return self.ledger.seconds
 
     def _is_done(self) -> bool:
-        train, progress = self.config.train, self.progress
+        train, progress, seconds = self.config.train, self.progress, self._clock()
         return (
-            self._clock() >= (train.max_seconds or np.inf)
+            (train.max_seconds is not None and seconds + self.judge.reserve() >= train.max_seconds)
             or progress.steps >= train.steps
             or progress.episodes >= (train.episodes or np.inf)
             or (train.stop_when_solved and self.ledger.solved_episode is not None)

@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - /env/mpe/_twin
+  - /env/mpe/_vectorized
   - _self_
 
 env:

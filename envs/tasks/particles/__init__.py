@@ -1,4 +1,4 @@
-"""Batched NumPy twins of the six mpe2 tasks in the MADDPG paper, and the paper's metrics."""
+"""Vectorized NumPy versions of the six mpe2 tasks in the MADDPG paper, and the paper's metrics."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -20,11 +20,11 @@ TASKS: dict[str, type[ParticleTask]] = {
 
 
 def missing_options(env_id: str, kwargs: Mapping[str, Any]) -> list[str]:
-    """The names in `kwargs` that the twin of `env_id` does not take."""
+    """The names in `kwargs` that our version of `env_id` does not take."""
     return [name for name in kwargs if name not in TASKS[env_id].defaults]
 
 
 def with_metrics(env_id: str, parallel_env: ParallelEnv) -> ParallelEnv:
-    """Make a real mpe2 task report its twin's metrics. Any other task is returned unchanged."""
-    twin = TASKS.get(env_id)
-    return parallel_env if twin is None else MetricsWrapper(parallel_env, twin.score)
+    """Make a real mpe2 task report the paper's metrics. Any other task is returned unchanged."""
+    ours = TASKS.get(env_id)
+    return parallel_env if ours is None else MetricsWrapper(parallel_env, ours.score)

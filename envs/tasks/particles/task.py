@@ -1,4 +1,4 @@
-"""What every twin shares: options, spaces, seeding, actions and the episode's clock."""
+"""What every particle task shares: options, spaces, seeding, actions and the episode's clock."""
 
 from abc import abstractmethod
 from collections import defaultdict

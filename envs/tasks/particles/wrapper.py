@@ -1,4 +1,4 @@
-"""The twins' task metrics, measured on a real mpe2 environment."""
+"""The paper's task metrics, measured on a real mpe2 environment."""
 
 from collections.abc import Callable
 from typing import Any

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from maddpg.core.errors import EnvError
-from maddpg.core.spaces.tree import assemble, leaves
+from maddpg.core.spaces.tree import assemble, leaves, pick
 
 MAX_BOUND = 1e30  # float32's maximum is a common way to write "unbounded"
 
@@ -50,6 +50,19 @@ class ActionCodec:
         """The member of the action space that `row`, in the environment's units, stands for."""
         values = [_decode(leaf, row[columns]) for leaf, columns in self.leaves]
         return assemble(self.space, iter(values))
+
+    def encode(self, action: Any) -> np.ndarray:
+        """The row that a network would give for `action`. A Box is clipped to its bounds."""
+        parts = []
+        for path, leaf in leaves(self.space, ""):
+            value: Any = np.reshape(pick(action, path), leaf.shape)
+            if not isinstance(leaf, spaces.Box):
+                if (value % 1).any() or not leaf.contains(value := value.astype(leaf.dtype)):
+                    raise ValueError(f"{value} is not in {leaf}")
+                value = spaces.flatten(leaf, value)
+            parts.append(np.asarray_chkfinite(value, float).ravel())
+        row = (np.concatenate(parts) - self.offset) / np.where(self.scale, self.scale, 1)
+        return row.clip(-1, 1)
 
     def mask(self, observation: Any, info: Any) -> np.ndarray | None:
         """The columns allowed by an `action_mask` in the observation or the info, if any."""

@@ -1,12 +1,12 @@
 # @package _global_
-# The paper's six tasks train on batched twins, whose steps cost far less than updates do.
-# env.twin=false trains on mpe2 itself.
+# The paper's six tasks train on vectorized versions, whose steps cost far less than updates do.
+# env.vectorized=false trains on mpe2 itself.
 defaults:
   - /env/mpe/_base
   - _self_
 
 env:
-  twin: true
+  vectorized: true
   num_envs: 256
 agent:
   update_every: 128

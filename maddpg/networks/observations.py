@@ -10,19 +10,20 @@ from torch import Tensor
 from maddpg.core.spaces.layout import Layout
 
 
-class Frames(NamedTuple):
+class Observations(NamedTuple):
     """Joint rows (B, width), or one group's stack of them (agents, B, width)."""
 
     features: Tensor
     pixels: Tensor | None = None
     masks: Tensor | None = None
-    tickets: Tensor | None = None  # drawn per agent and episode; picks a member of an ensemble
+    member_draws: Tensor | None = None  # random, per agent and episode: picks an ensemble's member
     state: Tensor | None = None
+    acting: Tensor | None = None  # given to behaviours while they play
 
     @staticmethod
-    def of(device: torch.device, *arrays: np.ndarray | None) -> "Frames":
+    def of(device: torch.device, *arrays: np.ndarray | None) -> "Observations":
         tensors = (None if a is None else torch.from_numpy(a).to(device) for a in arrays)
-        return Frames(*tensors)  # type: ignore[arg-type]
+        return Observations(*tensors)  # type: ignore[arg-type]
 
 
 class Columns:
@@ -41,6 +42,7 @@ class Columns:
         return joint[:, self.index].view(joint.shape[0], *self.shape).transpose(0, 1)
 
     def put(self, joint: Tensor, stacked: Tensor) -> None:
+        """The reverse of `take`."""
         joint[:, self.index] = stacked.transpose(0, 1).flatten(1)
 
 
@@ -48,16 +50,17 @@ class Place:
     """Where a group of agents with the same spaces sits in the joint rows."""
 
     def __init__(self, layout: Layout, names: Sequence[str], device: torch.device) -> None:
+        self.names = tuple(names)
         self.features, self.pixels, self.actions, self.agents = (
             Columns(layout.columns(kind, names).reshape(len(names), -1), device)
             for kind in ("features", "pixels", "actions", "agents")
         )
 
-    def own(self, joint: Frames) -> Frames:
+    def own(self, joint: Observations) -> Observations:
         """Each agent's own observation, and nobody else's: all that an actor is given."""
-        return Frames(
+        return Observations(
             self.features.take(joint.features),
             None if joint.pixels is None else self.pixels.take(joint.pixels),
             None if joint.masks is None else self.actions.take(joint.masks),
-            None if joint.tickets is None else self.agents.take(joint.tickets),
+            None if joint.member_draws is None else self.agents.take(joint.member_draws),
         )

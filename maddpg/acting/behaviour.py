@@ -1,0 +1,110 @@
+"""Behaviours turn observations and a carry into actions. A line-up has one for every agent."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from maddpg.core.schedules import Progress
+from maddpg.core.spaces.layout import Agent, Layout
+from maddpg.envs.protocol import Observation
+from maddpg.networks.actor import Actor, Architecture
+from maddpg.networks.network import CPU, Carry
+from maddpg.networks.observations import Columns, Observations, Place
+
+
+class Behaviour:
+    """Plays for `names`, whose actions go in `columns` of the joint action."""
+
+    names: list[str]
+    columns: Columns
+    predictable = True  # critics can ask what it would do, so they may see its actions
+
+    def initial_carry(self, copies: int) -> Carry:
+        return {}
+
+    def act(self, joint: Observations, carry: Carry) -> tuple[Tensor, Carry]:
+        """(B, ...) joint observations -> (agents, B, width) actions."""
+        raise NotImplementedError
+
+    def predict(self, joint: Observations) -> Tensor:
+        """The actions that critics' targets expect, for steps taken out of their episodes."""
+        return self.act(joint, self.initial_carry(len(joint.features)))[0]
+
+    def catch_up(self, progress: Progress) -> None:
+        """Called between steps. Calling it twice does no more than calling it once."""
+
+    def policy(self) -> list[Actor]:
+        """Copies of the actors that stand for it in a saved policy."""
+        return []
+
+    def state(self) -> dict:
+        return {}
+
+
+class Greedy(Behaviour):
+    """An actor's best actions, or uniform ones if it is a stand-in for random play."""
+
+    def __init__(self, actor: Actor, layout: Layout, generator: torch.Generator) -> None:
+        self.actor, self.names, self.generator = actor, actor.names, generator
+        self.place = Place(layout, actor.names, actor.device)
+        self.columns = self.place.actions
+
+    def initial_carry(self, copies: int) -> Carry:
+        return self.actor.initial_carry(copies)
+
+    def act(self, joint: Observations, carry: Carry) -> tuple[Tensor, Carry]:
+        return greedy(self.actor, self.place.own(joint), carry, self.generator)
+
+    def policy(self) -> list[Actor]:
+        return [self.actor.snapshot()]
+
+
+def greedy(
+    actor: Actor, own: Observations, carry: Carry, generator: torch.Generator
+) -> tuple[Tensor, Carry]:
+    if actor.architecture.random:
+        blank = own.features.new_zeros(*own.features.shape[:2], actor.head.width)
+        return actor.head.random(blank, own.masks, generator), carry
+    logits, carry = actor(own, carry)
+    return actor.head.greedy(logits, own.masks), carry
+
+
+def random_actor(agents: Sequence[Agent], device: torch.device = CPU) -> Actor:
+    return Actor(agents, Architecture(random=True), device=device)
+
+
+class LineUp:
+    """Behaviours that play together in several copies of an environment, and their carries."""
+
+    def __init__(
+        self, behaviours: Sequence[Behaviour], layout: Layout, copies: int, device: torch.device
+    ) -> None:
+        # Scripts go first: if one raises, nothing random has been drawn, so a resume is exact.
+        self.behaviours = sorted(behaviours, key=lambda behaviour: behaviour.predictable)
+        self.carries = [behaviour.initial_carry(copies) for behaviour in self.behaviours]
+        self._joint = torch.zeros(copies, layout.width("actions"), device=device)
+
+    @torch.inference_mode()
+    def act(self, current: Observation, member_draws: np.ndarray | None) -> np.ndarray:
+        """(E, A) joint actions as networks give them. The next call overwrites them."""
+        arrays = current.features, current.pixels, current.masks, member_draws
+        joint = Observations.of(self._joint.device, *arrays, None, current.acting)
+        for behaviour, carry in zip(self.behaviours, self.carries, strict=True):
+            actions, carried = behaviour.act(joint, carry)
+            behaviour.columns.put(self._joint, actions)
+            for name, value in carried.items():
+                carry[name].copy_(value)
+        return self._joint.cpu().numpy()
+
+    def start_episodes(self, copies: np.ndarray) -> None:
+        for carry in self.carries:
+            for value in carry.values():
+                value[:, copies] = 0
+
+    def state(self) -> dict:
+        return {
+            behaviour.names[0]: behaviour.state() | {"carry": carry}
+            for behaviour, carry in zip(self.behaviours, self.carries, strict=True)
+        }

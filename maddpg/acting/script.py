@@ -1,0 +1,70 @@
+"""A scripted player: a function from its agents' observations to their actions."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from maddpg.acting.behaviour import Behaviour
+from maddpg.core.spaces.layout import Layout
+from maddpg.core.user_code import UserCodeError, blame, name_of
+from maddpg.networks.network import Carry
+from maddpg.networks.observations import Columns, Observations
+
+Script = Callable[[dict[str, Any]], Mapping[str, Any]]
+
+
+class Scripted(Behaviour):
+    """The script is called once for each copy in which any of its agents must act.
+
+    Calling it for every sample of an update would take longer than the update. So critics see its
+    agents' observations but not their actions, as they would a part of the environment.
+    """
+
+    predictable = False
+
+    def __init__(
+        self, script: Script, names: Sequence[str], layout: Layout, device: torch.device
+    ) -> None:
+        self.script, self.names, self.layout = script, list(names), layout
+        self.columns = Columns(layout.columns("actions", names)[None], device)
+        self._label = f"The script {name_of(script)}"
+
+    def act(self, joint: Observations, carry: Carry) -> tuple[Tensor, Carry]:
+        assert joint.acting is not None
+        layout, acting, features = self.layout, joint.acting.tolist(), joint.features.cpu().numpy()
+        pixels = features if joint.pixels is None else joint.pixels.cpu().numpy()
+        rows = np.zeros((len(features), layout.width("actions")), np.float32)
+        for copy, row in enumerate(rows):
+            observations = {
+                name: layout[name].observation.decode(
+                    features[copy, layout.span("features", name)],
+                    pixels[copy, layout.span("pixels", name)],
+                )
+                for name in self.names
+                if acting[copy][layout.index[name]]
+            }
+            for name, action in self._ask(observations).items():
+                row[layout.span("actions", name)] = action
+        return self.columns.take(torch.from_numpy(rows).to(joint.features.device)), carry
+
+    def _ask(self, observations: dict[str, Any]) -> dict[str, np.ndarray]:
+        with blame(self._label):
+            actions = self.script(dict(observations)) if observations else {}
+        rows = {}
+        for name in observations:
+            if not isinstance(actions, Mapping) or name not in actions:
+                raise UserCodeError(
+                    f"{self._label} must return a dict with an action for '{name}'."
+                )
+            codec = self.layout[name].action
+            try:
+                rows[name] = codec.encode(actions[name])
+            except (LookupError, TypeError, ValueError) as error:
+                raise UserCodeError(
+                    f"{self._label} gave '{name}' the action {actions[name]!r}, which is not in "
+                    f"{codec.space}."
+                ) from error
+        return rows

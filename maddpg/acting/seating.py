@@ -1,0 +1,75 @@
+"""From who should play each agent to behaviours."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+
+import torch
+
+from maddpg.acting.behaviour import Behaviour, Greedy, random_actor
+from maddpg.acting.policy import Policy, seat
+from maddpg.acting.policy_files import Network
+from maddpg.acting.script import Script, Scripted
+from maddpg.core.code import is_code
+from maddpg.core.errors import MaddpgError, suggest
+from maddpg.core.spaces.layout import Layout
+from maddpg.core.user_code import resolve
+from maddpg.networks.network import CPU
+
+RANDOM = "random"
+Player = Policy | Script | None  # None plays at random
+Source = Policy | Script | str | PathLike[str]  # as users give a player
+Seats = Mapping[str, Player]  # by agent
+
+
+def load_player(source: Source, key: str, network: Network | list[Network] | None = None) -> Player:
+    """A policy, its folder or its run's, "random", a script or a script's name."""
+    if isinstance(source, Policy):
+        return source
+    if source == RANDOM:
+        return None
+    if callable(source) or (isinstance(source, str) and _names_code(source)):
+        return resolve(source, key)
+    if not isinstance(source, str | PathLike):
+        raise MaddpgError(
+            f"{key} must be a policy, a folder, a function or 'random', not a "
+            f"{type(source).__name__}."
+        )
+    return Policy.load(source, network)
+
+
+def assign(
+    default: Player, seats: Mapping[str, Player], teams: Mapping[str, list[str]]
+) -> dict[str, Player]:
+    """Each agent's player. `seats` is by team or by agent, and the rest play `default`."""
+    agents = [name for members in teams.values() for name in members]
+    chosen: dict[str, Player] = dict.fromkeys(agents, default)
+    for key, player in seats.items():
+        if key not in teams and key not in agents:
+            hint = suggest(key, [*teams, *agents])
+            raise MaddpgError(f"seats.{key} is neither a team nor an agent. {hint}")
+        chosen |= dict.fromkeys(teams.get(key, [key]), player)
+    return chosen
+
+
+def behaviours_of(
+    seats: Seats, layout: Layout, generator: torch.Generator, device: torch.device = CPU
+) -> list[Behaviour]:
+    behaviours: list[Behaviour] = []
+    for player in {id(player): player for player in seats.values()}.values():
+        names = [name for name in layout.names if name in seats and seats[name] is player]
+        if player is None:
+            groups: Sequence[list[str]] = layout.groups(names)
+            actors = [random_actor([layout[name] for name in group], device) for group in groups]
+        elif isinstance(player, Policy):
+            actors = seat(player, names, layout, device)
+        else:
+            behaviours.append(Scripted(player, names, layout, device))
+            continue
+        behaviours += [Greedy(actor, layout, generator) for actor in actors]
+    return behaviours
+
+
+def _names_code(source: str) -> bool:
+    """A folder's name may have a colon too."""
+    return is_code(source) and not Path(source).expanduser().is_dir()

@@ -1,0 +1,19 @@
+"""The look that all figures share."""
+
+from typing import Any
+
+PALETTE = ("#2563eb", "#ea580c", "#059669", "#c026d3", "#ca8a04", "#0891b2", "#be123c", "#475569")
+STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # labels are the user's text, dollar signs and all
+    "font.size": 9,
+    "figure.constrained_layout.use": True,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#94a3b8",
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e8edf3",
+    "xtick.color": "#475569",
+    "ytick.color": "#475569",
+    "legend.frameon": False,
+}

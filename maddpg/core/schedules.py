@@ -1,0 +1,50 @@
+"""Numbers that change as a run goes on."""
+
+from dataclasses import dataclass as plain_dataclass
+from typing import Literal
+
+from pydantic.dataclasses import dataclass
+
+from maddpg.core.checks import CHECKED, Count, Fraction, NonNegative
+
+
+@plain_dataclass
+class Progress:
+    steps: int = 0
+    episodes: int = 0  # finished ones
+
+
+@dataclass(config=CHECKED)
+class Schedule:
+    """Linear from `start` to `end` over `duration`, or times `decay` a unit down to `end`."""
+
+    start: NonNegative = 1.0
+    end: NonNegative = 1.0
+    duration: Count = 20_000
+    decay: Fraction | None = None
+    unit: Literal["steps", "episodes"] = "steps"
+
+    def value(self, progress: Progress) -> float:
+        elapsed = progress.steps if self.unit == "steps" else progress.episodes
+        if self.decay is not None:
+            return max(self.end, self.start * self.decay**elapsed)
+        return self.start + (self.end - self.start) * min(1, elapsed / self.duration)
+
+
+@dataclass(config=CHECKED)
+class Noise(Schedule):
+    """The scale of the noise on Box actions, as a share of half their range."""
+
+    start: NonNegative = 0.3
+    end: NonNegative = 0.1
+    kind: Literal["gaussian", "ou"] = "gaussian"
+    theta: Fraction = 0.15  # theta and sigma shape Ornstein-Uhlenbeck noise before scaling
+    sigma: NonNegative = 0.2
+
+
+@dataclass(config=CHECKED)
+class Epsilon(Schedule):
+    """The chance that an agent's discrete action is drawn uniformly."""
+
+    start: Fraction = 0.2
+    end: Fraction = 0.02

@@ -1,0 +1,31 @@
+"""Users' names and paths, made safe to show in a terminal, a figure or a spreadsheet."""
+
+import csv
+import io
+import math
+from collections.abc import Sequence
+
+
+def shorten(text: str, width: int) -> str:
+    """Cut from the middle, since paths and labels tend to differ at their ends."""
+    kept = (width - 3) // 2
+    return text if len(text) <= width else f"{text[:kept]}...{text[-kept:]}"
+
+
+def printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def to_csv(rows: Sequence[Sequence[str | float]]) -> str:
+    file = io.StringIO()
+    writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows([_cell(value) for value in row] for row in rows)
+    return file.getvalue()
+
+
+def _cell(value: str | float) -> str | float:
+    if not isinstance(value, str):
+        return "" if not math.isfinite(value) else int(value) if value % 1 == 0 else value
+    # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

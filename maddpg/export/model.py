@@ -1,0 +1,128 @@
+"""One agent's actor between its raw observation and its action, as a module that torch exports.
+
+The two ends restate `ObservationCodec.encode` and `ActionCodec.decode` for a batch of tensors.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from maddpg.core.spaces.observations import ImageFormat, Leaf
+from maddpg.core.spaces.tree import Path, assemble, leaves
+from maddpg.networks.actor import Actor
+from maddpg.networks.head import FORBIDDEN
+from maddpg.networks.observations import Observations
+
+MASK, MEMBER = "action_mask", "member"
+
+
+class Port(NamedTuple):
+    """An input or an output. `path` leads to its leaf of the observation or the action."""
+
+    name: str
+    dtype: str
+    shape: list[int | str]
+    path: Path | None = None
+    optional: bool = False
+
+    def ones(self, batch: int) -> np.ndarray:
+        return np.ones([batch, *map(int, self.shape[1:])], self.dtype)
+
+
+class Deployed(nn.Module):
+    """Takes a tensor for each of `inputs`, and gives one for each of `outputs`."""
+
+    def __init__(self, actor: Actor) -> None:
+        super().__init__()
+        self.actor, (self.agent,) = actor, actor.agents
+        self.inputs: list[Port] = []
+        self.outputs: list[Port] = []
+        observation, action = self.agent.observation, self.agent.action
+        for leaf in observation.leaves:
+            self.inputs.append(self._port("observation", leaf.path, leaf.space))
+        if (members := actor.architecture.ensemble) > 1:
+            self.inputs.append(self._port(MEMBER, None, spaces.Discrete(members)))
+
+        self.masked = {}  # for each input that is a mask, the action columns that it governs
+        if len(discrete := np.flatnonzero(~action.continuous)):
+            for index, leaf in enumerate(observation.leaves):
+                if leaf.path[:1] == (MASK,):
+                    self.masked[index] = self._masked_columns(leaf)
+            if not self.masked:
+                self.masked[len(self.inputs)] = discrete
+                port = self._port(MASK, None, spaces.MultiBinary(len(discrete)))
+                self.inputs.append(port._replace(optional=True))
+        for path, space in leaves(action.space, ""):
+            self.outputs.append(self._port("action", path, space))
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        codec, batch = self.agent.observation, inputs[0].shape[0]
+        given = list(zip(codec.leaves, inputs, strict=False))
+        features = [_features(x, leaf.space) for leaf, x in given if not leaf.image]
+        pixels = [_pixels(x, leaf.image) for leaf, x in given if leaf.image]
+        ensemble = self.actor.architecture.ensemble > 1
+        own = Observations(
+            torch.cat(features, 1)[None] if features else torch.zeros(1, batch, 0),
+            torch.cat(pixels, 1)[None] if pixels else None,
+            member_draws=inputs[len(given)].view(1, -1, 1) if ensemble else None,
+        )
+        logits = self.actor.logits(own)[0]
+        for index, columns in self.masked.items():
+            forbids = (inputs[index].flatten(1).float() == 0).float()
+            logits = logits + FORBIDDEN * (forbids @ torch.eye(logits.shape[1])[columns.tolist()])
+        return tuple(self._action(logits, *leaf) for leaf in self.agent.action.leaves)
+
+    def _action(self, logits: Tensor, space: Any, span: slice) -> Tensor:
+        """One leaf of the greedy action, in the environment's units."""
+        codec = self.agent.action
+        parts = [logits[:, a:b] for _, a, b in codec.segments if span.start <= a < span.stop]
+        if isinstance(space, spaces.MultiBinary):
+            x = parts[0] > 0
+        elif not isinstance(space, spaces.Box):
+            x = torch.stack([part.argmax(1) for part in parts], 1) + _row(space.start, np.int64)
+        else:
+            x = parts[0].tanh() * _row(codec.scale[span]) + _row(codec.offset[span])
+            real = np.result_type(space.dtype, np.float32)
+            low, high = _row(space.low, real), _row(space.high, real)
+            x = (x if space.dtype.kind == "f" else x.round()).to(low.dtype).clamp(low, high)
+        return x.reshape(-1, *space.shape).to(getattr(torch, space.dtype.name))
+
+    def _masked_columns(self, part: Leaf) -> np.ndarray:
+        """The action codec knows how masks nest, so ask it what this leaf alone forbids."""
+        codec = self.agent.observation
+        only_part_forbids = (np.full(leaf.space.shape, leaf is not part) for leaf in codec.leaves)
+        allowed = self.agent.action.mask(assemble(codec.space, only_part_forbids), None)
+        assert allowed is not None
+        return np.flatnonzero(~allowed)
+
+    def _port(self, root: str, path: Path | None, space: Any) -> Port:
+        name = ".".join(map(str, (root, *(path or ()))))
+        while any(port.name == name for port in self.inputs + self.outputs):  # keys with dots
+            name += "_"
+        return Port(name, str(space.dtype), ["batch", *map(int, space.shape)], path)
+
+
+def _features(x: Tensor, space: Any) -> Tensor:
+    x = x.reshape(x.shape[0], -1)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):  # one-hot
+        counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+        starts = np.ravel(space.start).tolist()
+        options = [start + k for start, n in zip(starts, counts, strict=True) for k in range(n)]
+        owners = np.repeat(range(len(counts)), counts)
+        x = x.long().index_select(1, _row(owners, np.int64)) == _row(options, np.int64)
+    return x.float()
+
+
+def _pixels(x: Tensor, image: ImageFormat) -> Tensor:
+    """Channels first and flat, at the 256 levels that training saw."""
+    if x.dtype != torch.uint8 or image.scale != 1:
+        x = x if x.dtype == torch.float64 else x.float()
+        x = (x * float(image.scale)).round().clamp(0, 255)
+    return (x.permute(0, 3, 1, 2) if image.channels_last else x).float().flatten(1)
+
+
+def _row(values: Any, dtype: Any = np.float32) -> Tensor:
+    return torch.from_numpy(np.array(values, dtype).ravel())

@@ -1,0 +1,101 @@
+"""What a team's critics see of the joint observation."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from maddpg.core.spaces.layout import Layout
+from maddpg.networks.cnn import Cnn
+from maddpg.networks.linear import linear
+from maddpg.networks.network import Network, uniform
+from maddpg.networks.normalization import Standardizer
+from maddpg.networks.observations import Observations, Place
+
+IMAGE_CODE = 64  # numbers that stand for one agent's images
+Statistics = Callable[[np.ndarray], tuple[Tensor, Tensor]]  # of columns, pooled over their rows
+
+
+class ImageEncoder(Network):
+    """A code for the images of each agent in one group. A team's critics all train it."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        names: Sequence[str],
+        kind: str,
+        generator: torch.Generator,
+        device: torch.device,
+    ) -> None:
+        super().__init__()
+        self.place = Place(layout, names, device)
+        self.cnn = Cnn(layout[names[0]].observation.images, kind, 1, generator)
+        self.weight = uniform((1, self.cnn.width, IMAGE_CODE), self.cnn.width**-0.5, generator)
+        self.bias = nn.Parameter(torch.zeros(1, 1, IMAGE_CODE))
+        self.pack(1, device)
+
+    def forward(self, joint: Tensor) -> Tensor:
+        """(B, joint pixels) -> (B, agents * IMAGE_CODE)."""
+        pixels = self.place.pixels.take(joint).transpose(0, 1).flatten(0, 1)
+        code = linear(self.cnn(pixels[None]), self.weight, self.bias)
+        return F.layer_norm(code, (IMAGE_CODE,)).reshape(len(joint), -1)
+
+
+class CriticInput(nn.Module):
+    """One row of standardised features and state, then a code for the images of those in `seen`."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        seen: Sequence[str],
+        state_width: int,
+        normalize: bool,
+        encoder: str,
+        generator: torch.Generator,
+        device: torch.device,
+    ) -> None:
+        super().__init__()
+        self.layout, self.seen, self.device, self.normalize = layout, list(seen), device, normalize
+        width = layout.width("features") + state_width
+        self.standardizer = Standardizer(width).to(device)
+        self.state_columns = np.arange(layout.width("features"), width)
+        self.columns = {name: layout.columns("features", [name]) for name in layout.names}
+        self.encoders: dict[str, ImageEncoder] = {}  # by the first agent of each group
+        for names in layout.groups(name for name in seen if layout[name].observation.images):
+            self.encoders[names[0]] = ImageEncoder(layout, names, encoder, generator, device)
+            for name in names:
+                self.columns[name] = np.append(self.columns[name], width + np.arange(IMAGE_CODE))
+                width += IMAGE_CODE
+
+    def forward(
+        self, joint: Observations, encoders: Sequence[ImageEncoder] | None = None
+    ) -> Tensor:
+        """`encoders` stand in for its own, as their targets do."""
+        x = joint.features
+        if joint.state is not None and len(self.state_columns):
+            x = torch.cat([x, joint.state], 1)
+        if self.normalize:
+            x = self.standardizer.forward(x)
+        codes = [encoder(joint.pixels) for encoder in encoders or self.encoders.values()]
+        return torch.cat([x, *codes], 1) if codes else x
+
+    def measure(self, statistics: Statistics, everyone: Layout, pooled: bool) -> None:
+        """Set the standardiser. Shared critics need each group's statistics `pooled`.
+
+        By an agent's own statistics, a feature that tells it from the others would always be 0.
+        """
+        mean, scale = self.standardizer.mean, self.standardizer.scale
+        for group in everyone.groups(everyone.names) if pooled else [everyone.names]:
+            columns = everyone.columns("features", group).reshape(len(group) if pooled else 1, -1)
+            kept = [name for name in group if name in self.layout.index]
+            own = self.layout.columns("features", kept).reshape(len(kept) if pooled else 1, -1)
+            mean[own], scale[own] = (x.to(self.device) for x in statistics(columns))
+        state = everyone.width("features") + np.arange(len(self.state_columns))
+        last = self.state_columns
+        mean[last], scale[last] = (x.to(self.device) for x in statistics(state[None]))
+
+    def observation_columns(self, names: Sequence[str]) -> np.ndarray:
+        """The columns of these agents, one after another, then those of the state."""
+        return np.concatenate([*(self.columns[name] for name in names), self.state_columns])

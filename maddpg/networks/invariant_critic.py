@@ -1,0 +1,82 @@
+"""A critic whose size does not grow with the team."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from maddpg.networks.critic_input import CriticInput
+from maddpg.networks.critics import Critic, CriticArchitecture
+from maddpg.networks.linear import linear, linear_by_agent
+from maddpg.networks.mlp import Mlp
+from maddpg.networks.network import Carry, uniform
+from maddpg.networks.observations import Columns
+
+
+class Tokens(nn.Module):
+    """How the invariant critic reads one group: a token for each agent, and their pooled mean."""
+
+    def __init__(
+        self, view: CriticInput, names: Sequence[str], mlp: Mlp, generator: torch.Generator
+    ) -> None:
+        super().__init__()
+        observations = np.stack([view.observation_columns([name]) for name in names])
+        actions = np.stack([view.layout.columns("actions", [name]) for name in names])
+        self.columns = Columns(observations, view.device), Columns(actions, view.device)
+        (width, pooled, *_), seen, done = mlp.sizes, observations.shape[1], actions.shape[1]
+        self.observations = uniform((1, seen, width), (seen + done) ** -0.5, generator)
+        self.actions = uniform((1, done, width), (seen + done) ** -0.5, generator)
+        self.bias = uniform((1, 1, width), (seen + done) ** -0.5, generator)
+        self.pool = uniform((1, width, pooled), width**-0.5, generator)
+
+    def forward(self, observations: Tensor, actions: Tensor) -> Tensor:
+        seen, done = self.columns
+        x = linear_by_agent(seen.take(observations), self.observations, self.bias)
+        return linear_by_agent(done.take(actions), self.actions, x)
+
+
+class InvariantCritic(Critic):
+    """Q_i = head(token_i, mean of each group's tokens), with token_j = f(o_j, a_j).
+
+    Reordering the other agents of a group changes nothing, and the cost is linear in their number.
+    """
+
+    body: Mlp
+
+    def __init__(
+        self,
+        view: CriticInput,
+        names: Sequence[str],
+        plan: CriticArchitecture,
+        generator: torch.Generator,
+    ) -> None:
+        super().__init__(view, names, plan)
+        groups = [names, *view.layout.groups(name for name in view.seen if name not in names)]
+        self.body = plan.mlp((plan.hidden[0], *(plan.hidden[1:] or plan.hidden), 1), 1, generator)
+        self._groups = [Tokens(view, group, self.body, generator) for group in groups]
+        self.tokens = nn.ModuleList(self._groups)
+        if plan.agent_id:
+            self.body.tell_apart(len(names), generator)
+        self.pack(1, view.device)
+
+    def encode(self, observations: Tensor, actions: Tensor) -> list[Tensor]:
+        """The group's own tokens, before and after their activation, and a summary of everyone."""
+        own, context = [], observations.new_zeros(1, 1, 1)
+        for group in self._groups:
+            raw = group(observations, actions)
+            tokens = self.body.activation(raw)
+            context = linear(tokens.mean(0, keepdim=True), group.pool, context)
+            own.append([raw, tokens])
+        return [*own[0], context]
+
+    def amend(self, encoded: list[Tensor], change: Tensor) -> list[Tensor]:
+        (raw, before, context), own = encoded, self._groups[0]
+        raw = linear_by_agent(change, own.actions, raw)
+        tokens = self.body.activation(raw)  # only the agent's own token moves in the mean
+        return [raw, tokens, linear_by_agent(tokens - before, own.pool / len(tokens), context)]
+
+    def finish(self, encoded: list[Tensor], carry: Carry) -> tuple[Tensor, Carry]:
+        (_, tokens, context), body = encoded, self.body
+        x = linear_by_agent(tokens, body.first.weight, context + body.first_bias())
+        return body.finish(x)[..., 0].float(), carry

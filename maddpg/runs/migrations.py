@@ -1,0 +1,21 @@
+"""The settings of a run that an earlier release stored, as this one needs them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from maddpg.core.checks import merge
+from maddpg.envs.config import upgrade_env
+
+# How a run behaved before a setting existed, whatever that setting's default has since become.
+BEFORE_THE_SETTING: dict[str, Any] = {
+    "init": None,
+    "agent": {"activation": "relu", "actor_network": None, "critic_network": None},
+    "train": {"callbacks": []},
+}
+
+
+def upgrade_settings(values: Mapping[str, Any]) -> dict[str, Any]:
+    values = merge(BEFORE_THE_SETTING, values)
+    if isinstance(env := values.get("env"), Mapping):
+        values["env"] = upgrade_env(env)
+    return values

@@ -1,0 +1,113 @@
+"""A run's three evaluations: random play, validation as it goes, and fresh episodes at its end.
+
+Validation always plays the same few episodes and picks the best policy, so its scores flatter. The
+score that a run reports comes from episodes that had no part in that choice.
+"""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from maddpg.acting.policy import Policy
+from maddpg.envs.episodes import Stream, episode_seeds
+from maddpg.envs.protocol import BatchedEnv
+from maddpg.evaluation.config import MAX_STEPS
+from maddpg.evaluation.rollout import Episodes, play
+from maddpg.runs.config import Config
+from maddpg.training.assembly import Assembly
+
+FRESH = 3  # fresh episodes for each validation episode
+FEWEST = 2  # that still give an interval
+# Of `train.max_seconds`: the most for random play, the most set aside for the end, and the overrun
+# at which an evaluation is given up.
+RANDOM_SHARE, CLOSING_SHARE, GRACE_SHARE, GRACE_SECONDS = 0.1, 0.3, 0.05, 3
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+class Judge:
+    """Under `train.max_seconds` it plays only as many episodes as there is time for."""
+
+    def __init__(
+        self,
+        config: Config,
+        parts: Assembly,
+        make_env: Callable[[int], BatchedEnv],
+        clock: Callable[[], float],
+        on_step: Callable[[], None],
+        warn: Callable[[str, str], None],
+    ) -> None:
+        self.config, self.parts, self.count = config, parts, config.train.eval_episodes
+        self._make_env, self._clock, self._on_step, self._warn = make_env, clock, on_step, warn
+        self._budget = config.train.max_seconds or math.inf
+        self._step_seconds = self._length = 0.0  # of one copy, in the latest evaluation
+
+    def reserve(self) -> float:
+        """The seconds to keep for the last validation and the fresh episodes."""
+        return min(self._cost((1 + FRESH) * self.count), CLOSING_SHARE * self._budget)
+
+    def random_scores(self) -> list[float]:
+        deadline, played = self._clock() + RANDOM_SHARE * self._budget, None
+        if math.isfinite(deadline):  # a few first, to learn what an episode costs
+            played = self._play(None, Stream.EVALUATION, min(FEWEST, self.count), deadline)
+        if (count := self._affordable(self.count, deadline)) > FEWEST or math.isinf(deadline):
+            played = self._play(None, Stream.EVALUATION, count, deadline) or played
+        return [] if played is None else self.parts.score(played.returns).tolist()
+
+    def validate(self, policy: Policy, last: bool) -> Episodes | None:
+        left = self._budget - self._clock()
+        if self._cost(self.count) > (
+            max(left, GRACE_SECONDS) / 2 if last else left - self.reserve()
+        ):
+            return None
+        return self._play(policy, Stream.VALIDATION, self.count, self._final_deadline())
+
+    def fresh_scores(self, policy: Policy) -> np.ndarray | None:
+        count = max(FEWEST, self._affordable(FRESH * self.count, self._budget))
+        count -= count % self.count if count > self.count else 0  # copies play in whole waves
+        played = self._play(policy, Stream.EVALUATION, count, self._final_deadline())
+        return None if played is None else self.parts.score(played.returns)
+
+    def _final_deadline(self) -> float:
+        return max(self._budget, self._clock()) + max(GRACE_SECONDS, GRACE_SHARE * self._budget)
+
+    def _cost(self, episodes: int) -> float:
+        """Episodes may have grown since the latest evaluation, as those of training show."""
+        return episodes * self._step_seconds * max(self._length, self.parts.collector.lengths.max())
+
+    def _affordable(self, wanted: int, deadline: float) -> int:
+        return int(min(wanted, (deadline - self._clock()) / max(self._cost(1), 1e-9)))
+
+    def _play(
+        self, policy: Policy | None, stream: Stream, count: int, deadline: float
+    ) -> Episodes | None:
+        """`policy` plays for those who learn. None, if the deadline comes first."""
+        env, ticks, played = self._make_env(min(count, self.count)), 0, None
+        seats = dict.fromkeys(env.agents, policy) | self.parts.opponents
+        limit, began = max(MAX_STEPS, self.config.env.max_steps or 0), time.perf_counter()
+
+        def tick() -> None:
+            nonlocal ticks
+            ticks += 1
+            self._on_step()
+            if self._clock() > deadline:
+                raise _OutOfTime
+
+        with suppress(_OutOfTime):
+            played = play(
+                env, seats, episode_seeds(self.config.seed, stream, range(count)), limit, tick
+            )
+        self._step_seconds = (time.perf_counter() - began) / (ticks * env.num_envs)
+        self._length = ticks * min(1, env.num_envs / count) if played else ticks
+        if played and played.cut_off:
+            self._warn(
+                "cut_off",
+                f"{played.cut_off} of {count} evaluation episodes were cut off at {limit:,} steps, "
+                "so their scores are of that many steps. Set env.max_steps to choose the limit.",
+            )
+        return played

@@ -1,0 +1,24 @@
+"""What a run has done and measured so far. It is saved with each checkpoint."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class Ledger:
+    # The step at which each was last done.
+    logged: int = 0
+    evaluated: int = 0
+    snapshot: int = 0
+    saved: int = 0
+    scored: int = -1
+
+    seconds: float = 0.0
+    solved_episode: int | None = None
+    solved_seconds: float | None = None
+    validation_episodes: int | None = None  # behind the next two
+    best_score: float | None = None
+    last_score: float | None = None
+    random_scores: list[float] | None = None  # of random play, on the first fresh episodes
+    final: dict[str, Any] | None = None  # the estimate on fresh episodes, at step `scored`
+    warnings: dict[str, str] = field(default_factory=dict)  # by kind, so that each comes once

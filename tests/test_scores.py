@@ -1,0 +1,81 @@
+"""The score that a run reports, and the policy that it stands for."""
+
+import json
+import shutil
+import time
+
+import pytest
+
+import maddpg
+from maddpg.training import judge
+from tests import probes
+from tests.helpers import metrics, quick_train, summary, weights
+
+OFTEN = {"train.eval_every": 64, "train.eval_episodes": 4}
+
+
+def test_the_score_is_of_fresh_episodes_and_has_an_interval():
+    result = quick_train(probes.HiddenLuck, 640, OFTEN, seed=3)
+    fresh = maddpg.evaluate(result.run_dir, probes.HiddenLuck, episodes=12, seed=3)
+    assert result.eval_score == pytest.approx(fresh.score)
+    assert result.summary["eval_interval"] == pytest.approx(list(fresh.interval))
+    validations = [record["eval_score"] for record in metrics(result.run_dir)]
+    assert result.summary["best_eval_score"] == max(validations) != result.eval_score
+
+
+def test_scoring_counts_within_max_seconds(monkeypatch):
+    now = [0.0]
+
+    class Slow(probes.Probe):
+        length = 20
+
+        def step(self, actions):
+            now[0] += 0.05
+            return super().step(actions)
+
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+    limits = {"train.max_seconds": 60, "train.eval_episodes": 10}
+    result = quick_train(Slow, 10**6, limits)
+    assert 45 < now[0] <= 61 and result.summary["eval_episodes"] >= 2
+
+
+def test_self_play_is_scored_against_an_opponent_that_does_not_change():
+    class HigherWins(probes.Probe):
+        def pay(self, agent, actions):
+            return float(2 * actions[agent] - sum(actions.values()))
+
+    pool = {"env.teams": {"us": ["a"], "them": ["b"]}, "teams.them.pool": "us"}
+    result = quick_train(HigherWins, 800, pool | {"train.eval_episodes": 100})
+    assert maddpg.evaluate(result.run_dir, HigherWins).score == 0  # against its mirror
+    assert result.eval_score == pytest.approx(1, abs=0.15)  # 2, less the mean of 0, 1 and 2
+    assert "against random play" in result.summary["score_meaning"]
+
+
+def test_training_on_without_evaluation_retires_the_best_policy():
+    run = quick_train(probes.BoxBounds).run_dir
+    early = weights(run, "best")
+    off = {"train.eval_episodes": 0}
+    result = maddpg.train(probes.BoxBounds, 512, resume=run, overrides=off, quiet=True)
+    result.policy.save(run / "policies/returned")
+    assert weights(run, "returned") == weights(run) != early == weights(run, "best_until_256")
+    assert result.eval_score is None
+
+
+def test_a_best_policy_from_after_the_checkpoint_is_scored_again():
+    """As after a SIGKILL between a validation and the next checkpoint."""
+    poor = quick_train(probes.Probe, 64, OFTEN).run_dir
+    good = quick_train(probes.Probe, 1500, {"agent.update_every": 4}).run_dir
+    shutil.copytree(good / "policies/best", poor / "policies/best", dirs_exist_ok=True)
+    (poor / "summary.json").write_text(json.dumps(summary(poor) | {"status": "running"}))
+    result = maddpg.train(probes.Probe, 72, resume=poor, quiet=True)
+    assert result.eval_score == result.summary["best_eval_score"] == 1
+    assert weights(poor, "best") == weights(good, "best")
+
+
+def test_an_evaluation_episode_that_is_cut_off_is_reported(monkeypatch):
+    class Endless(probes.Probe):
+        length = 10**9
+
+    monkeypatch.setattr(judge, "MAX_STEPS", 30)
+    warnings = quick_train(Endless, 64).summary["warnings"]
+    assert any("cut off at 30 steps" in warning for warning in warnings)
