@@ -15,7 +15,12 @@ from maddpg.training.assembly import assemble, wants_state
 
 ROOT = Path(__file__).parent.parent
 # A few updates and one short evaluation.
-QUICK = {"agent.warmup_steps": 64, "agent.batch_size": 16, "train.eval_episodes": 2}
+QUICK = {
+    "agent.warmup_steps": 64,
+    "agent.update_every": 4,
+    "agent.batch_size": 16,
+    "train.eval_episodes": 2,
+}
 
 
 def quick_train(env, steps=256, overrides=None, **arguments):

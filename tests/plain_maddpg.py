@@ -102,7 +102,13 @@ class PlainMaddpg:
                 (loss / share).backward()
                 losses[f"critic_loss/{name}"] = loss.item()
             logits = self.actors[name](before[name])
-            gain = self.q(self.critics[0][name], name, before, actions | {name: logits.tanh()})
+            joint = dict(actions)
+            if config.teammate_actions == "current":
+                for i, n in enumerate(self.layout.names):
+                    joint[n] = (
+                        self.actors[n](before[n]).tanh().detach() * batch.weights[:, [i]].sign()
+                    )
+            gain = self.q(self.critics[0][name], name, before, joint | {name: logits.tanh()})
             loss = (weights * (config.logit_penalty * (logits**2).mean(1) - gain)).mean()
             (loss / share).backward(inputs=list(self.actors[name].parameters()))
             losses[f"actor_loss/{name}"] = loss.item()

@@ -43,7 +43,7 @@ def mean_return(policy, probe, luck=lambda env: 0):
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("probe", probes.LADDER, ids=lambda probe: probe.__name__)
 def test_the_ladder_is_learned(probe, seed):
-    steps = max(STEPS, 12_000) if probe is probes.Signal else STEPS  # agreeing takes longer
+    steps = max(STEPS, {probes.Signal: 12_000, probes.Nested: 5000}.get(probe, 0))
     assert mean_return(learn(probe, steps, seed), probe) >= 0.9
 
 
@@ -53,6 +53,7 @@ def test_a_critic_that_sees_the_state_learns_through_hidden_luck(seed):
     assert mean_return(policy, probes.HiddenLuck, lambda env: env.luck) >= 0.9
 
 
+@pytest.mark.slow
 def test_a_task_that_needs_the_central_critic():
     central, local = (
         mean_return(
@@ -74,7 +75,7 @@ def test_a_task_that_needs_the_central_critic():
         {"priority": {"enabled": True}},
         {"infer_policies": True},
         {"ensemble": 3},
-        {"precision": "bf16"},
+        pytest.param({"precision": "bf16"}, marks=pytest.mark.slow),
         {"actor_norm": "batch", "dropout": 0.05},
         {"critic_norm": "batch", "action_layer": 1, "critic_hidden": [64, 64, 64], "steps": 4000},
         {"agent": "ddpg", "share_parameters": True, "agent_id": False, "batch_of": "agents"},

@@ -47,6 +47,7 @@ class Crowd(probes.Probe):
 
 def learner_on(env, agent=None, **settings):
     plain = {"normalize_observations": False, "reward_scale": 1, "critic_norm": "none"}
+    plain |= {"hidden": [64, 64]}
     plain = {key: value for key, value in plain.items() if agent != "dqn" or "critic" not in key}
     overrides = {f"agent.{key}": value for key, value in (plain | settings).items()}
     parts = build(env, overrides, agent, steps=20)
@@ -71,7 +72,7 @@ def first_critic(learner):
     "settings",
     [
         {},
-        {"critic_norm": "layer"},
+        {"critic_norm": "layer", "teammate_actions": "played"},
         {"batch_size": 600},  # large enough for the tuned kernels
         {"share_parameters": True},
         {"share_parameters": True, "batch_size": 600, "critic_norm": "layer"},

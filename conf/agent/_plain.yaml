@@ -6,6 +6,9 @@ defaults:
 
 agent:
   normalize_observations: false
+  reward_scale: 1.0
+  critic_norm: none
+  teammate_actions: played
   n_step: 1
   logit_penalty: 0.0
   discrete_penalty: 0.0

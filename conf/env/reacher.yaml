@@ -10,12 +10,8 @@ agent:
   share_parameters: true
   agent_id: false
   batch_of: agents  # the arms are independent, so each is a sample of its own
-  hidden: [128, 128]
   batch_size: 256
   gamma: 0.95
-  reward_scale: 5.0
-  actor_lr: 5.0e-4
-  critic_lr: 1.0e-3
   update_every: 4
   warmup_steps: 300
   buffer_size: 20000

@@ -11,21 +11,20 @@ agent:
   agent_id: false  # each player sees itself on the left
   hidden: [128, 64]
   actor_norm: layer
-  critic_norm: layer
   team_reward: true
   reward_scale: 10.0
   n_step: 6
-  tau: 0.05
-  batch_size: 64
-  actor_lr: 2.0e-3
-  critic_lr: 4.0e-3
+  teammate_actions: played
+  gamma: 0.98
+  tau: 0.03
+  actor_lr: 7.0e-4
+  critic_lr: 2.0e-3
   lr_scale: {end: 0.1, duration: 112000}
-  logit_penalty: 3.0e-3
   # Counting episodes spends most updates while rallies are short, when there is most to learn.
   update_every_episodes: 1
   update_every: 600
   updates: 24
-  noise: {end: 0.08, duration: 8000}
+  noise: {end: 0.12}
 train:
   steps: 112000
   eval_every: 16000

@@ -15,11 +15,11 @@ teams:
 agent:
   hidden: [128, 64]
   actor_norm: layer
-  critic_norm: layer
   gamma: 0.99
+  reward_scale: 1.0
+  teammate_actions: played
   n_step: 20  # a shot is judged only when it lands
   logit_penalty: 3.0e-3
-  tau: 0.05
   actor_lr: 1.5e-3
   critic_lr: 3.0e-3
   lr_scale: {end: 0.05, duration: 640000}

@@ -63,7 +63,7 @@ class Algorithm(ABC):
         name: str = "maddpg"  # the preset, as a label
         algorithm: Any = "maddpg"  # a built-in name, or a subclass
 
-        hidden: Layers = [64, 64]
+        hidden: Layers = [128, 128]
         activation: Activation = "relu"
         actor_norm: Norm = "none"
         dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
@@ -129,6 +129,10 @@ class Algorithm(ABC):
 
     def metrics(self) -> dict[str, float]:
         return {}
+
+    def largest_value(self) -> float:
+        """No right value is further from 0, in the environment's units."""
+        return np.inf
 
     def is_finite(self) -> bool:
         return all(actor.flat.isfinite().all() for actor in self.actors)

@@ -45,7 +45,7 @@ class Maddpg(OffPolicy):
     class Settings(OffPolicy.Settings):
         critic: Literal["mlp", "invariant"] = "mlp"
         critic_hidden: Layers | None = None  # null: the same as `hidden`
-        critic_norm: Norm = "none"
+        critic_norm: Norm = "layer"
         action_layer: Natural = 0  # the critic layer at which actions join
         critic_network: Code | None = None  # a module of your own in place of those layers
         critic_scope: Literal["own", "team", "everyone"] = "everyone"
@@ -56,8 +56,9 @@ class Maddpg(OffPolicy):
         target_noise: NonNegative = 0.0
         target_noise_clip: NonNegative = 0.5
 
-        actor_lr: Positive = 1e-3
-        logit_penalty: NonNegative = 1e-3  # on the actor's squared outputs before tanh
+        actor_lr: Positive = 5e-4
+        teammate_actions: Literal["played", "current"] = "current"  # in an actor's loss
+        logit_penalty: NonNegative = 0.01  # on the actor's squared outputs before tanh
         discrete_penalty: NonNegative = 0.02  # the same before softmax; it keeps options open
         gumbel_temperature: Positive = 0.3
         straight_through: bool = True  # false shows the critic the soft sample itself
@@ -127,6 +128,7 @@ class Maddpg(OffPolicy):
             targets = self.td_targets(batches, self.next_values(batch, batches))
             observations = self.critic_input(batch.observations)
             losses, errors = [], []
+            chosen, joint = self.current_actions(batch, batches)
             for group, own, y in zip(self.groups, batches, targets, strict=True):
                 # Each critic regresses on the target, at the actions that were played.
                 estimates = [critic(observations, batch.actions) for critic in self.critics[group]]
@@ -135,13 +137,10 @@ class Maddpg(OffPolicy):
                 errors.append(estimates[0].played.detach() - y)
                 reported = [critic_losses[0], estimates[0].played.detach().mean(1)]
 
-                # Each actor climbs its first critic, with only its own action replaced.
+                # Each actor climbs its first critic, by its own action alone.
                 if self.actors_are_due:
-                    logits, masks = group.actor.logits(own.observations), own.observations.masks
-                    actions = group.actor.head.sample(
-                        logits, masks, self.generator, self.relaxation
-                    )
-                    values = estimates[0].with_own_actions(actions)
+                    actions, logits = chosen[group]
+                    values = estimates[0].with_own_actions(actions, joint)
                     actor_loss = self.actor_loss(own, values, actions, logits)
                     losses.append(actor_loss)
                     reported.append(actor_loss)
@@ -150,15 +149,31 @@ class Maddpg(OffPolicy):
         descend([self.total(loss) for loss in losses], moving)
         return errors
 
+    def current_actions(
+        self, batch: Batch, batches: Sequence[Batch]
+    ) -> tuple[dict[Group, tuple[Tensor, Tensor]], Tensor | None]:
+        """Each group's (G, B, a) actions and logits, and the joint action if teammates' count."""
+        chosen, joint = {}, None
+        if self.settings.teammate_actions == "current" and len(self.batch_layout.names) > 1:
+            joint = batch.actions.clone()
+        for group, own in zip(self.groups, batches, strict=True) if self.actors_are_due else ():
+            logits, masks = group.actor.logits(own.observations), own.observations.masks
+            actions = group.actor.head.sample(logits, masks, self.generator, self.relaxation)
+            chosen[group] = actions, logits
+            if joint is not None:
+                played = group.place.actions.take(batch.actions)
+                acted = own.weights[..., None] > 0
+                group.place.actions.put(joint, torch.where(acted, actions.detach(), played))
+        return chosen, joint
+
     def critic_loss(self, batch: Batch, values: Tensor, targets: Tensor) -> Tensor:
         """The mean of (Q - y)^2. (G, B) each -> (G,)."""
         return (batch.weights * (values - targets).square()).mean(1)
 
     def actor_loss(self, batch: Batch, values: Tensor, actions: Tensor, logits: Tensor) -> Tensor:
         """The mean of penalty * logits^2 - Q(x, a_i = mu_i(o_i)). (G, B), 2 x (G, B, A) -> (G,)."""
-        return (batch.weights * (logits.square() @ self.penalties[batch.agents[0]] - values)).mean(
-            1
-        )
+        penalty = logits.square() @ self.penalties[batch.agents[0]]
+        return (batch.weights * (penalty - values)).mean(1)
 
     @torch.inference_mode()
     def next_values(self, batch: Batch, batches: Sequence[Batch]) -> list[Tensor]:
@@ -189,6 +204,13 @@ class Maddpg(OffPolicy):
                 values.append(q.played if own_actions is None else q.with_own_actions(own_actions))
             lowest.append(reduce(torch.minimum, values))
         return lowest
+
+    def played_values(self, batch: Batch, batches: Sequence[Batch]) -> list[Tensor]:
+        observations, values = self.critic_input(batch.observations), []
+        for critic, *_ in self.critics.values():
+            with critic.frozen():
+                values.append(critic(observations, batch.actions).played)
+        return values
 
     def target_actions(self, group: Group, own: Observations) -> Tensor:
         """a' = mu'(o'), with TD3's clipped noise if there is any."""

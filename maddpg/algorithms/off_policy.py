@@ -14,6 +14,7 @@ from maddpg.acting.exploration import Exploration, Explorer
 from maddpg.acting.policy import Policy
 from maddpg.algorithms.base import Algorithm, Context, Cost, refuse_if
 from maddpg.algorithms.cuda_graph import Graphed
+from maddpg.algorithms.diagnostics import diagnose
 from maddpg.algorithms.optimizer import Optimizer, OptimizerSettings
 from maddpg.algorithms.value_scale import ValueScale
 from maddpg.core.checks import Count, Fraction, Natural, Positive
@@ -33,6 +34,7 @@ N = TypeVar("N", bound=Network)
 STANDARDIZE_EVERY = 32  # updates between readings of the observations' moments
 RESCALE_EVERY, RESCALE_SAMPLES = 128, 512  # the same for the returns'
 MAX_HORIZON = 200  # steps that such a measurement looks ahead
+HORIZON_SHARE, HORIZON_RANGE = 0.4, (10, 100)  # gamma=auto: 1 / (1 - gamma), of the time limit
 
 
 @dataclass(eq=False)
@@ -54,12 +56,12 @@ class OffPolicy(Algorithm):
     reported: tuple[str, ...]
 
     class Settings(Algorithm.Settings, OptimizerSettings):
-        gamma: Fraction = 0.98
-        n_step: Annotated[int, Field(ge=1, le=1000)] = 3
-        reward_scale: Positive | Literal["auto"] = 1.0
+        gamma: Fraction | Literal["auto"] = "auto"  # auto: by the episodes' time limit
+        n_step: Annotated[int, Field(ge=1, le=1000)] = 5
+        reward_scale: Positive | Literal["auto"] = "auto"  # auto: see value_scale.py
         reward_clip: Positive | None = None
         team_reward: bool = False  # learn from the sum of the team's rewards
-        tau: Annotated[float, Field(gt=0, le=1)] = 0.02  # 1 makes each target update a hard copy
+        tau: Annotated[float, Field(gt=0, le=1)] = 0.05  # 1 makes each target update a hard copy
         target_every: Count = 1  # updates between target updates
         policy_delay: Count = 1  # targets, and a critic's actors, move once in so many updates
         precision: Literal["fp32", "bf16"] = "fp32"  # of an update's matrix products
@@ -70,7 +72,7 @@ class OffPolicy(Algorithm):
         priority: PrioritySettings = Field(default_factory=PrioritySettings)
         warmup_steps: Natural = 1000  # before the first update
         random_warmup: bool = True
-        update_every: Count | None = 4  # steps between rounds of updates
+        update_every: Count | None = 8  # steps between rounds of updates
         update_every_episodes: Count | None = None  # episodes between rounds; the two add up
         updates: Count = 1  # in a round
         epsilon: Epsilon = Field(default_factory=Epsilon)
@@ -126,13 +128,7 @@ class OffPolicy(Algorithm):
         ]
 
         learners, team = (layout.columns("agents", agents) for agents in (names, self.team))
-        self.rule = ReturnRule(
-            settings.n_step,
-            settings.gamma,
-            learners,
-            team if settings.team_reward else None,
-            settings.reward_clip,
-        )
+        self._paid = learners, team if settings.team_reward else None, settings.reward_clip
         pools = [layout.columns("agents", actor.names) for actor in self.actors]
         if settings.team_reward or not settings.share_parameters:
             pools = [learners] if settings.team_reward else list(learners[:, None])
@@ -144,6 +140,14 @@ class OffPolicy(Algorithm):
         self.skipped = np.zeros(1, np.int64)  # updates that fell due during the warm-up
         self.logged: dict[str, Tensor] = {}
         self._run = Graphed(self._update, self.generator) if context.cuda_graph else self._update
+
+    @property
+    def rule(self) -> ReturnRule:
+        if (gamma := self.settings.gamma) == "auto":
+            shortest, longest = HORIZON_RANGE
+            horizon = HORIZON_SHARE * self.context.progress.time_limit or longest
+            gamma = 1 - 1 / min(max(horizon, shortest), longest)
+        return ReturnRule(self.settings.n_step, gamma, *self._paid)
 
     def add_network(self, name: str, network: N, lr: float, weight_decay: float = 0) -> N:
         """Give `network` an optimiser and a target, and a `name` in checkpoints."""
@@ -158,6 +162,10 @@ class OffPolicy(Algorithm):
     @abstractmethod
     def next_values(self, batch: Batch, batches: Sequence[Batch]) -> list[Tensor]:
         """What each group bootstraps from, (G, B). `batches` holds the groups' parts of `batch`."""
+
+    @abstractmethod
+    def played_values(self, batch: Batch, batches: Sequence[Batch]) -> list[Tensor]:
+        """Each group's (G, B) values of the actions that were played."""
 
     def log(self, name: str, value: Tensor) -> None:
         """Put the mean of `value`, from the latest update, in the run's metrics."""
@@ -289,15 +297,26 @@ class OffPolicy(Algorithm):
             for kind, row in zip(self.reported, group.latest.tolist(), strict=True)
             for name, value in zip(group.names, row, strict=True)
         }
-        for name in (name for group in self.groups for name in group.names):
-            record[f"q/{name}"] = self.to_env_units(name, record[f"q/{name}"])
-        return record | {name: value.item() for name, value in self.logged.items()}
+        if self.settings.reward_scale == "auto":  # a number scales `q` too
+            for name in (name for group in self.groups for name in group.names):
+                record[f"q/{name}"] = self.to_env_units(name, record[f"q/{name}"])
+        if self.settings.gamma == "auto":
+            record["gamma"] = self.rule.gamma
+        return record | diagnose(self) | {name: x.item() for name, x in self.logged.items()}
+
+    def largest_value(self) -> float:
+        rule, rewards = self.rule, self.replay.links.rewards[: len(self.replay)]
+        paying = len(rule.team) if rule.team is not None else 1
+        horizon = min(1 / max(1 - rule.gamma, 1e-9), self.context.progress.steps)
+        return float(max(rewards.max(initial=0), -rewards.min(initial=0))) * paying * horizon
 
     def is_finite(self) -> bool:
         return all(network.flat.isfinite().all() for network in self.targets)
 
     def to_env_units(self, name: str, value: float) -> float:
-        """A value of `name`'s critic. With a number for `reward_scale`, it stays scaled."""
+        """A value of `name`'s critic, as a sum of the environment's rewards."""
+        if self.settings.reward_scale != "auto":
+            return value / self.settings.reward_scale
         index = self.context.layout.index[name]
         return float(self.scale.mean[index] + self.scale.unit()[index] * value)
 

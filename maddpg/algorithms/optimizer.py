@@ -19,7 +19,7 @@ class OptimizerSettings(BaseModel):
     optimizer: Literal["adam", "rmsprop"] = "adam"
     rmsprop_decay: Fraction = 0.95
     rmsprop_epsilon: Positive = 0.01
-    critic_lr: Positive = 2e-3  # also of DQN's network
+    critic_lr: Positive = 1e-3  # also of DQN's network
     lr_scale: Schedule = Field(default_factory=Schedule)  # multiplies every rate
     weight_decay: NonNegative = 0.0  # L2, on critics and DQN's network
     grad_clip: Positive | None = 10.0

@@ -18,6 +18,7 @@ Measure = Literal[
     "learning",
     "multirun",
     "paper",
+    "suite",
 ]
 
 
@@ -34,7 +35,8 @@ class BenchmarkConfig:
     env: str = "mpe/spread"
     agent: str = "maddpg"
     seeds: list[Seed] = field(default_factory=lambda: [0])
-    jobs: Count = 1  # runs at a time, for what=paper
+    jobs: Count = 1  # runs at a time, for what=paper and what=suite
+    tasks: list[str] = field(default_factory=list)  # of the suite; empty for all
     episodes: Count = 100
     target: float | None = None
     at: list[Positive] = field(default_factory=list)

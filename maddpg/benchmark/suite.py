@@ -1,49 +1,119 @@
-"""Running the chosen measures and printing their tables."""
+"""How the default settings fare on tasks that are given by `env.id` alone."""
 
-import os
+import multiprocessing
+import statistics
+import tempfile
 from collections.abc import Callable
-from pathlib import Path
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, NamedTuple
 
 import torch
 
-from maddpg.benchmark import paper, runs, throughput, updates
+from maddpg.acting.script import Script
 from maddpg.benchmark.config import BenchmarkConfig
+from maddpg.benchmark.everyday import Batteries, Inventory, Traffic
 from maddpg.benchmark.timing import Row
-from maddpg.core import files
-from maddpg.runs.folder import versions
+from maddpg.core.checks import flatten
+from maddpg.core.errors import MaddpgError, require, suggest
+from maddpg.evaluation.evaluate import evaluate
+from maddpg.training.api import train
 
-MEASURES: dict[str, Callable[[BenchmarkConfig], list[Row]]] = {
-    measure.__name__: measure
-    for measure in (
-        *(updates.update, updates.scaling, updates.priority),
-        *(throughput.loop, throughput.collect, throughput.workers),
-        *(runs.learning, runs.memory, runs.multirun, paper.paper),
-    )
+MARGIN = 0.15  # a run ends once validation beats the target by this share of it
+PROBE = "maddpg.benchmark.probe:Probe"
+
+
+class Task(NamedTuple):
+    id: str
+    steps: int
+    target: float | Script  # a score, or a player to beat on the same episodes
+    env: dict[str, Any] = {}  # other env.* keys
+    unit: float = 1  # that scores are shown in
+    rule_of_thumb: Script | None = None
+
+
+def _vmas_heuristic(observations: dict) -> dict:
+    player = require("vmas.scenarios.balance", "vmas").HeuristicPolicy(continuous_action=True)
+    return {
+        name: player.compute_action(torch.from_numpy(seen)[None], u_range=1.0)[0].numpy()
+        for name, seen in observations.items()
+    }
+
+
+def _everyday(task: Any) -> Task:
+    return Task(f"{task.__module__}:{task.__name__}", 100_000, task.idle, {}, 1, task.heuristic)
+
+
+TASKS = {
+    "probe": Task(PROBE, 30_000, 0.9),
+    "probe_tiny_rewards": Task(PROBE, 30_000, 0.9, {"kwargs.reward_unit": 1e-3}, 1e-3),
+    "probe_huge_rewards": Task(PROBE, 30_000, 0.9, {"kwargs.reward_unit": 1e6}, 1e6),
+    "probe_far_observations": Task(
+        PROBE, 30_000, 0.9, {"kwargs.view_unit": 1e3, "kwargs.view_offset": 1e4}
+    ),
+    "tennis": Task("tennis", 300_000, 0.5, {"score": "max", "solved_score": 0.5}),
+    "lunar_lander": Task("LunarLanderContinuous-v3", 200_000, 200),
+    "acrobot": Task("Acrobot-v1", 100_000, -100),
+    "half_cheetah": Task("mamujoco/HalfCheetah", 300_000, 4500, {"kwargs.agent_conf": "2x3"}),
+    "hopper": Task("mamujoco/Hopper", 300_000, 1500, {"kwargs.agent_conf": "3x1"}),
+    "balance": Task("vmas/balance", 1_000_000, _vmas_heuristic),
+    "multiwalker": Task("sisl/multiwalker", 500_000, 20),
+    "batteries": _everyday(Batteries),
+    "inventory": _everyday(Inventory),
+    "traffic": _everyday(Traffic),
 }
 
 
-def benchmark(config: BenchmarkConfig) -> None:
+def suite(config: BenchmarkConfig) -> list[Row]:
+    for name in (name for name in config.tasks if name not in TASKS):
+        raise MaddpgError(f"The suite has no task '{name}'. {suggest(name, TASKS)}")
+    rows: list[Row] = []
+    with ProcessPoolExecutor(config.jobs, multiprocessing.get_context("spawn")) as pool:
+        jobs = {
+            name: [pool.submit(attempt, TASKS[name], seed, config) for seed in config.seeds]
+            for name in config.tasks or TASKS
+        }
+        for name, futures in jobs.items():
+            runs = [future.result() for future in futures]
+            scores = ", ".join(f"{run['score']:.5g}" for run in runs)
+            print(f"{name}: {scores}", flush=True)
+            medians = {key: statistics.median(run[key] for run in runs) for key in runs[0]}
+            verdict = {"met": "yes" if medians["met"] > 0.5 else "NO", "by seed": scores}
+            rows.append({"task": name, "budget": TASKS[name].steps} | medians | verdict)
+    return rows
+
+
+def attempt(task: Task, seed: int, config: BenchmarkConfig) -> dict[str, float]:
+    """One run, scored on the fresh episodes that end it."""
+    env = {f"env.{key}": value for key, value in ({"id": task.id} | task.env).items()}
+
+    def score_of(script: Script) -> float:
+        return evaluate(script, episodes=30, seed=seed, overrides=env).score
+
     torch.set_num_threads(1)
-    machine = {
-        "cores": os.cpu_count(),
-        "simd": torch.backends.cpu.get_cpu_capability(),
-    } | versions()
-    print(", ".join(f"{key} {value}" for key, value in machine.items()), flush=True)
-    results = {}
-    for name in [config.what] if isinstance(config.what, str) else config.what:
-        results[name] = MEASURES[name](config)
-        print(f"\n{table(results[name])}", flush=True)
-    if config.out:
-        files.write_json(Path(config.out).expanduser(), {"machine": machine} | results)
+    target = score_of(task.target) if callable(task.target) else task.target
+    by_solving = "solved_score" in task.env
+    settings = {"train.threads": 1, "train.stop_when_solved": by_solving, "train.steps": task.steps}
+    with tempfile.TemporaryDirectory() as folder:
+        summary = train(
+            agent=config.agent,
+            seed=seed,
+            run_dir=folder,
+            device=config.device,
+            callbacks=[] if by_solving or task.rule_of_thumb else [_stop_above(target, task.unit)],
+            overrides=env | settings | dict(flatten(config.overrides)),
+            quiet=True,
+        ).summary
+    score = summary["eval_score"] / task.unit
+    return {
+        "steps": summary["env_steps"],
+        "seconds": summary["seconds"],
+        "random": summary["random_score"] / task.unit,
+        "target": target,
+        "score": score,
+        "met": summary["solved_episode"] is not None if by_solving else score >= target,
+    } | ({"heuristic": score_of(task.rule_of_thumb)} if task.rule_of_thumb else {})
 
 
-def table(rows: list[Row]) -> str:
-    def cell(value: object) -> str:
-        if isinstance(value, float):
-            return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.2f}"
-        return "-" if value is None else str(value)
-
-    keys = list(dict.fromkeys(key for row in rows for key in row))
-    lines = [keys, *([cell(row.get(key)) for key in keys] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.rjust, line, widths)) for line in lines)
+def _stop_above(target: float, unit: float) -> Callable[..., bool]:
+    enough = (target + MARGIN * abs(target)) * unit
+    return lambda record, policy: record.get("eval_score", -float("inf")) >= enough

@@ -17,6 +17,7 @@ Measures (what=NAME, or a list)
   learning   time to solve, time to target=, and the score at=[seconds], for env= agent= seeds=
   multirun   two seeds on two cores against one
   paper      the MADDPG paper's comparisons on its six tasks, for seeds= and jobs= at a time
+  suite      the default settings on many tasks, or on tasks=[...], for seeds= and jobs=
 
 Other keys
   agents=3  batch=1024  seconds=2  rounds=3  episodes=100  device=cpu  out=FILE.json
@@ -32,6 +33,6 @@ def main(arguments: Sequence[str]) -> None:
 
     config = settings(BenchmarkConfig, arguments)
 
-    from maddpg.benchmark.suite import benchmark
+    from maddpg.benchmark.measures import benchmark
 
     benchmark(config)

@@ -12,6 +12,7 @@ from maddpg.core.checks import CHECKED, Count, Fraction, NonNegative
 class Progress:
     steps: int = 0
     episodes: int = 0  # finished ones
+    time_limit: int = 0  # the steps of the longest episode that was truncated
 
 
 @dataclass(config=CHECKED)

@@ -38,20 +38,25 @@ class Values:
         self, critic: "Critic", observations: Tensor, actions: Tensor, carry: Carry
     ) -> None:
         self._critic, self._actions, self._carry = critic, actions, carry
+        self._observations = observations
         self._encoded = critic.encode(observations, actions)
         self.played, self.carry = critic.finish(self._encoded, carry)  # (G, B): Q_i(x, a)
 
-    def with_own_actions(self, own: Tensor) -> Tensor:
-        """(G, B, a) -> (G, B): Q_i(x, a) with a_i alone replaced. Only `own` gets a gradient.
+    def with_own_actions(self, own: Tensor, joint: Tensor | None = None) -> Tensor:
+        """(G, B, a) -> (G, B): Q_i(x, a) with a_i replaced. Only `own` gets a gradient.
 
-        The first layer is linear in the actions, so it is amended and not computed again. With a
-        large team that layer is most of a critic's work.
+        The others act as in `joint`, by default as they played. The first layer is linear in the
+        actions, so it is amended and not computed again. With a large team that layer is most of a
+        critic's work.
         """
-        critic, actions = self._critic, self._actions
+        critic, actions, encoded = self._critic, self._actions, self._encoded
+        if joint is not None:
+            with torch.no_grad(), critic.frozen():
+                actions, encoded = joint, critic.encode(self._observations, joint)
         index = critic.own_actions.expand(-1, own.shape[1], -1)
         change = own - actions.expand(len(own), -1, -1).gather(2, index)
         with critic.frozen():
-            encoded = critic.amend([part.detach() for part in self._encoded], change)
+            encoded = critic.amend([part.detach() for part in encoded], change)
             return critic.finish(encoded, self._carry)[0]
 
 

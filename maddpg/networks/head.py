@@ -46,10 +46,6 @@ class ActionHead:
         options = self.sample(torch.zeros_like(like), masks, generator)
         return torch.where(self.continuous, 2 * self._rand(like, generator) - 1, options)
 
-    def saturation(self, logits: Tensor) -> Tensor:
-        """(...,): the share of Box actions that lie within 1% of a bound."""
-        return (logits[..., self.continuous].tanh().abs() > 0.98).float().mean(-1)
-
     def perturb(self, actions: Tensor, noise: Tensor) -> Tensor:
         """Add `noise` to the Boxes and keep them in range."""
         return (actions + (noise * self.continuous if self.has_discrete else noise)).clamp_(-1, 1)

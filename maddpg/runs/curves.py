@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from textwrap import wrap
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -10,39 +11,56 @@ from matplotlib.ticker import EngFormatter
 from maddpg.core import files
 
 MAX_LEGEND = 8
+STYLES = {"eval_score": "o-", "random_score": "k:"}
 
 
 def plot_curves(records: Sequence[dict[str, Any]], score_meaning: str, file: Path) -> None:
     keys = list(dict.fromkeys(key for record in records for key in record))
+
+    def lines_of(metric: str) -> dict[str, str]:
+        prefix = f"{metric}/"
+        return {key: key.removeprefix(prefix) for key in keys if key.startswith(prefix)}
+
     panels = {
-        f"Score: {score_meaning}": {
+        "\n".join(wrap(f"Score: {score_meaning}", 55)): {
             "score": "training, last 100 episodes",
-            "eval_score": "evaluation",
+            "eval_score": "validation",
+            "random_score": "random play",
         },
-        **{
-            title: {key: key.removeprefix(prefix) for key in keys if key.startswith(prefix)}
-            for title, prefix in (
-                ("Return of each agent, last 100 episodes", "return/"),
-                ("Critic loss", "critic_loss/"),
-                ("Mean Q-value", "q/"),
-            )
-        },
+        "Return of each agent, last 100 episodes": lines_of("return"),
+        "Discounted return: real, and predicted (dashed)": lines_of("real_return"),
+        "Critic's explained variance": lines_of("explained_variance"),
+        "Critic loss": lines_of("critic_loss"),
+        "Share of Box actions at a bound": lines_of("saturation"),
     }
-    figure = Figure(figsize=(11, 6.5), layout="constrained")
-    grid = figure.subplots(2, 2, sharex=True)
+    figure = Figure(figsize=(14, 7), layout="constrained")
+    grid = figure.subplots(2, 3, sharex=True)
     for axes, (title, lines) in zip(grid.flat, panels.items(), strict=True):
+        drawn = 0
         for key, label in lines.items():
-            points = [(r["env_steps"], r[key]) for r in records if r.get(key) is not None]
-            if points:
-                style = "o-" if key == "eval_score" or len(points) == 1 else "-"
-                axes.plot(*zip(*points, strict=True), style, label=f" {label}", markersize=3)
-        if 0 < len(axes.lines) <= MAX_LEGEND:
-            for text in axes.legend(frameon=False).get_texts():
+            if points := _points(records, key):
+                style = STYLES.get(key, "-") if len(points[0]) > 1 else "o"
+                (line,) = axes.plot(*points, style, label=f" {label}", markersize=3)
+                drawn += 1
+                if key.startswith("real_return/"):
+                    predicted = _points(records, key.replace("real", "predicted", 1))
+                    axes.plot(*predicted, "--", color=line.get_color())
+        if 0 < drawn <= MAX_LEGEND:
+            for text in axes.legend(frameon=False, fontsize=9).get_texts():
                 text.set_parse_math(False)
         axes.set_title(title, fontsize=10, parse_math=False)
         axes.set_xlabel("environment steps")
         axes.tick_params(labelbottom=True)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid(alpha=0.3)
+    grid[1, 0].set_ylim(-1.05, 1.05)
+    grid[1, 2].set_ylim(-0.02, 1.02)
+    grid[1, 2].set_visible(bool(grid[1, 2].lines))
     with files.replacing(file) as partial:
         figure.savefig(partial, dpi=100)
+
+
+def _points(records: Sequence[dict[str, Any]], key: str) -> list[tuple]:
+    """The steps and the values, or nothing."""
+    pairs = [(r["env_steps"], r[key]) for r in records if r.get(key) is not None]
+    return list(zip(*pairs, strict=True))

@@ -9,7 +9,12 @@ from maddpg.envs.config import upgrade_env
 # How a run behaved before a setting existed, whatever that setting's default has since become.
 BEFORE_THE_SETTING: dict[str, Any] = {
     "init": None,
-    "agent": {"activation": "relu", "actor_network": None, "critic_network": None},
+    "agent": {
+        "activation": "relu",
+        "actor_network": None,
+        "critic_network": None,
+        "teammate_actions": "played",
+    },
     "train": {"callbacks": []},
 }
 

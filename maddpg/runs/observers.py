@@ -57,6 +57,8 @@ class Terminal(Observer):
     def log(self, record: dict[str, Any]) -> None:
         if "eval_score" in record:
             self._eval = f"  eval {record['eval_score']:.3f}"
+            if record["random_score"] is not None:
+                self._eval += f"  random {record['random_score']:.3f}"
         score = "-" if record["score"] is None else f"{record['score']:.3f}"
         status = f"episodes {record['episodes']:,}  score {score}{self._eval}"
         if self._bar is not None:

@@ -99,7 +99,10 @@ class Collector:
         self.history.append(played)
         self.returns += step.rewards
         self.lengths += 1
-        finished = self.returns[self.current.over]
+        finished = self.returns[over := self.current.over]
+        if len(finished):
+            timed_out = self.lengths[over & truncated.any(1)]
+            progress.time_limit = int(timed_out.max(initial=progress.time_limit))
         progress.steps += self.env.num_envs
         progress.episodes += len(finished)
         return transition, finished

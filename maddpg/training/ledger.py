@@ -21,4 +21,5 @@ class Ledger:
     last_score: float | None = None
     random_scores: list[float] | None = None  # of random play, on the first fresh episodes
     final: dict[str, Any] | None = None  # the estimate on fresh episodes, at step `scored`
+    streaks: dict[str, int] = field(default_factory=dict)  # how long each symptom has lasted
     warnings: dict[str, str] = field(default_factory=dict)  # by kind, so that each comes once

@@ -19,6 +19,7 @@ from maddpg.runs.observers import Observer
 from maddpg.runs.presets import actor_networks
 from maddpg.training.assembly import Assembly
 from maddpg.training.callbacks import Callbacks
+from maddpg.training.health import Health
 from maddpg.training.judge import Judge
 from maddpg.training.ledger import Ledger
 from maddpg.training.stopping import Interrupted, StopSignals
@@ -45,6 +46,7 @@ class Trainer:
         self.checkpoint = Checkpoint(lambda: folder.checkpoint)
         self.signals = StopSignals()
         self.judge = Judge(config, parts, eval_env, self._clock, self.signals.check, self.warn)
+        self.health = Health(list(parts.algorithms.values()), self.ledger, self.warn)
         self._next_save = MIN_SAVE_SECONDS
 
     def run(self) -> None:
@@ -191,6 +193,7 @@ class Trainer:
         if self.callbacks and self.callbacks(record, self.policy()) and not done:
             self.note("A callback has ended the run.")
             done, record = True, record | ({} if due else self._validate(True))
+        self.health.check_record(record)
         self.folder.append_metrics(record)
         ledger.logged = steps
         for observer in self.observers:
@@ -212,6 +215,7 @@ class Trainer:
         if ledger.best_score is None or score >= ledger.best_score:
             policy.save(self.folder.policies / "best")
             ledger.best_score = score
+        self.health.check_validation(score)
         ledger.last_score, ledger.evaluated = score, self.progress.steps
         known = {name: values[np.isfinite(values)] for name, values in played.metrics.items()}
         return {"eval_score": score} | {
@@ -240,6 +244,8 @@ class Trainer:
         ledger.scored = self.progress.steps
         if scores is None:
             self.warn("unscored", "train.max_seconds left no time to finish an evaluation episode.")
+        else:
+            self.health.check_result(scores)
 
     def _counters(self) -> dict[str, Any]:
         episodes, random = self.progress.episodes, self.ledger.random_scores

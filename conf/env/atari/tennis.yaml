@@ -17,12 +17,10 @@ env:
     second: [second_0]
 agent:
   hidden: [256]
-  gamma: 0.99
   actor_lr: 1.0e-4
   critic_lr: 3.0e-4
   batch_size: 32
   buffer_size: 50000
-  update_every: 8
 train:
   eval_every: 25000
   eval_episodes: 2

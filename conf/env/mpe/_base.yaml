@@ -4,12 +4,10 @@ env:
   kwargs:
     continuous_actions: false
 agent:
-  gamma: 0.9
-  n_step: 5
-  tau: 0.05
+  hidden: [64, 64]
+  critic_norm: none
   actor_lr: 3.0e-3
   critic_lr: 5.0e-3
-  logit_penalty: 0.01
   discrete_penalty: 2.0e-3
   gumbel_temperature: 1.0
   update_every: 16

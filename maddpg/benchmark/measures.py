@@ -1,0 +1,49 @@
+"""Running the chosen measures and printing their tables."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from maddpg.benchmark import paper, runs, suite, throughput, updates
+from maddpg.benchmark.config import BenchmarkConfig
+from maddpg.benchmark.timing import Row
+from maddpg.core import files
+from maddpg.runs.folder import versions
+
+MEASURES: dict[str, Callable[[BenchmarkConfig], list[Row]]] = {
+    measure.__name__: measure
+    for measure in (
+        *(updates.update, updates.scaling, updates.priority),
+        *(throughput.loop, throughput.collect, throughput.workers),
+        *(runs.learning, runs.memory, runs.multirun, paper.paper, suite.suite),
+    )
+}
+
+
+def benchmark(config: BenchmarkConfig) -> None:
+    torch.set_num_threads(1)
+    machine = {
+        "cores": os.cpu_count(),
+        "simd": torch.backends.cpu.get_cpu_capability(),
+    } | versions()
+    print(", ".join(f"{key} {value}" for key, value in machine.items()), flush=True)
+    results = {}
+    for name in [config.what] if isinstance(config.what, str) else config.what:
+        results[name] = MEASURES[name](config)
+        print(f"\n{table(results[name])}", flush=True)
+    if config.out:
+        files.write_json(Path(config.out).expanduser(), {"machine": machine} | results)
+
+
+def table(rows: list[Row]) -> str:
+    def cell(value: object) -> str:
+        if isinstance(value, float):
+            return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.2f}"
+        return "-" if value is None else str(value)
+
+    keys = list(dict.fromkeys(key for row in rows for key in row))
+    lines = [keys, *([cell(row.get(key)) for key in keys] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.rjust, line, widths)) for line in lines)

@@ -1,0 +1,103 @@
+"""Telling the user, in one line, that a run is not learning and what to try.
+
+docs/troubleshooting.md gives the rules in words.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from maddpg.algorithms.base import Algorithm
+from maddpg.training.ledger import Ledger
+
+PATIENCE = 3  # records or validations in a row, so that a passing dip stays quiet
+SATURATED = 0.85  # of Box actions, at a bound
+STUCK_OUTPUT = 4  # before tanh, whose slope there is 0.001. Full throttle by choice needs under 3
+IMPOSSIBLE = 3  # times the largest value that the rewards allow
+FEWEST_EPISODES = 5  # that can tell a policy from random play
+
+
+class Health:
+    def __init__(
+        self, algorithms: Sequence[Algorithm], ledger: Ledger, warn: Callable[[str, str], None]
+    ) -> None:
+        self.algorithms, self.ledger, self.warn = algorithms, ledger, warn
+
+    def check_record(self, record: Mapping[str, Any]) -> None:
+        for algorithm in self.algorithms:
+            team, limit = algorithm.names[0], algorithm.largest_value()
+            name, share = _largest(record, "saturation", algorithm.names)
+            stuck = share >= SATURATED and record[f"output_size/{name}"] > STUCK_OUTPUT
+            if self._persists(f"saturated/{team}", stuck):
+                self.warn(
+                    "saturated",
+                    f"The actions of '{name}' are saturated: {share:.0%} are stuck at a bound. "
+                    f"Try {_scaled(algorithm) or _times(algorithm, 'logit_penalty', 10, 0.01)}.",
+                )
+            name, value = _largest(record, "predicted_return", algorithm.names)
+            if self._persists(f"diverged/{team}", value > IMPOSSIBLE * limit > 0):
+                self.warn(
+                    "diverged",
+                    f"The critic of '{name}' diverges: its values reach {value:.3g}, and the "
+                    f"rewards allow {limit:.3g}. Try {_times(algorithm, 'critic_lr', 0.3)}.",
+                )
+
+    def check_validation(self, score: float) -> None:
+        """Has it lost over half of a clear lead over random play?"""
+        random, peak = self._baseline(), self.ledger.best_score
+        if random is None or peak is None:
+            return
+        lead = peak - random.mean()
+        if self._persists("collapsed", lead > 2 * random.std() and peak - score > lead / 2):
+            self.warn(
+                "collapsed",
+                f"The score has collapsed to {score:.4g} from a peak of {peak:.4g}, which "
+                "policies/best keeps. Try agent.lr_scale.end=0.1, which lowers the learning rates.",
+            )
+
+    def check_result(self, scores: np.ndarray) -> None:
+        """`scores` begin with the episodes that random play had, so luck cancels in pairs."""
+        random, algorithm = self._baseline(), self.algorithms[0]
+        if random is None or (count := min(len(random), len(scores))) < FEWEST_EPISODES:
+            return
+        gains = scores[:count] - random[:count]
+        if gains.mean() > 2 * gains.std(ddof=1) / count**0.5 or _far_above(scores, random):
+            self.ledger.warnings.pop("random", None)  # from before a resume
+        else:
+            self.warn(
+                "random",
+                f"The policy is no better than random play, within the noise: {scores.mean():.4g} "
+                f"against {random.mean():.4g}. Try {_scaled(algorithm) or 'more train.steps'}, "
+                "and see docs/troubleshooting.md.",
+            )
+
+    def _baseline(self) -> np.ndarray | None:
+        """Against an opponent that learns too, a low score is no fault."""
+        random = self.ledger.random_scores
+        return np.array(random) if random and len(self.algorithms) == 1 else None
+
+    def _persists(self, kind: str, holds: bool) -> bool:
+        streaks = self.ledger.streaks
+        streaks[kind] = streaks.get(kind, 0) + 1 if holds else 0
+        return streaks[kind] >= PATIENCE
+
+
+def _far_above(scores: np.ndarray, random: np.ndarray) -> bool:
+    """Unpaired, but with every episode: it tells more when the policy's scores vary most."""
+    error = np.sqrt(sum(x.var(ddof=1) / len(x) for x in (scores, random)))
+    return bool(scores.mean() - random.mean() > 3 * error)
+
+
+def _largest(record: Mapping[str, Any], metric: str, names: Sequence[str]) -> tuple[str, float]:
+    sizes = {name: abs(record.get(f"{metric}/{name}", 0)) for name in names}
+    return max(sizes.items(), key=lambda item: item[1])
+
+
+def _scaled(algorithm: Algorithm) -> str | None:
+    fixed = getattr(algorithm.settings, "reward_scale", "auto") != "auto"
+    return "agent.reward_scale=auto" if fixed else None
+
+
+def _times(algorithm: Algorithm, key: str, factor: float, least: float = 0) -> str:
+    return f"agent.{key}={max(factor * getattr(algorithm.settings, key, 0), least):.2g}"
