@@ -23,6 +23,8 @@ def _plain(value: Any) -> Any:
 
 
 Keywords = Annotated[dict[str, Any], AfterValidator(_plain)]
+Bound = Annotated[float, Field(ge=-1e20, le=1e20)]
+Range = Bound | Annotated[list[Bound], Field(min_length=2, max_length=2)]
 
 
 @dataclass(config=CHECKED)
@@ -33,6 +35,8 @@ class EnvConfig:
     wrappers: list[str | dict[str, Keywords | None]] = field(default_factory=list)
     frame_stack: Annotated[int, Field(ge=1, le=64)] = 1  # images only; stored once a frame
     max_steps: Annotated[int, Field(ge=1)] | None = None  # truncate longer episodes
+    action_range: Range | None = None  # for a Box without bounds: 5 is [-5, 5]
+    tuple_of: Literal["auto", "agents", "parts"] = "auto"  # a Gymnasium environment's Tuples
     num_envs: Annotated[int, Field(ge=1, le=65_536)] = 8
     workers: Annotated[int, Field(ge=0, le=256)] = 0  # 0 steps every copy in this process
     vectorized: bool = False  # train on our batched copy of an mpe2 task

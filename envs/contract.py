@@ -1,7 +1,8 @@
-"""Playing a PettingZoo environment at random, to find the promises that it breaks."""
+"""Playing an adapted environment at random, to find the promises that it breaks."""
 
 import copy
 import hashlib
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,9 +12,9 @@ import numpy as np
 from pettingzoo import ParallelEnv
 
 from maddpg.core.spaces.layout import Agent
-from maddpg.core.spaces.tree import pick
 
 STEPS, REPLAYED_STEPS = 1000, 200
+LIKE_A_MASK = re.compile("mask|legal|avail.*act|valid.*(act|move)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Inspector:
             for key in env.possible_agents
         }
         self.found: dict[str, Finding] = {}  # the first case of each kind
+        self.returns: list[np.ndarray] = []  # of each episode, by agent
+        self.rewards: list[list[float]] = []  # of each step
 
     def run(self, seconds: float) -> int:
         """Play for about `seconds` at most, replays included. Returns the steps inspected."""
@@ -60,9 +63,10 @@ class Inspector:
         deadline = time.monotonic() + seconds
         observations, infos = self.env.reset(seed=seed)
         played: list[dict] = []
+        began, gone = len(self.rewards), set()
         outcomes = [self._digest(observations, {})]
         while self.env.agents and len(played) < limit:
-            playing = list(self.env.agents)
+            playing = [key for key in self.env.agents if key not in gone]
             self._check_observations(playing, observations)
             played.append({k: self._random(k, observations[k], infos.get(k)) for k in playing})
             held, before = dict(observations), self._digest(observations, {})
@@ -70,6 +74,7 @@ class Inspector:
                 copy.deepcopy(played[-1])
             )
             outcomes.append(self._digest(observations, rewards))
+            self.rewards.append([rewards.get(key, 0) for key in self.agents])
             if self._digest(held, {}) != before:
                 self._note(
                     "reuse",
@@ -79,22 +84,23 @@ class Inspector:
             for key in playing:
                 done = terminated.get(key) or truncated.get(key)
                 self._check_outcome(key, rewards, done)
-            over = all(terminated.get(key) or truncated.get(key) for key in self.env.agents)
-            if over or time.monotonic() > deadline:
+            gone = {key for key in self.env.agents if terminated.get(key) or truncated.get(key)}
+            if gone.issuperset(self.env.agents) or time.monotonic() > deadline:
                 break
+        self.returns.append(np.sum(self.rewards[began:], 0))
         return played, outcomes
 
     def _replay(self, seed: int, actions: list[dict]) -> Iterator[bytes]:
         yield self._digest(self.env.reset(seed=seed)[0], {})
         for action in actions:
-            if set(self.env.agents) != set(action):
+            if not set(action) <= set(self.env.agents):
                 return
             yield self._digest(*self.env.step(action)[:2])
 
     def _check_observations(self, playing: list, observations: dict) -> None:
         for key in playing:
             for leaf in self.agents[key].observation.leaves:
-                value = np.asarray(pick(observations[key], leaf.path))
+                value = self.agents[key].observation.value(observations[key], leaf)
                 if not np.isfinite(value).all():
                     self._note(
                         "nan", f"The observation of '{key}' holds a NaN or an infinity.", True
@@ -120,36 +126,44 @@ class Inspector:
                 f"'{key}' stays in env.agents after it is terminated or truncated. It counts as "
                 "gone.",
             )
-        if not done and key not in self.env.agents:
+        if not done and not self.env.agents:
             self._note(
                 "leaves",
-                f"'{key}' left env.agents without being terminated or truncated. It counts as "
+                f"'{key}' ended its episode without being terminated or truncated. It counts as "
                 "terminated, which is wrong for a time limit.",
             )
 
     def _random(self, key: Any, observation: Any, info: Any) -> Any:
-        codec = self.agents[key].action
-        mask = codec.mask(observation, info)
-        row = self.rng.uniform(-1, 1, codec.width)
-        for kind, start, stop in codec.segments:
-            allowed = np.ones(stop - start, bool) if mask is None else mask[start:stop]
-            if kind == "bits":
-                row[start:stop] = (row[start:stop] > 0) & allowed
-            elif kind == "choice":
-                if not allowed.any():
-                    self._note(
-                        "mask",
-                        f"The action_mask of '{key}' allows nothing. Always allow one action.",
-                        True,
-                    )
-                row[start:stop] = (
-                    np.arange(stop - start) == (row[start:stop] + 2 * allowed).argmax()
+        self._check_mask(key, observation, info)
+        return self.agents[key].random_action(self.rng, observation, info)
+
+    def _check_mask(self, key: Any, observation: Any, info: Any) -> None:
+        if (mask := self.agents[key].mask(observation, info)) is None:
+            names = (name for part in (observation, info) if hasattr(part, "keys") for name in part)
+            for name in filter(LIKE_A_MASK.search, map(str, names)):
+                self._note(
+                    "unread",
+                    f"The '{name}' of '{key}' is not read as a mask. If it says which actions are "
+                    "allowed, give it as action_mask.",
                 )
-        return codec.decode(row * codec.scale + codec.offset)
+            return
+        for kind, start, stop in self.agents[key].action.segments:
+            if mask.allowed[start:stop].any():
+                continue
+            if kind == "choice":
+                self._note(
+                    "mask", f"The mask of '{key}' allows nothing, so its first option is played."
+                )
+            elif mask.fixed_on is not None and mask.fixed_on[start:stop].any():
+                self._note(
+                    "bits",
+                    f"The mask of '{key}' fixes every bit: in integers, 1 means on and 2 means "
+                    "free. Give booleans if 1 means allowed.",
+                )
 
     def _digest(self, observations: dict, rewards: dict) -> bytes:
         values = [
-            np.asarray(pick(observations[key], leaf.path))
+            agent.observation.value(observations[key], leaf)
             for key, agent in self.agents.items()
             if key in observations
             for leaf in agent.observation.leaves

@@ -8,13 +8,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import gymnasium
-from pettingzoo import AECEnv, ParallelEnv
-from pettingzoo.utils import aec_to_parallel
+from pettingzoo import ParallelEnv
 
 from maddpg.core.errors import EnvError, MaddpgError, describe
+from maddpg.core.spaces.actions import with_range
 from maddpg.envs import registry, wrappers
-from maddpg.envs.adapters.parallel import PettingZooBatch
+from maddpg.envs.adapters.batch import PettingZooBatch
+from maddpg.envs.adapters.older import takes
+from maddpg.envs.adapters.recognise import adapt
 from maddpg.envs.adapters.view import ParallelView
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.protocol import BatchedEnv
@@ -51,9 +52,9 @@ def make_parallel(
         kwargs = dict(config.kwargs)
         if _is_batched(builder):
             kwargs["num_envs"] = 1
-        elif render_mode is not None and _accepts(builder, "render_mode"):
+        elif render_mode is not None and takes(builder, "render_mode"):
             kwargs["render_mode"] = render_mode
-        env = _as_parallel(builder(**kwargs), render_mode)
+        env = _as_parallel(builder(**kwargs), config, render_mode)
         return wrappers.apply(particles.with_metrics(_task(config), env), config)
 
 
@@ -71,7 +72,7 @@ def make_batched(
         if _is_batched(builder) and not _is_wrapped(config):
             env = builder(num_envs=config.num_envs, **config.kwargs)
             if isinstance(env, BatchedEnv):
-                return env
+                return _ranged(env, config)
         render_mode = "rgb_array" if render else None
         copies = [make_parallel(config, builder, render_mode) for _ in range(config.num_envs)]
         return PettingZooBatch(copies, state)
@@ -92,24 +93,15 @@ def _make_shard(config: EnvConfig, builder: Builder | None, state: bool, copies:
     return make_batched(replace(config, num_envs=copies, workers=0), builder, state=state)
 
 
-def _as_parallel(env: Any, render_mode: str | None) -> ParallelEnv:
+def _as_parallel(env: Any, config: EnvConfig, render_mode: str | None) -> ParallelEnv:
     if isinstance(env, BatchedEnv):
-        return ParallelView(env, render_mode)
-    if isinstance(env, gymnasium.Env):
-        return wrappers.TeamOfOne(env)
-    if isinstance(env, AECEnv):
-        if not env.metadata.get("is_parallelizable", False):
-            raise EnvError(
-                "This AEC environment is turn-based: its metadata lacks is_parallelizable=True, so "
-                "PettingZoo cannot make its agents act at once. Set that key if it changes only "
-                "once per cycle of agents; otherwise write it as a ParallelEnv with action masks."
-            )
-        return aec_to_parallel(env)
-    if not all(hasattr(env, name) for name in ("possible_agents", "reset", "step")):
-        raise EnvError(
-            f"env.id gave a {type(env).__name__}. It must give a PettingZoo environment with "
-            "possible_agents, a Gymnasium environment or a maddpg.envs.BatchedEnv."
-        )
+        return ParallelView(_ranged(env, config), render_mode)
+    return adapt(env, config, render_mode)
+
+
+def _ranged(env: BatchedEnv, config: EnvConfig) -> BatchedEnv:
+    if config.action_range is not None:
+        env.action_spaces = with_range(env.action_spaces, config.action_range)
     return env
 
 
@@ -123,8 +115,3 @@ def _is_wrapped(config: EnvConfig) -> bool:
 
 def _is_batched(builder: Builder) -> bool:
     return "num_envs" in inspect.signature(builder).parameters
-
-
-def _accepts(builder: Builder, keyword: str) -> bool:
-    parameters = inspect.signature(builder).parameters
-    return keyword in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())

@@ -26,7 +26,7 @@ class Observation:
     pixels: np.ndarray | None = None  # (E, P) uint8: joint images, each channels first
     masks: np.ndarray | None = None  # (E, A) bool: which joint action columns are allowed
     state: np.ndarray | None = None  # (E, S) float32: global state, for critics only
-    present: np.ndarray | None = None  # (E, N) bool: who is in the world. None: those who act
+    present: np.ndarray | None = None  # (E, N) bool: who is in the world, besides those who act
 
     @property
     def acting(self) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -40,6 +41,8 @@ def find(env_id: str | None) -> Builder:
         return partial(mamujoco.parallel_env, name)
     if family == "mpe":
         require("mpe2", "mpe")
+    if env_id.startswith(("Foraging-", "rware-")):
+        require("rware" if env_id.startswith("rware") else "lbforaging", "grids")
     if family == "ALE" or "NoFrameskip" in env_id:
         require("ale_py", "atari")
         require("cv2", "atari")
@@ -69,7 +72,12 @@ def _hint(env_id: str, ids: list[str]) -> str:
 
 
 def _make_gymnasium(env_id: str, /, **kwargs: Any) -> Any:
-    return gymnasium.make(env_id, **kwargs)
+    # Its checker refuses a reward for each agent. `check_env` is ours.
+    return gymnasium.make(env_id, **{"disable_env_checker": True} | kwargs)
+
+
+def _make_gym(env_id: str, /, render_mode: str | None = None, **kwargs: Any) -> Any:
+    return sys.modules["gym"].make(env_id, **{"disable_env_checker": True} | kwargs)
 
 
 def _make_atari(env_id: str, /, terminal_on_life_loss: bool = False, **kwargs: Any) -> Any:
@@ -89,7 +97,7 @@ def _make_pettingzoo(kind: Any, env_id: str, /, **kwargs: Any) -> Any:
     try:
         return pettingzoo.make(kind, env_id, **kwargs)
     except FailedToImport as error:
-        ours = family in ("sisl", "butterfly", "atari")
+        ours = family in ("sisl", "butterfly", "atari", "classic")
         message = f"{env_id} needs more: {error.__cause__}. {install_hint(family)}"
         raise MaddpgError(message if ours else str(error)) from error
 
@@ -98,8 +106,10 @@ def _load_callable(env_id: str) -> Builder:
     source, _, name = env_id.rpartition(":")
     if source:
         code.load_module(source, "env.id")  # it may register `name`
-    if name in gymnasium.registry:  # Gymnasium's own "module:Name-v0"
+    if name in gymnasium.registry and source != "gym":  # Gymnasium's own "module:Name-v0"
         return partial(_make_gymnasium, name)
+    if "gym" in sys.modules and name in sys.modules["gym"].envs.registry:
+        return partial(_make_gym, name)
     target = code.load(env_id, "env.id")
     if not callable(target):
         raise MaddpgError(

@@ -1,6 +1,6 @@
 """Who wins together, and how returns become a score."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -9,6 +9,8 @@ from maddpg.core.errors import MaddpgError
 from maddpg.envs.config import EnvConfig
 
 EVERYONE = "all"  # the one team of a task that declares none
+FEWEST_EPISODES = 12  # that can show opposed rewards
+OPPOSED, SIGMAS = -0.5, 4  # a correlation, and how far from chance it must be
 
 
 def find_teams(config: EnvConfig, agents: Sequence[str]) -> dict[str, list[str]]:
@@ -26,6 +28,29 @@ def find_teams(config: EnvConfig, agents: Sequence[str]) -> dict[str, list[str]]
         if count != 1:
             raise MaddpgError(f"env.teams must put '{agent}' in one team, but {count} match it.")
     return teams
+
+
+def opposition(
+    teams: Mapping[str, list[str]], agents: Sequence[str], returns: np.ndarray
+) -> str | None:
+    """A warning if in (episodes, agents) `returns`, an agent gains as its teammates lose."""
+    if len(returns) < FEWEST_EPISODES:
+        return None
+    enough = min(OPPOSED, -np.tanh(SIGMAS / (len(returns) - 3) ** 0.5))  # by Fisher's z
+    for members in teams.values():
+        own = returns[:, [agents.index(name) for name in members]]
+        own = own - own.mean(0)
+        rest = own.sum(1, keepdims=True) - own
+        spreads = np.linalg.norm(own, axis=0) * np.linalg.norm(rest, axis=0)
+        correlations = (own * rest).sum(0) / np.where(spreads > 1e-18, spreads, np.inf)
+        if correlations.min() < enough:
+            name = members[int(np.argmax(correlations <= correlations.min() + 1e-9))]
+            others = ",".join(other for other in members if other != name)
+            return (
+                f"The rewards of '{name}' and its teammates are opposed, so the team's score says "
+                f"little. Split them, as in env.teams.one=[{name}] env.teams.other=[{others}]."
+            )
+    return None
 
 
 class Score:

@@ -1,8 +1,8 @@
 """The wrappers that `env.wrappers`, `env.frame_stack` and `env.max_steps` ask for."""
 
+from collections.abc import Container
 from typing import Any
 
-import gymnasium
 import numpy as np
 import pettingzoo.utils.wrappers
 from gymnasium import Space, spaces
@@ -10,7 +10,7 @@ from pettingzoo import ParallelEnv
 from pettingzoo.utils import BaseParallelWrapper
 
 from maddpg.core.errors import MaddpgError, suggest
-from maddpg.core.spaces.observations import ImageFormat
+from maddpg.core.spaces.observations import ImageFormat, ObservationCodec
 from maddpg.envs.config import EnvConfig
 
 # Wrappers are looked up by name in these two lists alone, so a run folder cannot name code.
@@ -49,39 +49,6 @@ def _find(name: str) -> Any:
     raise MaddpgError(f"Unknown wrapper '{name}' in env.wrappers. {suggest(name, known)}")
 
 
-class TeamOfOne(ParallelEnv):
-    """A Gymnasium environment as a parallel one with the single agent `agent_0`."""
-
-    AGENT = "agent_0"
-
-    def __init__(self, env: gymnasium.Env) -> None:
-        self.env, self.metadata, self.render_mode = env, env.metadata, env.render_mode
-        self.possible_agents = [self.AGENT]
-        self.agents: list[str] = []
-
-    def observation_space(self, agent: str) -> Space:
-        return self.env.observation_space
-
-    def action_space(self, agent: str) -> Space:
-        return self.env.action_space
-
-    def reset(self, seed: int | None = None, options: dict | None = None) -> Any:
-        self.agents = [self.AGENT]
-        return tuple({self.AGENT: part} for part in self.env.reset(seed=seed, options=options))
-
-    def step(self, actions: dict) -> Any:
-        result = self.env.step(actions[self.AGENT])
-        if result[2] or result[3]:
-            self.agents = []
-        return tuple({self.AGENT: part} for part in result)
-
-    def render(self) -> Any:
-        return self.env.render()
-
-    def close(self) -> None:
-        self.env.close()
-
-
 class TimeLimit(BaseParallelWrapper):
     def __init__(self, env: ParallelEnv, max_steps: int) -> None:
         super().__init__(env)
@@ -97,7 +64,10 @@ class TimeLimit(BaseParallelWrapper):
         self._steps += 1
         self.agents = self.env.agents
         if self._steps >= self._max_steps:
-            truncated, self.agents = truncated | dict.fromkeys(self.agents, True), []
+            waiting: dict = getattr(self.env, "waiting", dict)() if self.agents else {}
+            observations = {**waiting, **observations}
+            truncated = {**truncated} | dict.fromkeys([*self.agents, *waiting], True)
+            self.agents = []
         return observations, rewards, terminated, truncated, infos
 
 
@@ -109,7 +79,7 @@ class StackFrames(BaseParallelWrapper):
 
     def __init__(self, env: ParallelEnv, frames: int) -> None:
         super().__init__(env)
-        self._formats: dict[Any, ImageFormat] = {}
+        self._codecs: dict[Any, ObservationCodec] = {}
         self._spaces: dict[Any, spaces.Box] = {}
         for agent in env.possible_agents:
             image = ImageFormat.of(env.observation_space(agent))
@@ -119,7 +89,8 @@ class StackFrames(BaseParallelWrapper):
                     f"observes {env.observation_space(agent)}. Use env.wrappers=[FrameStackV3]."
                 )
             shape = (frames * image.shape[0], *image.shape[1:])
-            self._formats[agent], self._spaces[agent] = image, spaces.Box(0, 255, shape, np.uint8)
+            self._codecs[agent] = ObservationCodec(env.observation_space(agent), str(agent))
+            self._spaces[agent] = spaces.Box(0, 255, shape, np.uint8)
 
     def observation_space(self, agent: Any) -> Space:
         return self._spaces[agent]
@@ -130,11 +101,17 @@ class StackFrames(BaseParallelWrapper):
         return self._push(observations), infos
 
     def step(self, actions: dict) -> Any:
-        observations, *rest = self.env.step(actions)
-        return self._push(observations), *rest
+        observations, rewards, terminated, truncated, infos = self.env.step(actions)
+        return self._push(observations, actions), rewards, terminated, truncated, infos
 
-    def _push(self, observations: dict) -> dict:
-        for agent in self._stacks.keys() & observations.keys():
-            frame = self._formats[agent].to_pixels(np.asarray(observations[agent]), agent)
-            self._stacks[agent] = np.concatenate([self._stacks[agent][len(frame) :], frame])
+    def waiting(self) -> dict:
+        return {agent: self._stacks[agent] for agent in getattr(self.env, "waiting", dict)()}
+
+    def _push(self, observations: dict, acted: Container = ()) -> dict:
+        for agent, stack in self._stacks.items():
+            codec = self._codecs[agent]
+            frame = np.zeros(codec.images[0], np.uint8)  # as the replay holds for one that waits
+            if agent in observations and (agent in self.env.agents or agent in acted):
+                codec.encode(observations[agent], np.empty(0), frame.reshape(-1))
+            self._stacks[agent] = np.concatenate([stack[len(frame) :], frame])
         return {agent: stack for agent, stack in self._stacks.items() if agent in observations}

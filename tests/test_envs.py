@@ -151,7 +151,7 @@ def changed(**attributes):
         (
             changed(done=spaces.Box(-np.inf, 1, (2,))),
             {},
-            "action space of 'a' is unbounded.*finite bounds",
+            "action space of 'a' is unbounded.*env.action_range=",
         ),
         (changed(done=spaces.Text(3)), {}, "action space of 'a' uses Text.*Wrap"),
         (
@@ -167,15 +167,14 @@ def changed(**attributes):
         (
             changed(seen=spaces.Discrete(2), observe=lambda *_: 2),
             {},
-            "of 'a'.*2 is outside Discrete",
+            "of 'a'.*Discrete.2.: it is 2, which is outside",
         ),
         (changed(seen=probes.Nested.seen, observe=lambda *_: {}), {}, "of 'a'.*'noise' is missing"),
-        (changed(reset=lambda *_, seed: {}), {}, "reset.. must return two dicts"),
+        (changed(reset=lambda *_, seed: {}), {}, "env.agents is empty after reset"),
         (changed(pay=lambda *_: 1 / 0), {}, r"in step\(\).*ZeroDivisionError.*test_envs.py, line"),
-        (changed(step=lambda *_: ({}, 1.0, {}, {}, {})), {}, "five dicts.*dict, float, dict"),
+        (changed(step=lambda *_: ({}, {}, {})), {}, "five values.*returned 3"),
         (probes.Probe(), {}, "Pass the function that builds"),
         (lambda: 3, {}, "gave a int"),
-        ("classic/tictactoe", {}, "turn-based.*is_parallelizable"),
         ("Pendulum-v7", {}, "Did you mean 'Pendulum-v1'"),
         ("nowhere.py:make", {}, "there is no file"),
         ("tests.probes:Prob", {}, "Did you mean 'Probe'"),
@@ -351,6 +350,11 @@ class Stuck(probes.Probe):
         return {"action_mask": [0, 0, 0]}
 
 
+class Broke(probes.Probe):
+    def pay(self, agent, actions):
+        return np.nan
+
+
 def test_check_env_explains_each_broken_contract(capsys):
     command("check_env", "env=custom", "env.id=tests.test_envs:Sloppy")
     output = capsys.readouterr().out
@@ -362,10 +366,12 @@ def test_check_env_explains_each_broken_contract(capsys):
         "without being terminated",
     ):
         assert expected in output
-    with pytest.raises(SystemExit, match="cannot be trained on"):
-        command("check_env", "env=custom", "env.id=tests.test_envs:Stuck")
+    command("check_env", "env=custom", "env.id=tests.test_envs:Stuck")
     output = capsys.readouterr().out
     assert "allows nothing" in output and "No episode ended" in output
+    with pytest.raises(SystemExit, match="reward of 'a' is nan"):
+        command("check_env", "env=custom", "env.id=tests.test_envs:Broke")
+    assert "Broken: The reward" in capsys.readouterr().out
 
 
 def test_the_documented_example_learns(monkeypatch):

@@ -10,7 +10,6 @@ from gymnasium.utils.env_checker import data_equivalence
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from maddpg import MaddpgError
 from maddpg.core.spaces import serialise
 from maddpg.core.spaces.actions import ActionCodec
 from maddpg.core.spaces.layout import Agent
@@ -109,29 +108,6 @@ def test_samples_follow_the_softmax_of_the_allowed_logits():
         logits, torch.tensor([True, False, True, True]), torch.Generator().manual_seed(0)
     )
     np.testing.assert_allclose(drawn.mean(0), [0.25, 0, 0.75, 0.8], atol=0.01)
-
-
-@pytest.mark.parametrize(
-    ("space", "mask", "allowed"),
-    [
-        (spaces.Discrete(3), [0, 1, 1], [0, 1, 1]),
-        (spaces.MultiDiscrete([2, 3]), (np.array([1, 0]), np.array([0, 0, 1])), [1, 0, 0, 0, 1]),
-        (spaces.MultiDiscrete([2, 2]), np.array([[1, 0], [0, 1]]), [1, 0, 0, 1]),
-        (
-            spaces.Dict(move=spaces.Box(-1, 1, (1,)), say=spaces.Discrete(2)),
-            {"say": [0, 1]},
-            [1, 0, 1],
-        ),
-        (spaces.Tuple([spaces.Discrete(2), spaces.Discrete(2)]), (None, [0, 1]), [1, 1, 0, 1]),
-    ],
-)
-def test_the_forms_of_a_mask(space, mask, allowed):
-    assert ActionCodec(space, "a").mask(None, {"action_mask": mask}).tolist() == allowed
-
-
-def test_a_mask_of_the_wrong_length_is_refused():
-    with pytest.raises(MaddpgError, match=r"action_mask of 'a' has 2 entries.*3 discrete"):
-        ActionCodec(spaces.Discrete(3), "a").mask({"action_mask": [1, 1]}, None)
 
 
 @pytest.mark.parametrize(

@@ -1,167 +1,50 @@
-"""The batched protocol for any PettingZoo parallel environment. Dicts stop here."""
+"""PettingZoo's parallel API, in which `env.agents` says who acts."""
 
-import math
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from statistics import fmean
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
-from pettingzoo import ParallelEnv
 
 from maddpg.core.errors import EnvError
-from maddpg.core.spaces.layout import Layout
-from maddpg.envs.protocol import BatchedEnv, Observation, Step
+from maddpg.envs.adapters.base import ALL, Adapter, Result, end_all
 
 
-class PettingZooBatch(BatchedEnv):
-    def __init__(self, copies: Sequence[ParallelEnv], state: bool = False) -> None:
-        self.copies, self.num_envs = copies, len(copies)
-        first = copies[0]
-        if len({id(env) for env in copies}) < len(copies):
-            raise EnvError("The callable must build a new environment each time it is called.")
-        keys = {str(key): key for key in first.possible_agents}
-        if not keys or len(keys) < len(first.possible_agents):
-            raise EnvError(f"possible_agents must name each agent once: {first.possible_agents}.")
-        self.agents = list(keys)
-        self.observation_spaces = {name: first.observation_space(key) for name, key in keys.items()}
-        self.action_spaces = {name: first.action_space(key) for name, key in keys.items()}
-        self.render_fps = getattr(first, "metadata", {}).get("render_fps") or self.render_fps
-        self._layout = layout = Layout.of(self)
-        self._seats = {
-            key: (index, layout[name], layout.span("features", name), layout.span("pixels", name))
-            for index, (name, key) in enumerate(keys.items())
-        }
-        self._action_spans = {key: layout.span("actions", name) for name, key in keys.items()}
-        self._discrete = not all(agent.action.continuous.all() for agent in layout.agents)
-        self._playing: list[list[Any]] = [[] for _ in copies]
-        # For each copy: every metric's latest value, by the agent that reported it.
-        self._reported: list[dict[str, dict[Any, float]]] = [{} for _ in copies]
-        self._state_width = 0
-        if state:
-            first.reset(seed=0)
-            self._state_width = len(_state(first))
-            self.state_space = spaces.Box(-np.inf, np.inf, (self._state_width,), np.float32)
+class Parallel(Adapter):
+    convention = "PettingZoo's parallel API"
 
-    def reset(self, indices: np.ndarray, seeds: np.ndarray) -> Observation:
-        rows = self._blank(len(indices))
-        for row, (index, seed) in enumerate(zip(indices, seeds, strict=True)):
-            env = self.copies[index]
-            result = env.reset(seed=int(seed))
-            if not isinstance(result, tuple) or len(result) != 2:
-                raise EnvError("reset() must return two dicts: observations and infos.")
-            self._reported[index] = {}
-            self._playing[index] = playing = list(env.agents)
-            if not playing:
-                raise EnvError("env.agents is empty after reset(). Fill it with those who start.")
-            self._write(rows, row, env, playing, [], *result)
-        return rows
+    def __init__(self, env: Any, render_mode: str | None) -> None:
+        if not getattr(env, "possible_agents", None):  # some know their agents only after a reset
+            env.reset()
+        agents = getattr(env, "possible_agents", None) or getattr(env, "agents", ())
+        super().__init__(env, agents, render_mode)
+        self._unity = any(k.__module__.startswith("mlagents_envs") for k in type(env).__mro__)
 
-    def step(self, actions: np.ndarray) -> Step:
-        shape = (self.num_envs, len(self.agents))
-        rows = self._blank(self.num_envs)
-        step = Step(rows, np.zeros(shape), np.zeros(shape, bool), np.zeros(shape, bool))
-        for row in range(self.num_envs):
-            self._step_copy(row, actions[row], step)
-        return step
+    def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
+        observations, infos = self._read_reset(self._reset(seed, options))
+        self.agents = list(getattr(self.env, "agents", observations))
+        if not self.agents:
+            raise EnvError("env.agents is empty after reset(). Fill it with those who start.")
+        return self._observed(observations), self._with_masks(infos)
 
-    def render(self) -> np.ndarray | None:
-        try:
-            frame = self.copies[0].render()
-        except NotImplementedError:
-            return None
-        return frame if isinstance(frame, np.ndarray) else None
-
-    def close(self) -> None:
-        for env in self.copies:
-            with suppress(SystemExit):  # its status would replace the command's
-                env.close()
-
-    def _step_copy(self, row: int, action: np.ndarray, step: Step) -> None:
-        env, before, seats = self.copies[row], self._playing[row], self._seats
-        chosen = {k: seats[k][1].action.decode(action[self._action_spans[k]]) for k in before}
-        result = env.step(chosen)
-        if len(result) != 5 or not all(hasattr(part, "items") for part in result):
-            kinds = ", ".join(type(part).__name__ for part in result)
-            raise EnvError(
-                "step() must return five dicts: observations, rewards, terminations, truncations "
-                f"and infos. It returned {len(result)} values: {kinds}."
-            )
-        observations, rewards, terminated, truncated, infos = result
-        playing = [k for k in env.agents if not (terminated.get(k) or truncated.get(k))]
-        self._playing[row], cut_off = playing, []
-        for key in before:
-            if key not in playing:
-                # With no last observation there is nothing to bootstrap from.
-                if truncated.get(key) and not terminated.get(key) and key in observations:
-                    step.truncated[row, seats[key][0]] = True
-                    cut_off.append(key)
-                else:
-                    step.terminated[row, seats[key][0]] = True
-                for name, value in _metrics(infos.get(key)).items():
-                    self._reported[row].setdefault(name, {})[key] = value
-        for key, reward in rewards.items():
-            if key in seats:
-                step.rewards[row, seats[key][0]] = np.asarray(reward).item()
-        self._write(step.observation, row, env, playing, cut_off, observations, infos)
-        if not playing:
-            for name, values in self._reported[row].items():
-                column = step.metrics.setdefault(name, np.full(self.num_envs, np.nan))
-                column[row] = fmean(values.values())
-
-    def _blank(self, count: int) -> Observation:
-        width = self._layout.width
-        return Observation(
-            np.zeros((count, width("features")), np.float32),
-            np.zeros((count, width("agents")), bool),
-            np.zeros((count, width("pixels")), np.uint8) if width("pixels") else None,
-            np.ones((count, width("actions")), bool) if self._discrete else None,
-            np.zeros((count, self._state_width), np.float32) if self._state_width else None,
+    def step(self, actions: dict) -> Result:
+        observations, rewards, terminated, truncated, infos = self._read_step(
+            self.env.step(actions)
         )
+        acted, self.agents = self.agents, list(getattr(self.env, "agents", observations))
+        if ALL in terminated or ALL in truncated:
+            present = [*acted, *self.agents, *observations]
+            if terminated.get(ALL) or truncated.get(ALL):
+                self.agents = []
+            terminated, truncated = end_all(terminated, truncated, present)
+        return self._observed(observations), rewards, terminated, truncated, self._with_masks(infos)
 
-    def _write(
-        self,
-        rows: Observation,
-        row: int,
-        env: ParallelEnv,
-        playing: list,
-        cut_off: list,
-        observations: dict,
-        infos: dict,
-    ) -> None:
-        for key in playing + cut_off:
-            if key not in self._seats:
-                raise EnvError(f"'{key}' is in env.agents, so add it to possible_agents.")
-            if key not in observations:
-                raise EnvError(f"'{key}' is in env.agents, so return an observation for it.")
-            index, agent, features, pixels = self._seats[key]
-            rows.alive[row, index] = key in playing
-            image = None if rows.pixels is None else rows.pixels[row, pixels]
-            agent.observation.encode(observations[key], rows.features[row, features], image)
-            if rows.masks is not None:
-                mask = agent.action.mask(observations[key], infos.get(key))
-                if mask is not None:
-                    rows.masks[row, self._action_spans[key]] = mask
-        if rows.state is not None:
-            rows.state[row] = _state(env)
+    def _observed(self, observations: dict) -> dict:
+        if not self._unity:
+            return observations
+        return {key: _from_unity(seen) for key, seen in observations.items()}
 
 
-def _metrics(info: Any) -> dict[str, float]:
-    """The finite numbers in an agent's `info["metrics"]`."""
-    metrics = (info or {}).get("metrics")
-    numbers = {}
-    for name, value in metrics.items() if isinstance(metrics, Mapping) else ():
-        # item() unwraps NumPy's and torch's numbers, and arrays of one.
-        if hasattr(value, "item") and math.prod(value.shape) == 1:
-            value = value.item()
-        if isinstance(value, int | float) and math.isfinite(value):
-            numbers[str(name)] = float(value)
-    return numbers
-
-
-def _state(env: ParallelEnv) -> np.ndarray:
-    try:
-        return np.asarray(env.state(), np.float32).ravel()
-    except (NotImplementedError, AttributeError) as error:
-        raise EnvError("agent.critic_state=true needs an environment with state().") from error
+def _from_unity(seen: Any) -> Any:
+    """Unity's masks are true where an option is forbidden."""
+    if not isinstance(seen, dict):
+        return seen
+    return seen | {"action_mask": ~np.concatenate(seen["action_mask"])}

@@ -7,13 +7,15 @@ from gymnasium import Space, spaces
 from pettingzoo import ParallelEnv
 
 from maddpg.core.errors import EnvError
-from maddpg.core.spaces.layout import Layout
+from maddpg.core.spaces.layout import Agent, Layout
 from maddpg.envs.protocol import BatchedEnv, Observation
 from maddpg.envs.window import Window
 
 
 class ParallelView(ParallelEnv):
     """Wraps a `BatchedEnv` of one copy."""
+
+    convention = "maddpg's BatchedEnv"
 
     def __init__(self, env: BatchedEnv, render_mode: str | None = None) -> None:
         self.batched = env
@@ -43,7 +45,7 @@ class ParallelView(ParallelEnv):
             seed = int(self._seeds.integers(2**31))
         else:
             self._seeds = np.random.default_rng(seed)
-        self.agents = []
+        self._present = np.zeros(len(self.possible_agents), bool)
         return self._show(self.batched.reset(np.array([0]), np.array([seed])))
 
     def step(self, actions: dict[str, Any]) -> tuple[dict, dict, dict, dict, dict]:
@@ -79,15 +81,20 @@ class ParallelView(ParallelEnv):
         if self._window is not None:
             self._window.close()
 
+    def _as_given(self, agent: Agent, allowed: np.ndarray) -> np.ndarray:
+        """Gymnasium's form, in which a free bit is a 2."""
+        bits = isinstance(agent.action.space, spaces.MultiBinary)
+        return allowed[~agent.action.continuous].astype(np.int8) * (1 + bits)
+
     def _show(self, observation: Observation) -> tuple[dict, dict]:
         """The observations and infos of everyone who was, or now is, in play."""
         self._last = observation
-        before = self.agents
+        before, self._present = self._present, observation.in_world[0].copy()
         self.agents = [n for i, n in enumerate(self.possible_agents) if observation.alive[0, i]]
         observations: dict[str, Any] = {}
         infos: dict[str, dict] = {}
-        for agent in self.layout.agents:
-            if agent.name in before or agent.name in self.agents:
+        for agent, shown in zip(self.layout.agents, before | self._present, strict=True):
+            if shown:
                 features, pixels, mask = (
                     None if rows is None else rows[0, self.layout.span(kind, agent.name)]
                     for kind, rows in (
@@ -97,7 +104,11 @@ class ParallelView(ParallelEnv):
                     )
                 )
                 observations[agent.name] = agent.observation.decode(features, pixels)
-                infos[agent.name] = {} if mask is None else {"action_mask": mask.astype(np.int8)}
+                infos[agent.name] = (
+                    {}
+                    if mask is None or agent.action.continuous.all()
+                    else {"action_mask": self._as_given(agent, mask)}
+                )
         if self._window is not None:
             self.render()
         return observations, infos

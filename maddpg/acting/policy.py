@@ -16,6 +16,7 @@ from maddpg.acting.policy_files import DESCRIPTION, Network, policy_folder
 from maddpg.core import files
 from maddpg.core.errors import MaddpgError, NotFiniteError, suggest
 from maddpg.core.spaces.layout import Agent, Layout
+from maddpg.core.spaces.masks import ALL_KEYS, share_out
 from maddpg.core.spaces.tree import assemble, leaves, pick
 from maddpg.networks.actor import Actor
 from maddpg.networks.network import CPU, Carry
@@ -86,15 +87,21 @@ class Policy:
         if isinstance(observations, list) and all(isinstance(o, Mapping) for o in observations):
             return self._act(observations, infos or [{}] * len(observations))
         if not isinstance(observations, Mapping):
-            raise MaddpgError("act needs a dict by agent. Unpack reset()'s observations and infos.")
+            raise MaddpgError(
+                "act needs a dict by agent. Unpack reset()'s observations and infos, and build an "
+                "environment that gives no dicts with maddpg.envs.make."
+            )
         agents = {key: self._agent(str(key)) for key in observations}
         counts = {_copies_in(agents[key], value) for key, value in observations.items()}
         if len(counts) != 1 or not (count := counts.pop()):
             return self._act([observations], [infos or {}])[0]
-        masks = {k: i["action_mask"] for k, i in (infos or {}).items() if "action_mask" in i}
+        masks = {
+            key: {name: info[name] for name in ALL_KEYS & info.keys()}
+            for key, info in _own_infos(infos, observations).items()
+        }
         actions = self._act(
             [_one_copy(observations, copy) for copy in range(count)],
-            [{k: {"action_mask": _one_copy(m, c)} for k, m in masks.items()} for c in range(count)],
+            [_one_copy(masks, copy) for copy in range(count)],
         )
         return {key: _stacked(agents[key], [each[key] for each in actions]) for key in agents}
 
@@ -103,6 +110,7 @@ class Policy:
             raise MaddpgError(
                 f"act got {len(copies)} copies' observations, but {len(infos)} infos."
             )
+        infos = [_own_infos(*pair) for pair in zip(infos, copies, strict=True)]
         asked: dict[Actor, dict[Any, int]] = defaultdict(dict)  # each key's row in its actor
         for key in dict.fromkeys(key for observations in copies for key in observations):
             actor, row = self._seat(str(key))
@@ -110,7 +118,7 @@ class Policy:
             rows[key] = max([len(actor.names) - 1, *rows.values()]) + 1 if row is None else row
         actions: list[dict[Any, Any]] = [dict.fromkeys(observations) for observations in copies]
         for actor in (actor for actor in self._actors if actor in asked):
-            own = self._encode(actor, asked[actor], copies, infos)
+            own, fixed_on = self._encode(actor, asked[actor], copies, infos)
             carry = self._carries.get((actor, len(copies))) or actor.initial_carry(len(copies))
             with torch.inference_mode():
                 units, self._carries[actor, len(copies)] = greedy(
@@ -120,12 +128,15 @@ class Policy:
             values = units.numpy() * codec.scale + codec.offset
             for copy, chosen in enumerate(actions):
                 for key in asked[actor].keys() & chosen.keys():
-                    chosen[key] = codec.decode(values[asked[actor][key], copy])
+                    at = asked[actor][key], copy
+                    chosen[key] = codec.decode(values[at], fixed_on.get(at))
         return actions
 
     def _encode(
         self, actor: Actor, rows: dict[Any, int], copies: list[ByAgent], infos: list[ByAgent]
-    ) -> Observations:
+    ) -> tuple[Observations, dict[tuple[int, int], np.ndarray | None]]:
+        """Also gives, by row and copy, the bits that a mask fixes at 1."""
+        fixed_on = {}
         shape = max(len(actor.names), max(rows.values()) + 1), len(copies)
         widths = actor.agents[0].widths
         features = np.zeros((*shape, widths["features"]), np.float32)
@@ -136,15 +147,15 @@ class Policy:
             agent = self._agent(str(key))
             for copy in (copy for copy, seen in enumerate(copies) if key in seen):
                 agent.observation.encode(copies[copy][key], features[row, copy], pixels[row, copy])
-                if (mask := agent.action.mask(copies[copy][key], infos[copy].get(key))) is not None:
-                    masks[row, copy] = mask
+                if (mask := agent.mask(copies[copy][key], infos[copy].get(key))) is not None:
+                    masks[row, copy], fixed_on[row, copy] = mask
                 if actor.architecture.ensemble > 1:
                     if (str(key), copy) not in self._member_draws:
                         self._member_draws[str(key), copy] = self._draw(1)[0]
                     draws[row, copy] = self._member_draws[str(key), copy]
             if not np.isfinite(features[row]).all():
                 raise NotFiniteError(f"The observation of '{key}' is not finite.")
-        return Observations.of(CPU, features, pixels, masks, draws)
+        return Observations.of(CPU, features, pixels, masks, draws), fixed_on
 
     def _draw(self, count: int) -> list[int]:
         return torch.randint(2**31 - 1, (count,), generator=self._generator).tolist()
@@ -197,6 +208,11 @@ def seat(
         for actor, rows in seated.items()
         if rows
     ]
+
+
+def _own_infos(infos: ByAgent | None, observations: ByAgent) -> ByAgent:
+    """An info that is not by agent may hold the masks of all."""
+    return share_out(infos or {}, list(observations))
 
 
 def _stem(name: str) -> str:

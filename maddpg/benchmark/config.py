@@ -12,6 +12,7 @@ Measure = Literal[
     "loop",
     "collect",
     "workers",
+    "adapters",
     "scaling",
     "priority",
     "memory",

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from maddpg.benchmark import paper, runs, suite, throughput, updates
+from maddpg.benchmark import adapters, paper, runs, suite, throughput, updates
 from maddpg.benchmark.config import BenchmarkConfig
 from maddpg.benchmark.timing import Row
 from maddpg.core import files
@@ -16,7 +16,7 @@ MEASURES: dict[str, Callable[[BenchmarkConfig], list[Row]]] = {
     measure.__name__: measure
     for measure in (
         *(updates.update, updates.scaling, updates.priority),
-        *(throughput.loop, throughput.collect, throughput.workers),
+        *(throughput.loop, throughput.collect, throughput.workers, adapters.adapters),
         *(runs.learning, runs.memory, runs.multirun, paper.paper, suite.suite),
     )
 }

@@ -11,6 +11,7 @@ Measures (what=NAME, or a list)
   loop       steps/s on the paper's schedule, beside the peers
   collect    steps/s of collection, beside bare mpe2
   workers    two worker processes against one
+  adapters   steps/s through each convention's adapter, beside the bare environment
   scaling    the invariant critic's update from 6 to 48 agents
   priority   what prioritised replay adds to an update
   memory     resident and peak memory for replays of steps=[100000,1000000]

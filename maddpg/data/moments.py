@@ -9,14 +9,14 @@ from maddpg.envs.protocol import Observation
 
 
 class Moments:
-    """Columns are the joint features, then the state. Agents out of the world are not counted."""
+    """Columns are the joint features, then the state. An agent counts only when it acts."""
 
     def __init__(self, layout: Layout, state_width: int) -> None:
         self._owners = layout.owners("features")
         self.sums = np.zeros((3, len(self._owners) + state_width))  # of 1, x and x^2
 
     def observe(self, observation: Observation) -> None:
-        split, present = len(self._owners), observation.in_world
+        split, present = len(self._owners), observation.acting
         self.sums[0, :split] += present.sum(0)[self._owners]
         self.sums[0, split:] += len(present)
         x = observation.features.astype(float)

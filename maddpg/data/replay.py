@@ -85,6 +85,7 @@ class Replay:
                 links.halts[following] = done.any(1)
                 cut_off = step.truncated & ~step.terminated & ~step.observation.in_world
                 links.status[following] += np.int8(TRUNCATED) * cut_off
+                links.shorten_waits(rows, step.terminated)
             for priorities in self.priorities:
                 priorities.set(rows, priorities.highest[0])
             rows[:] = following

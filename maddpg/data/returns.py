@@ -70,6 +70,19 @@ class Links:
         discounts = discounts[:, None] * bootstraps
         return Outcomes(ends, returns, discounts, weights, continues, acts_next, uneven)
 
+    def shorten_waits(self, rows: np.ndarray, terminated: np.ndarray) -> None:
+        """An agent that ends while it waits has been gone since its last reward.
+
+        No return changes, but none has to follow a silent exit to the episode's end.
+        """
+        copies, agents = np.nonzero(terminated)
+        rows = rows[copies]
+        while len(rows):
+            idle = (self.status[rows, agents] == WAITING) & (self.rewards[rows, agents] == 0)
+            rows, agents = rows[idle], agents[idle]
+            self.status[rows, agents] = GONE
+            rows = self.back[rows]
+
     def _rewards(self, rows: np.ndarray, rule: ReturnRule) -> np.ndarray:
         rewards = self.rewards.take(rows, 0)
         if rule.clip is not None:

@@ -14,6 +14,7 @@ from maddpg.core.code import short_name
 from maddpg.core.errors import MaddpgError
 from maddpg.core.user_code import name_of
 from maddpg.envs.config import EnvConfig, upgrade_env
+from maddpg.runs.migrations import upgrade_settings
 from maddpg.runs.stored import CONFIG, confirm_code, read_config
 
 
@@ -25,7 +26,7 @@ def env_config(source: Source, player: Player, changes: Mapping[str, Any]) -> En
     elif isinstance(player, Policy):
         path = Path("The policy" if source is player else str(source)).expanduser()
         kept = source is not player and (path / CONFIG).is_file()
-        stored = read_config(path)["env"] if kept else upgrade_env(player._env)
+        stored = (read_config(path) if kept else upgrade_settings({"env": player._env}))["env"]
         confirm_code("env.id", stored.get("id"), changes.get("id"), path)
     elif "id" in changes:
         stored = {}

@@ -10,6 +10,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from maddpg.core.spaces.masks import Mask
 from maddpg.core.spaces.observations import ImageFormat, Leaf
 from maddpg.core.spaces.tree import Path, assemble, leaves
 from maddpg.networks.actor import Actor
@@ -47,10 +48,14 @@ class Deployed(nn.Module):
             self.inputs.append(self._port(MEMBER, None, spaces.Discrete(members)))
 
         self.masked = {}  # for each input that is a mask, the action columns that it governs
+        self.fixing = {}  # the same, where a 1 fixes a bit
+        path = self.agent.mask.path
         if len(discrete := np.flatnonzero(~action.continuous)):
             for index, leaf in enumerate(observation.leaves):
-                if leaf.path[:1] == (MASK,):
-                    self.masked[index] = self._masked_columns(leaf)
+                if path and leaf.path[: len(path)] == path:
+                    self.masked[index] = np.flatnonzero(~self._mask_by(leaf, 0).allowed)
+                    if (fixed_on := self._mask_by(leaf, 1).fixed_on) is not None and fixed_on.any():
+                        self.fixing[index] = np.flatnonzero(fixed_on)
             if not self.masked:
                 self.masked[len(self.inputs)] = discrete
                 port = self._port(MASK, None, spaces.MultiBinary(len(discrete)))
@@ -70,9 +75,10 @@ class Deployed(nn.Module):
             member_draws=inputs[len(given)].view(1, -1, 1) if ensemble else None,
         )
         logits = self.actor.logits(own)[0]
-        for index, columns in self.masked.items():
-            forbids = (inputs[index].flatten(1).float() == 0).float()
-            logits = logits + FORBIDDEN * (forbids @ torch.eye(logits.shape[1])[columns.tolist()])
+        for governed, value, shift in ((self.masked, 0, FORBIDDEN), (self.fixing, 1, -FORBIDDEN)):
+            for index, columns in governed.items():
+                marks = (inputs[index].flatten(1).float() == value).float()
+                logits = logits + shift * (marks @ torch.eye(logits.shape[1])[columns.tolist()])
         return tuple(self._action(logits, *leaf) for leaf in self.agent.action.leaves)
 
     def _action(self, logits: Tensor, space: Any, span: slice) -> Tensor:
@@ -90,13 +96,18 @@ class Deployed(nn.Module):
             x = (x if space.dtype.kind == "f" else x.round()).to(low.dtype).clamp(low, high)
         return x.reshape(-1, *space.shape).to(getattr(torch, space.dtype.name))
 
-    def _masked_columns(self, part: Leaf) -> np.ndarray:
-        """The action codec knows how masks nest, so ask it what this leaf alone forbids."""
+    def _mask_by(self, part: Leaf, value: int) -> Mask:
+        """The reader knows how masks nest, so ask it what `value` in this leaf alone does."""
         codec = self.agent.observation
-        only_part_forbids = (np.full(leaf.space.shape, leaf is not part) for leaf in codec.leaves)
-        allowed = self.agent.action.mask(assemble(codec.space, only_part_forbids), None)
-        assert allowed is not None
-        return np.flatnonzero(~allowed)
+        values = (
+            np.full(leaf.shape, value, leaf.space.dtype)
+            if leaf is part
+            else np.ones(leaf.shape, bool)
+            for leaf in codec.leaves
+        )
+        mask = self.agent.mask(assemble(codec.space, values), None)
+        assert mask is not None
+        return mask
 
     def _port(self, root: str, path: Path | None, space: Any) -> Port:
         name = ".".join(map(str, (root, *(path or ()))))

@@ -144,7 +144,8 @@ def _check(model: bytes, deployed: Deployed, policy: Policy) -> float:
     for observation, mask in zip(observations, masks, strict=True):
         policy.reset()
         members.append(policy._member_draws[name, 0])
-        actions.append(policy.act({name: observation}, {name: {MASK: mask}})[name])
+        info = {MASK: mask > 0} if any(port.optional for port in deployed.inputs) else {}
+        actions.append(policy.act({name: observation}, {name: info})[name])
     extras: dict[str, np.ndarray] = {MASK: masks, MEMBER: np.array(members, np.int64)}
     feed |= {port.name: extras[port.name] for port in deployed.inputs if port.path is None}
 

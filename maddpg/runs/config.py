@@ -59,6 +59,7 @@ class TrainConfig:
     log_every: Count = 1000
     eval_every: Count = 10_000
     eval_episodes: Annotated[int, Field(ge=0, le=10**6)] = 10  # 0 turns evaluation off
+    eval_opponent: Literal["trained", "random"] = "trained"  # in the other teams that learn
     snapshot_every: Count | None = None  # null: a tenth of `steps`
     checkpoint_every: Count | None = None  # null: by the clock, at under 3% of the run's time
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None  # null: by the update's size

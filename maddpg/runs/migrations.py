@@ -9,13 +9,14 @@ from maddpg.envs.config import upgrade_env
 # How a run behaved before a setting existed, whatever that setting's default has since become.
 BEFORE_THE_SETTING: dict[str, Any] = {
     "init": None,
+    "env": {"action_range": None, "tuple_of": "parts"},
     "agent": {
         "activation": "relu",
         "actor_network": None,
         "critic_network": None,
         "teammate_actions": "played",
     },
-    "train": {"callbacks": []},
+    "train": {"callbacks": [], "eval_opponent": "trained"},
 }
 
 

@@ -39,7 +39,7 @@ class Assembly:
     algorithms: dict[str, Algorithm]  # by team
     score: Score  # of the first team that learns
     frozen: dict[str, Policy]  # by team
-    opponents: dict[str, Player]  # by agent: who plays, in evaluation, those that do not learn
+    opponents: dict[str, Player]  # by agent: who plays for it in evaluation, if not the policy
     threads: int  # that its updates can use
     device_choice: str
 
@@ -162,7 +162,9 @@ def assemble(
     line_up = LineUp(context.behaviours, layout, env.num_envs, device)
     collector = Collector(env, line_up, example, context.progress, config.seed, ensembles)
     score = Score(config.env, layout.names, next(iter(algorithms)))
-    if pools:
+    rivals = list(algorithms)[1:] if config.train.eval_opponent == "random" else []
+    opponents |= {name: None for team in rivals for name in members[team]}
+    if pools or rivals:
         score.meaning += ", against random play in evaluation"
     cores = min(torch.get_num_threads(), psutil.cpu_count(logical=False) or 1, MAX_THREADS)
     threads = int(np.clip(max(cost.work for cost in costs) // WORK_PER_THREAD, 1, cores))

@@ -8,11 +8,12 @@ import numpy as np
 from maddpg.core.errors import EnvError, MaddpgError
 from maddpg.core.spaces.layout import Layout
 from maddpg.data.replay import bytes_needed, table_spec
-from maddpg.envs.contract import Inspector
+from maddpg.envs.adapters.parallel import Parallel
+from maddpg.envs.contract import Finding, Inspector
 from maddpg.envs.episodes import Stream, episode_seeds
 from maddpg.envs.factory import blame_env, make_batched, make_parallel
 from maddpg.envs.protocol import BatchedEnv
-from maddpg.envs.teams import Score, find_teams
+from maddpg.envs.teams import Score, find_teams, opposition
 from maddpg.evaluation.rollout import play
 from maddpg.runs.config import Config
 from maddpg.training.assembly import first_observation, wants_state
@@ -64,7 +65,11 @@ def check_env(config: Config) -> None:
             print(f"Checked {steps:,} steps.")
         except MaddpgError as error:
             failure = failure or error
-    findings = inspector.found.values()
+        older = ", in the older API" if getattr(single, "older_api", False) else ""
+        print(f"Convention{older}: {getattr(single, 'convention', Parallel.convention)}.")
+    findings = list(inspector.found.values())
+    if opposed := _opposition(inspector, teams, layout.names):
+        findings.append(Finding(opposed))
     for finding in findings:
         print(f"{'Broken' if finding.fatal else 'Warning'}: {finding.message}")
     if failure or any(finding.fatal for finding in findings):
@@ -72,6 +77,14 @@ def check_env(config: Config) -> None:
             "The environment cannot be trained on until what is broken is fixed."
         )
     print("Ready to train." if findings else "No broken contracts. Ready to train.")
+
+
+def _opposition(inspector: Inspector, teams: dict[str, list[str]], agents: list[str]) -> str | None:
+    """Episodes may be too few to tell, but steps that all sum to the same tell too."""
+    steps = np.array(inspector.rewards).reshape(-1, len(agents))
+    if len(steps) and np.allclose(steps.sum(1), steps[0].sum()):
+        return opposition(teams, agents, steps)
+    return opposition(teams, agents, np.array(inspector.returns))
 
 
 class _TimeIsUp(Exception):

@@ -11,6 +11,7 @@ from maddpg.acting.policy import Policy
 from maddpg.core.errors import EnvError, MaddpgError, NotFiniteError
 from maddpg.core.user_code import UserCodeError
 from maddpg.envs.protocol import BatchedEnv
+from maddpg.envs.teams import opposition
 from maddpg.evaluation.summary import estimate
 from maddpg.runs.checkpoint import Checkpoint
 from maddpg.runs.config import Config, plain
@@ -25,6 +26,7 @@ from maddpg.training.ledger import Ledger
 from maddpg.training.stopping import Interrupted, StopSignals
 
 WINDOW = 100  # training episodes in the score
+OPPOSITION_CHECKS = (12, 25, 50, 100)  # early: skilled teammates may also share out a fixed prize
 MIN_SAVE_SECONDS = 60
 SAVE_RATIO = 40  # by default a save waits for this many times as long as the last one took
 
@@ -167,6 +169,10 @@ class Trainer:
         threshold, ledger = self.config.env.solved_score, self.ledger
         for episode, returns in enumerate(finished, self.progress.episodes - len(finished) + 1):
             self.recent[(episode - 1) % WINDOW] = returns
+            if episode in OPPOSITION_CHECKS:
+                context = self.parts.context
+                if found := opposition(context.teams, context.layout.names, self.recent[:episode]):
+                    self.warn("opposed", found)
             watching = threshold is not None and ledger.solved_episode is None and episode >= WINDOW
             if watching and self.parts.score(self.recent).mean() >= threshold:
                 ledger.solved_episode, ledger.solved_seconds = episode, round(self._clock(), 2)

@@ -1,6 +1,6 @@
 """An action as one row: Box values, one-hot choices and bits."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -26,6 +26,7 @@ class ActionCodec:
         self.leaves: list[tuple[Any, slice]] = []
         self.segments: list[Segment] = []
         self.width = 0
+        self._first_option = int(space.start) if isinstance(space, spaces.Discrete) else None
         for _, leaf in leaves(space, f"The action space of '{agent}'"):
             start = self.width
             kind, widths = _parts(leaf)
@@ -38,16 +39,20 @@ class ActionCodec:
         for leaf, columns in self.leaves:
             if isinstance(leaf, spaces.Box):
                 low, high = leaf.low.ravel().astype(float), leaf.high.ravel().astype(float)
-                if not leaf.is_bounded() or max(-low.min(), high.max()) > MAX_BOUND:
+                if np.any(_open_sides(leaf)):
                     raise EnvError(
-                        f"The action space of '{agent}' is unbounded: {leaf}. Give it finite "
-                        "bounds, such as Box(-1, 1, shape), and rescale inside the environment."
+                        f"The action space of '{agent}' is unbounded: {leaf}. Give the range "
+                        "to act in, as env.action_range=5 or env.action_range=[0,100]."
                     )
                 self.scale[columns], self.offset[columns] = (high - low) / 2, (high + low) / 2
                 self.continuous[columns] = True
 
-    def decode(self, row: np.ndarray) -> Any:
+    def decode(self, row: np.ndarray, fixed_on: np.ndarray | None = None) -> Any:
         """The member of the action space that `row`, in the environment's units, stands for."""
+        if self._first_option is not None:
+            return self._first_option + int(row.argmax())
+        if fixed_on is not None:
+            row = np.where(fixed_on, 1, row)
         values = [_decode(leaf, row[columns]) for leaf, columns in self.leaves]
         return assemble(self.space, iter(values))
 
@@ -63,24 +68,6 @@ class ActionCodec:
             parts.append(np.asarray_chkfinite(value, float).ravel())
         row = (np.concatenate(parts) - self.offset) / np.where(self.scale, self.scale, 1)
         return row.clip(-1, 1)
-
-    def mask(self, observation: Any, info: Any) -> np.ndarray | None:
-        """The columns allowed by an `action_mask` in the observation or the info, if any."""
-        for source in (observation, info):
-            if isinstance(source, Mapping) and source.get("action_mask") is not None:
-                return self._encode_mask(source["action_mask"])
-        return None
-
-    def _encode_mask(self, mask: Any) -> np.ndarray:
-        flat, discrete = _flatten_mask(mask, self.space), ~self.continuous
-        if len(flat) != discrete.sum():
-            raise EnvError(
-                f"The action_mask of '{self.agent}' has {len(flat)} entries. Give it one for "
-                f"each of the {discrete.sum()} discrete options of {self.space}."
-            )
-        allowed = np.ones(self.width, bool)
-        allowed[discrete] = flat
-        return allowed
 
 
 def _parts(leaf: Any) -> tuple[Literal["box", "choice", "bits"], list[int]]:
@@ -101,19 +88,28 @@ def _decode(leaf: Any, row: np.ndarray) -> Any:
     return spaces.unflatten(leaf, row)
 
 
-def _flatten_mask(mask: Any, space: Any) -> np.ndarray:
-    """A mask is flat, or nested as for `Space.sample`, with None for a part without one."""
-    if mask is None:
-        return np.ones(sum(sum(_parts(leaf)[1]) for leaf in _discrete_leaves(space)), bool)
-    if isinstance(mask, Mapping) and isinstance(space, spaces.Dict):
-        parts = [(mask.get(key), child) for key, child in space.spaces.items()]
-    elif isinstance(mask, tuple | list) and any(p is None or np.iterable(p) for p in mask):
-        children = space.spaces if isinstance(space, spaces.Tuple) else [space] * len(mask)
-        parts = list(zip(mask, children, strict=False))
-    else:
-        return np.asarray(mask).ravel() != 0
-    return np.concatenate([_flatten_mask(part, child) for part, child in parts])
+def with_range(by_agent: Mapping[Any, Space], given: float | Sequence[float] | None) -> Any:
+    """The action spaces, with `env.action_range` in place of each bound that a Box lacks."""
+    if given is None:
+        return by_agent
+    low, high = given if isinstance(given, Sequence) else (-given, given)
+
+    def bounded(space: Any, agent: Any) -> Space:
+        if isinstance(space, spaces.Dict):
+            return spaces.Dict([(key, bounded(part, agent)) for key, part in space.spaces.items()])
+        if isinstance(space, spaces.Tuple):
+            return spaces.Tuple(bounded(part, agent) for part in space.spaces)
+        if not isinstance(space, spaces.Box):
+            return space
+        open_below, open_above = _open_sides(space)
+        lows, highs = np.where(open_below, low, space.low), np.where(open_above, high, space.high)
+        if (lows >= highs)[open_below | open_above].any():
+            raise EnvError(f"env.action_range={given} leaves '{agent}' no room in {space}.")
+        return spaces.Box(lows.astype(space.dtype), highs.astype(space.dtype), dtype=space.dtype)  # type: ignore[arg-type]
+
+    return {agent: bounded(space, agent) for agent, space in by_agent.items()}
 
 
-def _discrete_leaves(space: Space) -> list[Any]:
-    return [leaf for _, leaf in leaves(space, "") if not isinstance(leaf, spaces.Box)]
+def _open_sides(box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
+    below, above = box.low.astype(float) < -MAX_BOUND, box.high.astype(float) > MAX_BOUND
+    return below | ~box.bounded_below, above | ~box.bounded_above

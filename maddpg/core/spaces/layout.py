@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import Space
 
 from maddpg.core.spaces.actions import ActionCodec
+from maddpg.core.spaces.masks import MaskReader
 from maddpg.core.spaces.observations import ObservationCodec
 
 
@@ -18,12 +19,25 @@ class Agent:
         self.name = name
         self.observation = ObservationCodec(observation_space, name)
         self.action = ActionCodec(action_space, name)
+        self.mask = MaskReader(observation_space, action_space, name)
         self.widths = {
             "features": self.observation.features,
             "pixels": self.observation.pixels,
             "actions": self.action.width,
             "agents": 1,
         }
+
+    def random_action(self, rng: np.random.Generator, observation: Any, info: Any) -> Any:
+        codec, mask = self.action, self.mask(observation, info)
+        allowed, fixed_on = mask or (np.ones(codec.width, bool), None)
+        row = rng.uniform(-1, 1, codec.width)
+        for kind, start, stop in codec.segments:
+            draws, own = row[start:stop], allowed[start:stop]
+            if kind == "bits":
+                draws[:] = (draws > 0) & own
+            elif kind == "choice":
+                draws[:] = np.arange(len(draws)) == np.where(own, draws, -2).argmax()
+        return codec.decode(row * codec.scale + codec.offset, fixed_on)
 
     def same_spaces(self, other: "Agent") -> bool:
         return (

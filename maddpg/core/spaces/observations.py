@@ -1,5 +1,6 @@
 """An observation as a row of float features and a row of uint8 pixels."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ from gymnasium import Space, spaces
 
 from maddpg.core.errors import EnvError, NotFiniteError
 from maddpg.core.spaces.tree import Path, assemble, leaves, pick
+from maddpg.core.spaces.values import as_numbers
 
 MIN_BYTE_IMAGE_SIDE = 8
 MIN_OTHER_IMAGE_SIDE = 16  # small float grids keep their precision as features
@@ -52,6 +54,8 @@ class Leaf:
     space: Any
     image: ImageFormat | None
     columns: slice  # of the pixels for an image, of the features otherwise
+    shape: tuple[int, ...]
+    one_hot: bool
 
 
 class ObservationCodec:
@@ -59,10 +63,13 @@ class ObservationCodec:
         self.space, self.agent = space, agent
         self.leaves: list[Leaf] = []
         self.features = self.pixels = 0
+        self._bare = not isinstance(space, spaces.Dict)
         for path, leaf in leaves(space, f"The observation space of '{agent}'"):
             image, width = ImageFormat.of(leaf), spaces.flatdim(leaf)
             start = self.pixels if image else self.features
-            self.leaves.append(Leaf(path, leaf, image, slice(start, start + width)))
+            columns = slice(start, start + width)
+            one_hot = isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete)
+            self.leaves.append(Leaf(path, leaf, image, columns, leaf.shape, one_hot))
             if image:
                 self.pixels += width
             else:
@@ -72,22 +79,35 @@ class ObservationCodec:
     def encode(self, observation: Any, features: np.ndarray, pixels: Any) -> None:
         """Copy `observation` into the two rows."""
         for leaf in self.leaves:
-            try:
-                value = np.asarray(pick(observation, leaf.path))
-                _check(leaf.space, value)
-                if leaf.image:
-                    pixels[leaf.columns] = leaf.image.to_pixels(value, self.agent).ravel()
-                elif isinstance(leaf.space, spaces.Box | spaces.MultiBinary):
-                    features[leaf.columns] = value.ravel()
-                else:
-                    features[leaf.columns] = spaces.flatten(leaf.space, value.astype(np.int64))
-            except (LookupError, TypeError, ValueError) as error:
-                part = "".join(f"[{key!r}]" for key in leaf.path)
-                problem = f"{error} is missing" if isinstance(error, KeyError) else error
-                raise EnvError(
-                    f"The observation{part} of '{self.agent}' does not fit its declared space: "
-                    f"{problem}. Make observation_space('{self.agent}') and the observation agree."
-                ) from error
+            value = self.value(observation, leaf)
+            if leaf.image:
+                pixels[leaf.columns] = leaf.image.to_pixels(value, self.agent).ravel()
+            elif leaf.one_hot:
+                features[leaf.columns] = spaces.flatten(leaf.space, value.astype(np.int64))
+            else:
+                features[leaf.columns] = value.ravel()
+
+    def value(self, observation: Any, leaf: Leaf) -> np.ndarray:
+        """One leaf of `observation`, in the shape of its space."""
+        try:
+            if isinstance(observation, dict) and self._bare:  # it comes beside a mask
+                observation = observation["observation"]
+            value = pick(observation, leaf.path)
+            exact = type(value) is np.ndarray and value.shape == leaf.shape
+            if exact and value.dtype.kind in "biuf" and not leaf.one_hot:
+                return value
+            return _conform(as_numbers(value), leaf)
+        except (LookupError, TypeError, ValueError) as error:
+            part = "".join(f"[{key!r}]" for key in leaf.path)
+            problem = f"it {error}"
+            if isinstance(error, KeyError):
+                problem = f"{error} is missing"
+            elif not isinstance(error, ValueError):
+                problem = f"{observation!r:.60} came"
+            raise EnvError(
+                f"The observation{part} of '{self.agent}' does not fit its declared space, "
+                f"{leaf.space}: {problem}. Make its observation_space and the observation agree."
+            ) from error
 
     def decode(self, features: Any, pixels: Any) -> Any:
         """The observation that `encode` turned into these rows."""
@@ -102,12 +122,15 @@ class ObservationCodec:
         return assemble(self.space, iter(values))
 
 
-def _check(space: Any, value: np.ndarray) -> None:
-    if value.shape != space.shape:
-        raise ValueError(f"its shape is {value.shape}, not {space.shape}")
-    if value.dtype.kind not in "biuf":
-        raise ValueError(f"it holds {value.dtype}, not numbers")
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+def _conform(value: np.ndarray, leaf: Leaf) -> np.ndarray:
+    """Axes of length 1 have one reading, and so has a flat row. Swapped axes have two."""
+    came, declared = ([n for n in shape if n != 1] for shape in (value.shape, leaf.shape))
+    flat = not leaf.image and min(len(came), len(declared)) == 1
+    if value.size != math.prod(declared) or not (came == declared or flat):
+        raise ValueError(f"has the shape {value.shape}, not {leaf.shape}")
+    value, space = value.reshape(leaf.shape), leaf.space
+    if leaf.one_hot:
         count = space.n if isinstance(space, spaces.Discrete) else space.nvec
-        if not np.all((value >= space.start) & (value < space.start + count)):
-            raise ValueError(f"{value} is outside {space}")
+        if not np.all((value >= space.start) & (value < space.start + count) & (value % 1 == 0)):
+            raise ValueError(f"is {value}, which is outside it")
+    return value

@@ -1,0 +1,11 @@
+# @package _global_
+# Random play almost never delivers a shelf, so this needs far more steps than these.
+env:
+  name: rware
+  id: rware-tiny-2ag-v2
+  score: sum  # shelves delivered
+agent:
+  share_parameters: true
+train:
+  steps: 500000
+  eval_every: 50000

@@ -1,0 +1,207 @@
+"""What the adapters share. Each shows one convention as a PettingZoo parallel environment.
+
+Its `agents` are those who must act now. One that leaves them with neither flag set is waiting.
+"""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+from pettingzoo import AECEnv, ParallelEnv
+
+from maddpg.core.errors import EnvError
+from maddpg.core.spaces.masks import share_out
+from maddpg.core.spaces.values import as_numbers
+from maddpg.envs.adapters import older
+
+ALL = "__all__"
+MASK_SOURCES = ("action_masks", "action_mask", "get_action_mask", "get_avail_actions")
+Result = tuple[dict, dict, dict, dict, dict]
+
+
+def attribute(env: Any, name: str) -> Any:
+    """None if it has none. Gymnasium's wrappers do not pass attributes on."""
+    value = getattr(env, name, None)
+    return getattr(older.innermost(env), name, None) if value is None else value
+
+
+class Adapter(ParallelEnv):
+    convention: str  # as `check_env` names it
+
+    def __init__(self, env: Any, agents: Iterable[Any], render_mode: str | None) -> None:
+        self.env, self.possible_agents = env, list(agents)
+        self.agents: list[Any] = []
+        self.metadata = getattr(env, "metadata", None) or {}
+        self.render_mode = render_mode or getattr(env, "render_mode", None)
+        self.older_api = False  # so far as has been seen
+        self._keys = {str(key): key for key in self.possible_agents}
+        if not self._keys or len(self._keys) < len(self.possible_agents):
+            raise EnvError(f"possible_agents must name each agent once: {self.possible_agents}.")
+        self._known = set(self.possible_agents)
+        self._reset, self._ask_masks = older.resetter(env), self._mask_source()
+        self.observation_spaces, self.action_spaces = (
+            {key: self._upgraded(self._declared(kind, key)) for key in self.possible_agents}
+            for kind in ("observation", "action")
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "env":
+            raise AttributeError(name)
+        return getattr(self.env, name)
+
+    def observation_space(self, agent: Any) -> Space:
+        return self.observation_spaces[agent]
+
+    def action_space(self, agent: Any) -> Space:
+        return self.action_spaces[agent]
+
+    def waiting(self) -> dict:
+        """An observation for each agent that waits, for a time limit to bootstrap from."""
+        return {}
+
+    def state(self) -> np.ndarray:
+        return attribute(self.env, "state")()
+
+    def render(self) -> Any:
+        return older.render(self.env, self.render_mode) if hasattr(self.env, "render") else None
+
+    def close(self) -> None:
+        if hasattr(self.env, "close"):
+            self.env.close()
+
+    @property
+    def unwrapped(self) -> Any:
+        return older.innermost(self.env)
+
+    def _declared(self, kind: str, key: Any) -> Any:
+        """From a method, a dict or a list by agent, or one space for all."""
+        name = f"{kind}_space"
+        single, inherited = getattr(self.env, name, None), getattr(type(self.env), name, None)
+        if callable(single) and inherited not in (
+            getattr(ParallelEnv, name),
+            getattr(AECEnv, name),
+        ):
+            return single(key)
+        held = self._upgraded(attribute(self.env, f"{name}s") or single)
+        if isinstance(held, list | tuple) and len(held) == len(self.possible_agents):
+            return held[self.possible_agents.index(key)]
+        if isinstance(held, Mapping) and key in held.keys():  # noqa: SIM118 (a Dict's `in` differs)
+            return held[key]
+        if not isinstance(held, Space):
+            raise EnvError(f"There is no {kind} space for '{key}'. Define {name}(agent).")
+        return held
+
+    def _upgraded(self, space: Any) -> Any:
+        upgraded = older.upgrade_space(space)
+        self.older_api |= upgraded is not space
+        return upgraded
+
+    def _read_reset(self, result: Any, second: Any = None) -> tuple[dict, dict]:
+        observations, infos = older.with_info(result, second)
+        self.older_api |= observations is result
+        return self._by_agent(observations, "observations"), self._infos(infos)
+
+    def _read_step(self, result: Any) -> Result:
+        if not isinstance(result, tuple | list) or len(result) not in (4, 5):
+            found = len(result) if isinstance(result, tuple | list) else type(result).__name__
+            raise EnvError(
+                "step() must return five values: observations, rewards, terminations, truncations "
+                f"and infos, or the older API's four. It returned {found}."
+            )
+        observations, infos = self._by_agent(result[0], "observations"), self._infos(result[-1])
+        terminated = self._by_agent(result[2], "terminations", shared=True)
+        if len(result) == 4:
+            self.older_api = True
+            terminated, truncated = older.split_dones(terminated, infos)
+        else:
+            truncated = self._by_agent(result[3], "truncations", shared=True)
+        rewards = self._numbers(self._by_agent(result[1], "rewards", shared=True))
+        return observations, rewards, terminated, truncated, infos
+
+    def _by_agent(self, value: Any, what: str, shared: bool = False) -> dict:
+        """From a dict, a sequence in the agents' order or, if `shared`, one value for all."""
+        if hasattr(value, "keys"):
+            if self._known.issuperset(value):
+                return value
+            return {self._keys.get(str(key), key): each for key, each in value.items()}
+        sized = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+        if sized and len(value) == len(self.possible_agents):
+            return dict(zip(self.possible_agents, value, strict=True))
+        if shared and (not sized or np.size(value) == 1):
+            return dict.fromkeys(self.agents, value[0] if sized else value)
+        found = f"{len(value)} values" if sized else f"a {type(value).__name__}"
+        raise EnvError(
+            f"The {what} came as {found}, and there are {len(self.possible_agents)} agents. Give "
+            "a dict by agent, or one value for each in order."
+        )
+
+    def _numbers(self, rewards: dict) -> dict:
+        numbers = {}
+        for key, reward in rewards.items():
+            try:
+                plain = isinstance(reward, float | int | np.number)
+                numbers[key] = float(reward if plain else as_numbers(reward).item())
+            except ValueError as error:
+                if key in self._known:
+                    raise EnvError(
+                        f"The reward of '{key}' must be one number, but {reward!r:.60} came."
+                    ) from error
+        return numbers
+
+    def _infos(self, infos: Any) -> dict:
+        if infos is None:
+            return {}
+        if not hasattr(infos, "keys"):
+            return self._by_agent(infos, "infos")
+        if self._known.issuperset(infos):
+            return infos
+        return share_out(self._by_agent(infos, "infos"), self.possible_agents)
+
+    def _with_masks(self, infos: dict) -> dict:
+        """Add the masks that the environment gives only when it is asked."""
+        if self._ask_masks is None or not self.agents:
+            return infos
+        masks = self._ask_masks()
+        return {**infos} | {key: {**masks[key], **(infos.get(key) or {})} for key in self.agents}
+
+    def _mask_source(self) -> Callable[[], dict] | None:
+        for name in MASK_SOURCES:
+            if callable(method := attribute(self.env, name)):
+                required = [
+                    p
+                    for p in inspect.signature(method).parameters.values()
+                    if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+                ]
+                if not required:
+                    return lambda: self._infos({"action_mask": method()})
+                if len(required) == 1:
+                    return lambda: {k: {"action_mask": method(self._id(k))} for k in self.agents}
+        return None
+
+    def _id(self, key: Any) -> Any:
+        """What the environment itself calls an agent."""
+        return key
+
+
+def end_all(terminated: dict, truncated: dict, present: Iterable[Any]) -> tuple[dict, dict]:
+    """The flags without "__all__", which ends everyone who is `present`."""
+    terminated, truncated = dict(terminated), dict(truncated)
+    ended, cut = terminated.pop(ALL, False), truncated.pop(ALL, False)
+    for key in present if ended or cut else ():
+        if not (terminated.get(key) or truncated.get(key)):
+            terminated[key], truncated[key] = bool(ended), not ended
+    return terminated, truncated
+
+
+def idle_action(space: Any) -> Any:
+    """For an agent that has left an environment which still wants an action from everyone."""
+    if isinstance(space, spaces.Dict):
+        return {key: idle_action(child) for key, child in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(idle_action, space.spaces))
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return space.start.copy()
+    zeros = np.zeros(space.shape, space.dtype)
+    return zeros.clip(space.low, space.high) if isinstance(space, spaces.Box) else zeros

@@ -1,0 +1,177 @@
+"""The batched protocol for copies of an adapted environment. Dicts stop here."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+from pettingzoo import ParallelEnv
+
+from maddpg.core.errors import EnvError
+from maddpg.core.spaces.layout import Agent, Layout
+from maddpg.envs.protocol import BatchedEnv, Observation, Step
+
+
+class _Seat(NamedTuple):
+    number: int
+    agent: Agent
+    features: slice
+    pixels: slice
+    actions: slice
+
+
+class PettingZooBatch(BatchedEnv):
+    def __init__(self, copies: Sequence[ParallelEnv], state: bool = False) -> None:
+        self.copies, self.num_envs = copies, len(copies)
+        first = copies[0]
+        if len({id(env.unwrapped) for env in copies}) < len(copies):
+            raise EnvError("The callable must build a new environment each time it is called.")
+        keys = {str(key): key for key in first.possible_agents}
+        self.agents = list(keys)
+        self.observation_spaces = {name: first.observation_space(key) for name, key in keys.items()}
+        self.action_spaces = {name: first.action_space(key) for name, key in keys.items()}
+        self.render_fps = getattr(first, "metadata", {}).get("render_fps") or self.render_fps
+        self.layout = layout = Layout.of(self)
+        self._seats = {
+            key: _Seat(
+                number, layout[name], *(layout.span(kind, name) for kind in _Seat._fields[2:])
+            )
+            for number, (name, key) in enumerate(keys.items())
+        }
+        self._discrete = not all(agent.action.continuous.all() for agent in layout.agents)
+        self._playing: list[dict[Any, np.ndarray | None]] = [{} for _ in copies]
+        self._waiting: list[list[Any]] = [[] for _ in copies]
+        # For each copy: every metric's latest value, by the agent that reported it.
+        self._reported: list[dict[str, dict[Any, float]]] = [{} for _ in copies]
+        self._state_width = 0
+        if state:
+            first.reset(seed=0)
+            self._state_width = len(_state(first))
+            self.state_space = spaces.Box(-np.inf, np.inf, (self._state_width,), np.float32)
+
+    def reset(self, indices: np.ndarray, seeds: np.ndarray) -> Observation:
+        rows = self._blank(len(indices))
+        for row, (index, seed) in enumerate(zip(indices, seeds, strict=True)):
+            env = self.copies[index]
+            observations, infos = env.reset(seed=int(seed))
+            self._reported[index], self._waiting[index] = {}, []
+            self._playing[index] = self._write(rows, row, env, env.agents, [], observations, infos)
+        return rows
+
+    def step(self, actions: np.ndarray) -> Step:
+        shape = (self.num_envs, len(self.agents))
+        rows = self._blank(self.num_envs)
+        step = Step(rows, np.zeros(shape), np.zeros(shape, bool), np.zeros(shape, bool))
+        for row in range(self.num_envs):
+            self._step_copy(row, actions[row], step)
+        return step
+
+    def render(self) -> np.ndarray | None:
+        try:
+            frame = self.copies[0].render()
+        except NotImplementedError:
+            return None
+        return frame if isinstance(frame, np.ndarray) else None
+
+    def close(self) -> None:
+        for env in self.copies:
+            with suppress(SystemExit):  # its status would replace the command's
+                env.close()
+
+    def _step_copy(self, row: int, action: np.ndarray, step: Step) -> None:
+        env, acted, seats = self.copies[row], self._playing[row], self._seats
+        chosen = {
+            key: seats[key].agent.action.decode(action[seats[key].actions], fixed_on)
+            for key, fixed_on in acted.items()
+        }
+        observations, rewards, terminated, truncated, infos = env.step(chosen)
+        playing = [k for k in env.agents if not (terminated.get(k) or truncated.get(k))]
+        present, self._waiting[row], cut_off = [*acted, *self._waiting[row]], [], []
+        for key in present:
+            if key in playing:
+                continue
+            ended, cut = terminated.get(key), truncated.get(key)
+            if playing and not (ended or cut):
+                self._waiting[row].append(key)
+                step.observation.present[row, seats[key].number] = True  # type: ignore[index]
+            elif cut and not ended and key in observations:  # else nothing to bootstrap from
+                step.truncated[row, seats[key].number] = True
+                cut_off.append(key)
+            else:
+                step.terminated[row, seats[key].number] = True
+            if info := infos.get(key):
+                for name, value in _metrics(info).items():
+                    self._reported[row].setdefault(name, {})[key] = value
+        for key, reward in rewards.items():
+            if key in seats:
+                step.rewards[row, seats[key].number] = reward
+        self._playing[row] = self._write(
+            step.observation, row, env, playing, cut_off, observations, infos
+        )
+        if not playing:
+            for name, values in self._reported[row].items():
+                column = step.metrics.setdefault(name, np.full(self.num_envs, np.nan))
+                column[row] = fmean(values.values())
+
+    def _blank(self, count: int) -> Observation:
+        width = self.layout.width
+        return Observation(
+            np.zeros((count, width("features")), np.float32),
+            np.zeros((count, width("agents")), bool),
+            np.zeros((count, width("pixels")), np.uint8) if width("pixels") else None,
+            np.ones((count, width("actions")), bool) if self._discrete else None,
+            np.zeros((count, self._state_width), np.float32) if self._state_width else None,
+            np.zeros((count, width("agents")), bool),
+        )
+
+    def _write(
+        self,
+        rows: Observation,
+        row: int,
+        env: ParallelEnv,
+        playing: list,
+        cut_off: list,
+        observations: dict,
+        infos: dict,
+    ) -> dict[Any, np.ndarray | None]:
+        """Returns, for each agent that acts next, the bits that its mask fixes at 1."""
+        acting = dict.fromkeys(playing)
+        for key in [*playing, *cut_off]:
+            if key not in self._seats:
+                raise EnvError(f"'{key}' is in env.agents, so add it to possible_agents.")
+            if key not in observations:
+                raise EnvError(f"'{key}' is in env.agents, so return an observation for it.")
+            number, agent, features, pixels, actions = self._seats[key]
+            image = None if rows.pixels is None else rows.pixels[row, pixels]
+            agent.observation.encode(observations[key], rows.features[row, features], image)
+            mask = agent.mask(observations[key], infos.get(key))
+            if mask is not None and rows.masks is not None:
+                rows.masks[row, actions] = mask.allowed
+            if key in acting:
+                rows.alive[row, number], acting[key] = True, mask and mask.fixed_on
+        if rows.state is not None:
+            rows.state[row] = _state(env)
+        return acting
+
+
+def _metrics(info: Any) -> dict[str, float]:
+    """The finite numbers in an agent's `info["metrics"]`."""
+    metrics = info.get("metrics")
+    numbers = {}
+    for name, value in metrics.items() if isinstance(metrics, Mapping) else ():
+        # item() unwraps NumPy's and torch's numbers, and arrays of one.
+        if hasattr(value, "item") and math.prod(value.shape) == 1:
+            value = value.item()
+        if isinstance(value, int | float) and math.isfinite(value):
+            numbers[str(name)] = float(value)
+    return numbers
+
+
+def _state(env: ParallelEnv) -> np.ndarray:
+    try:
+        return np.asarray(env.state(), np.float32).ravel()
+    except (NotImplementedError, AttributeError, TypeError) as error:
+        raise EnvError("agent.critic_state=true needs an environment with state().") from error

@@ -1,0 +1,101 @@
+"""Which convention an environment follows."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from pettingzoo import ParallelEnv
+from pettingzoo.utils import aec_to_parallel
+
+from maddpg.core.errors import EnvError, MaddpgError
+from maddpg.core.spaces.actions import with_range
+from maddpg.core.spaces.layout import Agent
+from maddpg.envs.adapters import older
+from maddpg.envs.adapters.base import Adapter, attribute, idle_action
+from maddpg.envs.adapters.parallel import Parallel
+from maddpg.envs.adapters.rllib import Rllib
+from maddpg.envs.adapters.single import TeamOfOne
+from maddpg.envs.adapters.tuples import Tuples, entries
+from maddpg.envs.adapters.turns import Turns
+from maddpg.envs.config import EnvConfig
+
+
+def adapt(env: Any, config: EnvConfig, render_mode: str | None) -> Adapter:
+    adapter = _convention(env, config)(env, render_mode)
+    adapter.action_spaces = with_range(adapter.action_spaces, config.action_range)
+    return adapter
+
+
+def _convention(env: Any, config: EnvConfig) -> Callable[[Any, str | None], Adapter]:
+    if not (hasattr(env, "reset") and hasattr(env, "step")):
+        raise EnvError(
+            f"env.id gave a {type(env).__name__}. It must give an environment with reset() and "
+            "step(): see docs/your-environment.md."
+        )
+    if hasattr(env, "agent_iter"):
+        at_once = getattr(env, "metadata", {}).get("is_parallelizable")
+        return _all_at_once if at_once else Turns
+    if isinstance(env, ParallelEnv) or callable(getattr(env, "observation_space", None)):
+        return Parallel
+    inner = older.innermost(env)
+    if any(kind.__name__ == "MultiAgentEnv" for kind in type(inner).__mro__) and (
+        not isinstance(entries(env, "action"), list)  # the first particle tasks took the name too
+    ):
+        return Rllib
+    if isinstance(attribute(env, "observation_spaces"), Mapping):
+        return Rllib
+    seen, done = entries(env, "observation"), entries(env, "action")
+    paired = seen is not None and done is not None and len(seen) == len(done)
+    if config.tuple_of == "agents" and not paired:
+        raise MaddpgError("env.tuple_of=agents needs Tuple spaces with as many actions as views.")
+    if paired and _entries_are_agents(env, config):
+        return Tuples
+    if attribute(env, "possible_agents") or getattr(inner, "_agent_ids", None) or _pays_by_key(env):
+        return Rllib
+    if getattr(env, "action_space", None) is None:
+        raise EnvError(
+            f"env.id gave a {type(env).__name__} with no spaces. Define observation_space and "
+            "action_space: see docs/your-environment.md."
+        )
+    return TeamOfOne
+
+
+def _all_at_once(env: Any, render_mode: str | None) -> Adapter:
+    adapter = Parallel(aec_to_parallel(env), render_mode)
+    adapter.convention = "PettingZoo's AEC API, whose agents can act at once"
+    return adapter
+
+
+def _entries_are_agents(env: Any, config: EnvConfig) -> bool:
+    """One agent may have Tuples too. An environment tells by a count of agents, or its rewards."""
+    held = entries(env, "action")
+    if not isinstance(held, spaces.Tuple) or config.tuple_of == "agents":
+        return True
+    if config.tuple_of == "parts" or len(held) == 1:
+        return False
+    counts = [attribute(env, name) for name in ("n_agents", "num_agents", "controlled_vehicles")]
+    if any((len(n) if isinstance(n, list) else n) == len(held) for n in counts):
+        return True
+    trial, rng = Tuples(env, None), np.random.default_rng(0)
+    with suppress(Exception):  # it breaks that convention, so it follows the other
+        ranged = with_range(trial.action_spaces, config.action_range)
+        agents = [Agent(key, trial.observation_space(key), space) for key, space in ranged.items()]
+        seen, infos = trial.reset(seed=0)
+        trial.step({a.name: a.random_action(rng, seen[a.name], infos.get(a.name)) for a in agents})
+    return trial.pays_each
+
+
+def _pays_by_key(env: Any) -> bool:
+    """Dict spaces with the same keys are by agent if the rewards are."""
+    seen, done = (
+        older.upgrade_space(getattr(env, f"{kind}_space", None))
+        for kind in ("observation", "action")
+    )
+    if isinstance(seen, Mapping) and isinstance(done, Mapping) and set(seen) == set(done):
+        with suppress(Exception):
+            first = older.with_info(older.resetter(env)(0, None))[0]
+            actions = {key: idle_action(older.upgrade_space(done[key])) for key in first}
+            return isinstance(env.step(actions)[1], Mapping)
+    return False

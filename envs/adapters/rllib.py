@@ -1,0 +1,83 @@
+"""RLlib's `MultiAgentEnv`: whoever is given an observation acts next, and "__all__" ends it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from maddpg.core.errors import EnvError
+from maddpg.envs.adapters import older
+from maddpg.envs.adapters.base import Adapter, Result, attribute, end_all
+
+MAX_EMPTY_STEPS = 10_000  # in a row, in which nobody acts
+
+
+def agents_of(env: Any) -> list:
+    """Versions of RLlib, and their users, each list the agents in a different place."""
+    for name in ("possible_agents", "_agent_ids", "observation_spaces", "action_spaces", "agents"):
+        held = getattr(older.innermost(env), name, None)
+        if held and isinstance(held, list if name == "agents" else Mapping | list | tuple | set):
+            keys = sorted(held, key=str) if isinstance(held, set) else list(held)
+            if all(isinstance(key, str | int) or name == "possible_agents" for key in keys):
+                return keys
+    first = list(older.with_info(older.resetter(env)(0, None))[0])
+    declared = older.upgrade_space(attribute(env, "action_space"))
+    keys = list(declared) if isinstance(declared, Mapping) else []
+    return keys if set(first) <= set(keys) else first
+
+
+class Rllib(Adapter):
+    convention = "RLlib's MultiAgentEnv"
+
+    def __init__(self, env: Any, render_mode: str | None) -> None:
+        super().__init__(env, agents_of(env), render_mode)
+        self._latest: dict = {}  # the observation of each agent that is in the world
+
+    def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
+        observations, infos = self._read_reset(self._reset(seed, options))
+        self.agents, self._latest = list(observations), dict(observations)
+        if not self.agents:
+            raise EnvError("reset() gave no observations. Give one to each agent that starts.")
+        return observations, self._with_masks(infos)
+
+    def step(self, actions: dict) -> Result:
+        total = dict.fromkeys(actions, 0.0)
+        outcome: Result = {}, total, {}, {}, {}
+        for _ in range(MAX_EMPTY_STEPS):
+            observations, rewards, terminated, truncated, infos = self._step(actions)
+            total |= {key: total.get(key, 0) + reward for key, reward in rewards.items()}
+            for whole, part in zip(
+                outcome, (observations, {}, terminated, truncated, infos), strict=True
+            ):
+                whole |= part
+            if self.agents or not self._latest:
+                return *outcome[:4], self._with_masks(outcome[4])
+            actions = {}
+        raise EnvError(
+            f"Nobody was given an observation for {MAX_EMPTY_STEPS:,} steps. End the episode with "
+            'terminateds["__all__"] or truncateds["__all__"].'
+        )
+
+    def waiting(self) -> dict:
+        return {key: seen for key, seen in self._latest.items() if key not in self.agents}
+
+    def _step(self, actions: dict) -> Result:
+        observations, rewards, terminated, truncated, infos = self._read_step(
+            self.env.step(actions)
+        )
+        observations = {key: seen for key, seen in observations.items() if key != "__common__"}
+        latest = self._latest | observations
+        terminated, truncated = end_all(terminated, truncated, latest)
+        self._latest = {
+            key: seen
+            for key, seen in latest.items()
+            if not (terminated.get(key) or truncated.get(key))
+        }
+        self.agents = [key for key in observations if key in self._latest]
+        # One who is cut off while it waits is valued by what it saw last.
+        cut_off = {key: seen for key, seen in latest.items() if truncated.get(key)}
+        return cut_off | observations, rewards, terminated, truncated, infos
+
+    def _declared(self, kind: str, key: Any) -> Any:
+        own = getattr(type(self.env), f"get_{kind}_space", None)
+        if own is not None and not own.__module__.startswith("ray."):
+            return own(self.env, key)
+        return super()._declared(kind, key)

@@ -1,0 +1,48 @@
+"""A Gymnasium environment with one agent."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from maddpg.core.errors import EnvError
+from maddpg.envs.adapters import older
+from maddpg.envs.adapters.base import Adapter, Result
+
+AGENT = "agent_0"
+
+
+class TeamOfOne(Adapter):
+    convention = "Gymnasium, with one agent"
+
+    def __init__(self, env: Any, render_mode: str | None) -> None:
+        super().__init__(env, [AGENT], render_mode)
+        seen = self.observation_spaces[AGENT]
+        self._second = seen[1] if isinstance(seen, spaces.Tuple) and len(seen) == 2 else None
+        self._in_parts = all(
+            isinstance(space, spaces.Tuple) for space in (seen, self.action_spaces[AGENT])
+        )
+        if self._in_parts:
+            self.convention += ". If each entry of its Tuples is an agent, set env.tuple_of=agents"
+
+    def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
+        observation, info = older.with_info(self._reset(seed, options), self._second)
+        self.agents = [AGENT]
+        return {AGENT: observation}, self._with_masks({AGENT: info})
+
+    def step(self, actions: dict) -> Result:
+        result = self.env.step(actions[AGENT])
+        if self._in_parts and np.size(result[1]) > 1:
+            raise EnvError("step() gave a list of rewards. Set env.tuple_of=agents.")
+        if isinstance(result, tuple | list):
+            result = [{AGENT: part} for part in result]
+        observations, rewards, terminated, truncated, infos = self._read_step(result)
+        if terminated[AGENT] or truncated[AGENT]:
+            self.agents = []
+        return observations, rewards, terminated, truncated, self._with_masks(infos)
+
+    def _declared(self, kind: str, key: Any) -> Any:
+        return getattr(self.env, f"{kind}_space")
+
+    def _infos(self, infos: Any) -> dict:
+        return infos if AGENT in infos else {AGENT: infos}

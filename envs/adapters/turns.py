@@ -1,0 +1,61 @@
+"""PettingZoo's AEC API. Each turn is a step, in which the other agents wait."""
+
+from typing import Any
+
+from maddpg.core.errors import EnvError
+from maddpg.envs.adapters import older
+from maddpg.envs.adapters.base import Adapter, Result
+
+
+class Turns(Adapter):
+    convention = "PettingZoo's turn-based AEC API"
+
+    def __init__(self, env: Any, render_mode: str | None) -> None:
+        super().__init__(env, env.possible_agents, render_mode)
+
+    def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
+        self._reset(seed, options)
+        self.older_api |= not hasattr(self.env, "terminations")
+        self.agents = [key := self.env.agent_selection]
+        return {key: self.env.observe(key)}, self._with_masks(self._infos(self.env.infos))
+
+    def step(self, actions: dict) -> Result:
+        env = self.env
+        env.step(actions[self.agents[0]])
+        # `rewards` holds this turn's alone, so each is counted once and when it is paid.
+        rewards, infos = self._numbers(env.rewards), self._infos(env.infos)
+        terminated, truncated = self._flags()
+        observations = {}
+        if any(terminated.values()) or any(truncated.values()):
+            terminated, truncated, infos = dict(terminated), dict(truncated), dict(infos)
+            observations = {key: env.observe(key) for key, cut in truncated.items() if cut}
+            if not self._retire(terminated, truncated):
+                self.agents = []
+                return observations, rewards, terminated, truncated, infos
+        elif not env.agents:
+            self.agents = []
+            return observations, rewards, terminated, truncated, infos
+        self.agents = [key := env.agent_selection]
+        observations[key] = env.observe(key)
+        return observations, rewards, terminated, truncated, self._with_masks(infos)
+
+    def waiting(self) -> dict:
+        return {key: self.env.observe(key) for key in self.env.agents if key not in self.agents}
+
+    def _flags(self) -> tuple[dict, dict]:
+        if self.older_api and not hasattr(self.env, "terminations"):
+            return older.split_dones(self.env.dones, self.env.infos)
+        return self.env.terminations, self.env.truncations
+
+    def _retire(self, terminated: dict, truncated: dict) -> bool:
+        """Take the empty turns of those who are done. Returns whether anyone plays on."""
+        env, done = self.env, {k for flags in (terminated, truncated) for k in flags if flags[k]}
+        for _ in range(len(self.possible_agents) + 1):
+            if done.issuperset(env.agents):
+                return False
+            if env.agent_selection not in done:
+                return True
+            env.step(None)
+        raise EnvError(
+            f"'{env.agent_selection}' is done, but step(None) does not pass the turn on."
+        )
