@@ -119,6 +119,24 @@ def test_the_all_flag_ends_an_episode_whose_agents_stay_listed():
     assert quick_train(Endless).eval_score == 5
 
 
+def test_rewards_add_up_over_steps_in_which_nobody_acts():
+    class Slow(gymnasium.Env):
+        observation_spaces = action_spaces = {"a": spaces.Discrete(2)}
+
+        def reset(self, seed=None, options=None):
+            self.time = 0
+            return {"a": 0}, {}
+
+        def step(self, actions):
+            assert bool(actions) == (self.time % 3 == 0)
+            self.time += 1
+            seen = {} if self.time % 3 else {"a": 1}
+            return seen, {"a": 1}, {"__all__": False}, {"__all__": self.time == 5}, {}
+
+    batch = stored(build(Slow, ONE, steps=2))
+    assert (batch.returns.tolist(), batch.discounts.tolist()) == ([[3], [2]], [[0.5], [0.5]])
+
+
 class TwoHands(gymnasium.Env):
     observation_space = action_space = spaces.Tuple([spaces.Discrete(2)] * 2)
 

@@ -18,6 +18,7 @@ from maddpg.envs.adapters import older
 
 ALL = "__all__"
 MASK_SOURCES = ("action_masks", "action_mask", "get_action_mask", "get_avail_actions")
+PLAIN = frozenset({int, float, np.float32, np.float64, np.int64})  # rewards that need no reading
 Result = tuple[dict, dict, dict, dict, dict]
 
 
@@ -39,7 +40,7 @@ class Adapter(ParallelEnv):
         self._keys = {str(key): key for key in self.possible_agents}
         if not self._keys or len(self._keys) < len(self.possible_agents):
             raise EnvError(f"possible_agents must name each agent once: {self.possible_agents}.")
-        self._known = set(self.possible_agents)
+        self._known = {*self.possible_agents, ALL}
         self._reset, self._ask_masks = older.resetter(env), self._mask_source()
         self.observation_spaces, self.action_spaces = (
             {key: self._upgraded(self._declared(kind, key)) for key in self.possible_agents}
@@ -138,11 +139,12 @@ class Adapter(ParallelEnv):
         )
 
     def _numbers(self, rewards: dict) -> dict:
+        if PLAIN.issuperset(map(type, rewards.values())):
+            return rewards
         numbers = {}
         for key, reward in rewards.items():
             try:
-                plain = isinstance(reward, float | int | np.number)
-                numbers[key] = float(reward if plain else as_numbers(reward).item())
+                numbers[key] = float(as_numbers(reward).item())
             except ValueError as error:
                 if key in self._known:
                     raise EnvError(

@@ -39,22 +39,20 @@ class Rllib(Adapter):
         return observations, self._with_masks(infos)
 
     def step(self, actions: dict) -> Result:
-        total = dict.fromkeys(actions, 0.0)
-        outcome: Result = {}, total, {}, {}, {}
-        for _ in range(MAX_EMPTY_STEPS):
-            observations, rewards, terminated, truncated, infos = self._step(actions)
-            total |= {key: total.get(key, 0) + reward for key, reward in rewards.items()}
-            for whole, part in zip(
-                outcome, (observations, {}, terminated, truncated, infos), strict=True
-            ):
-                whole |= part
-            if self.agents or not self._latest:
-                return *outcome[:4], self._with_masks(outcome[4])
-            actions = {}
-        raise EnvError(
-            f"Nobody was given an observation for {MAX_EMPTY_STEPS:,} steps. End the episode with "
-            'terminateds["__all__"] or truncateds["__all__"].'
-        )
+        observations, paid, terminated, truncated, infos = self._step(actions)
+        rewards, empty_steps = {**dict.fromkeys(actions, 0.0), **paid}, 0
+        while self._latest and not self.agents:  # the world moves on until someone must act
+            if (empty_steps := empty_steps + 1) > MAX_EMPTY_STEPS:
+                raise EnvError(
+                    f"Nobody was given an observation for {MAX_EMPTY_STEPS:,} steps. End the "
+                    'episode with terminateds["__all__"] or truncateds["__all__"].'
+                )
+            seen, paid, ended, cut, notes = self._step({})
+            rewards |= {key: rewards.get(key, 0) + reward for key, reward in paid.items()}
+            observations, infos = {**observations, **seen}, {**infos, **notes}
+            terminated |= {key: True for key in ended if ended[key]}
+            truncated |= {key: True for key in cut if cut[key]}
+        return observations, rewards, terminated, truncated, self._with_masks(infos)
 
     def waiting(self) -> dict:
         return {key: seen for key, seen in self._latest.items() if key not in self.agents}
@@ -63,9 +61,11 @@ class Rllib(Adapter):
         observations, rewards, terminated, truncated, infos = self._read_step(
             self.env.step(actions)
         )
-        observations = {key: seen for key, seen in observations.items() if key != "__common__"}
-        latest = self._latest | observations
+        latest = {**self._latest, **observations}
         terminated, truncated = end_all(terminated, truncated, latest)
+        if not (any(terminated.values()) or any(truncated.values())):
+            self._latest, self.agents = latest, list(observations)
+            return observations, rewards, terminated, truncated, infos
         self._latest = {
             key: seen
             for key, seen in latest.items()
@@ -74,7 +74,7 @@ class Rllib(Adapter):
         self.agents = [key for key in observations if key in self._latest]
         # One who is cut off while it waits is valued by what it saw last.
         cut_off = {key: seen for key, seen in latest.items() if truncated.get(key)}
-        return cut_off | observations, rewards, terminated, truncated, infos
+        return {**cut_off, **observations}, rewards, terminated, truncated, infos
 
     def _declared(self, kind: str, key: Any) -> Any:
         own = getattr(type(self.env), f"get_{kind}_space", None)

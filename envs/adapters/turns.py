@@ -2,9 +2,17 @@
 
 from typing import Any
 
+from pettingzoo.utils import (
+    AssertOutOfBoundsWrapper,
+    OrderEnforcingWrapper,
+    TerminateIllegalWrapper,
+)
+
 from maddpg.core.errors import EnvError
 from maddpg.envs.adapters import older
 from maddpg.envs.adapters.base import Adapter, Result
+
+CHECKS = OrderEnforcingWrapper, AssertOutOfBoundsWrapper, TerminateIllegalWrapper
 
 
 class Turns(Adapter):
@@ -12,6 +20,10 @@ class Turns(Adapter):
 
     def __init__(self, env: Any, render_mode: str | None) -> None:
         super().__init__(env, env.possible_agents, render_mode)
+        # PettingZoo's checking wrappers pass each attribute on, at more cost than a move has.
+        self._game = env
+        while type(self._game) in CHECKS:
+            self._game = self._game.env
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
         self._reset(seed, options)
@@ -20,14 +32,17 @@ class Turns(Adapter):
         return {key: self.env.observe(key)}, self._with_masks(self._infos(self.env.infos))
 
     def step(self, actions: dict) -> Result:
-        env = self.env
-        env.step(actions[self.agents[0]])
+        env = self._game
+        self.env.step(actions[self.agents[0]])
         # `rewards` holds this turn's alone, so each is counted once and when it is paid.
         rewards, infos = self._numbers(env.rewards), self._infos(env.infos)
         terminated, truncated = self._flags()
         observations = {}
         if any(terminated.values()) or any(truncated.values()):
-            terminated, truncated, infos = dict(terminated), dict(truncated), dict(infos)
+            # Their empty turns will remove them from these dicts.
+            rewards, terminated, truncated, infos = map(
+                dict, (rewards, terminated, truncated, infos)
+            )
             observations = {key: env.observe(key) for key, cut in truncated.items() if cut}
             if not self._retire(terminated, truncated):
                 self.agents = []
@@ -36,7 +51,7 @@ class Turns(Adapter):
             self.agents = []
             return observations, rewards, terminated, truncated, infos
         self.agents = [key := env.agent_selection]
-        observations[key] = env.observe(key)
+        observations[key] = self.env.observe(key)
         return observations, rewards, terminated, truncated, self._with_masks(infos)
 
     def waiting(self) -> dict:
@@ -45,17 +60,17 @@ class Turns(Adapter):
     def _flags(self) -> tuple[dict, dict]:
         if self.older_api and not hasattr(self.env, "terminations"):
             return older.split_dones(self.env.dones, self.env.infos)
-        return self.env.terminations, self.env.truncations
+        return self._game.terminations, self._game.truncations
 
     def _retire(self, terminated: dict, truncated: dict) -> bool:
         """Take the empty turns of those who are done. Returns whether anyone plays on."""
-        env, done = self.env, {k for flags in (terminated, truncated) for k in flags if flags[k]}
+        env, done = self._game, {k for flags in (terminated, truncated) for k in flags if flags[k]}
         for _ in range(len(self.possible_agents) + 1):
             if done.issuperset(env.agents):
                 return False
             if env.agent_selection not in done:
                 return True
-            env.step(None)
+            self.env.step(None)
         raise EnvError(
             f"'{env.agent_selection}' is done, but step(None) does not pass the turn on."
         )

@@ -57,7 +57,7 @@ class Maddpg(OffPolicy):
         target_noise_clip: NonNegative = 0.5
 
         actor_lr: Positive = 5e-4
-        teammate_actions: Literal["played", "current"] = "current"  # in an actor's loss
+        teammate_actions: Literal["played", "current"] = "current"  # of Boxes, in an actor's loss
         logit_penalty: NonNegative = 0.01  # on the actor's squared outputs before tanh
         discrete_penalty: NonNegative = 0.02  # the same before softmax; it keeps options open
         gumbel_temperature: Positive = 0.3
@@ -154,7 +154,8 @@ class Maddpg(OffPolicy):
     ) -> tuple[dict[Group, tuple[Tensor, Tensor]], Tensor | None]:
         """Each group's (G, B, a) actions and logits, and the joint action if teammates' count."""
         chosen, joint = {}, None
-        if self.settings.teammate_actions == "current" and len(self.batch_layout.names) > 1:
+        steerable = len(self.batch_layout.names) > 1 and any(a.head.has_box for a in self.actors)
+        if self.settings.teammate_actions == "current" and steerable:
             joint = batch.actions.clone()
         for group, own in zip(self.groups, batches, strict=True) if self.actors_are_due else ():
             logits, masks = group.actor.logits(own.observations), own.observations.masks
@@ -162,8 +163,9 @@ class Maddpg(OffPolicy):
             chosen[group] = actions, logits
             if joint is not None:
                 played = group.place.actions.take(batch.actions)
-                acted = own.weights[..., None] > 0
-                group.place.actions.put(joint, torch.where(acted, actions.detach(), played))
+                # Discrete ones stay as played: redrawing them kept a speaker from learning.
+                redone = (own.weights[..., None] > 0) & group.actor.head.continuous
+                group.place.actions.put(joint, torch.where(redone, actions.detach(), played))
         return chosen, joint
 
     def critic_loss(self, batch: Batch, values: Tensor, targets: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """What each convention's adapter costs, on real environments that replay the same episodes."""
 
 import copy
+import random
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -24,7 +25,7 @@ TASKS = {  # and the steps to time
     "classic/leduc_holdem": 100,
     "ray.rllib.examples.envs.classes.multi_agent:MultiAgentCartPole": 100,
     "ray.rllib.examples.envs.classes.multi_agent.tic_tac_toe:TicTacToe": 100,
-    "gym:CartPole-v1": 100,
+    "gym:Pendulum-v1": 100,
 }
 
 
@@ -47,6 +48,7 @@ def adapters(config: BenchmarkConfig) -> list[Row]:
 
 def _play(batch: PettingZooBatch, actions: list[np.ndarray], draw: Callable | None = None) -> None:
     """With `draw`, fills in `actions` as it goes."""
+    _seed_globals()
     everyone = np.arange(batch.num_envs)
     masks = batch.reset(everyone, everyone).masks
     for time, action in enumerate(actions):
@@ -64,9 +66,12 @@ def _record(batch: PettingZooBatch, steps: int) -> tuple[list[Callable], list[np
     """The calls that random play makes of the bare environments, and its joint actions."""
     calls: list[Callable] = []
 
-    def noted(method: Callable) -> Callable:
+    def noted(method: Any) -> Callable:
         def call(*args: Any, **kwargs: Any) -> Any:
-            calls.append(partial(method, *copy.deepcopy(args), **kwargs))
+            if method.__name__ == "observe":  # a turn's outcome is read by last(), which observes
+                calls.append(method.__self__.last)
+            else:
+                calls.append(partial(method, *copy.deepcopy(args), **kwargs))
             return method(*args, **kwargs)
 
         return call
@@ -84,5 +89,12 @@ def _record(batch: PettingZooBatch, steps: int) -> tuple[list[Callable], list[np
 
 
 def _repeat(calls: list[Callable]) -> None:
+    _seed_globals()
     for call in calls:
         call()
+
+
+def _seed_globals() -> None:
+    """Some environments draw from them."""
+    random.seed(0)
+    np.random.seed(0)

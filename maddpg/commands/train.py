@@ -21,7 +21,7 @@ Presets
 Common keys
   seed=0  run_dir=DIR  device=auto  env.num_envs=  env.workers=
   train.steps=  train.max_seconds=  train.checkpoint_every=
-  agent.actor_lr=  agent.critic_lr=  agent.hidden=[64,64]  agent.batch_size=  agent.gamma=
+  agent.actor_lr=  agent.critic_lr=  agent.hidden=[128,128]  agent.batch_size=  agent.gamma=
   agent.algorithm=file.py:Class  train.callbacks=[file.py:name]  teams.NAME.script=file.py:name
 
 `--cfg job` prints every key with its value. `--config-dir DIR` adds your own presets.

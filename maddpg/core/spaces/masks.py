@@ -63,7 +63,7 @@ class _Part:
         if self.is_bits and can_fix and flat.dtype.kind in "iu":
             return np.select([flat == 0, flat == 1], [FORBIDDEN, FIXED_ON], ALLOWED)
         if self.options == len(self.discrete):
-            return flat != 0
+            return flat.astype(bool)
         row = np.ones(len(self.discrete), bool)
         row[self.discrete] = flat != 0
         return row
@@ -102,7 +102,7 @@ class MaskReader:
             row = self._read(self.path[-1], pick(observation, self.path), self._can_fix)
         else:
             row = self._find(observation)
-        if (other := self._find(info, listed=row is None)) is not None:
+        if info and (other := self._find(info, listed=row is None)) is not None:
             row = other if row is None else np.where(row == ALLOWED, other, row)
         if row is None:
             return None

@@ -7,6 +7,8 @@ import numpy as np
 
 def as_numbers(value: Any) -> np.ndarray:
     """An array from a number, a tensor, or any nesting of them. Ragged parts are joined."""
+    if type(value) is np.ndarray and value.dtype.kind in "biuf":
+        return value
     if hasattr(value, "detach"):
         value = value.detach().cpu()
     elif isinstance(value, list | tuple) and not all(map(np.isscalar, value)):
