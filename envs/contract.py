@@ -14,7 +14,9 @@ from pettingzoo import ParallelEnv
 from maddpg.core.spaces.layout import Agent
 
 STEPS, REPLAYED_STEPS = 1000, 200
-LIKE_A_MASK = re.compile("mask|legal|avail.*act|valid.*(act|move)", re.IGNORECASE)
+LIKE_A_MASK = re.compile(
+    "action.*mask|^mask|(^|_)legal|avail.*act|valid.*(act|move)", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Inspector:
             key: Agent(str(key), env.observation_space(key), env.action_space(key))
             for key in env.possible_agents
         }
+        members = (name for name in dir(env.unwrapped) if not name.startswith("_"))
+        self._like_masks = list(filter(LIKE_A_MASK.search, members))
         self.found: dict[str, Finding] = {}  # the first case of each kind
         self.returns: list[np.ndarray] = []  # of each episode, by agent
         self.rewards: list[list[float]] = []  # of each step
@@ -81,6 +85,8 @@ class Inspector:
                     "step() overwrites the observation arrays that it returned before. They are "
                     "copied, so training is safe.",
                 )
+            for key in rewards.keys() - {*self.agents, "__all__"}:
+                self._note("stranger", f"'{key}' is paid, but is no agent. Its rewards are lost.")
             for key in playing:
                 done = terminated.get(key) or truncated.get(key)
                 self._check_outcome(key, rewards, done)
@@ -140,7 +146,7 @@ class Inspector:
     def _check_mask(self, key: Any, observation: Any, info: Any) -> None:
         if (mask := self.agents[key].mask(observation, info)) is None:
             names = (name for part in (observation, info) if hasattr(part, "keys") for name in part)
-            for name in filter(LIKE_A_MASK.search, map(str, names)):
+            for name in [*filter(LIKE_A_MASK.search, map(str, names)), *self._like_masks]:
                 self._note(
                     "unread",
                     f"The '{name}' of '{key}' is not read as a mask. If it says which actions are "

@@ -209,6 +209,22 @@ def test_a_value_with_two_readings_is_refused_by_name(env, message):
         quick_train(env)
 
 
+def test_rewards_that_would_be_lost_are_refused():
+    class Typo(conventions.Rllib):
+        def advance(self, actions):
+            super().advance(actions)
+            self.paid["Agent_0"] = 1
+
+    class TotalsOnly(conventions.Aec):
+        def advance(self, actions):
+            super().advance(actions)
+            self._cumulative_rewards, self.paid = self.paid, dict.fromkeys(self.paid, 0)
+
+    for env, message in ((Typo, r"pays \['Agent_0'\]"), (TotalsOnly, "but not rewards")):
+        with pytest.raises(MaddpgError, match=message):
+            quick_train(env)
+
+
 def test_a_range_bounds_only_the_open_sides_of_an_action():
     half_open = spaces.Box(np.float32([0, -np.inf]), np.float32([np.inf, 1]))
     env = changed(done=half_open, pay=lambda *_: 0)

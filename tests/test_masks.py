@@ -94,6 +94,7 @@ def test_masks_are_found_deep_in_an_observation_and_joined_with_the_infos():
         0,
     ]
     assert read(THREE, info={"legal_actions": [2]}).allowed.tolist() == [0, 0, 1]
+    assert read(THREE, info={"available_actions": [0, 1, 2]}).allowed.all()
     assert read(THREE, info={"avail_actions": 7}) is None
     declared_as_bits = read(BITS, observation, None, seen)  # it could never hold a 2
     assert declared_as_bits.allowed.tolist() == [1, 1, 0] and not declared_as_bits.fixed_on.any()
@@ -133,12 +134,18 @@ class ByMethodForAll(Guarded):
         return np.array([self.allowed(agent) for agent in self.possible_agents])
 
 
+class ByProperty(Guarded):
+    action_mask = property(lambda self: {agent: self.allowed(agent) for agent in self.agents})
+
+
 class BesideTheObservation(Guarded):
     def observe(self, agent):
         return {"observation": super().observe(agent), "action_mask": self.allowed(agent)}
 
 
-@pytest.mark.parametrize("env", [InOneInfo, ByMethod, ByMethodForAll, BesideTheObservation])
+@pytest.mark.parametrize(
+    "env", [InOneInfo, ByMethod, ByMethodForAll, ByProperty, BesideTheObservation]
+)
 def test_a_mask_is_obeyed_wherever_it_is_put(env):
     policy, game = quick_train(env).policy, maddpg.envs.make(f"{__name__}:{env.__name__}")
     for seed in range(20):

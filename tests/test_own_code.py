@@ -261,3 +261,39 @@ def test_acting_for_many_copies_equals_acting_for_each(probe):
     rows = concatenate(probe.seen, [one["b"] for one in seen], create_empty_array(probe.seen, 5))
     stacked = iterate(batch_space(probe.done, 5), policy.act({"b": rows})["b"])
     np.testing.assert_allclose([spaces.flatten(probe.done, a) for a in stacked], each, atol=1e-6)
+
+
+class Scaled(torch.nn.Linear):
+    def __init__(self, inputs, outputs, gain=1):
+        super().__init__(inputs, outputs)
+        self.gain = torch.rand(()) if gain is None else gain
+
+    def forward(self, x):
+        return super().forward(x) * self.gain
+
+
+def test_a_policy_loads_only_into_code_that_gives_its_outputs():
+    network = partial(Scaled, gain=10)
+    run = quick_train(probes.Probe, overrides={"agent.actor_network": network}).run_dir
+    assert Policy.load(run, network).agents == ["a", "b"]
+    with pytest.raises(MaddpgError, match="same weights give other outputs"):
+        Policy.load(run, Scaled)
+
+
+def with_loss(loss):
+    return {"agent.algorithm": type("Slip", (Maddpg,), {"actor_loss": loss})}
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"agent.actor_network": partial(Scaled, gain=None)}, "not be saved.*register_buffer"),
+        ({"agent.actor_network": Scaled(3, 3)}, "Pass the class Scaled"),
+        (with_loss(lambda self, batch, values, *_: -values.mean()), r"shape \(2,\), not \(\)"),
+        (with_loss(lambda *_: None), r"shape \(2,\), not None"),
+        (with_loss(lambda self, _, q, *a: self.log("score", 1.0) or -q.mean(1)), "logs 'score'"),
+    ],
+)
+def test_a_newcomers_slips_are_named(settings, message):
+    with pytest.raises(MaddpgError, match=message):
+        quick_train(probes.Probe, overrides=settings)

@@ -170,6 +170,8 @@ class Adapter(ParallelEnv):
 
     def _mask_source(self) -> Callable[[], dict] | None:
         for name in MASK_SOURCES:
+            if isinstance(getattr(type(inner := self.unwrapped), name, None), property):
+                return lambda: self._infos({"action_mask": getattr(inner, name)})
             if callable(method := attribute(self.env, name)):
                 required = [
                     p

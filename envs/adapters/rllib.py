@@ -61,6 +61,11 @@ class Rllib(Adapter):
         observations, rewards, terminated, truncated, infos = self._read_step(
             self.env.step(actions)
         )
+        if not self._known.issuperset(rewards):
+            raise EnvError(
+                f"step() pays {[key for key in rewards if key not in self._known]}, but the agents "
+                f"are {self.possible_agents}. List them all in possible_agents."
+            )
         latest = {**self._latest, **observations}
         terminated, truncated = end_all(terminated, truncated, latest)
         if not (any(terminated.values()) or any(truncated.values())):

@@ -21,7 +21,7 @@ class Turns(Adapter):
     def __init__(self, env: Any, render_mode: str | None) -> None:
         super().__init__(env, env.possible_agents, render_mode)
         # PettingZoo's checking wrappers pass each attribute on, at more cost than a move has.
-        self._game = env
+        self._game, self._pays = env, False
         while type(self._game) in CHECKS:
             self._game = self._game.env
 
@@ -36,6 +36,13 @@ class Turns(Adapter):
         self.env.step(actions[self.agents[0]])
         # `rewards` holds this turn's alone, so each is counted once and when it is paid.
         rewards, infos = self._numbers(env.rewards), self._infos(env.infos)
+        if not self._pays:
+            self._pays = any(rewards.values())
+            if not self._pays and any(getattr(env, "_cumulative_rewards", {}).values()):
+                raise EnvError(
+                    "step() writes _cumulative_rewards but not rewards. Put each turn's rewards in "
+                    "self.rewards, then call self._accumulate_rewards()."
+                )
         terminated, truncated = self._flags()
         observations = {}
         if any(terminated.values()) or any(truncated.values()):

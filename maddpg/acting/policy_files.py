@@ -7,6 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import TypeAdapter
 
 from maddpg.core import files
@@ -16,10 +17,12 @@ from maddpg.core.spaces.layout import Agent
 from maddpg.core.tensor_files import TensorFile, write_tensors
 from maddpg.core.user_code import name_of, resolve
 from maddpg.networks.actor import Actor, Architecture
+from maddpg.networks.user_network import UserNetwork
 
 FORMAT_VERSION = 2
 DESCRIPTION, WEIGHTS = "policy.json", "weights.safetensors"
 NETWORK_KEY = "agent.actor_network"
+SIGNATURE_SIZE = 12
 # From the names of tensors in format 1, where networks were not modules.
 FORMAT_1_NAMES = {
     r"^(\d+\.(weight|bias))$": r"body.layers.\1",
@@ -72,7 +75,7 @@ def read(folder: Path, networks: Sequence[Network]) -> tuple[list[Actor], dict[s
                 own = {name_since_format_1(name): tensor for name, tensor in own.items()}
             if not stored.checksums and not actors[-1].architecture.random:
                 _check_not_zeroed(own)
-            _load(actors[-1], own, folder)
+            _load(actors[-1], own, entry.get("signature"), folder)
     return actors, data
 
 
@@ -90,6 +93,7 @@ def write(folder: Path, actors: Sequence[Actor], facts: Mapping[str, Any]) -> No
                 "action_space": serialise.to_json(actor.agents[0].action.space),
                 "architecture": asdict(actor.architecture),
             }
+            | ({"signature": _signature(actor)} if actor.architecture.network else {})
         )
     write_tensors(folder / WEIGHTS, tensors)
     description = {"format_version": FORMAT_VERSION, **facts, "actors": entries}
@@ -124,11 +128,18 @@ def _build(
     return Actor(agents, plan, factory=resolve(named[0], NETWORK_KEY))
 
 
-def _load(actor: Actor, tensors: Mapping[str, Any], folder: Path) -> None:
+def _signature(actor: Actor) -> list[float]:
+    assert isinstance(actor.body, UserNetwork)
+    return actor.body.signature().nan_to_num().flatten()[:SIGNATURE_SIZE].tolist()
+
+
+def _load(actor: Actor, tensors: Mapping[str, Any], signature: Any, folder: Path) -> None:
     try:
         if odd := sorted(tensors.keys() ^ actor.stacked().keys()):
             raise ValueError(f"only one of them has {odd[0]}")
         actor.load_stacked(tensors)
+        if signature and not np.allclose(_signature(actor), signature, rtol=0.01, atol=0.001):
+            raise ValueError("the same weights give other outputs")
     except ValueError as error:
         if actor.architecture.network is None:
             raise ValueError(f"it does not match {DESCRIPTION}: {error}") from error

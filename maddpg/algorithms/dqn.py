@@ -32,9 +32,9 @@ class Dqn(OffPolicy):
         losses, errors = [], []
         for group, own, values, y in zip(self.groups, batches, estimates, targets, strict=True):
             loss = self.critic_loss(own, values, y)
+            group.report([loss, values.detach().mean(1)])
             losses.append(self.total(loss))
             errors.append(values.detach() - y)
-            group.report([loss, values.detach().mean(1)])
         descend(losses, list(self.optimizers.values()))
         return errors
 

@@ -18,7 +18,7 @@ from maddpg.algorithms.diagnostics import diagnose
 from maddpg.algorithms.optimizer import Optimizer, OptimizerSettings
 from maddpg.algorithms.value_scale import ValueScale
 from maddpg.core.checks import Count, Fraction, Natural, Positive
-from maddpg.core.errors import NotFiniteError
+from maddpg.core.errors import MaddpgError, NotFiniteError
 from maddpg.core.schedules import Epsilon, Noise
 from maddpg.core.spaces.layout import Layout
 from maddpg.data.batch import Batch, Draw
@@ -47,6 +47,12 @@ class Group:
     latest: Tensor  # (the algorithm's `reported`, agents), from the latest update
 
     def report(self, rows: list[Tensor]) -> None:
+        for row in rows:
+            if (shape := getattr(row, "shape", None)) != self.latest.shape[1:]:
+                raise MaddpgError(
+                    f"A loss must return a number for each agent, of shape ({len(self.names)},), "
+                    f"not {row if shape is None else tuple(shape)}. Average over axis 1 alone."
+                )
         self.latest[: len(rows)] = torch.stack(rows).detach()
 
 
@@ -167,9 +173,9 @@ class OffPolicy(Algorithm):
     def played_values(self, batch: Batch, batches: Sequence[Batch]) -> list[Tensor]:
         """Each group's (G, B) values of the actions that were played."""
 
-    def log(self, name: str, value: Tensor) -> None:
+    def log(self, name: str, value: Tensor | float) -> None:
         """Put the mean of `value`, from the latest update, in the run's metrics."""
-        self.logged[name] = value.detach().float().mean()
+        self.logged[name] = torch.as_tensor(value).detach().float().mean()
 
     def explorer(self, actor: Actor, noise: Noise, sample: bool) -> Explorer:
         settings, context = self.settings, self.context

@@ -32,15 +32,28 @@ class UserNetwork(nn.Module):
     ) -> None:
         super().__init__()
         self.name, self.identities = name_of(factory), identities
+        self.inputs = inputs + identities
+        if isinstance(factory, nn.Module):
+            raise MaddpgError(f"Pass the class {type(factory).__name__}, not an instance of it.")
         if identities:
             self.register_buffer("identity", torch.eye(agents, identities).repeat(sets, 1, 1))
         # Modules draw their initial weights from the global generator.
         seed = 0 if generator is None else int(torch.randint(2**62, (), generator=generator))
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            self.copies = nn.ModuleList(
-                self._build(factory, inputs + identities, outputs) for _ in range(sets)
-            )
+            self.copies = nn.ModuleList(self._build(factory, outputs) for _ in range(sets))
+            if generator is not None:
+                self._check_saved_whole(self._build(factory, outputs))
+
+    def signature(self, module: nn.Module | None = None) -> Tensor:
+        """Its outputs for fixed inputs. Parameters alone do not say which code ran them."""
+        module = self.copies[0] if module is None else module
+        x, mode = torch.arange(PROBE_ROWS * self.inputs).view(PROBE_ROWS, -1).sin(), module.training
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            torch.default_generator.manual_seed(0)
+            outputs = module.eval()(x)
+        module.train(mode)
+        return outputs
 
     def initial_carry(self, agents: int, copies: int) -> Carry:
         return {}
@@ -54,7 +67,18 @@ class UserNetwork(nn.Module):
             outputs = [module(own) for module, own in zip(self.copies, rows.unbind(), strict=True)]
         return regroup(torch.stack(outputs), agents), carry
 
-    def _build(self, factory: Factory, inputs: int, outputs: int) -> nn.Module:
+    def _check_saved_whole(self, fresh: nn.Module) -> None:
+        fresh.load_state_dict(self.copies[0].state_dict())
+        for own, first in zip(fresh.buffers(), self.copies[0].buffers(), strict=True):
+            own.copy_(first)  # we save those that are not persistent too
+        if not torch.allclose(self.signature(fresh), self.signature(), equal_nan=True):
+            raise MaddpgError(
+                f"{self.name} has random values that would not be saved with it. Keep tensors with "
+                "register_buffer, and lists of layers in a torch.nn.ModuleList."
+            )
+
+    def _build(self, factory: Factory, outputs: int) -> nn.Module:
+        inputs = self.inputs
         with blame(f"Building {self.name}({inputs}, {outputs})", MaddpgError):
             module = factory(inputs, outputs)
         if not isinstance(module, nn.Module):

@@ -28,7 +28,7 @@ def check_env(config: Config) -> None:
     with closing(make_batched(config.env, state=wants_state(config))) as env:
         layout = Layout.of(env)
         teams = find_teams(config.env, layout.names)
-        print(f"{config.env.id}: {len(layout.names)} agents")
+        print(f"{config.env.id}: {len(layout.names)} agent{'s' * (len(layout.names) > 1)}")
         for team, members in teams.items():
             print(f"Team {team}")
             for group in layout.groups(members):

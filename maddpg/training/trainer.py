@@ -194,8 +194,11 @@ class Trainer:
                 self.parts.context.layout.names,
             )
             record |= {f"return/{n}": mean for n, mean in zip(names, means.tolist(), strict=True)}
+        taken = {*record, "eval_score"}
         for algorithm in self.parts.algorithms.values():
-            record |= algorithm.metrics()
+            if clash := taken & (metrics := algorithm.metrics()).keys():
+                raise UserCodeError(f"A run logs '{min(clash)}' itself. Log yours by another name.")
+            record |= metrics
         if self.callbacks and self.callbacks(record, self.policy()) and not done:
             self.note("A callback has ended the run.")
             done, record = True, record | ({} if due else self._validate(True))

@@ -118,9 +118,9 @@ class MaskReader:
             if mask is not None and (key in MASK_KEYS or self._fits(mask)):
                 return self._read(key, mask, True)
         space = self._root.space
-        for key in LIST_KEYS if listed and isinstance(space, spaces.Discrete) else ():
-            if (given := source.get(key)) is not None and len(given):
-                return self._listed(key, np.array([*given]), space)
+        for key in LIKELY_KEYS + LIST_KEYS if listed and isinstance(space, spaces.Discrete) else ():
+            if np.iterable(given := source.get(key)) and (given := [*given]):
+                return self._listed(key, np.array(given), space)
         return None
 
     def _fits(self, mask: Any) -> bool:
@@ -128,10 +128,10 @@ class MaskReader:
             self._root.read(mask, True)
         except ValueError:
             return False
-        return True
+        return not isinstance(self._root.space, spaces.Discrete) or as_numbers(mask).max() <= 1
 
     def _listed(self, key: str, given: np.ndarray, space: Any) -> np.ndarray | None:
-        if given.dtype.kind not in "biu":  # the game's own notation
+        if given.dtype.kind not in "biu" or given.ndim > 1:  # the game's own notation
             return None
         if given.dtype == bool or len(np.unique(given)) < len(given):  # only a mask repeats itself
             return self._read(key, given, False)
