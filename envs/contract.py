@@ -57,8 +57,7 @@ class Inspector:
                 self._note(
                     "seed",
                     "The same seed and actions gave a different episode, so runs cannot be "
-                    "repeated "
-                    "or resumed exactly. Draw all randomness from reset()'s seed.",
+                    "repeated or resumed exactly. Draw all randomness from reset()'s seed.",
                 )
             steps, seed = steps + max(len(actions), 1), seed + 1
         return steps
@@ -90,7 +89,7 @@ class Inspector:
             for key in playing:
                 done = terminated.get(key) or truncated.get(key)
                 self._check_outcome(key, rewards, done)
-            gone = {key for key in self.env.agents if terminated.get(key) or truncated.get(key)}
+            gone = self._flagged(terminated, truncated)
             if gone.issuperset(self.env.agents) or time.monotonic() > deadline:
                 break
         self.returns.append(np.sum(self.rewards[began:], 0))
@@ -98,10 +97,17 @@ class Inspector:
 
     def _replay(self, seed: int, actions: list[dict]) -> Iterator[bytes]:
         yield self._digest(self.env.reset(seed=seed)[0], {})
+        gone: set = set()
         for action in actions:
-            if not set(action) <= set(self.env.agents):
+            if set(action) != set(self.env.agents) - gone:
                 return
-            yield self._digest(*self.env.step(action)[:2])
+            observations, rewards, terminated, truncated, _ = self.env.step(action)
+            gone = self._flagged(terminated, truncated)
+            yield self._digest(observations, rewards)
+
+    def _flagged(self, terminated: dict, truncated: dict) -> set:
+        """Those who are done, though they stay in `env.agents`."""
+        return {key for key in self.env.agents if terminated.get(key) or truncated.get(key)}
 
     def _check_observations(self, playing: list, observations: dict) -> None:
         for key in playing:

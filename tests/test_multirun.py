@@ -150,7 +150,7 @@ def test_a_repeated_multirun_resumes_skips_or_refuses(capsys):
     capsys.readouterr()
     command("train", *arguments)
     assert capsys.readouterr().out == f"{folder}  {summary(folder)['eval_score']:.3f}\n"
-    assert "with agent.gamma=0.98, not 0.5" in refusal(*arguments, "agent.gamma=0.5")
+    assert "with agent.gamma=auto, not 0.5" in refusal(*arguments, "agent.gamma=0.5")
     assert steps_taken("SIGTERM") == taken
     assert weights(folder) == alone(1)
     assert not Path("runs").exists()

@@ -116,7 +116,7 @@ def test_a_policy_asks_for_its_network_and_refuses_another():
         ),
         (lambda inputs, outputs: torch.nn.Linear(99, outputs), "given a batch of 3 inputs"),
         (lambda inputs: None, "Building .* failed: TypeError"),
-        (torch.nn.Linear(3, 3), "Building .* failed"),
+        (torch.nn.Linear(3, 3), "Pass the class Linear, not an instance"),
     ],
 )
 def test_a_network_that_does_not_fit_is_refused_before_a_folder_is_made(network, message):

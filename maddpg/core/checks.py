@@ -24,11 +24,9 @@ def check(schema: type[T], values: Any, prefix: str = "") -> T:
     try:
         return TypeAdapter(schema).validate_python(values)
     except ValidationError as error:
-        problem, *others = error.errors()
+        problem = error.errors()[0]
         place = problem["loc"]
-        if others and others[0]["loc"][:-1] == place[:-1] and "[" in str(place[-1]):
-            place = place[:-1]  # the last part names one type of a union
-        key = ".".join(map(str, place))
+        key = ".".join(map(str, place if problem["type"] == "missing" else _path(values, place)))
         if problem["type"] in ("unexpected_keyword_argument", "extra_forbidden"):
             known = [prefix + name for name in keys_of(schema)]
             hint = suggest(prefix + key, known)
@@ -38,6 +36,15 @@ def check(schema: type[T], values: Any, prefix: str = "") -> T:
         given = str(problem["input"])[:80]
         reason = problem["msg"].removeprefix("Value error, ")
         raise MaddpgError(f"{prefix}{key}={given} is not valid. {reason}.") from None
+
+
+def _path(values: Any, place: Iterable[Any]) -> Iterator[Any]:
+    """The parts of `place` that lead into `values`. The others name the members of a union."""
+    for part in place:
+        keys = range(len(values)) if isinstance(values, list | tuple) else values
+        if isinstance(keys, Mapping | range) and part in keys:
+            values = values[part]
+            yield part
 
 
 def keys_of(schema: Any) -> Iterator[str]:
