@@ -18,6 +18,7 @@ ROOT = Path(__file__).parent.parent
 QUICK = {
     "agent.warmup_steps": 64,
     "agent.update_every": 4,
+    "agent.updates": 1,
     "agent.batch_size": 16,
     "train.eval_episodes": 2,
 }

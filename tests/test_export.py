@@ -52,10 +52,11 @@ CASES = {
         {"normalize": True},
     ),
 }
+RARE = ("ensemble", "batch_norm", "atari_image", "image", "masked")  # others cover most of each
 WITHOUT_TORCH = """
 import pickle, sys, onnxruntime
-jobs = pickle.load(sys.stdin.buffer)
-results = {case: onnxruntime.InferenceSession(file).run(None, feed) for case, (file, feed) in jobs}
+file, feed = pickle.load(sys.stdin.buffer)
+results = onnxruntime.InferenceSession(file).run(None, feed)
 assert "torch" not in sys.modules and "maddpg" not in sys.modules
 pickle.dump(results, sys.stdout.buffer)
 """
@@ -82,42 +83,36 @@ def export(folder, *actors):
     return policy, json.loads((folder / "onnx/manifest.json").read_text())
 
 
-@pytest.fixture(scope="module")
-def outcomes(tmp_path_factory):
-    """For each case: the second agent's outputs, by onnxruntime alone and by Policy.act."""
-    jobs, expected = [], {}
-    for case, (observation, action, shape) in CASES.items():
-        folder = tmp_path_factory.mktemp(case)
-        policy, manifest = export(folder, make_actor(observation, action, **shape))
-        entry = manifest["agents"]["b"]
-        onnx.checker.check_model(folder / "onnx" / entry["file"], full_check=True)
-        observation.seed(1)
-        seen, actions, members = [observation.sample() for _ in range(40)], [], []
-        masks = np.random.default_rng(1).integers(2, size=(40, 18), dtype=np.int8)
-        for each, mask in zip(seen, masks, strict=True):
-            policy.reset()
-            members.append(policy._member_draws["b", 0] % entry["members"])
-            infos = {"b": {"action_mask": mask}} if case == "masked_by_info" else None
-            actions.append(policy.act({"b": each}, infos)["b"])
-        feed = {
-            port["name"]: np.array([pick(each, port["path"]) for each in seen], port["dtype"])
-            for port in entry["inputs"]
-            if port["path"] is not None
-        }
-        feed |= {"member": np.array(members)} if "ensemble" in case else {}
-        feed |= {"action_mask": masks} if case == "masked_by_info" else {}
-        jobs.append((case, (str(folder / "onnx" / entry["file"]), feed)))
-        expected[case] = [np.array([pick(a, p["path"]) for a in actions]) for p in entry["outputs"]]
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=[pytest.mark.slow] * (case in RARE)) for case in CASES]
+)
+def test_onnx_agrees_with_the_policy_without_torch(tmp_path, case):
+    observation, action, shape = CASES[case]
+    policy, manifest = export(tmp_path, make_actor(observation, action, **shape))
+    entry = manifest["agents"]["b"]
+    file = str(tmp_path / "onnx" / entry["file"])
+    onnx.checker.check_model(file, full_check=True)
+    observation.seed(1)
+    seen, actions, members = [observation.sample() for _ in range(40)], [], []
+    masks = np.random.default_rng(1).integers(2, size=(40, 18), dtype=np.int8)
+    for each, mask in zip(seen, masks, strict=True):
+        policy.reset()
+        members.append(policy._member_draws["b", 0] % entry["members"])
+        infos = {"b": {"action_mask": mask}} if case == "masked_by_info" else None
+        actions.append(policy.act({"b": each}, infos)["b"])
+    feed = {
+        port["name"]: np.array([pick(each, port["path"]) for each in seen], port["dtype"])
+        for port in entry["inputs"]
+        if port["path"] is not None
+    }
+    feed |= {"member": np.array(members)} if "ensemble" in case else {}
+    feed |= {"action_mask": masks} if case == "masked_by_info" else {}
     done = subprocess.run(
-        [sys.executable, "-c", WITHOUT_TORCH], input=pickle.dumps(jobs), capture_output=True
+        [sys.executable, "-c", WITHOUT_TORCH], input=pickle.dumps((file, feed)), capture_output=True
     )
     assert done.returncode == 0, done.stderr.decode()
-    return pickle.loads(done.stdout), expected
-
-
-@pytest.mark.parametrize("case", CASES)
-def test_onnx_agrees_with_the_policy_without_torch(outcomes, case):
-    got, expected = (side[case] for side in outcomes)
+    got = pickle.loads(done.stdout)
+    expected = [np.array([pick(a, p["path"]) for a in actions]) for p in entry["outputs"]]
     assert any(output.std(0).max() > 1e-3 for output in expected), "the actor ignores its input"
     for ours, theirs in zip(got, expected, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-5, strict=True)

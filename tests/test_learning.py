@@ -16,8 +16,9 @@ from maddpg.networks.observations import Observations
 from tests import probes
 from tests.helpers import build, first_algorithm
 
-STEPS = int(os.environ.get("PROBE_STEPS", 3000))
+STEPS = int(os.environ.get("PROBE_STEPS", 2400))
 SEEDS = range(int(os.environ.get("PROBE_SEEDS", 1)))
+LONG = {probes.Signal: 12_000, probes.Nested: 5000}  # steps
 
 
 def learn(probe, steps=STEPS, seed=0, agent=None, **overrides):
@@ -41,9 +42,13 @@ def mean_return(policy, probe, luck=lambda env: 0):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("probe", probes.LADDER, ids=lambda probe: probe.__name__)
+@pytest.mark.parametrize(
+    "probe",
+    [pytest.param(probe, marks=[pytest.mark.slow] * (probe in LONG)) for probe in probes.LADDER],
+    ids=lambda probe: probe.__name__,
+)
 def test_the_ladder_is_learned(probe, seed):
-    steps = max(STEPS, {probes.Signal: 12_000, probes.Nested: 5000}.get(probe, 0))
+    steps = max(STEPS, LONG.get(probe, 0))
     assert mean_return(learn(probe, steps, seed), probe) >= 0.9
 
 
@@ -77,14 +82,14 @@ def test_a_task_that_needs_the_central_critic():
         {"ensemble": 3},
         pytest.param({"precision": "bf16"}, marks=pytest.mark.slow),
         {"actor_norm": "batch", "dropout": 0.05},
-        {"critic_norm": "batch", "action_layer": 1, "critic_hidden": [64, 64, 64], "steps": 4000},
+        {"critic_norm": "batch", "action_layer": 1, "critic_hidden": [64, 64, 64], "steps": 2600},
         {"agent": "ddpg", "share_parameters": True, "agent_id": False, "batch_of": "agents"},
     ],
     ids=lambda settings: ",".join(settings),
 )
 def test_variants_learn(settings):
     assert (
-        mean_return(learn(probes.BoxBounds, **{"steps": 2400} | settings), probes.BoxBounds) >= 0.9
+        mean_return(learn(probes.BoxBounds, **{"steps": 1800} | settings), probes.BoxBounds) >= 0.9
     )
 
 
@@ -97,7 +102,7 @@ def test_variants_learn(settings):
     ],
 )
 def test_dqn_learns(probe, settings):
-    assert mean_return(learn(probe, 3000, agent="dqn", **settings), probe) >= 0.9
+    assert mean_return(learn(probe, 2200, agent="dqn", **settings), probe) >= 0.9
 
 
 def test_shared_actors_with_one_observation_tell_themselves_apart_by_id():
@@ -108,7 +113,7 @@ def test_shared_actors_with_one_observation_tell_themselves_apart_by_id():
         def pay(self, agent, actions):
             return float(actions[agent] == self.possible_agents.index(agent))
 
-    assert mean_return(learn(Roles, 2400, share_parameters=True), Roles) == 1
+    assert mean_return(learn(Roles, 1800, share_parameters=True), Roles) == 1
 
 
 @pytest.mark.parametrize(("max_steps", "value"), [(None, 1.0), (1, 2.0)])

@@ -166,6 +166,7 @@ def test_seeds_that_take_turns_learn_as_they_do_alone(capsys):
     assert [record["env_steps"] for record in metrics("trial/seed-1")] == [200, 400]
 
 
+@pytest.mark.slow
 def test_joblib_gives_each_job_one_thread_and_the_same_weights():
     launcher = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
     done = script("train", "-m", *TASK, "seed=0,1", "run_dir=jobs", *launcher)

@@ -78,6 +78,7 @@ def test_the_discount_follows_the_time_limit(limit, given, gamma):
     assert first_algorithm(parts).rule.gamma == pytest.approx(gamma)
 
 
+@pytest.mark.slow
 def test_the_suite_prints_a_verdict_for_each_task(capsys):
     command("benchmark", "what=suite", "tasks=[probe_huge_rewards]", "overrides.train.steps=6000")
     row = capsys.readouterr().out.splitlines()[-1].split()

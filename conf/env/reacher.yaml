@@ -12,7 +12,6 @@ agent:
   batch_of: agents  # the arms are independent, so each is a sample of its own
   batch_size: 256
   gamma: 0.95
-  update_every: 4
   warmup_steps: 300
   buffer_size: 20000
   noise: {start: 0.4, end: 0.1, duration: 15000}

@@ -63,7 +63,7 @@ class OffPolicy(Algorithm):
 
     class Settings(Algorithm.Settings, OptimizerSettings):
         gamma: Fraction | Literal["auto"] = "auto"  # auto: by the episodes' time limit
-        n_step: Annotated[int, Field(ge=1, le=1000)] = 5
+        n_step: Annotated[int, Field(ge=1, le=1000)] = 3
         reward_scale: Positive | Literal["auto"] = "auto"  # auto: see value_scale.py
         reward_clip: Positive | None = None
         team_reward: bool = False  # learn from the sum of the team's rewards
@@ -78,7 +78,7 @@ class OffPolicy(Algorithm):
         priority: PrioritySettings = Field(default_factory=PrioritySettings)
         warmup_steps: Natural = 1000  # before the first update
         random_warmup: bool = True
-        update_every: Count | None = 8  # steps between rounds of updates
+        update_every: Count | None = 4  # steps between rounds of updates
         update_every_episodes: Count | None = None  # episodes between rounds; the two add up
         updates: Count = 1  # in a round
         epsilon: Epsilon = Field(default_factory=Epsilon)

@@ -13,8 +13,6 @@ agent:
   reward_clip: 1.0
   reward_scale: 1.0
   gamma: 0.99
-  n_step: 3
-  update_every: 4
   double_dqn: true
   critic_lr: 2.0e-4
   tau: 1.0

@@ -19,6 +19,7 @@ agent:
   hidden: [256]
   actor_lr: 1.0e-4
   critic_lr: 3.0e-4
+  update_every: 8
   batch_size: 32
   buffer_size: 50000
 train:

@@ -6,6 +6,7 @@ env:
 agent:
   hidden: [64, 64]
   critic_norm: none
+  n_step: 5
   actor_lr: 3.0e-3
   critic_lr: 5.0e-3
   discrete_penalty: 2.0e-3
