@@ -106,3 +106,9 @@ def test_measuring_changes_no_run():
     )
     assert "saturation/dial" in metrics(often)[-2] and "saturation/switch" not in metrics(often)[-2]
     assert weights(often) == weights(rarely)
+
+
+@pytest.mark.parametrize("seed", [203, 205, 211])
+def test_teammates_who_take_turns_to_miss_are_not_called_opposed(seed):
+    untrained = {"agent.warmup_steps": 1000, "train.eval_episodes": 0}
+    assert warnings_of("tennis", 1000, untrained, seed=seed) == []

@@ -17,13 +17,14 @@ agent:
   teammate_actions: played
   gamma: 0.98
   tau: 0.03
-  actor_lr: 7.0e-4
-  critic_lr: 2.0e-3
+  actor_lr: 3.0e-4  # a hasty actor settles for one hard shot that cannot be returned
+  critic_lr: 3.0e-3
   lr_scale: {end: 0.1, duration: 112000}
   # Counting episodes spends most updates while rallies are short, when there is most to learn.
   update_every_episodes: 1
   update_every: 600
   updates: 24
+  priority: {enabled: true}  # serves are rare once rallies are long
   noise: {end: 0.12}
 train:
   steps: 112000
