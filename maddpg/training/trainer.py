@@ -26,7 +26,7 @@ from maddpg.training.ledger import Ledger
 from maddpg.training.stopping import Interrupted, StopSignals
 
 WINDOW = 100  # training episodes in the score
-# Episodes. The very first to end are the shortest, and skilled teammates may share out a fixed prize.
+# Episodes. The first few to end are the shortest, and skilled teammates may share a fixed prize.
 OPPOSITION_CHECKS = (25, 50)
 MIN_SAVE_SECONDS = 60
 SAVE_RATIO = 40  # by default a save waits for this many times as long as the last one took
