@@ -50,6 +50,7 @@ def test_train_writes_its_folder_and_prints_a_command_that_works():
     )
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_live_bar():
     reader, writer = pty.openpty()
     termios.tcsetwinsize(writer, (24, 120))

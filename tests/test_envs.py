@@ -374,6 +374,7 @@ def test_check_env_explains_each_broken_contract(capsys):
     assert "Broken: The reward" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_documented_example_learns(monkeypatch):
     page = (ROOT / "docs" / "your-environment.md").read_text()
     blocks = [block.split("```")[0] for block in page.split("```python\n")[1:]]

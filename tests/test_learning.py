@@ -18,7 +18,12 @@ from tests.helpers import build, first_algorithm
 
 STEPS = int(os.environ.get("PROBE_STEPS", 2400))
 SEEDS = range(int(os.environ.get("PROBE_SEEDS", 1)))
-LONG = {probes.Signal: 12_000, probes.Nested: 5000}  # steps
+LONG = {
+    probes.Signal: 12_000,
+    probes.Nested: 5000,
+    probes.Pixels: 3000,
+    probes.Unlike: 3000,
+}  # steps
 
 
 def learn(probe, steps=STEPS, seed=0, agent=None, **overrides):

@@ -217,6 +217,7 @@ def test_init_refuses_a_policy_that_does_not_fit(pair, env, overrides, message):
         quick_train(env, overrides=overrides, init=pair)
 
 
+@pytest.mark.slow
 def test_a_learner_comes_to_follow_a_scripted_teammate():
     def backward(observations):
         return {"a": 2 - int(observations["a"].argmax())}

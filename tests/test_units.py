@@ -49,10 +49,7 @@ def test_a_scaled_target_is_the_true_target_in_other_units(seed):
     assert scale.mean + scale.unit() * scaled == pytest.approx(true)
 
 
-@pytest.mark.parametrize(
-    "units", [{"reward_unit": 1e-3}, {"reward_unit": 1e6}, {"view_unit": 1e3, "view_offset": 1e4}]
-)
-def test_other_units_give_the_same_policy(units):
+def test_other_units_give_the_same_policy():
     def dial(**kwargs):
         policy = quick_train(partial(Probe, **kwargs), 1200, {"train.eval_episodes": 0}).policy
         views = [Probe(**kwargs).reset(seed=seed)[0] for seed in range(20)]
@@ -60,7 +57,9 @@ def test_other_units_give_the_same_policy(units):
 
     plain = dial()
     assert plain.std() > 0.2
-    assert dial(**units) == pytest.approx(plain, abs=0.08)
+    assert dial(reward_unit=1e-3) == pytest.approx(plain, abs=0.08)
+    assert dial(reward_unit=1e6) == pytest.approx(plain, abs=0.08)
+    assert dial(view_unit=1e3, view_offset=1e4) == pytest.approx(plain, abs=0.08)
 
 
 @pytest.mark.parametrize(
