@@ -115,7 +115,8 @@ def test_onnx_agrees_with_the_policy_without_torch(tmp_path, case):
     expected = [np.array([pick(a, p["path"]) for a in actions]) for p in entry["outputs"]]
     assert any(output.std(0).max() > 1e-3 for output in expected), "the actor ignores its input"
     for ours, theirs in zip(got, expected, strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-5, strict=True)
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-5)
 
 
 def test_a_trained_run_exports_without_its_environment_and_skips_random_teams():
