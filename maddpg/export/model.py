@@ -63,7 +63,7 @@ class Deployed(nn.Module):
         for path, space in leaves(action.space, ""):
             self.outputs.append(self._port("action", path, space))
 
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         codec, batch = self.agent.observation, inputs[0].shape[0]
         given = list(zip(codec.leaves, inputs, strict=False))
         features = [_features(x, leaf.space) for leaf, x in given if not leaf.image]

@@ -82,7 +82,7 @@ def _trace(deployed: Deployed) -> Any:
     with blame(culprit, MaddpgError), warnings.catch_warnings(action="ignore"):
         return torch.onnx.export(
             deployed.eval(),
-            examples,
+            (examples,),
             input_names=[port.name for port in deployed.inputs],
             output_names=[port.name for port in deployed.outputs],
             dynamic_shapes=(({0: batch},) * len(examples),),
