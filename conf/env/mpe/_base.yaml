@@ -6,6 +6,8 @@ env:
 agent:
   hidden: [64, 64]
   critic_norm: none
+  reward_scale: 1.0  # with auto, the listener ends near its target but not on it
+  teammate_actions: played
   n_step: 5
   actor_lr: 3.0e-3
   critic_lr: 5.0e-3
