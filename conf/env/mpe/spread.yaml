@@ -12,6 +12,8 @@ agent:
   share_parameters: true
   agent_id: false
   hidden: [128, 128]
+  reward_scale: auto
+  teammate_actions: current
   gamma: 0.85
   n_step: 6
   critic_lr: 3.0e-3
