@@ -26,7 +26,7 @@ def first_targets(env, steps, next_value, **settings):
     target.state()["body.layers.2.bias"].fill_(next_value)
     batch = learner.gather(learner.draw(np.zeros(2, int), learner.rule, parts.context.rng))
     batches = [batch.of(group.place) for group in learner.groups]
-    return learner.td_targets(batches, learner.next_values(batch, batches))[0][:, 0].tolist(), seen
+    return learner.td_targets(batch, batches)[0][:, 0].tolist(), seen
 
 
 class OneLeaves(probes.Probe):

@@ -44,10 +44,12 @@ class Behaviour:
 
 
 class Greedy(Behaviour):
-    """An actor's best actions, or uniform ones if it is a stand-in for random play."""
+    """An actor's best actions, or with `sample` its draws. A stand-in plays uniformly."""
 
-    def __init__(self, actor: Actor, layout: Layout, generator: torch.Generator) -> None:
-        self.actor, self.names, self.generator = actor, actor.names, generator
+    def __init__(
+        self, actor: Actor, layout: Layout, generator: torch.Generator, sample: bool = False
+    ) -> None:
+        self.actor, self.names, self.generator, self.sample = actor, actor.names, generator, sample
         self.place = Place(layout, actor.names, actor.device)
         self.columns = self.place.actions
 
@@ -55,19 +57,21 @@ class Greedy(Behaviour):
         return self.actor.initial_carry(copies)
 
     def act(self, joint: Observations, carry: Carry) -> tuple[Tensor, Carry]:
-        return greedy(self.actor, self.place.own(joint), carry, self.generator)
+        return choose(self.actor, self.place.own(joint), carry, self.generator, self.sample)
 
     def policy(self) -> list[Actor]:
         return [self.actor.snapshot()]
 
 
-def greedy(
-    actor: Actor, own: Observations, carry: Carry, generator: torch.Generator
+def choose(
+    actor: Actor, own: Observations, carry: Carry, generator: torch.Generator, sample: bool
 ) -> tuple[Tensor, Carry]:
     if actor.architecture.random:
         blank = own.features.new_zeros(*own.features.shape[:2], actor.head.width)
         return actor.head.random(blank, own.masks, generator), carry
     logits, carry = actor(own, carry)
+    if sample and actor.is_stochastic:
+        return actor.distribution(logits, own).sample(generator), carry
     return actor.head.greedy(logits, own.masks), carry
 
 

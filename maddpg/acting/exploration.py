@@ -15,9 +15,9 @@ from maddpg.networks.observations import Observations
 
 
 class Exploration(NamedTuple):
-    noise: Noise  # on Boxes
+    noise: Noise  # on the Boxes of an actor that does not draw them
     epsilon: Epsilon  # of discrete actions
-    sample: bool  # draw discrete actions from the logits, instead of taking the largest
+    sample: bool  # draw from the actor's distribution, instead of taking its mode
     random_steps: int  # played uniformly at the start of a run
 
 
@@ -58,14 +58,14 @@ class Explorer(Greedy):
             return head.random(blank, own.masks, generator), carry
         logits, carried = self.actor(own, carry)
         if sample:
-            actions = head.sample(logits, own.masks, generator)
+            actions = self.actor.distribution(logits, own).sample(generator)
         else:
             actions = head.greedy(logits, own.masks)
         if head.has_discrete and (chance := epsilon.value(self.progress)):
             draw = torch.rand((*logits.shape[:2], 1), generator=generator, device=device)
             random = head.random(logits, own.masks, generator)
             actions = torch.where((draw < chance) & ~head.continuous, random, actions)
-        if head.has_box:
+        if head.has_box and self.actor.log_std is None:
             shift = torch.randn(logits.shape, generator=generator, device=device)
             if noise.kind == "ou":
                 shift = (carry["noise"] * (1 - noise.theta)).add_(shift, alpha=noise.sigma)

@@ -11,15 +11,15 @@ import numpy as np
 import torch
 
 from maddpg.acting import policy_files
-from maddpg.acting.behaviour import greedy
+from maddpg.acting.behaviour import choose
 from maddpg.acting.policy_files import DESCRIPTION, Network, policy_folder
 from maddpg.core import files
 from maddpg.core.errors import MaddpgError, NotFiniteError, suggest
 from maddpg.core.spaces.layout import Agent, Layout
 from maddpg.core.spaces.masks import ALL_KEYS, share_out
 from maddpg.core.spaces.tree import assemble, leaves, pick
-from maddpg.networks.actor import Actor
-from maddpg.networks.network import CPU, Carry
+from maddpg.networks.actor import MEMORY, Actor
+from maddpg.networks.network import CPU
 from maddpg.networks.observations import Observations
 
 ByAgent = Mapping[Any, Any]
@@ -38,7 +38,9 @@ class Policy:
         self._seats = {name: (a, row) for a in actors for row, name in enumerate(a.names)}
         self.teams = dict(teams)
         self.agents = [name for names in teams.values() for name in names if name in self._seats]
-        self._generator = torch.Generator()
+        self._generator, self._samples = torch.Generator(), False
+        self._memories: dict[tuple[str, int], torch.Tensor] = {}  # by agent and copy
+        self._member_draws: dict[tuple[str, int], int] = {}
         self.reset(seed=0)
 
     @classmethod
@@ -59,11 +61,19 @@ class Policy:
     def save(self, folder: str | PathLike[str]) -> None:
         policy_files.write(Path(folder), self._actors, {"teams": self.teams, "env": self._env})
 
-    def reset(self, seed: int | None = None) -> None:
-        """Call at the start of an episode: an ensemble draws the members that will play it."""
+    def reset(self, seed: int | None = None, *, copies: Iterable[int] | None = None) -> None:
+        """Call at the start of an episode: it clears memories, and an ensemble draws its members.
+
+        `copies` numbers those of a batched `act` whose episodes begin, if not all do.
+        """
         if seed is not None:
             self._generator.manual_seed(seed)
-        self._carries: dict[tuple[Actor, int], Carry] = {}
+        if copies is not None:
+            begun = {int(copy) for copy in copies}
+            self._memories = {k: v for k, v in self._memories.items() if k[1] not in begun}
+            self._member_draws = {k: v for k, v in self._member_draws.items() if k[1] not in begun}
+            return
+        self._memories = {}
         self._member_draws = {
             (name, 0): draw
             for actor in self._actors
@@ -71,21 +81,30 @@ class Policy:
         }
 
     @overload
-    def act(self, observations: ByAgent, infos: ByAgent | None = None) -> dict[Any, Any]: ...
+    def act(
+        self, observations: ByAgent, infos: ByAgent | None = None, *, sample: bool = False
+    ) -> dict[Any, Any]: ...
 
     @overload
     def act(
-        self, observations: list[ByAgent], infos: list[ByAgent] | None = None
+        self,
+        observations: list[ByAgent],
+        infos: list[ByAgent] | None = None,
+        *,
+        sample: bool = False,
     ) -> list[dict[Any, Any]]: ...
 
-    def act(self, observations: Any, infos: Any = None) -> Any:
+    def act(self, observations: Any, infos: Any = None, *, sample: bool = False) -> Any:
         """Greedy actions for the agents in `observations`, within any `action_mask`.
 
         For many copies at once, pass a list with a dict for each, or one dict whose arrays have a
-        leading axis of copies. The actions come back in the same form.
+        leading axis of copies. The actions come back in the same form. With `sample`, a stochastic
+        policy draws them.
         """
+        if sample:
+            require_stochastic([self], "sample=True")
         if isinstance(observations, list) and all(isinstance(o, Mapping) for o in observations):
-            return self._act(observations, infos or [{}] * len(observations))
+            return self._act(observations, infos or [{}] * len(observations), sample)
         if not isinstance(observations, Mapping):
             raise MaddpgError(
                 "act needs a dict by agent. Unpack reset()'s observations and infos, and build an "
@@ -94,7 +113,7 @@ class Policy:
         agents = {key: self._agent(str(key)) for key in observations}
         counts = {_copies_in(agents[key], value) for key, value in observations.items()}
         if len(counts) != 1 or not (count := counts.pop()):
-            return self._act([observations], [infos or {}])[0]
+            return self._act([observations], [infos or {}], sample)[0]
         masks = {
             key: {name: info[name] for name in ALL_KEYS & info.keys()}
             for key, info in _own_infos(infos, observations).items()
@@ -102,10 +121,13 @@ class Policy:
         actions = self._act(
             [_one_copy(observations, copy) for copy in range(count)],
             [_one_copy(masks, copy) for copy in range(count)],
+            sample,
         )
         return {key: _stacked(agents[key], [each[key] for each in actions]) for key in agents}
 
-    def _act(self, copies: list[ByAgent], infos: list[ByAgent]) -> list[dict[Any, Any]]:
+    def _act(
+        self, copies: list[ByAgent], infos: list[ByAgent], sample: bool
+    ) -> list[dict[Any, Any]]:
         if len(infos) != len(copies):
             raise MaddpgError(
                 f"act got {len(copies)} copies' observations, but {len(infos)} infos."
@@ -119,11 +141,13 @@ class Policy:
         actions: list[dict[Any, Any]] = [dict.fromkeys(observations) for observations in copies]
         for actor in (actor for actor in self._actors if actor in asked):
             own, fixed_on = self._encode(actor, asked[actor], copies, infos)
-            carry = self._carries.get((actor, len(copies))) or actor.initial_carry(len(copies))
-            with torch.inference_mode():
-                units, self._carries[actor, len(copies)] = greedy(
-                    actor, own, carry, self._generator
-                )
+            acting = {
+                (str(key), copy): (row, copy)
+                for key, row in asked[actor].items()
+                for copy, seen in enumerate(copies)
+                if key in seen
+            }
+            units = self._choose(actor, own, acting, sample)
             codec = actor.agents[0].action
             values = units.numpy() * codec.scale + codec.offset
             for copy, chosen in enumerate(actions):
@@ -131,6 +155,20 @@ class Policy:
                     at = asked[actor][key], copy
                     chosen[key] = codec.decode(values[at], fixed_on.get(at))
         return actions
+
+    @torch.inference_mode()
+    def _choose(
+        self, actor: Actor, own: Observations, acting: Mapping[Any, tuple[int, int]], sample: bool
+    ) -> torch.Tensor:
+        """`acting` gives the row and the copy of each memory that this step moves."""
+        if not (plan := actor.architecture).memory:
+            return choose(actor, own, {}, self._generator, sample)[0]
+        memory = torch.zeros(plan.ensemble, *own.features.shape[:2], plan.memory)
+        for key in acting.keys() & self._memories.keys():
+            memory[:, *acting[key]] = self._memories[key]
+        units, carry = choose(actor, own, {MEMORY: memory.flatten(0, 1)}, self._generator, sample)
+        self._memories |= {k: carry[MEMORY].view_as(memory)[:, *at] for k, at in acting.items()}
+        return units
 
     def _encode(
         self, actor: Actor, rows: dict[Any, int], copies: list[ByAgent], infos: list[ByAgent]
@@ -184,6 +222,14 @@ class Policy:
             else suggest(name, self.agents)
         )
         raise MaddpgError(f"The policy has no agent '{name}'. {hint}")
+
+
+def require_stochastic(policies: Iterable[Policy], key: str) -> None:
+    if not any(actor.is_stochastic for policy in policies for actor in policy._actors):
+        raise MaddpgError(
+            f"{key} needs a stochastic policy: one of mappo, ippo or masac, or of maddpg with "
+            "discrete actions that was saved in format 2 or later."
+        )
 
 
 def seat(

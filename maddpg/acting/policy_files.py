@@ -114,7 +114,11 @@ def _build(
     agents = [Agent(name, *spaces) for name in entry["agents"]]
     sizes = (agents[0].observation.features, *plan.hidden, agents[0].action.width)
     least = 1 if plan.network else sum(a * b for a, b in pairwise(sizes))
-    if min(plan.ensemble, *sizes[1:]) < 1 or plan.ensemble * least + plan.identities > numbers:
+    least += plan.memory**2
+    if (
+        min(plan.ensemble, plan.memory + 1, *sizes[1:]) < 1
+        or plan.ensemble * least + plan.identities > numbers
+    ):
         raise ValueError(f"its layers are not those in {WEIGHTS}")
     if plan.network is None:
         return Actor(agents, plan)

@@ -1,5 +1,6 @@
 """From who should play each agent to behaviours."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import torch
 
 from maddpg.acting.behaviour import Behaviour, Greedy, random_actor
-from maddpg.acting.policy import Policy, seat
+from maddpg.acting.policy import Policy, require_stochastic, seat
 from maddpg.acting.policy_files import Network
 from maddpg.acting.script import Script, Scripted
 from maddpg.core.code import is_code
@@ -38,6 +39,16 @@ def load_player(source: Source, key: str, network: Network | list[Network] | Non
     return Policy.load(source, network)
 
 
+def sampling(seats: Seats, key: str) -> Seats:
+    """The same seats, in which each stochastic policy draws its actions."""
+    policies = {id(player): player for player in seats.values() if isinstance(player, Policy)}
+    require_stochastic(policies.values(), key)
+    drawing = {number: copy.copy(policy) for number, policy in policies.items()}
+    for policy in drawing.values():
+        policy._samples = True
+    return {name: drawing.get(id(player), player) for name, player in seats.items()}
+
+
 def assign(
     default: Player, seats: Mapping[str, Player], teams: Mapping[str, list[str]]
 ) -> dict[str, Player]:
@@ -66,7 +77,8 @@ def behaviours_of(
         else:
             behaviours.append(Scripted(player, names, layout, device))
             continue
-        behaviours += [Greedy(actor, layout, generator) for actor in actors]
+        sample = player is not None and player._samples
+        behaviours += [Greedy(actor, layout, generator, sample) for actor in actors]
     return behaviours
 
 

@@ -8,13 +8,20 @@ from typing import Any
 from maddpg.algorithms.base import Algorithm
 from maddpg.algorithms.dqn import Dqn
 from maddpg.algorithms.maddpg import Maddpg
+from maddpg.algorithms.mappo import Mappo
+from maddpg.algorithms.masac import Masac
 from maddpg.core.code import is_code
 from maddpg.core.errors import MaddpgError, suggest
 from maddpg.core.user_code import name_of, resolve
 
-__all__ = ["Dqn", "Maddpg"]
+__all__ = ["Dqn", "Maddpg", "Mappo", "Masac"]
 
-ALGORITHMS: dict[str, type[Algorithm]] = {"maddpg": Maddpg, "dqn": Dqn}
+ALGORITHMS: dict[str, type[Algorithm]] = {
+    "maddpg": Maddpg,
+    "dqn": Dqn,
+    "mappo": Mappo,
+    "masac": Masac,
+}
 
 
 def find(algorithm: Any, key: str = "agent.algorithm") -> type[Algorithm]:
@@ -27,6 +34,7 @@ def find(algorithm: Any, key: str = "agent.algorithm") -> type[Algorithm]:
     found = resolve(algorithm, key)
     if not (isinstance(found, type) and issubclass(found, Algorithm)):
         raise MaddpgError(
-            f"{key}: {name_of(algorithm)} must be a subclass of maddpg.algorithms.Maddpg or Dqn."
+            f"{key}: {name_of(algorithm)} must be a subclass of maddpg.algorithms.Maddpg, Dqn, "
+            "Mappo or Masac."
         )
     return found

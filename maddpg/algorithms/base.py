@@ -20,7 +20,7 @@ from maddpg.core.user_code import Code, name_of, resolve
 from maddpg.data.moments import Moments
 from maddpg.data.replay import Replay
 from maddpg.data.trajectory import Trajectory
-from maddpg.networks.actor import Actor, Architecture
+from maddpg.networks.actor import Actor, Architecture, Draws
 from maddpg.networks.mlp import Activation, Norm
 
 Layers = Annotated[list[Annotated[int, Field(ge=1, le=16_384)]], Field(min_length=1, max_length=32)]
@@ -57,6 +57,8 @@ class Cost(NamedTuple):
 class Algorithm(ABC):
     """Learns for the agents `names` of one team."""
 
+    draws: Draws = "nothing"  # which parts of an action its policy can draw at random
+
     class Settings(BaseModel):
         model_config = CHECKED
 
@@ -69,6 +71,8 @@ class Algorithm(ABC):
         dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
         actor_network: Code | None = None  # a module of your own in place of those layers
         encoder: Literal["auto", "nature", "small"] = "auto"  # auto: nature from 64x64 up
+        memory: Literal["none", "gru"] = "none"  # of actors and critics, within an episode
+        memory_size: Annotated[int, Field(ge=1, le=4096)] = 64
         normalize_observations: bool = True
         share_parameters: bool = False  # one network for teammates with the same spaces
         agent_id: bool = True  # shared networks are told which agent they serve
@@ -77,25 +81,34 @@ class Algorithm(ABC):
         def unused(self) -> set[str]:
             """Its own keys that the others leave without effect."""
             layers = {"hidden", "activation", "actor_norm", "dropout"}
-            return layers if self.actor_network else set()
+            forgetful = {"memory_size"} if self.memory == "none" else set()
+            return forgetful | (layers if self.actor_network else set())
 
         def check(self, copies: int) -> None:
             """Refuse keys that cannot go together."""
 
-        def replay_size(self) -> int:
+        def replay_size(self, copies: int, frame_stack: int) -> int:
             return 0
 
         def needs_state(self) -> bool:
             return False
 
-        def cost(self, layout: Layout, names: Sequence[str], batch: int = 1) -> Cost:
-            memory = work = 0.0
-            for group in layout.groups(names):
+        def batch_shape(self, agents: int) -> tuple[int, int]:
+            """The samples in an update, and how many of the `agents` each holds."""
+            return 1, agents
+
+        def cost(self, layout: Layout, names: Sequence[str]) -> Cost:
+            (samples, agents), memory, work = self.batch_shape(len(names)), 0.0, 0.0
+            recurrent = 3 * self.memory_size**2 * (self.memory != "none")
+            for group in layout.groups(names[:agents]):
                 widths, sets = layout[group[0]].widths, 1 if self.share_parameters else len(group)
-                size = parameters_in(widths["features"], *self.hidden, widths["actions"])
+                size = recurrent + parameters_in(
+                    widths["features"], *self.hidden, widths["actions"]
+                )
                 memory += BYTES_A_PARAMETER * self.ensemble * sets * size
                 work += self.ensemble * len(group) * (size + WORK_A_PIXEL * widths["pixels"])
-            return Cost(memory, batch * work)
+            row = 2 * layout.width("features") + self.ensemble * agents * sum(self.hidden)
+            return Cost(memory + 8 * samples * row, samples * work)
 
     def __init__(self, settings: Any, names: Sequence[str], context: Context) -> None:
         self.settings, self.names, self.context = settings, list(names), context
@@ -180,6 +193,8 @@ class Algorithm(ABC):
             identities=len(names) * told_apart,
             ensemble=settings.ensemble,
             network=None if own is None else name_of(own),
+            memory=settings.memory_size * (settings.memory != "none"),
+            draws=self.draws,
         )
         factory = None if own is None else resolve(own, "agent.actor_network")
         agents = [context.layout[name] for name in names]

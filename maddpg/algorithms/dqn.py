@@ -1,4 +1,7 @@
-"""Independent DQN (Mnih et al., 2015). The "actor" is the Q-network, and acts by argmax."""
+"""Independent DQN (Mnih et al., 2015). The "actor" is the Q-network, and acts by argmax.
+
+With a mixer it is VDN or QMIX.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -24,11 +27,17 @@ class Dqn(OffPolicy):
     class Settings(OffPolicy.Settings):
         double_dqn: bool = False
 
+        def unused(self) -> set[str]:
+            return super().unused() | (set() if self.mixer == "monotonic" else {"critic_state"})
+
+        def needs_state(self) -> bool:
+            return self.critic_state and self.mixer == "monotonic"
+
     def update(self, batch: Batch) -> list[Tensor]:
         batches = [batch.of(group.place) for group in self.groups]
         with self.autocast():
-            targets = self.td_targets(batches, self.next_values(batch, batches))
-            estimates = self.played_values(batch, batches)
+            targets = self.td_targets(batch, batches)
+            estimates = self.mixing.now(self.played_values(batch, batches), batch, batches)
         losses, errors = [], []
         for group, own, values, y in zip(self.groups, batches, estimates, targets, strict=True):
             loss = self.critic_loss(own, values, y)
@@ -68,12 +77,12 @@ class Dqn(OffPolicy):
         for name in names:
             if not isinstance(space := context.layout[name].action.space, spaces.Discrete):
                 raise MaddpgError(
-                    f"agent=dqn needs Discrete actions, but '{name}' has {space}. Use agent=maddpg."
+                    f"agent={settings.name} needs Discrete actions, but '{name}' has {space}. "
+                    f"Use agent={'maddpg' if settings.mixer == 'none' else 'facmac'}."
                 )
         super().__init__(settings, names, context)
         for actor in self.actors:
-            name = f"actor/{actor.names[0]}"
-            self.add_network(name, actor, settings.critic_lr, settings.weight_decay)
+            self.add_critic(f"actor/{actor.names[0]}", actor)
 
     def behaviours(self) -> list[Behaviour]:
         return [self.explorer(actor, Noise(), sample=False) for actor in self.actors]

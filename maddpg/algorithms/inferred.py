@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from maddpg.algorithms.off_policy import Group, OffPolicy
+from maddpg.algorithms.learner import Group
+from maddpg.algorithms.off_policy import OffPolicy
 from maddpg.algorithms.optimizer import descend
 from maddpg.core.spaces.actions import Segment
 from maddpg.networks.critic_input import CriticInput
@@ -33,7 +34,7 @@ class Models(Network):
         self.pack(sets, view.device)
 
     def forward(self, observations: Tensor) -> Tensor:
-        return self.body(self.for_each_observer(self.inputs, observations), {})[0].float()
+        return self.body(self.for_each_observer(self.inputs, observations)).float()
 
     def for_each_observer(self, columns: Columns, joint: Tensor) -> Tensor:
         return columns.take(joint).repeat(self.observers, 1, 1)
@@ -80,7 +81,7 @@ class InferredPolicies:
         """On recent steps only, since older ones show older policies."""
         owner, replay, rng = self.owner, self.owner.replay, self.owner.context.rng
         count = owner.settings.batch_size
-        rows = replay.uniform(count, rng, latest=count + 4 * len(replay.latest))
+        rows = owner.recent_rows(count, count + 4 * len(replay.latest), rng)
         batch = replay.gather(owner.draw(rows, owner.rule._replace(n_step=1), rng))
         inputs = self.view(batch.observations).detach()
         losses = [

@@ -1,4 +1,4 @@
-"""MADDPG (Lowe et al., 2017). DDPG and MATD3 are settings of it.
+"""MADDPG (Lowe et al., 2017). DDPG, MATD3 and FACMAC are settings of it.
 
 Loops here run over groups, never over agents. Tensors are (G agents, B samples, ...).
 """
@@ -13,53 +13,35 @@ from pydantic import Field
 from torch import Tensor
 
 from maddpg.acting.behaviour import Behaviour
-from maddpg.algorithms.base import (
-    BYTES_A_PARAMETER,
-    Context,
-    Cost,
-    Layers,
-    parameters_in,
-    refuse_if,
-)
+from maddpg.algorithms.actor_critic import ActorCritic
+from maddpg.algorithms.base import Context, refuse_if
 from maddpg.algorithms.inferred import InferredPolicies
-from maddpg.algorithms.off_policy import Group, OffPolicy
+from maddpg.algorithms.learner import Group
+from maddpg.algorithms.off_policy import OffPolicy
 from maddpg.algorithms.optimizer import descend
 from maddpg.core.checks import Natural, NonNegative, Positive
 from maddpg.core.schedules import Noise
-from maddpg.core.spaces.layout import Layout
-from maddpg.core.user_code import Code, resolve
 from maddpg.data.batch import Batch
-from maddpg.networks.critic_input import CriticInput
-from maddpg.networks.critics import Critic, CriticArchitecture, MlpCritic, UserCritic
+from maddpg.networks.actor import Draws
 from maddpg.networks.head import Relaxation
-from maddpg.networks.invariant_critic import InvariantCritic
-from maddpg.networks.mlp import Norm
 from maddpg.networks.observations import Observations
 
-WARM_START_UPDATES = 2000  # over which trained actors' rate rises, while new critics catch up
 
+class Maddpg(ActorCritic, OffPolicy):
+    reported: tuple[str, ...] = ("critic_loss", "q", "actor_loss")
+    draws: Draws = "choices"
+    critics_see_actions = True
 
-class Maddpg(OffPolicy):
-    reported = ("critic_loss", "q", "actor_loss")
-
-    class Settings(OffPolicy.Settings):
-        critic: Literal["mlp", "invariant"] = "mlp"
-        critic_hidden: Layers | None = None  # null: the same as `hidden`
-        critic_norm: Norm = "layer"
+    class Settings(ActorCritic.Settings, OffPolicy.Settings):
         action_layer: Natural = 0  # the critic layer at which actions join
-        critic_network: Code | None = None  # a module of your own in place of those layers
-        critic_scope: Literal["own", "team", "everyone"] = "everyone"
-        critic_state: bool = False  # the critic also sees state()
         twin_critics: bool = False
 
         target_actor: bool = True
         target_noise: NonNegative = 0.0
         target_noise_clip: NonNegative = 0.5
 
-        actor_lr: Positive = 5e-4
         teammate_actions: Literal["played", "current"] = "current"  # of Boxes, in an actor's loss
-        logit_penalty: NonNegative = 0.01  # on the actor's squared outputs before tanh
-        discrete_penalty: NonNegative = 0.02  # the same before softmax; it keeps options open
+        discrete_penalty: NonNegative = 0.02  # on squared logits; it keeps options open
         gumbel_temperature: Positive = 0.3
         straight_through: bool = True  # false shows the critic the soft sample itself
         noise: Noise = Field(default_factory=Noise)
@@ -67,100 +49,72 @@ class Maddpg(OffPolicy):
         infer_policies: bool = False  # section 4.2 of the paper
         infer_entropy: NonNegative = 1e-3
 
-        def unused(self) -> set[str]:
-            if self.critic_network:
-                return super().unused() | {"critic", "critic_hidden", "critic_norm", "action_layer"}
-            return super().unused() - {
-                "activation",
-                "dropout",
-                "" if self.critic_hidden else "hidden",
-            }
+        def critic_count(self) -> int:
+            return 1 + self.twin_critics
 
         def check(self, copies: int) -> None:
             super().check(copies)
-            layers, local = len(self.critic_hidden or self.hidden), self.critic_scope == "own"
-            invariant = self.critic == "invariant"
+            layers, invariant = len(self.critic_hidden or self.hidden), self.critic == "invariant"
             refuse_if(
                 (
                     self.action_layer >= layers,
                     f"agent.action_layer must be below {layers}, the number of hidden layers.",
                 ),
                 (
-                    invariant and not self.share_parameters,
-                    "agent.critic=invariant needs agent.share_parameters=true.",
-                ),
-                (
                     invariant and self.action_layer,
                     "agent.critic=invariant needs agent.action_layer=0.",
                 ),
-                (invariant and local, "agent.critic=invariant cannot have agent.critic_scope=own."),
                 (
-                    self.infer_policies and (invariant or local),
+                    self.infer_policies and (invariant or self.is_local()),
                     "agent.infer_policies needs agent.critic=mlp and a critic that sees others.",
                 ),
             )
-
-        def needs_state(self) -> bool:
-            return self.critic_state
-
-        def cost(self, layout: Layout, names: Sequence[str], batch: int = 1) -> Cost:
-            memory, work = super().cost(layout, names)
-            agents = 1 if self.batch_of == "agents" else len(names)
-            seen = names if self.critic_scope == "team" else layout.names
-            if (
-                self.critic_scope == "own"
-                or self.critic == "invariant"
-                or self.batch_of == "agents"
-            ):
-                seen = names[:1]
-            inputs = sum(layout[n].widths["features"] + layout[n].widths["actions"] for n in seen)
-            size = (1 + self.twin_critics) * parameters_in(
-                inputs, *(self.critic_hidden or self.hidden)
-            )
-            # Even a shared critic lays out its first layer, and that gradient, for each agent.
-            each = 8 if self.share_parameters else BYTES_A_PARAMETER
-            return Cost(memory + each * agents * size, work + self.batch_size * agents * size)
 
     def update(self, batch: Batch) -> list[Tensor]:
         """Critics and actors take their gradients at the same parameters, in one backward pass."""
         batches = [batch.of(group.place) for group in self.groups]
         with self.autocast():
-            targets = self.td_targets(batches, self.next_values(batch, batches))
+            targets = self.td_targets(batch, batches)
             observations = self.critic_input(batch.observations)
-            losses, errors = [], []
             chosen, joint = self.current_actions(batch, batches)
-            for group, own, y in zip(self.groups, batches, targets, strict=True):
-                # Each critic regresses on the target, at the actions that were played.
-                estimates = [critic(observations, batch.actions) for critic in self.critics[group]]
-                critic_losses = [self.critic_loss(own, q.played, y) for q in estimates]
-                losses += critic_losses
-                errors.append(estimates[0].played.detach() - y)
-                reported = [critic_losses[0], estimates[0].played.detach().mean(1)]
 
-                # Each actor climbs its first critic, by its own action alone.
-                if self.actors_are_due:
-                    actions, logits = chosen[group]
-                    values = estimates[0].with_own_actions(actions, joint)
-                    actor_loss = self.actor_loss(own, values, actions, logits)
-                    losses.append(actor_loss)
-                    reported.append(actor_loss)
-                group.report(reported)
+            # Each critic regresses on the target, at the actions that were played.
+            twins = [
+                [critic(observations, batch.actions) for critic in critics]
+                for critics in zip(*self.critics.values(), strict=True)
+            ]
+            played = [self.mixing.now([q.played for q in twin], batch, batches) for twin in twins]
+            losses = [[*map(self.critic_loss, batches, values, targets)] for values in played]
+            reported = [losses[0], [values.detach().mean(1) for values in played[0]]]
+
+            # Each actor climbs its first critic, by its own action alone.
+            if self.actors_are_due:
+                actions, logits = zip(*chosen, strict=True)
+                values = [
+                    q.with_own_actions(a, joint) for q, a in zip(twins[0], actions, strict=True)
+                ]
+                values = self.mixing.for_actors(values, batch, batches)
+                losses.append([*map(self.actor_loss, batches, values, actions, logits)])
+                reported.append(losses[-1])
+        for group, *rows in zip(self.groups, *reported, strict=True):
+            group.report(rows)
         moving = self.critic_optimizers + self.actor_optimizers * self.actors_are_due
-        descend([self.total(loss) for loss in losses], moving)
-        return errors
+        descend([self.total(loss) for by_group in losses for loss in by_group], moving)
+        return [values.detach() - y for values, y in zip(played[0], targets, strict=True)]
 
     def current_actions(
         self, batch: Batch, batches: Sequence[Batch]
-    ) -> tuple[dict[Group, tuple[Tensor, Tensor]], Tensor | None]:
+    ) -> tuple[list[tuple[Tensor, Tensor]], Tensor | None]:
         """Each group's (G, B, a) actions and logits, and the joint action if teammates' count."""
-        chosen, joint = {}, None
+        chosen, joint, local = [], None, self.settings.is_local()
         steerable = len(self.batch_layout.names) > 1 and any(a.head.has_box for a in self.actors)
-        if self.settings.teammate_actions == "current" and steerable:
+        if self.settings.teammate_actions == "current" and steerable and not local:
             joint = batch.actions.clone()
         for group, own in zip(self.groups, batches, strict=True) if self.actors_are_due else ():
-            logits, masks = group.actor.logits(own.observations), own.observations.masks
-            actions = group.actor.head.sample(logits, masks, self.generator, self.relaxation)
-            chosen[group] = actions, logits
+            logits = group.actor.logits(own.observations)
+            policy = group.actor.distribution(logits, own.observations)
+            actions = policy.sample(self.generator, self.relaxation)
+            chosen.append((actions, logits))
             if joint is not None:
                 played = group.place.actions.take(batch.actions)
                 # Discrete ones stay as played: redrawing them kept a speaker from learning.
@@ -180,8 +134,7 @@ class Maddpg(OffPolicy):
     @torch.inference_mode()
     def next_values(self, batch: Batch, batches: Sequence[Batch]) -> list[Tensor]:
         """Q'(x', a') for each group: the lowest of its target critics, at the target actions."""
-        encoders = [self.targets[encoder] for encoder in self.critic_input.encoders.values()]
-        observations = self.critic_input(batch.next_observations, encoders)
+        observations = self.critic_input(batch.next_observations, self.targets)
         joint = torch.zeros_like(batch.actions)
         for group, own in zip(self.groups, batches, strict=True):
             group.place.actions.put(joint, self.target_actions(group, own.next_observations))
@@ -198,7 +151,7 @@ class Maddpg(OffPolicy):
                 )
             for target in (self.targets[critic] for critic in self.critics[group]):
                 if target.normalizes_actions:  # by the played ones, or it would not see their mean
-                    target(self.critic_input(batch.observations, encoders), batch.actions)
+                    target(self.critic_input(batch.observations, self.targets), batch.actions)
                 with target.frozen() if target.normalizes_actions else nullcontext():
                     q = target(observations, expected * acts_next)
                 # One who is cut off alone is valued as if it played on, but not by its teammates.
@@ -218,7 +171,7 @@ class Maddpg(OffPolicy):
         """a' = mu'(o'), with TD3's clipped noise if there is any."""
         settings, head = self.settings, group.actor.head
         actor = self.targets[group.actor] if settings.target_actor else group.actor
-        actions = head.sample(actor.logits(own), own.masks, self.generator)
+        actions = actor.distribution(actor.logits(own), own).sample(self.generator)
         if not settings.target_noise:
             return actions
         noise = torch.randn(actions.shape, generator=self.generator, device=self.device)
@@ -227,38 +180,7 @@ class Maddpg(OffPolicy):
 
     def __init__(self, settings: Any, names: Sequence[str], context: Context) -> None:
         super().__init__(settings, names, context)
-        layout, everyone = self.batch_layout, settings.critic_scope == "everyone"
-        seen = [name for name in layout.names if everyone or name in self.team]
-        if not everyone:  # a team's critic reads its agents group by group
-            seen = [name for group in layout.groups(seen) for name in group]
-        state = self.replay.tables["state"].shape[1] if settings.critic_state else 0
-        self.critic_input = CriticInput(
-            layout,
-            seen,
-            state,
-            settings.normalize_observations,
-            settings.encoder,
-            context.initializer,
-            self.device,
-        )
-        add_critic = partial(
-            self.add_network, lr=settings.critic_lr, weight_decay=settings.weight_decay
-        )
-        for name, encoder in self.critic_input.encoders.items():
-            add_critic(f"image_encoder/{name}", encoder)
-        self.critics = {
-            group: [
-                add_critic(f"{kind}/{group.names[0]}", self._new_critic(group))
-                for kind in ("critic", "second_critic")[: 1 + settings.twin_critics]
-            ]
-            for group in self.groups
-        }
-        self.critic_optimizers = list(self.optimizers.values())
-        for group in self.groups:
-            self.add_network(f"actor/{group.names[0]}", group.actor, settings.actor_lr)
-        self.actor_optimizers = list(self.optimizers.values())[len(self.critic_optimizers) :]
-
-        self.action_owners = torch.from_numpy(layout.owners("actions")).to(self.device)
+        self.action_owners = torch.from_numpy(self.batch_layout.owners("actions")).to(self.device)
         self.relaxation = Relaxation(settings.gumbel_temperature, settings.straight_through)
         self.penalties = {
             actor.names[0]: torch.where(
@@ -274,7 +196,7 @@ class Maddpg(OffPolicy):
     @property
     def others(self) -> list[Behaviour]:
         """Those outside this algorithm whose next actions its critics need."""
-        if self.inferred or self.settings.critic_scope == "own":
+        if self.inferred or self.settings.is_local():
             return []
         return [
             other
@@ -292,39 +214,7 @@ class Maddpg(OffPolicy):
             explorer.expect = partial(self.target_actions, group)
         return [*explorers]
 
-    def set_rates(self, scale: float) -> None:
-        super().set_rates(scale)
-        if self.context.warm_start and self.updates[0] < WARM_START_UPDATES:
-            for optimizer in self.actor_optimizers:
-                optimizer.lr *= float(self.updates[0] / WARM_START_UPDATES) ** 2
-
     def step(self) -> None:
         super().step()
         if self.inferred:
             self.inferred.fit()
-
-    def standardize(self) -> None:
-        super().standardize()
-        self.critic_input.measure(
-            self.context.moments.mean_and_scale, self.context.layout, self.settings.share_parameters
-        )
-
-    def state(self) -> dict:
-        return super().state() | {"critic_input": dict(self.critic_input.named_buffers())}
-
-    def _new_critic(self, group: Group) -> Critic:
-        settings = self.settings
-        architecture = CriticArchitecture(
-            hidden=settings.critic_hidden or settings.hidden,
-            activation=settings.activation,
-            norm=settings.critic_norm,
-            dropout=settings.dropout,
-            action_layer=settings.action_layer,
-            shared=settings.share_parameters,
-            agent_id=bool(group.actor.architecture.identities),
-            local=settings.critic_scope == "own",
-        )
-        parts = self.critic_input, group.names, architecture, self.context.initializer
-        if settings.critic_network is not None:
-            return UserCritic(*parts, resolve(settings.critic_network, "agent.critic_network"))
-        return InvariantCritic(*parts) if settings.critic == "invariant" else MlpCritic(*parts)

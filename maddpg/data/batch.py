@@ -6,7 +6,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from maddpg.networks.observations import Observations, Place
+from maddpg.networks.observations import History, Observations, Place
+
+
+class Tape(NamedTuple):
+    """The T * S rows of a `History`."""
+
+    frames: Tensor  # (T * S, stack)
+    acting: Tensor  # (T * S, N)
+    sequences: int
+    at: Tensor  # (2, B): where the observations lie, and the next ones
 
 
 class Draw(NamedTuple):
@@ -16,6 +25,7 @@ class Draw(NamedTuple):
     after: Tensor  # (B, stack): the same for the observation that is bootstrapped from
     outcomes: Tensor  # (5, B, N): as in `Batch`
     uneven: bool
+    tape: Tape | None = None
 
 
 class Batch(NamedTuple):
@@ -67,14 +77,20 @@ class Batch(NamedTuple):
     def one_agent_each(self, generator: torch.Generator) -> "Batch":
         """Keep one agent, drawn at random, of each sample. All must have the same spaces."""
         (count, agents), device = self.returns.shape, self.actions.device
-        samples = torch.arange(count, device=device)
-        kept = torch.randint(agents, (count,), generator=generator, device=device)
+        history = self.observations.history
+        draws = count if history is None else history.sequences  # a sequence follows one agent
+        kept = torch.randint(agents, (draws,), generator=generator, device=device)
 
         def keep(joint: Any) -> Any:
             if isinstance(joint, Observations):
                 own = Observations(*map(keep, joint._replace(state=None)))
                 return own._replace(state=joint.state)
-            return None if joint is None else joint.view(count, agents, -1)[samples, kept]
+            if isinstance(joint, History):
+                return joint._replace(steps=keep(joint.steps))
+            if joint is None:
+                return None
+            rows = torch.arange(len(joint), device=device)
+            return joint.view(len(joint), agents, -1)[rows, kept[rows % draws]]
 
-        outcomes = self.outcomes[:, samples, kept, None]
+        outcomes = keep(self.outcomes.permute(1, 2, 0)).T[..., None]
         return Batch(*map(keep, self[:3]), outcomes, self.uneven)  # type: ignore[call-arg]

@@ -12,13 +12,14 @@ from torch import Tensor
 
 from maddpg.core.errors import MaddpgError
 from maddpg.core.spaces.layout import Layout
-from maddpg.data.batch import Batch, Draw
+from maddpg.data import sequences
+from maddpg.data.batch import Batch, Draw, Tape
 from maddpg.data.priorities import Priorities
 from maddpg.data.returns import ACTING, TRUNCATED, WAITING, Links, Outcomes
 from maddpg.data.trajectory import Trajectory
 from maddpg.envs.protocol import Observation
 from maddpg.networks.devices import free_memory
-from maddpg.networks.observations import Observations
+from maddpg.networks.observations import History, Observations
 
 Spec = dict[str, tuple[int, Any]]  # table -> width and dtype
 LINK_BYTES, AGENT_BYTES = 9, 5  # what `Links` holds for a row, and for each agent in it
@@ -101,15 +102,31 @@ class Replay:
             rows = np.concatenate([rows, drawn[self.links.forward[drawn] != self.links.none]])
         return rows[:count]
 
-    def draw(self, rows: np.ndarray, outcomes: Outcomes) -> Draw:
-        """Send a sample to the device. `outcomes` is what `links.look_ahead` found."""
+    def draw(self, rows: np.ndarray, outcomes: Outcomes, burn_in: int | None = None) -> Draw:
+        """Send a sample to the device. `outcomes` is what `links.look_ahead` found.
+
+        With a `burn_in` it gets a history, and `rows` is (L, S): S sequences.
+        """
         o = outcomes
         numbers = np.array([o.returns, o.discounts, o.weights, o.continues, o.acts_next], "f4")
-        before, after = self._send(self._stack(rows)), self._send(self._stack(o.ends))
-        return Draw(before, after, self._send(numbers), o.uneven)
+        before, after = self._send(self._stack(rows.ravel())), self._send(self._stack(o.ends))
+        tape = None if burn_in is None else self._tape([rows, o.ends.reshape(rows.shape)], burn_in)
+        return Draw(before, after, self._send(numbers), o.uneven, tape)
+
+    def read(self, rows: np.ndarray, burn_in: int | None = None) -> tuple[Observations, Tensor]:
+        """The observations in `rows`, given as for `draw`, and the actions taken from them."""
+        stack = self._send(self._stack(rows.ravel()))
+        observations = self._observations(stack)
+        if burn_in is not None:
+            (history,) = self._histories(self._tape([rows], burn_in))
+            observations = observations._replace(history=history)
+        return observations, self.tables["actions"].index_select(0, stack[:, -1])
 
     def gather(self, draw: Draw) -> Batch:
         before, after = self._observations(draw.before), self._observations(draw.after)
+        if draw.tape is not None:
+            past, longer = self._histories(draw.tape)
+            before, after = before._replace(history=past), after._replace(history=longer)
         actions = self.tables["actions"].index_select(0, draw.before[:, -1])
         return Batch(before, actions, after, draw.outcomes, draw.uneven)
 
@@ -160,9 +177,21 @@ class Replay:
             stack[:, position] = self.links.back[stack[:, position + 1]]
         return stack
 
+    def _tape(self, wanted: list[np.ndarray], burn_in: int) -> Tape:
+        every = np.vstack(wanted)
+        ages = (self.written[0] - 1 - every) % self.capacity
+        rows, at = sequences.tape(self.links, every, ages, burn_in)
+        frames, acting = self._stack(rows.ravel()), self.links.status[rows.ravel()] == ACTING
+        places = self._send(at.reshape(len(wanted), -1))
+        return Tape(self._send(frames), self._send(acting), rows.shape[1], places)
+
+    def _histories(self, tape: Tape) -> list[History]:
+        steps = self._observations(tape.frames)._replace(acting=tape.acting)
+        return [History(steps, tape.sequences, at) for at in tape.at]
+
     def _observations(self, stack: Tensor) -> Observations:
         rows = stack[:, -1]
-        fields = {
+        fields: dict[str, Any] = {
             name: table.index_select(0, rows)
             for name, table in self.tables.items()
             if name not in ("pixels", "actions")

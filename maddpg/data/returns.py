@@ -14,6 +14,7 @@ class ReturnRule(NamedTuple):
     learners: np.ndarray  # the agents whose returns matter
     team: np.ndarray | None = None  # agents who each get the sum of all their rewards
     clip: float | None = None  # of each agent's reward
+    jointly: bool = False  # the team has one value, so it waits only while no learner acts
 
 
 @dataclass
@@ -51,7 +52,7 @@ class Links:
             going.append(more)
             ends = np.where(more, following, ends)
         steps, powers = np.array(going), rule.gamma ** np.arange(len(going) + 1)
-        rewards = self._rewards(np.array(path), rule)
+        rewards = self.paid(np.array(path), rule)
         returns = np.einsum("kb,kbn->bn", steps * powers[:-1, None], rewards)
         discounts, weights = powers[steps.sum(0)], self.status[rows] == ACTING
         if (self.status[ends] == WAITING).any():
@@ -83,7 +84,8 @@ class Links:
             self.status[rows, agents] = GONE
             rows = self.back[rows]
 
-    def _rewards(self, rows: np.ndarray, rule: ReturnRule) -> np.ndarray:
+    def paid(self, rows: np.ndarray, rule: ReturnRule) -> np.ndarray:
+        """The rewards that count, for the step from each of `rows`."""
         rewards = self.rewards.take(rows, 0)
         if rule.clip is not None:
             rewards = rewards.clip(-rule.clip, rule.clip)
@@ -117,12 +119,14 @@ class Links:
                 own = status[:, learning]
                 unready = (own == WAITING).any(1) & ~(own == ACTING).any(1)
                 waits |= (status == GONE) & unready[:, None]
+                if rule.jointly:
+                    waits[:] = unready[:, None]
             pending &= waits
             acted &= ~(pending & (following == self.none)[:, None])  # it is waiting still
             pending &= acted
             if not pending.any():
                 break
-            returns += pending * discounts * self._rewards(rows, rule)
+            returns += pending * discounts * self.paid(rows, rule)
             discounts[pending] *= rule.gamma
             rows, ends = following, np.where(pending, following[:, None], ends)
         chosen = np.where(acted, rng.random(acted.shape), -1).argmax(1)

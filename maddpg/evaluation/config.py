@@ -26,6 +26,7 @@ class EvaluateConfig:
     run: str
     episodes: EpisodeCount = 100
     seed: Seed = 0
+    sample: bool = False  # stochastic policies draw their actions
     seats: dict[str, str] = field(default_factory=dict)
     out: str | None = None
     video: str | None = None

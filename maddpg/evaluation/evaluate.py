@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from maddpg.acting.seating import Player, Seats, Source, assign, load_player
+from maddpg.acting.seating import Player, Seats, Source, assign, load_player, sampling
 from maddpg.core import files
 from maddpg.core.checks import check, flatten, merge
 from maddpg.core.errors import MaddpgError
@@ -40,6 +40,7 @@ def evaluate(
     episodes: int = 100,
     seed: int = 0,
     seats: Mapping[str, Source] | None = None,
+    sample: bool = False,
     max_steps: int = MAX_STEPS,
     overrides: Mapping[str, Any] | None = None,
 ) -> Report:
@@ -47,9 +48,10 @@ def evaluate(
 
     `player` is a policy, a run or policy folder, a script or "random", and `seats` gives a team or
     an agent another. `env` is as for `train`; by default, the one that the policy trained on.
+    With `sample`, stochastic policies draw their actions.
     `overrides` holds `env.*` keys, such as `{"env.kwargs.N": 6}`, and `agent.actor_network`.
     """
-    keys = {"run": "", "episodes": episodes, "seed": seed, "max_steps": max_steps}
+    keys = {"run": "", "episodes": episodes, "seed": seed, "sample": sample, "max_steps": max_steps}
     given = merge({"env": env_changes(env)}, dict(flatten(overrides or {})), dots=True)
     config = check(EvaluateConfig, given | keys)
     default, others = _players(player, seats or {}, config)
@@ -85,6 +87,7 @@ def evaluate_command(config: EvaluateConfig) -> dict[str, Any]:
         "seats": config.seats,
         "env": task.id,
         "seed": config.seed,
+        "sample": config.sample,
     } | scores
     print(table(result))
     if config.out:
@@ -115,7 +118,9 @@ def _play(
 ) -> tuple[dict[str, Any], Seats]:
     with closing(make_env(task, config.episodes, builder)) as env:
         agents = list(env.agents)
-        seats = assign(default, others, find_teams(task, agents))
+        seats: Seats = assign(default, others, find_teams(task, agents))
+        if config.sample:
+            seats = sampling(seats, "sample=true")
         if config.window:
             video.watch(task, seats, _seeds(config))
         played = play(env, seats, _seeds(config), config.max_steps)

@@ -13,11 +13,11 @@ from torch import Tensor, nn
 from maddpg.core.spaces.masks import Mask
 from maddpg.core.spaces.observations import ImageFormat, Leaf
 from maddpg.core.spaces.tree import Path, assemble, leaves
-from maddpg.networks.actor import Actor
+from maddpg.networks.actor import MEMORY, Actor
 from maddpg.networks.head import FORBIDDEN
 from maddpg.networks.observations import Observations
 
-MASK, MEMBER = "action_mask", "member"
+MASK, MEMBER, NEXT_MEMORY = "action_mask", "member", "next_memory"
 
 
 class Port(NamedTuple):
@@ -46,6 +46,10 @@ class Deployed(nn.Module):
             self.inputs.append(self._port("observation", leaf.path, leaf.space))
         if (members := actor.architecture.ensemble) > 1:
             self.inputs.append(self._port(MEMBER, None, spaces.Discrete(members)))
+        self.memory_input = len(self.inputs)
+        memory = spaces.Box(-1, 1, (members * actor.architecture.memory,))
+        if actor.gru is not None:
+            self.inputs.append(self._port(MEMORY, None, memory))
 
         self.masked = {}  # for each input that is a mask, the action columns that it governs
         self.fixing = {}  # the same, where a 1 fixes a bit
@@ -62,6 +66,8 @@ class Deployed(nn.Module):
                 self.inputs.append(port._replace(optional=True))
         for path, space in leaves(action.space, ""):
             self.outputs.append(self._port("action", path, space))
+        if actor.gru is not None:
+            self.outputs.append(self._port(NEXT_MEMORY, None, memory))
 
     def forward(self, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         codec, batch = self.agent.observation, inputs[0].shape[0]
@@ -74,12 +80,16 @@ class Deployed(nn.Module):
             torch.cat(pixels, 1)[None] if pixels else None,
             member_draws=inputs[len(given)].view(1, -1, 1) if ensemble else None,
         )
-        logits = self.actor.logits(own)[0]
+        carry, size = {}, self.actor.architecture.memory
+        if size:
+            carry[MEMORY] = inputs[self.memory_input].reshape(batch, -1, size).transpose(0, 1)
+        logits, carry = self.actor(own, carry)
+        logits, memory = logits[0], [x.transpose(0, 1).flatten(1) for x in carry.values()]
         for governed, value, shift in ((self.masked, 0, FORBIDDEN), (self.fixing, 1, -FORBIDDEN)):
             for index, columns in governed.items():
                 marks = (inputs[index].flatten(1).float() == value).float()
                 logits = logits + shift * (marks @ torch.eye(logits.shape[1])[columns.tolist()])
-        return tuple(self._action(logits, *leaf) for leaf in self.agent.action.leaves)
+        return *(self._action(logits, *leaf) for leaf in self.agent.action.leaves), *memory
 
     def _action(self, logits: Tensor, space: Any, span: slice) -> Tensor:
         """One leaf of the greedy action, in the environment's units."""

@@ -19,7 +19,7 @@ from maddpg.core.spaces.tree import assemble, pick
 from maddpg.core.user_code import blame
 from maddpg.evaluation.config import ExportConfig
 from maddpg.export.model import MASK, MEMBER, Deployed
-from maddpg.networks.actor import Actor
+from maddpg.networks.actor import MEMORY, Actor
 
 FORMAT_VERSION = 1
 OPSET = 18  # the oldest that torch's exporter writes
@@ -140,20 +140,27 @@ def _check(model: bytes, deployed: Deployed, policy: Policy) -> float:
     }
     codec = actor.agents[0].action
     masks = rng.integers(2, size=(SAMPLES, (~codec.continuous).sum()), dtype=np.int8)
-    actions, members = [], []
-    for observation, mask in zip(observations, masks, strict=True):
+    plan, actions, members, remembered = actor.architecture, [], [], []
+    memories = rng.uniform(-1, 1, (SAMPLES, plan.ensemble * plan.memory)).astype(np.float32)
+    for observation, mask, memory in zip(observations, masks, memories, strict=True):
         policy.reset()
+        policy._memories[name, 0] = torch.from_numpy(memory).view(plan.ensemble, plan.memory)
         members.append(policy._member_draws[name, 0])
         info = {MASK: mask > 0} if any(port.optional for port in deployed.inputs) else {}
         actions.append(policy.act({name: observation}, {name: info})[name])
-    extras: dict[str, np.ndarray] = {MASK: masks, MEMBER: np.array(members, np.int64)}
+        remembered.append(policy._memories[name, 0].flatten())
+    extras: dict[str, np.ndarray] = {
+        MASK: masks,
+        MEMBER: np.array(members, np.int64),
+        MEMORY: memories,
+    }
     feed |= {port.name: extras[port.name] for port in deployed.inputs if port.path is None}
 
     largest = 0.0
-    for port, got, (space, _) in zip(
-        deployed.outputs, session.run(None, feed), codec.leaves, strict=True
-    ):
-        expected = np.array([pick(action, port.path or ()) for action in actions], float)
+    kinds = [*(space for space, _ in codec.leaves), spaces.Box(-1, 1)]  # and perhaps the memory
+    for port, got, space in zip(deployed.outputs, session.run(None, feed), kinds, strict=False):
+        each = remembered if port.path is None else [pick(a, port.path) for a in actions]
+        expected = np.array([np.asarray(value) for value in each], float)
         difference = np.abs(got - expected).reshape(SAMPLES, -1)
         if got.dtype.kind == "f":
             reach = max(1.0, *(float(np.abs(bound).max()) for bound in (space.low, space.high)))

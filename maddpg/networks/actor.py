@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from maddpg.core.spaces.layout import Agent
 from maddpg.networks.cnn import Cnn
+from maddpg.networks.distribution import Distribution
+from maddpg.networks.gru import Gru
 from maddpg.networks.head import ActionHead
 from maddpg.networks.linear import regroup
 from maddpg.networks.mlp import Activation, Mlp, Norm
@@ -15,6 +18,10 @@ from maddpg.networks.network import CPU, Carry, Network
 from maddpg.networks.normalization import Standardizer
 from maddpg.networks.observations import Observations
 from maddpg.networks.user_network import Factory, UserNetwork
+
+Draws = Literal["nothing", "choices", "everything"]  # choices: only discrete parts are random
+MEMORY = "memory"  # its key in a carry
+LOG_STD_RANGE = (-5.0, 1.0)
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,8 @@ class Architecture:
     ensemble: int = 1
     network: str | None = None  # the name of a user's module: a label, never imported
     random: bool = False  # a stand-in that plays uniformly and ignores its parameters
+    memory: int = 0  # the size of a GRU, whose memory joins the inputs
+    draws: Draws = "nothing"
 
 
 class Actor(Network):
@@ -57,6 +66,11 @@ class Actor(Network):
         if observation.images and not plan.random:
             self.cnn = Cnn(observation.images, plan.encoder, sets, generator)
         inputs = observation.features + (self.cnn.width if self.cnn else 0)
+        self.gru = Gru(sets, inputs, plan.memory, generator) if plan.memory else None
+        inputs += plan.memory
+        self.log_std = None
+        if plan.draws == "everything" and self.head.has_box:
+            self.log_std = nn.Parameter(torch.zeros(sets, 1, action.width))
         self.body: Mlp | UserNetwork
         if factory is not None:
             self.body = UserNetwork(
@@ -71,26 +85,43 @@ class Actor(Network):
         self.eval()
 
     def initial_carry(self, copies: int) -> Carry:
-        return self.body.initial_carry(self.architecture.ensemble * len(self.agents), copies)
+        plan = self.architecture
+        if not plan.memory:
+            return {}
+        return {MEMORY: self.flat.new_zeros(plan.ensemble * len(self.agents), copies, plan.memory)}
 
     def forward(self, own: Observations, carry: Carry) -> tuple[Tensor, Carry]:
         """(agents, B, ...) own observations -> (agents, B, action width) logits."""
-        agents, members = own.features.shape[0], self.architecture.ensemble
-        x = self._by_set(own.features)
-        if self.input is not None:
-            x = self.input.forward(x)
-        if self.cnn is not None and own.pixels is not None:
-            x = torch.cat([x, self.cnn(self._by_set(own.pixels))], -1)
-        x, carry = self.body.forward(regroup(x, members * agents), carry)
-        if members == 1:
-            return x.float(), carry
-        assert own.member_draws is not None
-        chosen = (own.member_draws.long() % members).expand(1, -1, -1, x.shape[-1])
-        return x.float().view(members, agents, -1, x.shape[-1]).gather(0, chosen)[0], carry
+        if self.gru is None:
+            x = self._inputs(own)
+        elif own.history is None:
+            x = self._inputs(own)
+            carry = {MEMORY: self.gru(x, self._acting(own), carry[MEMORY])}
+            x = torch.cat([x, carry[MEMORY]], -1)
+        else:
+            steps, sequences, at = own.history
+            x = self._inputs(steps)
+            memories = self.gru.unroll(x, self._acting(steps), sequences)
+            x = torch.cat([x.index_select(1, at), memories.index_select(1, at)], -1)
+        return self._of_member(self.body.forward(x).float(), own), carry
 
     def logits(self, own: Observations) -> Tensor:
-        """For steps taken out of their episodes, which start from a blank carry."""
+        """For steps taken out of their episodes: the memory comes from their `history`."""
         return self(own, self.initial_carry(own.features.shape[1]))[0]
+
+    def distribution(self, logits: Tensor, own: Observations) -> Distribution:
+        log_std: Tensor | None = self.log_std
+        if log_std is not None:
+            log_std = log_std.clamp(*LOG_STD_RANGE)
+            if self.architecture.ensemble > 1:
+                each = log_std.unflatten(0, (self.architecture.ensemble, -1))
+                log_std = self._of_member(each.expand(-1, *logits.shape).flatten(0, 1), own)
+        return Distribution(self.head, logits, own.masks, log_std)
+
+    @property
+    def is_stochastic(self) -> bool:
+        draws = self.architecture.draws
+        return draws == "everything" or (draws == "choices" and self.head.has_discrete)
 
     @property
     def plays_for_anyone(self) -> bool:
@@ -114,11 +145,11 @@ class Actor(Network):
     def load_agents(self, each: Sequence["Actor"]) -> None:
         """Take over actors that play for one of its agents each. The reverse of `copy_for`."""
         parts, own = [actor.stacked() for actor in each], self.stacked()
-        if odd := {name for part in parts for name in part.keys() ^ own.keys()}:
+        if odd := {name for part in parts for name in part.keys() ^ own.keys()} - {"log_std"}:
             raise ValueError(f"only one of them has {min(odd)}")
         if any(actor.architecture.activation != self.architecture.activation for actor in each):
             raise ValueError("their activations differ")
-        for name in own:
+        for name in (name for name in own if all(name in part for part in parts)):
             values = [part[name] for part in parts]
             if name == "body.identity":
                 own[name] = torch.cat(values, 1)
@@ -137,6 +168,26 @@ class Actor(Network):
         """An untrained actor of this architecture, for other agents."""
         plan = replace(self.architecture, ensemble=ensemble)
         return Actor(agents, plan, None, device, self._factory)
+
+    def _inputs(self, own: Observations) -> Tensor:
+        """(members * agents, B, width)."""
+        x = self._by_set(own.features)
+        if self.input is not None:
+            x = self.input.forward(x)
+        if self.cnn is not None and own.pixels is not None:
+            x = torch.cat([x, self.cnn(self._by_set(own.pixels))], -1)
+        return regroup(x, self.architecture.ensemble * own.features.shape[0])
+
+    def _acting(self, own: Observations) -> Tensor | None:
+        return None if own.acting is None else own.acting.repeat(self.architecture.ensemble, 1, 1)
+
+    def _of_member(self, x: Tensor, own: Observations) -> Tensor:
+        """(members * agents, B, width) -> (agents, B, width), by the member that plays."""
+        if (members := self.architecture.ensemble) == 1:
+            return x
+        assert own.member_draws is not None
+        chosen = (own.member_draws.long() % members).expand(1, -1, -1, x.shape[-1])
+        return x.unflatten(0, (members, -1)).gather(0, chosen)[0]
 
     def _by_set(self, x: Tensor) -> Tensor:
         if self.architecture.shared:

@@ -1,6 +1,7 @@
 """What a team's critics see of the joint observation."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,10 +10,11 @@ from torch import Tensor, nn
 
 from maddpg.core.spaces.layout import Layout
 from maddpg.networks.cnn import Cnn
+from maddpg.networks.gru import Gru
 from maddpg.networks.linear import linear
 from maddpg.networks.network import Network, uniform
 from maddpg.networks.normalization import Standardizer
-from maddpg.networks.observations import Observations, Place
+from maddpg.networks.observations import Columns, History, Observations, Place
 
 IMAGE_CODE = 64  # numbers that stand for one agent's images
 Statistics = Callable[[np.ndarray], tuple[Tensor, Tensor]]  # of columns, pooled over their rows
@@ -43,8 +45,28 @@ class ImageEncoder(Network):
         return F.layer_norm(code, (IMAGE_CODE,)).reshape(len(joint), -1)
 
 
+class MemoryEncoder(Network):
+    """What each agent in one group has seen so far. A team's critics all train it."""
+
+    def __init__(
+        self, view: "CriticInput", names: Sequence[str], size: int, generator: torch.Generator
+    ) -> None:
+        super().__init__()
+        self.place = Place(view.layout, names, view.device)
+        self.inputs = Columns(np.stack([view.columns[name] for name in names]), view.device)
+        self.gru = Gru(1, self.inputs.shape[1], size, generator)
+        self.pack(1, view.device)
+
+    def forward(self, rows: Tensor, history: History) -> Tensor:
+        """(T * S, W) -> (B, agents * size)."""
+        acting = self.place.own(history.steps).acting
+        memories = self.gru.unroll(self.inputs.take(rows), acting, history.sequences)
+        return memories.index_select(1, history.at).transpose(0, 1).flatten(1)
+
+
 class CriticInput(nn.Module):
-    """One row of standardised features and state, then a code for the images of those in `seen`."""
+    """One row of standardised features and state, then codes for the images and the memories of
+    those in `seen`. Without `with_actions`, its critics value observations alone."""
 
     def __init__(
         self,
@@ -55,31 +77,46 @@ class CriticInput(nn.Module):
         encoder: str,
         generator: torch.Generator,
         device: torch.device,
+        memory: int = 0,
+        with_actions: bool = True,
     ) -> None:
         super().__init__()
+        self.with_actions = with_actions
         self.layout, self.seen, self.device, self.normalize = layout, list(seen), device, normalize
         width = layout.width("features") + state_width
         self.standardizer = Standardizer(width).to(device)
         self.state_columns = np.arange(layout.width("features"), width)
         self.columns = {name: layout.columns("features", [name]) for name in layout.names}
+        self.width = width
         self.encoders: dict[str, ImageEncoder] = {}  # by the first agent of each group
         for names in layout.groups(name for name in seen if layout[name].observation.images):
             self.encoders[names[0]] = ImageEncoder(layout, names, encoder, generator, device)
-            for name in names:
-                self.columns[name] = np.append(self.columns[name], width + np.arange(IMAGE_CODE))
-                width += IMAGE_CODE
+            self._add_codes(names, IMAGE_CODE)
+        self.memories: dict[str, MemoryEncoder] = {}
+        for names in layout.groups(seen) if memory else ():
+            self.memories[names[0]] = MemoryEncoder(self, names, memory, generator)
+            self._add_codes(names, memory)
 
-    def forward(
-        self, joint: Observations, encoders: Sequence[ImageEncoder] | None = None
-    ) -> Tensor:
-        """`encoders` stand in for its own, as their targets do."""
-        x = joint.features
-        if joint.state is not None and len(self.state_columns):
-            x = torch.cat([x, joint.state], 1)
+    @property
+    def networks(self) -> dict[str, Network]:
+        kinds: dict[str, Any] = {"image_encoder": self.encoders, "memory": self.memories}
+        return {f"{k}/{name}": net for k, each in kinds.items() for name, net in each.items()}
+
+    def forward(self, joint: Observations, targets: Mapping[Any, Any] | None = None) -> Tensor:
+        """With `targets`, each of its networks' targets stands in for it."""
+        history = joint.history if self.memories else None
+        rows = joint if history is None else history.steps
+        x = rows.features
+        if rows.state is not None and len(self.state_columns):
+            x = torch.cat([x, rows.state], 1)
         if self.normalize:
             x = self.standardizer.forward(x)
-        codes = [encoder(joint.pixels) for encoder in encoders or self.encoders.values()]
-        return torch.cat([x, *codes], 1) if codes else x
+        if codes := [(targets[e] if targets else e)(rows.pixels) for e in self.encoders.values()]:
+            x = torch.cat([x, *codes], 1)
+        if history is None:
+            return x
+        codes = [(targets[m] if targets else m)(x, history) for m in self.memories.values()]
+        return torch.cat([x.index_select(0, history.at), *codes], 1)
 
     def measure(self, statistics: Statistics, everyone: Layout, pooled: bool) -> None:
         """Set the standardiser. Shared critics need each group's statistics `pooled`.
@@ -99,3 +136,11 @@ class CriticInput(nn.Module):
     def observation_columns(self, names: Sequence[str]) -> np.ndarray:
         """The columns of these agents, one after another, then those of the state."""
         return np.concatenate([*(self.columns[name] for name in names), self.state_columns])
+
+    def action_columns(self, names: Sequence[str]) -> np.ndarray:
+        return self.layout.columns("actions", names)[: None if self.with_actions else 0]
+
+    def _add_codes(self, names: Sequence[str], size: int) -> None:
+        for name in names:
+            self.columns[name] = np.append(self.columns[name], self.width + np.arange(size))
+            self.width += size

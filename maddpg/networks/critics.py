@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from maddpg.networks.critic_input import CriticInput
 from maddpg.networks.linear import linear, linear_by_agent, linear_of_one_input
 from maddpg.networks.mlp import Activation, Mlp, Norm
-from maddpg.networks.network import Carry, Network, uniform
+from maddpg.networks.network import Network, uniform
 from maddpg.networks.observations import Columns
 from maddpg.networks.user_network import Factory, UserNetwork
 
@@ -34,13 +34,10 @@ class CriticArchitecture(NamedTuple):
 class Values:
     """What a critic makes of a batch of joint observations and actions."""
 
-    def __init__(
-        self, critic: "Critic", observations: Tensor, actions: Tensor, carry: Carry
-    ) -> None:
-        self._critic, self._actions, self._carry = critic, actions, carry
-        self._observations = observations
+    def __init__(self, critic: "Critic", observations: Tensor, actions: Tensor) -> None:
+        self._critic, self._observations, self._actions = critic, observations, actions
         self._encoded = critic.encode(observations, actions)
-        self.played, self.carry = critic.finish(self._encoded, carry)  # (G, B): Q_i(x, a)
+        self.played = critic.finish(self._encoded)  # (G, B): Q_i(x, a)
 
     def with_own_actions(self, own: Tensor, joint: Tensor | None = None) -> Tensor:
         """(G, B, a) -> (G, B): Q_i(x, a) with a_i replaced. Only `own` gets a gradient.
@@ -57,7 +54,7 @@ class Values:
         change = own - actions.expand(len(own), -1, -1).gather(2, index)
         with critic.frozen():
             encoded = critic.amend([part.detach() for part in encoded], change)
-            return critic.finish(encoded, self._carry)[0]
+            return critic.finish(encoded)
 
 
 class Critic(Network):
@@ -69,14 +66,12 @@ class Critic(Network):
     def __init__(self, view: CriticInput, names: Sequence[str], plan: CriticArchitecture) -> None:
         super().__init__()
         self.normalizes_actions = plan.norm == "batch" and not plan.action_layer
-        columns = np.stack([view.layout.columns("actions", [name]) for name in names])
+        columns = np.stack([view.action_columns([name]) for name in names])
         self.own_actions = torch.from_numpy(columns[:, None]).to(view.device)
 
-    def forward(self, observations: Tensor, actions: Tensor, carry: Carry | None = None) -> Values:
+    def forward(self, observations: Tensor, actions: Tensor) -> Values:
         """(B, W) from `CriticInput`, and (B, A) joint actions or (G, B, A), one for each agent."""
-        if carry is None:
-            carry = self.body.initial_carry(len(self.own_actions), len(observations))
-        return Values(self, observations, actions, carry)
+        return Values(self, observations, actions)
 
     def encode(self, observations: Tensor, actions: Tensor) -> list[Tensor]:
         raise NotImplementedError
@@ -85,7 +80,7 @@ class Critic(Network):
         """What `encode` would give, had each agent's own action been greater by `change`."""
         raise NotImplementedError
 
-    def finish(self, encoded: list[Tensor], carry: Carry) -> tuple[Tensor, Carry]:
+    def finish(self, encoded: list[Tensor]) -> Tensor:
         raise NotImplementedError
 
 
@@ -120,14 +115,14 @@ class MlpCritic(Critic):
         x = self.read_observations(observations, body.first.weight, body.first_bias())
         if self.action_layer:
             x = body.finish(x, stop=self.action_layer)
-        return [self.read_actions(actions, self.action_weight, x)]
+        return [self.read_actions(actions, self.action_weight, x) if self.own_rows.numel() else x]
 
     def amend(self, encoded: list[Tensor], change: Tensor) -> list[Tensor]:
         weight = F.embedding(self.own_rows, self.action_weight.flatten(0, 1))
         return [linear(change, weight, encoded[0])]
 
-    def finish(self, encoded: list[Tensor], carry: Carry) -> tuple[Tensor, Carry]:
-        return self.body.finish(encoded[0], self.action_layer)[..., 0].float(), carry
+    def finish(self, encoded: list[Tensor]) -> Tensor:
+        return self.body.finish(encoded[0], self.action_layer)[..., 0].float()
 
 
 class UserCritic(Critic):
@@ -161,9 +156,8 @@ class UserCritic(Critic):
     def amend(self, encoded: list[Tensor], change: Tensor) -> list[Tensor]:
         return [encoded[0].scatter_add(2, self.own_inputs.expand_as(change), change)]
 
-    def finish(self, encoded: list[Tensor], carry: Carry) -> tuple[Tensor, Carry]:
-        values, carry = self.body(encoded[0], carry)
-        return values[..., 0].float(), carry
+    def finish(self, encoded: list[Tensor]) -> Tensor:
+        return self.body(encoded[0])[..., 0].float()
 
 
 class Reader:
@@ -207,10 +201,9 @@ def _inputs(
         else view.seen
         for name in names
     ]
-    columns = view.layout.columns
-    actions = [columns("actions", order) for order in orders]
+    actions = [view.action_columns(order) for order in orders]
     own = [
-        np.flatnonzero(np.isin(seen, columns("actions", [name])))
+        np.flatnonzero(np.isin(seen, view.action_columns([name])))
         for seen, name in zip(actions, names, strict=True)
     ]
     observations = [view.observation_columns(order) for order in orders]

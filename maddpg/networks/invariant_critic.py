@@ -10,7 +10,7 @@ from maddpg.networks.critic_input import CriticInput
 from maddpg.networks.critics import Critic, CriticArchitecture
 from maddpg.networks.linear import linear, linear_by_agent
 from maddpg.networks.mlp import Mlp
-from maddpg.networks.network import Carry, uniform
+from maddpg.networks.network import uniform
 from maddpg.networks.observations import Columns
 
 
@@ -22,7 +22,7 @@ class Tokens(nn.Module):
     ) -> None:
         super().__init__()
         observations = np.stack([view.observation_columns([name]) for name in names])
-        actions = np.stack([view.layout.columns("actions", [name]) for name in names])
+        actions = np.stack([view.action_columns([name]) for name in names])
         self.columns = Columns(observations, view.device), Columns(actions, view.device)
         (width, pooled, *_), seen, done = mlp.sizes, observations.shape[1], actions.shape[1]
         self.observations = uniform((1, seen, width), (seen + done) ** -0.5, generator)
@@ -33,7 +33,7 @@ class Tokens(nn.Module):
     def forward(self, observations: Tensor, actions: Tensor) -> Tensor:
         seen, done = self.columns
         x = linear_by_agent(seen.take(observations), self.observations, self.bias)
-        return linear_by_agent(done.take(actions), self.actions, x)
+        return linear_by_agent(done.take(actions), self.actions, x) if done.shape[1] else x
 
 
 class InvariantCritic(Critic):
@@ -76,7 +76,7 @@ class InvariantCritic(Critic):
         tokens = self.body.activation(raw)  # only the agent's own token moves in the mean
         return [raw, tokens, linear_by_agent(tokens - before, own.pool / len(tokens), context)]
 
-    def finish(self, encoded: list[Tensor], carry: Carry) -> tuple[Tensor, Carry]:
+    def finish(self, encoded: list[Tensor]) -> Tensor:
         (_, tokens, context), body = encoded, self.body
         x = linear_by_agent(tokens, body.first.weight, context + body.first_bias())
-        return body.finish(x)[..., 0].float(), carry
+        return body.finish(x)[..., 0].float()

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from maddpg.networks.linear import Linear, regroup
-from maddpg.networks.network import IDENTITY_BOUND, Carry, uniform
+from maddpg.networks.network import IDENTITY_BOUND, uniform
 from maddpg.networks.normalization import BatchNorm, LayerNorm
 
 OUTPUT_BOUND = 3e-3  # a small last layer starts with near-zero outputs, as in DDPG
@@ -59,15 +59,12 @@ class Mlp(nn.Module):
         """Give each of the `agents` that share a set its own first-layer bias."""
         self.identity = uniform((self.sets, agents, self.sizes[1]), IDENTITY_BOUND, generator)
 
-    def initial_carry(self, agents: int, copies: int) -> Carry:
-        return {}
-
-    def forward(self, x: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
+    def forward(self, x: Tensor) -> Tensor:
         agents = x.shape[0]
         x = regroup(self.first.forward(regroup(x, self.sets)), agents)
         if self.identity is not None:
             x = x + self.identity.reshape(agents, 1, -1)
-        return self.finish(x), carry
+        return self.finish(x)
 
     def first_bias(self) -> Tensor:
         """(agents or sets, 1, width), for a caller that computes the first layer itself."""

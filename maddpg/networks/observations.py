@@ -18,12 +18,21 @@ class Observations(NamedTuple):
     masks: Tensor | None = None
     member_draws: Tensor | None = None  # random, per agent and episode: picks an ensemble's member
     state: Tensor | None = None
-    acting: Tensor | None = None  # given to behaviours while they play
+    acting: Tensor | None = None  # given to behaviours while they play, and in a history
+    history: "History | None" = None  # what led up to each, for networks with a memory
 
     @staticmethod
     def of(device: torch.device, *arrays: np.ndarray | None) -> "Observations":
         tensors = (None if a is None else torch.from_numpy(a).to(device) for a in arrays)
         return Observations(*tensors)  # type: ignore[arg-type]
+
+
+class History(NamedTuple):
+    """T steps of S sequences, in T * S rows with time first."""
+
+    steps: Observations
+    sequences: int
+    at: Tensor  # (B,): the row of each observation that this is the history of
 
 
 class Columns:
@@ -58,9 +67,13 @@ class Place:
 
     def own(self, joint: Observations) -> Observations:
         """Each agent's own observation, and nobody else's: all that an actor is given."""
+        history = joint.history
         return Observations(
             self.features.take(joint.features),
             None if joint.pixels is None else self.pixels.take(joint.pixels),
             None if joint.masks is None else self.actions.take(joint.masks),
             None if joint.member_draws is None else self.agents.take(joint.member_draws),
+            None,
+            None if joint.acting is None else self.agents.take(joint.acting),
+            None if history is None else history._replace(steps=self.own(history.steps)),
         )

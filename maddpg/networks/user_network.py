@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from maddpg.core.errors import MaddpgError
 from maddpg.core.user_code import blame, name_of
 from maddpg.networks.linear import regroup
-from maddpg.networks.network import Carry
 
 Factory = Callable[[int, int], nn.Module]  # (inputs, outputs) -> a module
 PROBE_ROWS = 3
@@ -55,17 +54,14 @@ class UserNetwork(nn.Module):
         module.train(mode)
         return outputs
 
-    def initial_carry(self, agents: int, copies: int) -> Carry:
-        return {}
-
-    def forward(self, x: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
+    def forward(self, x: Tensor) -> Tensor:
         agents = x.shape[0]
         if self.identities:
             x = torch.cat([x, self.identity.reshape(agents, 1, -1).expand(-1, x.shape[1], -1)], 2)
         rows = regroup(x, len(self.copies)).contiguous()
         with blame(f"The network {self.name}", MaddpgError):
             outputs = [module(own) for module, own in zip(self.copies, rows.unbind(), strict=True)]
-        return regroup(torch.stack(outputs), agents), carry
+        return regroup(torch.stack(outputs), agents)
 
     def _check_saved_whole(self, fresh: nn.Module) -> None:
         fresh.load_state_dict(self.copies[0].state_dict())

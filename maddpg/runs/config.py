@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import field, fields, is_dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, create_model
 from pydantic.dataclasses import dataclass
 
 from maddpg.algorithms import ALGORITHMS, find
@@ -14,8 +14,13 @@ from maddpg.core.user_code import Code, name_of
 from maddpg.envs.config import EnvConfig
 
 # A preset tunes a task for whichever algorithm meets it, and teams may differ in theirs. So the
-# `agent` section holds the keys of all, and each algorithm takes its own.
-AnySettings: Any = type("AnySettings", tuple(a.Settings for a in ALGORITHMS.values()), {})
+# `agent` section holds the keys of all, and each algorithm takes its own. The defaults here
+# are those of the first that has the key.
+_FIELDS: dict[str, Any] = {}
+for _algorithm in ALGORITHMS.values():
+    for _key, _field in _algorithm.Settings.model_fields.items():
+        _FIELDS.setdefault(_key, (_field.annotation, _field))
+AnySettings: Any = create_model("AnySettings", __config__=CHECKED, **_FIELDS)
 
 
 def _check_agent(values: dict[str, Any]) -> dict[str, Any]:
@@ -60,6 +65,7 @@ class TrainConfig:
     eval_every: Count = 10_000
     eval_episodes: Annotated[int, Field(ge=0, le=10**6)] = 10  # 0 turns evaluation off
     eval_opponent: Literal["trained", "random"] = "trained"  # in the other teams that learn
+    eval_sample: bool = False  # a stochastic policy draws its actions in evaluation too
     snapshot_every: Count | None = None  # null: a tenth of `steps`
     checkpoint_every: Count | None = None  # null: by the clock, at under 3% of the run's time
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None  # null: by the update's size

@@ -15,8 +15,11 @@ BEFORE_THE_SETTING: dict[str, Any] = {
         "actor_network": None,
         "critic_network": None,
         "teammate_actions": "played",
+        "memory": "none",
+        "mixer": "none",
+        "curiosity": 0.0,
     },
-    "train": {"callbacks": [], "eval_opponent": "trained"},
+    "train": {"callbacks": [], "eval_opponent": "trained", "eval_sample": False},
 }
 
 

@@ -18,7 +18,10 @@ from maddpg.core.errors import MaddpgError, suggest
 from maddpg.runs.config import AnySettings, Config, TeamConfig, plain
 
 # What tells the agent presets apart. A team that names a preset inherits none of these.
-FAMILY_KEYS = ("name", "algorithm", "critic_scope", "twin_critics", "target_noise", "policy_delay")
+FAMILY_KEYS = (
+    *("name", "algorithm", "critic_scope", "mixer"),
+    *("twin_critics", "target_noise", "policy_delay"),
+)
 
 
 class Team(NamedTuple):
@@ -148,7 +151,9 @@ def _shaped_like_init(config: Config, chosen: Collection[str]) -> Config:
                 "normalize_observations": plan.normalize,
                 "share_parameters": plan.shared,
                 "ensemble": plan.ensemble,
+                "memory": "gru" if plan.memory else "none",
             } | ({"agent_id": any(plan.identities for plan in plans)} if plan.shared else {})
+            shapes[team] |= {"memory_size": plan.memory} if plan.memory else {}
     agent, teams = dict(config.agent), dict(config.teams)
     for number, (team, shape) in enumerate(shapes.items()):
         shape = {key: value for key, value in shape.items() if key not in chosen}

@@ -220,8 +220,9 @@ def _context(
     spec, replay = table_spec(layout, example, config.env.frame_stack, ensembles), None
     if not wants_state(config):
         spec.pop("state", None)
-    if capacity := max(plan.settings.replay_size() for plan in learning.values()):
-        replay = Replay(layout, spec, capacity, len(example.alive), config.env.frame_stack, device)
+    shape = len(example.alive), config.env.frame_stack
+    if capacity := max(plan.settings.replay_size(*shape) for plan in learning.values()):
+        replay = Replay(layout, spec, capacity, *shape, device)
     return Context(
         layout,
         teams,

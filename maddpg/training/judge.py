@@ -11,7 +11,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from maddpg.acting.policy import Policy
+from maddpg.acting.policy import Policy, require_stochastic
+from maddpg.acting.seating import Seats, sampling
 from maddpg.envs.episodes import Stream, episode_seeds
 from maddpg.envs.protocol import BatchedEnv
 from maddpg.evaluation.config import MAX_STEPS
@@ -46,6 +47,8 @@ class Judge:
         self._make_env, self._clock, self._on_step, self._warn = make_env, clock, on_step, warn
         self._budget = config.train.max_seconds or math.inf
         self._step_seconds = self._length = 0.0  # of one copy, in the latest evaluation
+        if config.train.eval_sample:
+            require_stochastic([parts.policy({})], "train.eval_sample=true")
 
     def reserve(self) -> float:
         """The seconds to keep for the last validation and the fresh episodes."""
@@ -88,7 +91,10 @@ class Judge:
     ) -> Episodes | None:
         """`policy` plays for those who learn. None, if the deadline comes first."""
         env, ticks, played = self._make_env(min(count, self.count)), 0, None
-        seats = dict.fromkeys(env.agents, policy) | self.parts.opponents
+        own: Seats = dict.fromkeys(env.agents, policy)
+        if policy is not None and self.config.train.eval_sample:
+            own = sampling(own, "train.eval_sample=true")
+        seats = {**own, **self.parts.opponents}
         limit, began = max(MAX_STEPS, self.config.env.max_steps or 0), time.perf_counter()
 
         def tick() -> None:
