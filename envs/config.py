@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 from pydantic.dataclasses import dataclass
 
 from maddpg.core.checks import CHECKED
+from maddpg.core.spaces.entities import Block
 
 
 def _plain(value: Any) -> Any:
@@ -37,8 +38,10 @@ class EnvConfig:
     max_steps: Annotated[int, Field(ge=1)] | None = None  # truncate longer episodes
     action_range: Range | None = None  # for a Box without bounds: 5 is [-5, 5]
     tuple_of: Literal["auto", "agents", "parts"] = "auto"  # a Gymnasium environment's Tuples
+    entities: dict[str, Block] = field(default_factory=dict)  # for agent.encoder=entities
     num_envs: Annotated[int, Field(ge=1, le=65_536)] = 8
     workers: Annotated[int, Field(ge=0, le=256)] = 0  # 0 steps every copy in this process
+    workers_on: Literal["processes", "ray"] = "processes"
     vectorized: bool = False  # train on our batched copy of an mpe2 task
     teams: dict[str, list[str]] = field(default_factory=dict)  # name -> agents or patterns
     score: Literal["mean", "max", "sum"] = "mean"  # over the returns of one team's agents

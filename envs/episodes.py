@@ -1,15 +1,16 @@
 """Seeds for episodes, and checks on what an episode returns."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
 import numpy as np
 
 from maddpg.core.errors import EnvError, NotFiniteError
 from maddpg.core.spaces.layout import Layout
-from maddpg.envs.protocol import Observation
+from maddpg.envs.protocol import BatchedEnv, Observation
 
 FLOAT32_MAX = np.finfo(np.float32).max
+MAX_HISTORY = 100_000  # actions kept for restoring one unfinished episode
 
 
 class Stream(IntEnum):
@@ -45,6 +46,39 @@ def splice(current: Observation, indices: np.ndarray, rows: Observation) -> None
 
 def copy_of(observation: Observation) -> Observation:
     return Observation(**{k: a.copy() for k, a in vars(observation).items() if a is not None})
+
+
+def replay(
+    env: BatchedEnv,
+    seeds: np.ndarray,
+    lengths: np.ndarray,
+    history: Sequence[np.ndarray],
+    observation: Observation,
+    returns: np.ndarray,
+) -> np.ndarray:
+    """Play each copy's last `lengths` actions again. Which came to `observation` and `returns`?
+
+    Copies step together, so each shadows the longest episode until its own begins.
+    """
+    longest, copies = lengths.argmax(), np.arange(len(lengths))
+    same, earned = np.ones(len(lengths), bool), np.zeros_like(returns)
+    restart: np.ndarray = np.ones(len(lengths), bool)
+    reached = copy_of(observation)
+    for remaining in range(lengths[longest], -1, -1):
+        sources = np.where(lengths >= remaining, copies, longest)
+        restart |= lengths == remaining
+        if restart.any():
+            splice(reached, copies[restart], env.reset(copies[restart], seeds[sources[restart]]))
+            earned[restart] = 0
+        if remaining:
+            step = env.step(history[-remaining][sources])
+            reached, restart = copy_of(step.observation), step.observation.over
+            earned += step.rewards
+            same &= ~(restart & (lengths >= remaining))
+    for name, saved in vars(observation).items():
+        if saved is not None:
+            same &= (saved == getattr(reached, name)).all(1)
+    return same & (earned == returns).all(1)
 
 
 def check_shapes(layout: Layout, observation: Observation, count: int) -> None:

@@ -19,9 +19,10 @@ from maddpg.envs.adapters.recognise import adapt
 from maddpg.envs.adapters.view import ParallelView
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.protocol import BatchedEnv
+from maddpg.envs.ray_workers import RayWorker
 from maddpg.envs.registry import Builder
 from maddpg.envs.tasks import particles
-from maddpg.envs.workers import WorkerBatch
+from maddpg.envs.workers import Worker, WorkerBatch
 
 in_environment = ContextVar("in_environment", default=False)
 
@@ -67,7 +68,8 @@ def make_batched(
             return particles.TASKS[_task(config)](config.num_envs, **config.kwargs)
         if config.workers and not render:
             shard = partial(_make_shard, config, builder, state)
-            return WorkerBatch(shard, config.num_envs, config.workers)
+            kind = RayWorker if config.workers_on == "ray" else Worker
+            return WorkerBatch(shard, config.num_envs, config.workers, kind)
         builder = builder or registry.find(config.id)
         if _is_batched(builder) and not _is_wrapped(config):
             env = builder(num_envs=config.num_envs, **config.kwargs)

@@ -29,6 +29,8 @@ class Worker:
     """A fresh interpreter, so that a user's script needs no `__main__` guard."""
 
     def __init__(self, number: int) -> None:
+        if os.name != "posix":
+            raise MaddpgError("env.workers needs Linux, macOS or WSL. Use env.workers=0 here.")
         self.number = number
         self.pipe, theirs = Pipe()
         code = (
@@ -63,8 +65,11 @@ class Worker:
             raise EnvError(f"Environment worker {self.number} failed: {failure}")
         return result
 
-    def stop(self, seconds: float = CLOSE_SECONDS) -> None:
+    def hang_up(self) -> None:
         self.pipe.close()
+
+    def stop(self, seconds: float = CLOSE_SECONDS) -> None:
+        self.hang_up()
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(seconds)
         with suppress(ProcessLookupError, PermissionError):
@@ -73,13 +78,13 @@ class Worker:
 
 
 class WorkerBatch(BatchedEnv):
-    def __init__(self, build: Callable[[int], BatchedEnv], num_envs: int, workers: int) -> None:
-        if os.name != "posix":
-            raise MaddpgError("env.workers needs Linux, macOS or WSL. Use env.workers=0 here.")
+    def __init__(
+        self, build: Callable[[int], BatchedEnv], num_envs: int, workers: int, kind: Any = Worker
+    ) -> None:
         self.num_envs = num_envs
         self._shards = np.array_split(np.arange(num_envs), min(workers, num_envs))
         builder = pickling.dumps(build)
-        self.workers = [Worker(number) for number in range(len(self._shards))]
+        self.workers = [kind(number) for number in range(len(self._shards))]
         try:
             for worker, shard in zip(self.workers, self._shards, strict=True):
                 worker.send((builder, len(shard)))
@@ -117,7 +122,7 @@ class WorkerBatch(BatchedEnv):
 
     def close(self) -> None:
         for worker in self.workers:
-            worker.pipe.close()
+            worker.hang_up()
         deadline = time.monotonic() + CLOSE_SECONDS
         for worker in self.workers:
             worker.stop(max(0, deadline - time.monotonic()))
@@ -132,25 +137,35 @@ def _join(parts: Sequence[Observation], order: Any) -> Observation:
     return Observation(**fields)
 
 
+class Host:
+    """A worker's own side. The first message builds its copies, and the rest are calls to them."""
+
+    env: Any = None
+
+    def answer(self, message: tuple) -> tuple[str | None, Any]:
+        """What went wrong, or else the result."""
+        first, *arguments = message
+        try:
+            if self.env is not None:
+                return None, getattr(self.env, first)(*arguments)
+            self.env = pickle.loads(first)(*arguments)
+            return None, {name: getattr(self.env, name) for name in DESCRIPTION}
+        except (Exception, SystemExit) as error:
+            return str(error) if isinstance(error, MaddpgError) else describe(error), None
+
+    def close(self) -> None:
+        if self.env is not None:
+            self.env.close()
+
+
 def serve(descriptor: int, parent: int) -> None:
-    """A worker's life: build its copies, then answer calls until the pipe closes."""
+    """A worker's life: answer calls until the pipe closes."""
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
-    pipe, env = Connection(descriptor), None
+    pipe, host = Connection(descriptor), Host()
     with suppress(EOFError, ConnectionError):
         while True:
-            first, *arguments = pipe.recv()
-            try:
-                if env is None:
-                    env = pickle.loads(first)(*arguments)
-                    reply = None, {name: getattr(env, name) for name in DESCRIPTION}
-                else:
-                    reply = None, getattr(env, first)(*arguments)
-            except (Exception, SystemExit) as error:
-                pipe.send((str(error) if isinstance(error, MaddpgError) else describe(error), None))
-            else:
-                pipe.send(reply)
-    if env is not None:
-        env.close()
+            pipe.send(host.answer(pipe.recv()))
+    host.close()
 
 
 def _exit_with(parent: int) -> None:

@@ -1,8 +1,5 @@
 import math
-import os
-import subprocess
 import sys
-import tempfile
 from functools import cache
 from pathlib import Path
 
@@ -13,6 +10,7 @@ from hydra.core.plugins import Plugins
 from maddpg.commands.multirun import Multirun
 from maddpg.runs.stored import read_config
 from tests.helpers import command, metrics, script, summary, weights
+from tests.local_ray import on_local_ray
 
 # It counts its steps in a file, and once, three quarters through, sends itself a signal.
 ENV = """
@@ -49,27 +47,6 @@ TASK = [
     *("train.steps=400", "train.eval_every=200", "train.eval_episodes=1"),
 ]
 RESUMED_STEPS = range(420, 540)  # with evaluation and replayed episodes; starting over takes 720
-
-# Even with the dashboard and usage statistics off, Ray's API server asks cloud metadata addresses
-# where it is. Jobs do not need that server.
-RAY_CLUSTER = """
-import os, subprocess, sys
-from ray._private.node import Node
-from ray.cluster_utils import Cluster
-
-Node.start_api_server = lambda *arguments, **options: None
-cluster = Cluster(enable_token_auth=False)
-try:
-    for _ in range(2):
-        cluster.add_node(
-            num_cpus=1, node_ip_address="127.0.0.1", include_dashboard=False, no_monitor=True
-        )
-    environment = os.environ | {"RAY_ADDRESS": cluster.address}
-    done = subprocess.run(sys.argv[2:], cwd=sys.argv[1], env=environment, timeout=200)
-finally:
-    cluster.shutdown()
-sys.exit(done.returncode)
-"""
 
 
 @pytest.fixture(autouse=True)
@@ -188,20 +165,23 @@ def test_submitit_jobs_save_and_go_on_when_they_are_signalled():
 
 
 @pytest.mark.slow
+def test_ray_workers_give_the_same_weights_though_an_actor_is_killed():
+    workers = ["env.workers=1", "env.workers_on=ray", "+env.kwargs.trouble=SIGKILL", "run_dir=ray"]
+    on_local_ray([sys.executable, "-m", "maddpg", "train", *TASK, *workers])
+    assert Path("sent-SIGKILL").exists()
+    assert weights("ray") == alone(0)
+
+
+def test_ray_workers_need_a_number():
+    with pytest.raises(SystemExit, match=r"needs env\.workers"):
+        command("train", *TASK, "env.workers_on=ray")
+
+
+@pytest.mark.slow
 def test_two_ray_nodes_give_the_same_weights_though_a_worker_is_killed():
     troubles = ["+env.kwargs.trouble=null,SIGKILL", "train.checkpoint_every=50"]
     train = [sys.executable, "-m", "maddpg", "train", "-m", *TASK, *troubles, "run_dir=jobs"]
-    with tempfile.TemporaryDirectory() as scratch:  # short, since it holds Unix sockets
-        local = {
-            "HOME": scratch,
-            "RAY_TMPDIR": scratch,
-            "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_AUTH_MODE": "disabled",
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: use loopback only
-            "RAY_memory_monitor_refresh_ms": "0",
-        }
-        line = [sys.executable, "-c", RAY_CLUSTER, Path.cwd(), *train, "hydra/launcher=ray_cluster"]
-        subprocess.run(line, cwd=scratch, env=os.environ | local, check=True, timeout=300)
+    on_local_ray([*train, "hydra/launcher=ray_cluster"])
     assert len(list(Path().glob("node-*"))) == 2
     assert Path("sent-SIGKILL").exists()
     assert steps_taken("SIGKILL") in RESUMED_STEPS

@@ -3,3 +3,4 @@
 agent:
   name: ddpg
   critic_scope: own
+  mixer: none

@@ -8,3 +8,4 @@ agent:
   name: vdn
   mixer: sum
   double_dqn: true
+  n_step: 1  # longer returns would blame a choice for the exploration that followed it

@@ -15,6 +15,7 @@ from maddpg.acting.behaviour import choose
 from maddpg.acting.policy_files import DESCRIPTION, Network, policy_folder
 from maddpg.core import files
 from maddpg.core.errors import MaddpgError, NotFiniteError, suggest
+from maddpg.core.spaces.entities import lengths_in, resized
 from maddpg.core.spaces.layout import Agent, Layout
 from maddpg.core.spaces.masks import ALL_KEYS, share_out
 from maddpg.core.spaces.tree import assemble, leaves, pick
@@ -41,6 +42,7 @@ class Policy:
         self._generator, self._samples = torch.Generator(), False
         self._memories: dict[tuple[str, int], torch.Tensor] = {}  # by agent and copy
         self._member_draws: dict[tuple[str, int], int] = {}
+        self._resized: dict[Any, Actor] = {}
         self.reset(seed=0)
 
     @classmethod
@@ -111,7 +113,7 @@ class Policy:
                 "environment that gives no dicts with maddpg.envs.make."
             )
         agents = {key: self._agent(str(key)) for key in observations}
-        counts = {_copies_in(agents[key], value) for key, value in observations.items()}
+        counts = {_copies_in(self._seat(str(k))[0], value) for k, value in observations.items()}
         if len(counts) != 1 or not (count := counts.pop()):
             return self._act([observations], [infos or {}], sample)[0]
         masks = {
@@ -139,22 +141,34 @@ class Policy:
             rows = asked[actor]
             rows[key] = max([len(actor.names) - 1, *rows.values()]) + 1 if row is None else row
         actions: list[dict[Any, Any]] = [dict.fromkeys(observations) for observations in copies]
-        for actor in (actor for actor in self._actors if actor in asked):
-            own, fixed_on = self._encode(actor, asked[actor], copies, infos)
-            acting = {
-                (str(key), copy): (row, copy)
-                for key, row in asked[actor].items()
-                for copy, seen in enumerate(copies)
-                if key in seen
-            }
-            units = self._choose(actor, own, acting, sample)
-            codec = actor.agents[0].action
-            values = units.numpy() * codec.scale + codec.offset
-            for copy, chosen in enumerate(actions):
-                for key in asked[actor].keys() & chosen.keys():
-                    at = asked[actor][key], copy
-                    chosen[key] = codec.decode(values[at], fixed_on.get(at))
+        for trained in (actor for actor in self._actors if actor in asked):
+            rows, codec = asked[trained], trained.agents[0].action
+            for actor, shown in self._by_size(trained, rows, copies).items():
+                own, fixed_on = self._encode(actor, rows, shown, infos)
+                places = {(key, c): (rows[key], c) for c, seen in enumerate(shown) for key in seen}
+                acting = {(str(key), copy): at for (key, copy), at in places.items()}
+                values = (
+                    self._choose(actor, own, acting, sample).numpy() * codec.scale + codec.offset
+                )
+                for (key, copy), at in places.items():
+                    actions[copy][key] = codec.decode(values[at], fixed_on.get(at))
         return actions
+
+    def _by_size(
+        self, actor: Actor, keys: Iterable[Any], copies: list[ByAgent]
+    ) -> dict[Actor, list[Any]]:
+        """The observations of `keys`, under a version of `actor` for their numbers of entities."""
+        first, blocks = actor.agents[0], actor.architecture.entities
+        shown: dict[Actor, list[Any]] = defaultdict(lambda: [{} for _ in copies])
+        for copy, seen in enumerate(copies):
+            for key in (key for key in keys if key in seen):
+                lengths = lengths_in(seen[key], first.observation, blocks) if actor.entities else {}
+                if lengths and (size := (actor, *lengths.items())) not in self._resized:
+                    space = resized(first.observation.space, lengths)
+                    agents = [Agent(name, space, first.action.space) for name in actor.names]
+                    self._resized[size] = actor.copy_for(agents, range(len(agents)))
+                shown[self._resized[size] if lengths else actor][copy][key] = seen[key]
+        return shown
 
     @torch.inference_mode()
     def _choose(
@@ -182,7 +196,7 @@ class Policy:
         masks = np.ones((*shape, widths["actions"]), bool)
         draws = np.zeros((*shape, 1), np.int64)
         for key, row in rows.items():
-            agent = self._agent(str(key))
+            agent = actor.agents[row if row < len(actor.names) else 0]
             for copy in (copy for copy, seen in enumerate(copies) if key in seen):
                 agent.observation.encode(copies[copy][key], features[row, copy], pixels[row, copy])
                 if (mask := agent.mask(copies[copy][key], infos[copy].get(key))) is not None:
@@ -239,7 +253,7 @@ def seat(
     seated: dict[Actor, dict[str, int]] = {actor: {} for actor in policy._actors}
     for name in names:
         actor, row = policy._seat(name)
-        if not actor.agents[0].same_spaces(layout[name]):
+        if not actor.fits(layout[name]):
             trained, met = (
                 f"observes {agent.observation.space} and acts in {agent.action.space}"
                 for agent in (actor.agents[0], layout[name])
@@ -265,14 +279,16 @@ def _stem(name: str) -> str:
     return re.sub(r"\d+", "", name)
 
 
-def _copies_in(agent: Agent, observation: Any) -> int | None:
+def _copies_in(actor: Actor, observation: Any) -> int | None:
     """The length of a leading axis that the observation's space lacks."""
-    leaf = agent.observation.leaves[0]
+    leaf = actor.agents[0].observation.leaves[0]
     try:
         shape = np.shape(pick(observation, leaf.path))
     except (LookupError, TypeError, ValueError):  # encoding it will say what is wrong
         return None
-    return shape[0] if shape and shape[1:] == leaf.space.shape else None
+    if actor.entities is not None:  # its rows may be of any number
+        return shape[0] if len(shape) == len(leaf.shape) + 1 else None
+    return shape[0] if shape and shape[1:] == leaf.shape else None
 
 
 def _one_copy(value: Any, copy: int) -> Any:

@@ -113,12 +113,10 @@ def _build(
     spaces = [serialise.from_json(entry[f"{kind}_space"]) for kind in ("observation", "action")]
     agents = [Agent(name, *spaces) for name in entry["agents"]]
     sizes = (agents[0].observation.features, *plan.hidden, agents[0].action.width)
-    least = 1 if plan.network else sum(a * b for a, b in pairwise(sizes))
-    least += plan.memory**2
-    if (
-        min(plan.ensemble, plan.memory + 1, *sizes[1:]) < 1
-        or plan.ensemble * least + plan.identities > numbers
-    ):
+    least = 1 if plan.network else sum(a * b for a, b in pairwise(sizes[bool(plan.entity_width) :]))
+    least += plan.memory**2 + plan.entity_width
+    counts = plan.ensemble, plan.memory + 1, plan.entity_width + 1, *sizes[1:]
+    if min(counts) < 1 or plan.ensemble * least + plan.identities > numbers:
         raise ValueError(f"its layers are not those in {WEIGHTS}")
     if plan.network is None:
         return Actor(agents, plan)

@@ -74,10 +74,7 @@ class ActorCritic(Learner):
     def __init__(self, settings: Any, names: Sequence[str], context: Context) -> None:
         super().__init__(settings, names, context)
         everyone = settings.critic_scope == "everyone" and not settings.is_local()
-        memory = self.actors[0].architecture.memory
-        self.critic_input = self.add_view(
-            "critic_input", everyone, memory, self.critics_see_actions
-        )
+        self.critic_input = self.add_view("critic_input", everyone, True, self.critics_see_actions)
         for name, network in self.critic_input.networks.items():
             self.add_critic(name, network)
         self.critics = {

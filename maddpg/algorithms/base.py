@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -15,6 +15,7 @@ from maddpg.acting.policy import Policy, seat
 from maddpg.core.checks import CHECKED
 from maddpg.core.errors import MaddpgError
 from maddpg.core.schedules import Progress
+from maddpg.core.spaces.entities import Blocks, blocks_of, checked_parts
 from maddpg.core.spaces.layout import Layout
 from maddpg.core.user_code import Code, name_of, resolve
 from maddpg.data.moments import Moments
@@ -44,6 +45,7 @@ class Context:
     rng: np.random.Generator
     warm_start: bool = False  # the actors begin as a trained policy
     cuda_graph: bool = False
+    entities: Blocks = field(default_factory=dict)
     behaviours: list[Behaviour] = field(default_factory=list)  # of every team
 
 
@@ -70,7 +72,10 @@ class Algorithm(ABC):
         actor_norm: Norm = "none"
         dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
         actor_network: Code | None = None  # a module of your own in place of those layers
-        encoder: Literal["auto", "nature", "small"] = "auto"  # auto: nature from 64x64 up
+        # Images get nature from 64x64 up and small below, unless one of these two is named.
+        encoder: Literal["auto", "nature", "small", "entities"] = "auto"
+        entity_width: Annotated[int, Field(ge=1, le=4096)] = 32
+        nearest: Annotated[int, Field(ge=1, le=4096)] | None = None  # rows kept of each kind
         memory: Literal["none", "gru"] = "none"  # of actors and critics, within an episode
         memory_size: Annotated[int, Field(ge=1, le=4096)] = 64
         normalize_observations: bool = True
@@ -82,7 +87,8 @@ class Algorithm(ABC):
             """Its own keys that the others leave without effect."""
             layers = {"hidden", "activation", "actor_norm", "dropout"}
             forgetful = {"memory_size"} if self.memory == "none" else set()
-            return forgetful | (layers if self.actor_network else set())
+            flat = {"entity_width", "nearest"} if self.encoder != "entities" else set()
+            return forgetful | flat | (layers if self.actor_network else set())
 
         def check(self, copies: int) -> None:
             """Refuse keys that cannot go together."""
@@ -114,6 +120,8 @@ class Algorithm(ABC):
         self.settings, self.names, self.context = settings, list(names), context
         self.device, self.generator = context.device, context.generator
         self.team = next(members for members in context.teams.values() if names[0] in members)
+        if settings.encoder == "entities":
+            _check_entities(context, settings.nearest)
         self.actors = [self._new_actor(group) for group in context.layout.groups(names)]
         self.updates = np.zeros(1, np.int64)
 
@@ -162,19 +170,21 @@ class Algorithm(ABC):
                     f"The policy's network for '{actor.names[0]}' is not of the shape that the "
                     f"agent.* keys ask for: {error}. Leave out the keys that shape the actor."
                 ) from error
-            for source in (source for source in each if source.input is not None):
-                mean, scale = (source.stacked()[f"input.{key}"][0, 0] for key in ("mean", "scale"))
+            for source in (source for source in each if source.architecture.normalize):
                 columns = layout.columns("features", source.names)
-                self.context.moments.assume(columns, mean, scale, INHERITED_OBSERVATIONS)
+                self.context.moments.assume(columns, *source.statistics(), INHERITED_OBSERVATIONS)
 
     def standardize(self) -> None:
         """Bring the networks' input statistics up to date. Shared networks get pooled ones."""
-        for actor in self.actors:
-            if actor.input is not None:
-                agents, plan = len(actor.names), actor.architecture
-                columns = self.context.layout.columns("features", actor.names)
-                columns = columns.reshape(*((agents, 1) if plan.shared else (1, agents)), 1, -1)
-                mean, scale = self.context.moments.mean_and_scale(columns)
+        statistics = self.context.moments.mean_and_scale
+        for actor in (actor for actor in self.actors if actor.architecture.normalize):
+            agents, plan = len(actor.names), actor.architecture
+            columns = self.context.layout.columns("features", actor.names)
+            columns = columns.reshape(*((1, agents) if plan.shared else (agents, 1)), -1)
+            if actor.entities is not None:
+                actor.entities.measure(statistics, columns)
+            elif actor.input is not None:
+                mean, scale = statistics(columns.transpose(1, 0, 2)[:, :, None])
                 actor.input.mean.copy_(mean.repeat(plan.ensemble, 1, 1))
                 actor.input.scale.copy_(scale.repeat(plan.ensemble, 1, 1))
 
@@ -196,9 +206,35 @@ class Algorithm(ABC):
             memory=settings.memory_size * (settings.memory != "none"),
             draws=self.draws,
         )
+        if settings.encoder == "entities":
+            architecture = replace(
+                architecture,
+                entities=blocks_of(names[0], context.entities),
+                entity_width=settings.entity_width,
+                nearest=settings.nearest,
+            )
         factory = None if own is None else resolve(own, "agent.actor_network")
         agents = [context.layout[name] for name in names]
         return Actor(agents, architecture, context.initializer, self.device, factory)
+
+
+def _check_entities(context: Context, nearest: int | None) -> None:
+    parts = (
+        part
+        for agent in context.layout.agents
+        for part in checked_parts(agent.observation, blocks_of(agent.name, context.entities))
+    )
+    refuse_if(
+        (
+            not any(part.role == "rows" for part in parts),
+            "agent.encoder=entities found no rows. Give the observation a 2-D Box, or divide a "
+            "flat one with env.entities.",
+        ),
+        (
+            nearest and not any(block.position for block in context.entities.values()),
+            "agent.nearest needs to know where rows are: set env.entities.NAME.position.",
+        ),
+    )
 
 
 def parameters_in(*sizes: int) -> int:

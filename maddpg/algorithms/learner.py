@@ -1,7 +1,7 @@
 """What the built-in algorithms share: groups, optimisers, returns and the units of values."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -140,23 +140,22 @@ class Learner(Algorithm):
     def add_critic(self, name: str, network: N) -> N:
         return self.add_network(name, network, self.settings.critic_lr, self.settings.weight_decay)
 
-    def add_view(self, name: str, everyone: bool, memory: int, actions: bool) -> CriticInput:
+    def add_view(self, name: str, everyone: bool, remembers: bool, actions: bool) -> CriticInput:
         """What critics or a mixer see, of `everyone` or of the team."""
         settings, layout = self.settings, self.batch_layout
         seen = [name for name in layout.names if everyone or name in self.team]
         if not everyone:  # a team's critic reads its agents group by group
             seen = [name for group in layout.groups(seen) for name in group]
         state = self.replay.tables["state"].shape[1] if settings.critic_state else 0
+        plan = replace(self.actors[0].architecture, entities=dict(self.context.entities))
         self.views[name] = CriticInput(
             layout,
             seen,
             state,
-            settings.normalize_observations,
-            settings.encoder,
+            plan if remembers else replace(plan, memory=0),
+            actions,
             self.context.initializer,
             self.device,
-            memory,
-            actions,
         )
         return self.views[name]
 

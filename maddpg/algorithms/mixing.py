@@ -25,7 +25,7 @@ class Mixing:
     def __init__(self, owner: "OffPolicy") -> None:
         self.owner, self.kind = owner, owner.settings.mixer
         if self.kind == "monotonic":
-            self.view = view = owner.add_view("mixer_input", False, 0, False)
+            self.view = view = owner.add_view("mixer_input", False, False, False)
             columns = view.observation_columns(view.seen)
             self.columns = Columns(columns[None], owner.device)
             for name, network in view.networks.items():

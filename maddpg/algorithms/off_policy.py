@@ -24,6 +24,7 @@ from maddpg.data.batch import Batch, Draw
 from maddpg.data.priorities import Priorities, PrioritySettings
 from maddpg.data.returns import ReturnRule
 from maddpg.networks.actor import Actor
+from maddpg.networks.normalization import Standardizer
 
 STANDARDIZE_EVERY = 32  # updates between readings of the observations' moments
 RESCALE_EVERY, RESCALE_SAMPLES = 128, 512  # the same for the returns'
@@ -209,13 +210,11 @@ class OffPolicy(Learner):
 
     def standardize(self) -> None:
         super().standardize()
-        for actor in (actor for actor in self.actors if actor.input is not None):
-            for own, target in zip(
-                actor.input.buffers(),  # type: ignore[union-attr]
-                self.targets[actor].input.buffers(),
-                strict=True,
-            ):
-                target.copy_(own)
+        for network, target in self.targets.items():
+            for own, theirs in zip(network.modules(), target.modules(), strict=True):
+                if isinstance(own, Standardizer):
+                    theirs.mean.copy_(own.mean)
+                    theirs.scale.copy_(own.scale)
 
     def start_from(self, policy: Policy) -> None:
         super().start_from(policy)

@@ -15,8 +15,9 @@ from maddpg.runs.folder import versions
 MEASURES: dict[str, Callable[[BenchmarkConfig], list[Row]]] = {
     measure.__name__: measure
     for measure in (
-        *(updates.update, updates.scaling, updates.priority),
-        *(throughput.loop, throughput.collect, throughput.workers, adapters.adapters),
+        *(updates.update, updates.scaling, updates.entities, updates.priority),
+        *(throughput.loop, throughput.collect, throughput.workers, throughput.ray),
+        adapters.adapters,
         *(runs.learning, runs.memory, runs.multirun, paper.paper, suite.suite),
     )
 }

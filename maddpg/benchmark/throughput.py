@@ -61,14 +61,27 @@ def collect(config: BenchmarkConfig) -> list[Row]:
 
 def workers(config: BenchmarkConfig) -> list[Row]:
     """One worker process against two, on an environment that computes for 5 ms a step."""
+    rates = _slow_rates({str(count): {"env.workers": count} for count in (1, 2)}, config)
+    return [{"workers": n, "steps/s": r, "x one": r / rates["1"]} for n, r in rates.items()]
+
+
+def ray(config: BenchmarkConfig) -> list[Row]:
+    """Two Ray actors against two worker processes, on that same slow environment."""
+    rates = _slow_rates({kind: {"env.workers_on": kind} for kind in ("processes", "ray")}, config)
+    return [
+        {"workers": n, "steps/s": r, "x processes": r / rates["processes"]}
+        for n, r in rates.items()
+    ]
+
+
+def _slow_rates(settings: dict[str, dict[str, Any]], config: BenchmarkConfig) -> dict[str, float]:
     with ExitStack() as stack:
         contenders = {}
-        for count in (1, 2):
-            run = presets.compose("custom", None, None, {"env.workers": count, "device": "cpu"})
+        for name, own in settings.items():
+            run = presets.compose("custom", None, None, {"env.workers": 2, "device": "cpu"} | own)
             env = stack.enter_context(closing(make_batched(run.env, _slow_pendulum)))
-            contenders[str(count)] = rate(assemble(run, env).step, env.num_envs, config)
-        rates = take_turns(contenders, config)
-    return [{"workers": n, "steps/s": r, "x one": r / rates["1"]} for n, r in rates.items()]
+            contenders[name] = rate(assemble(run, env).step, env.num_envs, config)
+        return take_turns(contenders, config)
 
 
 def _episodes(parts: Assembly) -> None:

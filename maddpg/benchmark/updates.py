@@ -1,6 +1,7 @@
 """How long an update takes."""
 
 import math
+from dataclasses import replace
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
@@ -16,6 +17,7 @@ from maddpg.benchmark.timing import (
     spread,
     take_turns,
 )
+from maddpg.core.checks import flatten
 from maddpg.networks.linear import linear
 from maddpg.training.assembly import Assembly
 
@@ -66,7 +68,8 @@ def update(config: BenchmarkConfig) -> list[Row]:
 
 def scaling(config: BenchmarkConfig) -> list[Row]:
     """The invariant critic as the team grows."""
-    invariant = {"agent.critic": "invariant", "agent.buffer_size": 4 * config.batch + 1000}
+    invariant = {"agent.critic": "invariant", "agent.encoder": "auto", "agent.hidden": [128, 128]}
+    invariant |= {"agent.buffer_size": 4 * config.batch + 1000}
     runs = {n: spread(config, invariant | {"env.kwargs.N": n}, "maddpg") for n in TEAM_SIZES}
     times = take_turns(
         {str(n): milliseconds(learner(r).step, config) for n, r in runs.items()}, config
@@ -80,6 +83,17 @@ def scaling(config: BenchmarkConfig) -> list[Row]:
             {"agents": agents, "ms": ms, "batch MB": megabytes, "ms per MB": ms / megabytes}
         )
     return rows
+
+
+def entities(config: BenchmarkConfig) -> list[Row]:
+    """Spread's own networks, with 24 agents and with 96."""
+    small = replace(config, batch=32)
+    settings = {"agent.buffer_size": 1000} | dict(flatten(config.overrides))
+    runs = {n: spread(small, settings | {"env.kwargs.N": n}, "maddpg") for n in (24, 96)}
+    times = take_turns(
+        {str(n): milliseconds(learner(r).step, config) for n, r in runs.items()}, config
+    )
+    return [{"agents": n, "ms": ms, "x 24": ms / times["24"]} for n, ms in times.items()]
 
 
 def priority(config: BenchmarkConfig) -> list[Row]:

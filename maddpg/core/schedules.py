@@ -13,19 +13,25 @@ class Progress:
     steps: int = 0
     episodes: int = 0  # finished ones
     time_limit: int = 0  # the steps of the longest episode that was truncated
+    spent: float = 0.0  # the share that is gone of whichever budget will end the run
 
 
 @dataclass(config=CHECKED)
 class Schedule:
-    """Linear from `start` to `end` over `duration`, or times `decay` a unit down to `end`."""
+    """Linear from `start` to `end` over `duration`, or times `decay` a unit down to `end`.
+
+    With `unit=run` it is linear over the whole run, whether steps, episodes or seconds end that.
+    """
 
     start: NonNegative = 1.0
     end: NonNegative = 1.0
     duration: Count = 20_000
     decay: Fraction | None = None
-    unit: Literal["steps", "episodes"] = "steps"
+    unit: Literal["steps", "episodes", "run"] = "steps"
 
     def value(self, progress: Progress) -> float:
+        if self.unit == "run":
+            return self.start + (self.end - self.start) * min(1, progress.spent)
         elapsed = progress.steps if self.unit == "steps" else progress.episodes
         if self.decay is not None:
             return max(self.end, self.start * self.decay**elapsed)

@@ -10,6 +10,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from maddpg.core.spaces.entities import can_grow, divide
 from maddpg.core.spaces.masks import Mask
 from maddpg.core.spaces.observations import ImageFormat, Leaf
 from maddpg.core.spaces.tree import Path, assemble, leaves
@@ -28,6 +29,7 @@ class Port(NamedTuple):
     shape: list[int | str]
     path: Path | None = None
     optional: bool = False
+    grows: bool = False  # its second axis may be of any length, with the number of entities
 
     def ones(self, batch: int) -> np.ndarray:
         return np.ones([batch, *map(int, self.shape[1:])], self.dtype)
@@ -42,8 +44,10 @@ class Deployed(nn.Module):
         self.inputs: list[Port] = []
         self.outputs: list[Port] = []
         observation, action = self.agent.observation, self.agent.action
-        for leaf in observation.leaves:
-            self.inputs.append(self._port("observation", leaf.path, leaf.space))
+        growing = can_grow(observation, actor.architecture.entities)
+        for leaf, grows in zip(observation.leaves, growing, strict=True):
+            port = self._port("observation", leaf.path, leaf.space)
+            self.inputs.append(port._replace(grows=grows and actor.entities is not None))
         if (members := actor.architecture.ensemble) > 1:
             self.inputs.append(self._port(MEMBER, None, spaces.Discrete(members)))
         self.memory_input = len(self.inputs)
@@ -80,6 +84,9 @@ class Deployed(nn.Module):
             torch.cat(pixels, 1)[None] if pixels else None,
             member_draws=inputs[len(given)].view(1, -1, 1) if ensemble else None,
         )
+        if self.actor.entities is not None:
+            shapes = [x.shape[1:] for leaf, x in given if not leaf.image]
+            own = own._replace(parts=divide(codec, self.actor.architecture.entities, shapes))
         carry, size = {}, self.actor.architecture.memory
         if size:
             carry[MEMORY] = inputs[self.memory_input].reshape(batch, -1, size).transpose(0, 1)

@@ -77,6 +77,10 @@ def export(config: ExportConfig) -> dict[str, Any]:
 def _trace(deployed: Deployed) -> Any:
     batch = torch.export.Dim("batch")
     examples = tuple(torch.from_numpy(port.ones(3)) for port in deployed.inputs)
+    axes = tuple(
+        {0: batch} | ({1: torch.export.Dim.DYNAMIC} if port.grows else {})
+        for port in deployed.inputs
+    )
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it notes that torchvision is absent
     culprit = f"Exporting the actor of '{deployed.agent.name}'"
     with blame(culprit, MaddpgError), warnings.catch_warnings(action="ignore"):
@@ -85,7 +89,7 @@ def _trace(deployed: Deployed) -> Any:
             (examples,),
             input_names=[port.name for port in deployed.inputs],
             output_names=[port.name for port in deployed.outputs],
-            dynamic_shapes=(({0: batch},) * len(examples),),
+            dynamic_shapes=(axes,),
             opset_version=OPSET,
             dynamo=True,
             optimize=False,  # it would fold this agent's weights into constants
@@ -181,7 +185,7 @@ def _sample_observations(actor: Actor, rng: np.random.Generator) -> list[Any]:
     codec, columns = actor.agents[0].observation, []
     features = rng.standard_normal((SAMPLES, codec.features))
     if actor.architecture.normalize:
-        mean, scale = (actor.stacked()[f"input.{key}"][0].numpy() for key in ("mean", "scale"))
+        mean, scale = (x.numpy() for x in actor.statistics())
         features = mean + features / np.where(scale > 0, scale, 1)
     for leaf in codec.leaves:
         space = leaf.space

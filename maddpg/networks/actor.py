@@ -7,9 +7,11 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from maddpg.core.spaces.entities import Block, same_kinds
 from maddpg.core.spaces.layout import Agent
 from maddpg.networks.cnn import Cnn
 from maddpg.networks.distribution import Distribution
+from maddpg.networks.entities import Entities
 from maddpg.networks.gru import Gru
 from maddpg.networks.head import ActionHead
 from maddpg.networks.linear import regroup
@@ -41,6 +43,9 @@ class Architecture:
     random: bool = False  # a stand-in that plays uniformly and ignores its parameters
     memory: int = 0  # the size of a GRU, whose memory joins the inputs
     draws: Draws = "nothing"
+    entities: dict[str, Block] = field(default_factory=dict)  # these three are for that encoder
+    entity_width: int = 0
+    nearest: int | None = None
 
 
 class Actor(Network):
@@ -61,11 +66,18 @@ class Actor(Network):
         plan, observation, action = architecture, agents[0].observation, agents[0].action
         sets = plan.ensemble * (1 if plan.shared else len(agents))
         self.head = ActionHead(action, device)
-        self.input = Standardizer(sets, 1, observation.features) if plan.normalize else None
-        self.cnn = None
+        self.input = self.entities = self.cnn = None
+        inputs = observation.features
+        if plan.encoder == "entities":
+            self.entities = Entities(
+                observation, plan.entities, sets, plan.entity_width, plan.nearest, generator
+            )
+            inputs = self.entities.width
+        elif plan.normalize:
+            self.input = Standardizer(sets, 1, observation.features)
         if observation.images and not plan.random:
             self.cnn = Cnn(observation.images, plan.encoder, sets, generator)
-        inputs = observation.features + (self.cnn.width if self.cnn else 0)
+        inputs += self.cnn.width if self.cnn else 0
         self.gru = Gru(sets, inputs, plan.memory, generator) if plan.memory else None
         inputs += plan.memory
         self.log_std = None
@@ -129,6 +141,20 @@ class Actor(Network):
         plan = self.architecture
         return plan.random or (plan.shared and not plan.identities)
 
+    def fits(self, agent: Agent) -> bool:
+        own = self.agents[0]
+        if self.entities is None:
+            return own.same_spaces(agent)
+        blocks = self.architecture.entities
+        return own.same_actions(agent) and same_kinds(own.observation, agent.observation, blocks)
+
+    def statistics(self) -> tuple[Tensor, Tensor]:
+        """The mean and the scale by which its first agent standardises each feature."""
+        if self.entities is not None:
+            return self.entities.statistics()
+        assert self.input is not None
+        return self.input.mean[0, 0], self.input.scale[0, 0]
+
     def copy_for(
         self, agents: Sequence[Agent], rows: Sequence[int], device: torch.device = CPU
     ) -> "Actor":
@@ -172,7 +198,9 @@ class Actor(Network):
     def _inputs(self, own: Observations) -> Tensor:
         """(members * agents, B, width)."""
         x = self._by_set(own.features)
-        if self.input is not None:
+        if self.entities is not None:
+            x = self.entities(x, own.parts)
+        elif self.input is not None:
             x = self.input.forward(x)
         if self.cnn is not None and own.pixels is not None:
             x = torch.cat([x, self.cnn(self._by_set(own.pixels))], -1)

@@ -66,7 +66,7 @@ class Cnn(nn.Module):
 
 
 def _layers(shape: tuple[int, int, int], kind: str) -> list[Layer]:
-    if kind == "nature" or (kind == "auto" and min(shape[1:]) >= NATURE_AUTO_SIDE):
+    if kind == "nature" or (kind != "small" and min(shape[1:]) >= NATURE_AUTO_SIDE):
         if min(shape[1:]) < NATURE_MIN_SIDE:
             raise MaddpgError(
                 f"agent.encoder=nature needs images of {NATURE_MIN_SIDE} pixels a side or more, "

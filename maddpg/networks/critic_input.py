@@ -1,6 +1,6 @@
 """What a team's critics see of the joint observation."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from maddpg.core.spaces.entities import blocks_of
 from maddpg.core.spaces.layout import Layout
+from maddpg.networks.actor import Architecture
 from maddpg.networks.cnn import Cnn
+from maddpg.networks.entities import Entities, Statistics
 from maddpg.networks.gru import Gru
 from maddpg.networks.linear import linear
 from maddpg.networks.network import Network, uniform
@@ -17,7 +20,6 @@ from maddpg.networks.normalization import Standardizer
 from maddpg.networks.observations import Columns, History, Observations, Place
 
 IMAGE_CODE = 64  # numbers that stand for one agent's images
-Statistics = Callable[[np.ndarray], tuple[Tensor, Tensor]]  # of columns, pooled over their rows
 
 
 class ImageEncoder(Network):
@@ -45,6 +47,28 @@ class ImageEncoder(Network):
         return F.layer_norm(code, (IMAGE_CODE,)).reshape(len(joint), -1)
 
 
+class EntityEncoder(Network):
+    """A code that stands for the features of each agent in one group."""
+
+    def __init__(
+        self,
+        view: "CriticInput",
+        names: Sequence[str],
+        plan: Architecture,
+        generator: torch.Generator,
+    ) -> None:
+        super().__init__()
+        self.place = Place(view.layout, names, view.device)
+        codec, blocks = view.layout[names[0]].observation, blocks_of(names[0], plan.entities)
+        self.entities = Entities(codec, blocks, 1, plan.entity_width, plan.nearest, generator)
+        self.pack(1, view.device)
+
+    def forward(self, joint: Tensor) -> Tensor:
+        """(B, joint features) -> (B, agents * width)."""
+        features = self.place.features.take(joint).transpose(0, 1).flatten(0, 1)
+        return self.entities(features[None]).reshape(len(joint), -1)
+
+
 class MemoryEncoder(Network):
     """What each agent in one group has seen so far. A team's critics all train it."""
 
@@ -66,72 +90,95 @@ class MemoryEncoder(Network):
 
 class CriticInput(nn.Module):
     """One row of standardised features and state, then codes for the images and the memories of
-    those in `seen`. Without `with_actions`, its critics value observations alone."""
+    those in `seen`. Codes for their entities come in place of all features.
+
+    `plan` is the actors'. Without `with_actions`, its critics value observations alone.
+    """
 
     def __init__(
         self,
         layout: Layout,
         seen: Sequence[str],
         state_width: int,
-        normalize: bool,
-        encoder: str,
+        plan: Architecture,
+        with_actions: bool,
         generator: torch.Generator,
         device: torch.device,
-        memory: int = 0,
-        with_actions: bool = True,
     ) -> None:
         super().__init__()
-        self.with_actions = with_actions
-        self.layout, self.seen, self.device, self.normalize = layout, list(seen), device, normalize
-        width = layout.width("features") + state_width
-        self.standardizer = Standardizer(width).to(device)
-        self.state_columns = np.arange(layout.width("features"), width)
-        self.columns = {name: layout.columns("features", [name]) for name in layout.names}
-        self.width = width
-        self.encoders: dict[str, ImageEncoder] = {}  # by the first agent of each group
+        self.layout, self.seen, self.device = layout, list(seen), device
+        self.normalize, self.with_actions = plan.normalize, with_actions
+        flat = plan.encoder != "entities"
+        self.flat_width = layout.width("features") * flat
+        self.width = self.flat_width + state_width
+        self.standardizer = Standardizer(self.width).to(device)
+        self.state_columns = np.arange(self.flat_width, self.width)
+        self.columns = {
+            name: layout.columns("features", [name])[: None if flat else 0] for name in layout.names
+        }
+        self.entities: dict[str, EntityEncoder] = {}  # by the first agent of each group
+        for names in () if flat else layout.groups(seen):
+            self.entities[names[0]] = EntityEncoder(self, names, plan, generator)
+            self._add_codes(names, self.entities[names[0]].entities.width)
+        self.images: dict[str, ImageEncoder] = {}
         for names in layout.groups(name for name in seen if layout[name].observation.images):
-            self.encoders[names[0]] = ImageEncoder(layout, names, encoder, generator, device)
+            self.images[names[0]] = ImageEncoder(layout, names, plan.encoder, generator, device)
             self._add_codes(names, IMAGE_CODE)
         self.memories: dict[str, MemoryEncoder] = {}
-        for names in layout.groups(seen) if memory else ():
-            self.memories[names[0]] = MemoryEncoder(self, names, memory, generator)
-            self._add_codes(names, memory)
+        for names in layout.groups(seen) if plan.memory else ():
+            self.memories[names[0]] = MemoryEncoder(self, names, plan.memory, generator)
+            self._add_codes(names, plan.memory)
 
     @property
     def networks(self) -> dict[str, Network]:
-        kinds: dict[str, Any] = {"image_encoder": self.encoders, "memory": self.memories}
+        kinds: dict[str, Any] = {
+            "entities": self.entities,
+            "image_encoder": self.images,
+            "memory": self.memories,
+        }
         return {f"{k}/{name}": net for k, each in kinds.items() for name, net in each.items()}
 
     def forward(self, joint: Observations, targets: Mapping[Any, Any] | None = None) -> Tensor:
         """With `targets`, each of its networks' targets stands in for it."""
+
+        def run(networks: Mapping[str, Network], *inputs: Any) -> list[Tensor]:
+            return [(targets[each] if targets else each)(*inputs) for each in networks.values()]
+
         history = joint.history if self.memories else None
         rows = joint if history is None else history.steps
-        x = rows.features
+        x = rows.features[:, :0] if self.entities else rows.features
         if rows.state is not None and len(self.state_columns):
             x = torch.cat([x, rows.state], 1)
         if self.normalize:
             x = self.standardizer.forward(x)
-        if codes := [(targets[e] if targets else e)(rows.pixels) for e in self.encoders.values()]:
-            x = torch.cat([x, *codes], 1)
+        if self.entities or self.images:
+            x = torch.cat(
+                [x, *run(self.entities, rows.features), *run(self.images, rows.pixels)], 1
+            )
         if history is None:
             return x
-        codes = [(targets[m] if targets else m)(x, history) for m in self.memories.values()]
-        return torch.cat([x.index_select(0, history.at), *codes], 1)
+        return torch.cat([x.index_select(0, history.at), *run(self.memories, x, history)], 1)
 
     def measure(self, statistics: Statistics, everyone: Layout, pooled: bool) -> None:
-        """Set the standardiser. Shared critics need each group's statistics `pooled`.
+        """Set the standardisers. Shared critics need each group's statistics `pooled`.
 
         By an agent's own statistics, a feature that tells it from the others would always be 0.
         """
         mean, scale = self.standardizer.mean, self.standardizer.scale
+        state = everyone.width("features") + np.arange(len(self.state_columns))
+        last = self.state_columns
+        mean[last], scale[last] = (x.to(self.device) for x in statistics(state[None]))
+        for encoder in self.entities.values():
+            names = encoder.place.names
+            columns = everyone.columns("features", names).reshape(1, len(names), -1)
+            encoder.entities.measure(statistics, columns)
+        if self.entities:
+            return
         for group in everyone.groups(everyone.names) if pooled else [everyone.names]:
             columns = everyone.columns("features", group).reshape(len(group) if pooled else 1, -1)
             kept = [name for name in group if name in self.layout.index]
             own = self.layout.columns("features", kept).reshape(len(kept) if pooled else 1, -1)
             mean[own], scale[own] = (x.to(self.device) for x in statistics(columns))
-        state = everyone.width("features") + np.arange(len(self.state_columns))
-        last = self.state_columns
-        mean[last], scale[last] = (x.to(self.device) for x in statistics(state[None]))
 
     def observation_columns(self, names: Sequence[str]) -> np.ndarray:
         """The columns of these agents, one after another, then those of the state."""

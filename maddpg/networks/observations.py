@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from maddpg.core.spaces.entities import Part
 from maddpg.core.spaces.layout import Layout
 
 
@@ -20,6 +21,7 @@ class Observations(NamedTuple):
     state: Tensor | None = None
     acting: Tensor | None = None  # given to behaviours while they play, and in a history
     history: "History | None" = None  # what led up to each, for networks with a memory
+    parts: Sequence[Part] | None = None  # in export: the entities, whose numbers are left open
 
     @staticmethod
     def of(device: torch.device, *arrays: np.ndarray | None) -> "Observations":

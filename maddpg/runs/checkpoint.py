@@ -18,6 +18,7 @@ from maddpg.runs.format_1 import tensors_from_format_1
 
 FORMAT_VERSION = 2
 STATE = "state.json"
+DERIVED = {"spent"}  # the loop works these out afresh
 
 
 class Checkpoint:
@@ -64,7 +65,7 @@ class Checkpoint:
                 if isinstance(leaf, np.random.Generator):
                     leaf.bit_generator.state = self.values[name]
                 elif is_dataclass(leaf):
-                    keys = self.values[name] if self.version == 1 else vars(leaf)
+                    keys = self.values[name] if self.version == 1 else vars(leaf).keys() - DERIVED
                     vars(leaf).update({k: self.values[name][k] for k in keys if k in vars(leaf)})
         with files.reading(stored.file):
             wanted = (

@@ -9,7 +9,7 @@ from maddpg.envs.config import upgrade_env
 # How a run behaved before a setting existed, whatever that setting's default has since become.
 BEFORE_THE_SETTING: dict[str, Any] = {
     "init": None,
-    "env": {"action_range": None, "tuple_of": "parts"},
+    "env": {"action_range": None, "tuple_of": "parts", "entities": {}, "workers_on": "processes"},
     "agent": {
         "activation": "relu",
         "actor_network": None,

@@ -15,6 +15,8 @@ from maddpg.core import presets
 from maddpg.core.checks import check, flatten, merge
 from maddpg.core.code import is_code
 from maddpg.core.errors import MaddpgError, suggest
+from maddpg.envs.config import EnvConfig
+from maddpg.envs.factory import why_not_vectorized
 from maddpg.runs.config import AnySettings, Config, TeamConfig, plain
 
 # What tells the agent presets apart. A team that names a preset inherits none of these.
@@ -22,6 +24,9 @@ FAMILY_KEYS = (
     *("name", "algorithm", "critic_scope", "mixer"),
     *("twin_critics", "target_noise", "policy_delay"),
 )
+
+MIXING_PRESETS = ("facmac", "vdn", "qmix")
+CENTRAL_KEYS = {"critic", "critic_scope", "critic_network", "infer_policies", "batch_of"}
 
 
 class Team(NamedTuple):
@@ -65,7 +70,7 @@ def settle(values: Mapping[str, Any], typed: Iterable[str]) -> Config:
         untouched = key not in chosen and agent.get(key) == usual.get(key)
         if untouched and not field.is_required():  # an algorithm may have defaults of its own
             agent[key] = plain(field.get_default(call_default_factory=True))
-    config = replace(config, agent=agent)
+    config = replace(config, agent=_giving_way(agent, chosen, config.env))
     if config.init is not None:
         config = _shaped_like_init(config, chosen)
     _warn_of_unused(config, chosen)
@@ -126,13 +131,33 @@ def choose_schedules(agent: Mapping[str, Any], given: Collection[str], prefix: s
     """A schedule follows its `decay` or its `duration`, whichever the user gave."""
     agent = dict(agent)
     for key, schedule in agent.items():
-        if f"{key}.duration" in given and isinstance(schedule, Mapping) and "decay" in schedule:
+        if not (isinstance(schedule, Mapping) and "decay" in schedule):
+            continue
+        if f"{key}.duration" in given:
             if f"{key}.decay" in given and schedule["decay"] is not None:
                 raise MaddpgError(
                     f"Give {prefix}{key}.decay or {prefix}{key}.duration, not both: a schedule is "
                     "either exponential or linear."
                 )
             agent[key] = {**schedule, "decay": None}
+        paced = any(f"{key}.{pace}" in given and schedule[pace] for pace in ("duration", "decay"))
+        if paced and schedule.get("unit") == "run":
+            if f"{key}.unit" in given:
+                raise MaddpgError(f"With {prefix}{key}.unit=run, give no duration or decay.")
+            agent[key] = {**agent[key], "unit": "steps"}
+    return agent
+
+
+def _giving_way(agent: dict[str, Any], chosen: set[str], env: EnvConfig) -> dict[str, Any]:
+    """An env preset's mixer and entities give way to a user's choice that they would undo."""
+    unmixed = not issubclass(algorithms.find(agent["algorithm"]), algorithms.Maddpg)
+    inherited = agent["name"] not in MIXING_PRESETS and "mixer" not in chosen
+    if inherited and (unmixed or chosen & CENTRAL_KEYS):
+        agent = agent | {"mixer": "none"}
+    reshaped = why_not_vectorized(replace(env, max_steps=None))  # not the vector that it divides
+    own = agent["actor_network"] or agent["critic_network"]
+    if "encoder" not in chosen and agent["encoder"] == "entities" and (reshaped or own):
+        agent = agent | {"encoder": "auto"}
     return agent
 
 
@@ -154,6 +179,8 @@ def _shaped_like_init(config: Config, chosen: Collection[str]) -> Config:
                 "memory": "gru" if plan.memory else "none",
             } | ({"agent_id": any(plan.identities for plan in plans)} if plan.shared else {})
             shapes[team] |= {"memory_size": plan.memory} if plan.memory else {}
+            if plan.entity_width:
+                shapes[team] |= {"entity_width": plan.entity_width, "nearest": plan.nearest}
     agent, teams = dict(config.agent), dict(config.teams)
     for number, (team, shape) in enumerate(shapes.items()):
         shape = {key: value for key, value in shape.items() if key not in chosen}

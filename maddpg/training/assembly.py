@@ -197,6 +197,8 @@ def _divide(
 
 
 def _check_room(needed: float, device: torch.device, layout: Layout, config: Config) -> None:
+    if config.env.workers_on == "ray" and not config.env.workers:
+        raise MaddpgError("env.workers_on=ray needs env.workers, the number of Ray actors.")
     if config.train.cuda_graph and device.type != "cuda":
         raise MaddpgError("train.cuda_graph=true needs a GPU: device=cuda.")
     if needed > (free := free_memory(device)):
@@ -235,6 +237,7 @@ def _context(
         rng=np.random.default_rng(derive(config.seed, Stream.SAMPLING)),
         warm_start=config.init is not None,
         cuda_graph=config.train.cuda_graph,
+        entities=config.env.entities,
     )
 
 

@@ -15,8 +15,6 @@ from maddpg.envs.episodes import Stream
 from maddpg.envs.factory import blame_env
 from maddpg.envs.protocol import BatchedEnv, Observation, Step
 
-MAX_HISTORY = 100_000  # actions kept for restoring one unfinished episode
-
 
 class Collector:
     """If the environment raises, the state here is still whole and can be saved."""
@@ -42,7 +40,7 @@ class Collector:
         # Actions that were chosen for a step that then failed are played when the run resumes.
         self.actions = np.zeros((copies, layout.width("actions")), np.float32)
         self.chosen = np.zeros(1, bool)
-        self.history: deque[np.ndarray] = deque(maxlen=MAX_HISTORY)
+        self.history: deque[np.ndarray] = deque(maxlen=episodes.MAX_HISTORY)
         self._owners = layout.owners("actions")
         seen = {n for each in line_up.behaviours if each.predictable for n in each.names}
         self._predictable = np.array([name in seen for name in layout.names])
@@ -62,7 +60,9 @@ class Collector:
         restored = unfinished & (self.lengths <= len(history))
         if restored.any():
             try:
-                restored &= self._replay(np.where(restored, self.lengths, 0), history)
+                with blame_env("while episodes were restored"):
+                    played = self.seeds, self.lengths * restored, history
+                    restored &= episodes.replay(self.env, *played, self.current, self.returns)
             except EnvError:  # such as an action that is no longer legal
                 restored[:] = False
         self._abandon(~restored)
@@ -128,27 +128,3 @@ class Collector:
         for _ in range(len(self.history) - self.lengths.max()):
             self.history.popleft()
         self.line_up.start_episodes(copies)
-
-    def _replay(self, lengths: np.ndarray, history: Sequence[np.ndarray]) -> np.ndarray:
-        """Copies step together, so each shadows the longest episode until its own begins."""
-        longest, copies = lengths.argmax(), np.arange(len(lengths))
-        same, returns = np.ones(len(lengths), bool), np.zeros_like(self.returns)
-        restart: np.ndarray = np.ones(len(lengths), bool)
-        reached = episodes.copy_of(self.current)
-        with blame_env("while episodes were restored"):
-            for remaining in range(lengths[longest], -1, -1):
-                sources = np.where(lengths >= remaining, copies, longest)
-                restart |= lengths == remaining
-                if restart.any():
-                    first = self.env.reset(copies[restart], self.seeds[sources[restart]])
-                    episodes.splice(reached, copies[restart], first)
-                    returns[restart] = 0
-                if remaining:
-                    step = self.env.step(history[-remaining][sources])
-                    reached, restart = episodes.copy_of(step.observation), step.observation.over
-                    returns += step.rewards
-                    same &= ~(restart & (lengths >= remaining))
-        for name, saved in vars(self.current).items():
-            if saved is not None:
-                same &= (saved == getattr(reached, name)).all(1)
-        return same & (returns == self.returns).all(1)

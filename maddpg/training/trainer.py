@@ -67,6 +67,7 @@ class Trainer:
         """Each stage catches up with the step count, so the loop can resume from any stage."""
         train, progress, ledger = self.config.train, self.progress, self.ledger
         while True:
+            progress.spent = self._spent()
             self.parts.learn()
             done = self._report(self._is_done())
             if self._due(ledger.snapshot, train.snapshot_every or max(train.steps // 10, 1)):
@@ -279,14 +280,15 @@ class Trainer:
         self.ledger.seconds = time.perf_counter() - self._start
         return self.ledger.seconds
 
+    def _spent(self) -> float:
+        train, progress = self.config.train, self.progress
+        seconds = (train.max_seconds or np.inf) - self.judge.reserve()
+        episodes = progress.episodes / (train.episodes or np.inf)
+        return float(max(progress.steps / train.steps, episodes, self._clock() / seconds))
+
     def _is_done(self) -> bool:
-        train, progress, seconds = self.config.train, self.progress, self._clock()
-        return (
-            (train.max_seconds is not None and seconds + self.judge.reserve() >= train.max_seconds)
-            or progress.steps >= train.steps
-            or progress.episodes >= (train.episodes or np.inf)
-            or (train.stop_when_solved and self.ledger.solved_episode is not None)
-        )
+        solved = self.config.train.stop_when_solved and self.ledger.solved_episode is not None
+        return self._spent() >= 1 or solved
 
     def _due(self, last: int, every: int) -> bool:
         return self.progress.steps // every > last // every

@@ -6,6 +6,12 @@ defaults:
 env:
   name: mpe/adversary
   id: mpe/simple_adversary
+  entities:
+    goal: {width: 2, agents: agent_*}
+    landmarks: {rows: n, width: 2, position: [0, 1]}
+    adversary: {rows: 1, width: 2, position: [0, 1], agents: agent_*}
+    teammates: {rows: n-1, width: 2, position: [0, 1], agents: agent_*}
+    agents: {rows: n, width: 2, position: [0, 1], agents: adversary_*}
   teams:
     agents: [agent_*]
     adversary: [adversary_*]

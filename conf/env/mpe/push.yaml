@@ -6,6 +6,12 @@ defaults:
 env:
   name: mpe/push
   id: mpe/simple_push
+  entities:
+    velocity: {width: 2}
+    goal: {width: 5, agents: agent_*}
+    landmarks: {rows: 2, width: 2, position: [0, 1]}
+    colours: {width: 6, ignore: true, agents: agent_*}
+    rival: {rows: 1, width: 2, position: [0, 1]}
   teams:
     agent: [agent_*]
     adversary: [adversary_*]

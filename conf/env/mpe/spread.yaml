@@ -8,16 +8,26 @@ env:
   id: mpe/simple_spread
   kwargs:
     continuous_actions: true
+  entities:
+    own: {width: 4}
+    landmarks: {rows: n, width: 2, position: [0, 1]}
+    others: {rows: n-1, width: 2, position: [0, 1], hears: []}
+    silence: {rows: n-1, width: 2, ignore: true}
+  num_envs: 64
 agent:
   share_parameters: true
   agent_id: false
-  hidden: [128, 128]
+  encoder: entities
+  mixer: sum
   reward_scale: auto
   teammate_actions: current
   gamma: 0.85
   n_step: 6
+  batch_size: 64
+  update_every: 32
   critic_lr: 3.0e-3
-  lr_scale: {end: 0.03, decay: 0.9999997}
-  noise: {end: 0.15, duration: 10000000}
+  lr_scale: {end: 0.03, unit: run}
+  noise: {end: 0.15, unit: run}
 train:
-  steps: 12000000
+  steps: 2000000
+  eval_episodes: 128

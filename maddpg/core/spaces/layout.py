@@ -39,11 +39,14 @@ class Agent:
                 draws[:] = np.arange(len(draws)) == np.where(own, draws, -2).argmax()
         return codec.decode(row * codec.scale + codec.offset, fixed_on)
 
+    def same_actions(self, other: "Agent") -> bool:
+        own, theirs = self.action, other.action
+        return own.space == theirs.space and own.segments == theirs.segments
+
     def same_spaces(self, other: "Agent") -> bool:
         return (
             self.observation.space == other.observation.space
-            and self.action.space == other.action.space
-            and self.action.segments == other.action.segments
+            and self.same_actions(other)
             and [leaf.path for leaf in self.observation.leaves]
             == [leaf.path for leaf in other.observation.leaves]
         )

@@ -29,10 +29,10 @@ class ImageFormat:
         first, middle, last = space.shape if len(space.shape) == 3 else (1, *space.shape)
         channels_last = last <= first if len(space.shape) == 3 else False
         shape = (last, first, middle) if channels_last else (first, middle, last)
-        high = float(space.high.max())
+        high = float(space.high.max(initial=0))
         if space.dtype == np.uint8 and min(shape[1:]) >= MIN_BYTE_IMAGE_SIDE:
             return ImageFormat(shape, channels_last, 255 // max(high, 1))
-        if space.low.min() == 0 and high in (1, 255) and min(shape[1:]) >= MIN_OTHER_IMAGE_SIDE:
+        if high in (1, 255) and space.low.min() == 0 and min(shape[1:]) >= MIN_OTHER_IMAGE_SIDE:
             return ImageFormat(shape, channels_last, 255 / high)
         return None
 

@@ -1,0 +1,141 @@
+"""Copies of an environment as Ray actors, for slow simulators on a cluster."""
+
+import copy
+import os
+import sys
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from maddpg.core.errors import EnvError, require
+from maddpg.envs import episodes
+from maddpg.envs.protocol import BatchedEnv, Observation, Step
+from maddpg.envs.workers import CLOSE_SECONDS, Host
+
+REPLACEMENTS = 3  # of one actor within one call. More means that the call itself kills it
+
+
+class RemoteHost(Host):
+    def __init__(self, folder: str, paths: list[str]) -> None:
+        with suppress(OSError):  # a node may not share the trainer's disk
+            os.chdir(folder)
+        sys.path[:0] = paths
+
+    def answer(self, message: tuple) -> tuple[str | None, Any]:
+        # Ray lends arrays read-only, and an environment may change its actions in place.
+        return super().answer(copy.deepcopy(message))
+
+
+class RayWorker:
+    """Keeps the seeds and actions of its unfinished episodes, to replay them on a new actor."""
+
+    def __init__(self, number: int) -> None:
+        self.number, self.ray = number, require("ray", "ray")
+        if not self.ray.is_initialized():
+            _connect(self.ray)
+        self.current: Observation | None = None
+        self.history: deque[np.ndarray] = deque(maxlen=episodes.MAX_HISTORY)
+        self._start_actor()
+
+    def send(self, message: Any) -> None:
+        self._message, self._reply = message, self.actor.answer.remote(message)
+
+    def receive(self) -> Any:
+        for attempt in range(1 + REPLACEMENTS):
+            with suppress(self.ray.exceptions.RayActorError):
+                if attempt:
+                    self._replace()
+                return self._note(self._get(self._reply))
+        raise EnvError(f"Ray worker {self.number} died {1 + REPLACEMENTS} times in one call.")
+
+    def hang_up(self) -> None:
+        self._reply = self.actor.close.remote()
+
+    def stop(self, seconds: float = CLOSE_SECONDS) -> None:
+        self.ray.wait([self._reply], timeout=seconds)
+        self.ray.kill(self.actor)
+
+    def _start_actor(self) -> None:
+        # Reserving no CPU: evaluation has actors too, and the two sets never run at once.
+        remote = self.ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(RemoteHost)
+        self.actor = remote.remote(os.getcwd(), sys.path)
+
+    def _get(self, reply: Any) -> Any:
+        failure, result = self.ray.get(reply)
+        if failure:
+            raise EnvError(f"Environment worker {self.number} failed: {failure}")
+        return result
+
+    def _note(self, result: Any) -> Any:
+        call, *arguments = self._message
+        if call == "step":
+            self.current = episodes.copy_of(result.observation)
+            self.history.append(arguments[0].copy())
+            self.returns += result.rewards
+            self.lengths += 1
+        elif call == "reset":
+            copies, seeds = arguments
+            if self.current is None:
+                self.current = episodes.copy_of(result)
+                self.returns = np.zeros(result.alive.shape)
+            episodes.splice(self.current, copies, result)
+            self.seeds[copies], self.lengths[copies], self.returns[copies] = seeds, 0, 0
+            for _ in range(len(self.history) - self.lengths.max()):
+                self.history.popleft()
+        else:
+            self._build = self._message
+            self.seeds, self.lengths = np.zeros((2, arguments[0]), np.int64)
+        return result
+
+    def _replace(self) -> None:
+        self.ray.kill(self.actor)
+        self._start_actor()
+        if self._message[0] in ("step", "reset"):
+            self._call(*self._build)
+        if self.current is not None:
+            going = ~self.current.over
+            lengths = self.lengths * going
+            same = (
+                lengths.max() <= len(self.history)
+                and episodes.replay(
+                    _Calls(self._call),
+                    self.seeds,
+                    lengths,
+                    self.history,
+                    self.current,
+                    self.returns,
+                )[going].all()
+            )
+            if not same:
+                raise EnvError(
+                    f"Ray worker {self.number} was lost, and its episodes did not replay from "
+                    "their seeds and actions. Resume the run, which starts them afresh."
+                )
+        self.send(self._message)
+
+    def _call(self, *message: Any) -> Any:
+        return self._get(self.actor.answer.remote(message))
+
+
+class _Calls(BatchedEnv):
+    def __init__(self, call: Callable[..., Any]) -> None:
+        self.call = call
+
+    def reset(self, indices: np.ndarray, seeds: np.ndarray) -> Observation:
+        return self.call("reset", indices, seeds)
+
+    def step(self, actions: np.ndarray) -> Step:
+        return self.call("step", actions)
+
+
+def _connect(ray: Any) -> None:
+    try:
+        ray.init("auto", logging_level="error")  # which reads RAY_ADDRESS
+    except (ConnectionError, ValueError) as error:
+        raise EnvError(
+            "env.workers_on=ray found no running Ray. Set RAY_ADDRESS to a cluster's address, or "
+            "start one on this machine with `ray start --head`."
+        ) from error
