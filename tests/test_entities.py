@@ -103,6 +103,19 @@ def test_positions_keep_their_origin_and_share_one_scale():
     assert torch.equal(learner.targets[learner.actors[0]].statistics()[1], scale)
 
 
+@pytest.mark.parametrize("agent", ["maddpg", "masac"])
+def test_an_actor_that_borrows_its_encoder_plays_as_it_was_trained(agent):
+    learner = first_algorithm(build("mpe/spread", {"env.num_envs": 8}, agent, steps=9))
+    (group,), rng = learner.groups, learner.context.rng
+    before = group.actor.entities.kinds[0].first.weight.clone()
+    learner.step()
+    batch = learner.gather(learner.draw(np.arange(16), learner.rule, rng))
+    own = group.place.own(batch.observations)
+    coded = learner.borrowed.add_codes(group, own, learner.critic_input(batch.observations))
+    assert coded.codes is not None and not before.equal(group.actor.entities.kinds[0].first.weight)
+    torch.testing.assert_close(group.actor.logits(coded), group.actor.logits(own))
+
+
 SMALL = {"env.num_envs": 8, "agent.nearest": 3}
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 import maddpg
 from maddpg.benchmark.probe import Probe as Units
@@ -44,6 +45,27 @@ def test_saturation_is_named_with_the_setting_that_cures_it():
     (warning,) = warnings_of(Throttle, 1600, settings | {"agent.reward_scale": 1})
     assert "saturated: 100%" in warning and "agent.reward_scale=auto" in warning
     assert not warnings_of(Throttle, 1600, settings)  # full throttle by choice is no fault
+
+
+def test_a_policy_whose_likeliest_action_is_its_worst_is_named():
+    class Varied(probes.Probe):
+        """Pays for 0 after anything else and for 1 likewise, and shows nothing."""
+
+        length, done = 8, spaces.Discrete(8)
+
+        def observe(self, agent):
+            return np.zeros(3, np.float32)
+
+        def pay(self, agent, actions):
+            before = vars(self).get(agent) if self.time else actions[agent]
+            vars(self)[agent] = actions[agent]
+            return float(before != actions[agent] < 2)
+
+    settings = {"agent.rollout_steps": 256, "train.eval_episodes": 30}
+    for sample, count in ((False, 1), (True, 0)):
+        keys = settings | {"train.eval_sample": sample}
+        run = maddpg.train(Varied, 3072, agent="mappo", overrides=keys, quiet=True)
+        assert ["sample=true" in warning for warning in run.summary["warnings"]] == [True] * count
 
 
 def test_a_diverging_critic_is_named():

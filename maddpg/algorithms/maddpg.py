@@ -15,6 +15,7 @@ from torch import Tensor
 from maddpg.acting.behaviour import Behaviour
 from maddpg.algorithms.actor_critic import ActorCritic
 from maddpg.algorithms.base import Context, refuse_if
+from maddpg.algorithms.borrowed import BorrowedEncoders
 from maddpg.algorithms.inferred import InferredPolicies
 from maddpg.algorithms.learner import Group
 from maddpg.algorithms.off_policy import OffPolicy
@@ -76,7 +77,7 @@ class Maddpg(ActorCritic, OffPolicy):
         with self.autocast():
             targets = self.td_targets(batch, batches)
             observations = self.critic_input(batch.observations)
-            chosen, joint = self.current_actions(batch, batches)
+            chosen, joint = self.current_actions(batch, batches, observations)
 
             # Each critic regresses on the target, at the actions that were played.
             twins = [
@@ -103,7 +104,7 @@ class Maddpg(ActorCritic, OffPolicy):
         return [values.detach() - y for values, y in zip(played[0], targets, strict=True)]
 
     def current_actions(
-        self, batch: Batch, batches: Sequence[Batch]
+        self, batch: Batch, batches: Sequence[Batch], observations: Tensor
     ) -> tuple[list[tuple[Tensor, Tensor]], Tensor | None]:
         """Each group's (G, B, a) actions and logits, and the joint action if teammates' count."""
         chosen, joint, local = [], None, self.settings.is_local()
@@ -111,7 +112,9 @@ class Maddpg(ActorCritic, OffPolicy):
         if self.settings.teammate_actions == "current" and steerable and not local:
             joint = batch.actions.clone()
         for group, own in zip(self.groups, batches, strict=True) if self.actors_are_due else ():
-            logits = group.actor.logits(own.observations)
+            logits = group.actor.logits(
+                self.borrowed.add_codes(group, own.observations, observations)
+            )
             policy = group.actor.distribution(logits, own.observations)
             actions = policy.sample(self.generator, self.relaxation)
             chosen.append((actions, logits))
@@ -137,7 +140,8 @@ class Maddpg(ActorCritic, OffPolicy):
         observations = self.critic_input(batch.next_observations, self.targets)
         joint = torch.zeros_like(batch.actions)
         for group, own in zip(self.groups, batches, strict=True):
-            group.place.actions.put(joint, self.target_actions(group, own.next_observations))
+            after = self.borrowed.add_codes(group, own.next_observations, observations)
+            group.place.actions.put(joint, self.target_actions(group, after))
         for other in self.others:
             other.columns.put(joint, other.predict(batch.next_observations))
         acts_next = batch.acts_next.index_select(1, self.action_owners)
@@ -180,6 +184,7 @@ class Maddpg(ActorCritic, OffPolicy):
 
     def __init__(self, settings: Any, names: Sequence[str], context: Context) -> None:
         super().__init__(settings, names, context)
+        self.borrowed = BorrowedEncoders(self)
         self.action_owners = torch.from_numpy(self.batch_layout.owners("actions")).to(self.device)
         self.relaxation = Relaxation(settings.gumbel_temperature, settings.straight_through)
         self.penalties = {
@@ -216,5 +221,6 @@ class Maddpg(ActorCritic, OffPolicy):
 
     def step(self) -> None:
         super().step()
+        self.borrowed.copy_to_actors()
         if self.inferred:
             self.inferred.fit()

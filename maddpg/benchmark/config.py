@@ -22,6 +22,8 @@ Measure = Literal[
     "multirun",
     "paper",
     "suite",
+    "algorithms",
+    "mappo",
 ]
 
 
@@ -38,8 +40,9 @@ class BenchmarkConfig:
     env: str = "mpe/spread"
     agent: str = "maddpg"
     seeds: list[Seed] = field(default_factory=lambda: [0])
-    jobs: Count = 1  # runs at a time, for what=paper and what=suite
-    tasks: list[str] = field(default_factory=list)  # of the suite; empty for all
+    jobs: Count = 1  # runs at a time, for what=paper, suite and algorithms
+    tasks: list[str] = field(default_factory=list)  # for the last two; empty for all
+    algorithms: list[str] = field(default_factory=list)  # empty for each task's usual ones
     episodes: Count = 100
     target: float | None = None
     at: list[Positive] = field(default_factory=list)

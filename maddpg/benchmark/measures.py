@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from maddpg.benchmark import adapters, paper, runs, suite, throughput, updates
+from maddpg.benchmark import adapters, comparison, paper, runs, suite, throughput, updates
 from maddpg.benchmark.config import BenchmarkConfig
 from maddpg.benchmark.timing import Row
 from maddpg.core import files
@@ -17,7 +17,7 @@ MEASURES: dict[str, Callable[[BenchmarkConfig], list[Row]]] = {
     for measure in (
         *(updates.update, updates.scaling, updates.entities, updates.priority),
         *(throughput.loop, throughput.collect, throughput.workers, throughput.ray),
-        adapters.adapters,
+        *(adapters.adapters, throughput.mappo, comparison.algorithms),
         *(runs.learning, runs.memory, runs.multirun, paper.paper, suite.suite),
     )
 }

@@ -22,6 +22,7 @@ EPISODES = 1000
 MADDPG: dict[str, Any] = {}
 DDPG = {"critic_scope": "own"}
 DQN = {"algorithm": "dqn", "epsilon": {"start": 1.0, "end": 0.05, "duration": 100_000}}
+AS_IN_THE_PAPER = {"mixer": "none", "encoder": "auto"}  # which the preset of spread is not
 ENSEMBLE_SIZES = {"push": 3, "adversary": 3, "tag": 2}
 
 
@@ -36,7 +37,7 @@ def line_ups() -> Iterator[LineUp]:
     extras = {"DQN": DQN, "MADDPG, inferred policies": {"infer_policies": True}}
     for task, methods in (("speaker_listener", cooperative | extras), ("spread", cooperative)):
         for label, method in methods.items():
-            yield LineUp(task, label, {"agent": method})
+            yield LineUp(task, label, {"agent": AS_IN_THE_PAPER | method})
     for task in ("adversary", "tag", "crypto", "push"):
         duels = [(("MADDPG", MADDPG), ("DDPG", DDPG))]
         if task in ENSEMBLE_SIZES:

@@ -9,6 +9,7 @@ from gymnasium import Wrapper, make
 
 from maddpg.benchmark.config import BenchmarkConfig
 from maddpg.benchmark.timing import Row, peers, rate, spread, take_turns
+from maddpg.core.checks import merge
 from maddpg.envs.factory import make_batched, make_parallel
 from maddpg.runs import presets
 from maddpg.training.assembly import Assembly, assemble
@@ -29,6 +30,26 @@ def loop(config: BenchmarkConfig) -> list[Row]:
     ours = rate(episodes, EPISODE * parts.collector.env.num_envs, config)
     rates = take_turns({"ours": ours} | peers(config, "e2e", "steps_per_s"), config)
     return [{"loop of": n, "steps/s": r, "ours is x": rates["ours"] / r} for n, r in rates.items()]
+
+
+def mappo(config: BenchmarkConfig) -> list[Row]:
+    """Collection and updates together, on VMAS balance, with BenchMARL's default settings."""
+    task = {"id": "vmas/balance", "kwargs": {"n_agents": 4, "max_steps": 100}, "num_envs": 10}
+    layers = {"hidden": [256, 256], "activation": "tanh", "critic_norm": "none"}
+    rounds = {"rollout_steps": 6000, "epochs": 45, "minibatches": 15}
+    agent = layers | rounds | {"share_parameters": True, "agent_id": False}
+    settings = {"env": task, "agent": agent, "device": config.device}
+    run = presets.compose("custom", "mappo", None, merge(settings, config.overrides))
+    parts = assemble(run, make_batched(run.env))
+
+    def one_round() -> None:
+        for _ in range(run.agent["rollout_steps"] // run.env.num_envs):
+            parts.step()
+            parts.learn()
+
+    ours = rate(one_round, run.agent["rollout_steps"], config)
+    rates = take_turns({"ours": ours} | peers(config, "mappo", "steps_per_s"), config)
+    return [{"MAPPO of": n, "steps/s": r, "ours is x": rates["ours"] / r} for n, r in rates.items()]
 
 
 def collect(config: BenchmarkConfig) -> list[Row]:

@@ -11,14 +11,18 @@ Measures (what=NAME, or a list)
   loop       steps/s on the paper's schedule, beside the peers
   collect    steps/s of collection, beside bare mpe2
   workers    two worker processes against one
+  ray        two Ray actors against two worker processes; it needs a running Ray
+  mappo      MAPPO's steps/s on VMAS balance, beside the peers
   adapters   steps/s through each convention's adapter, beside the bare environment
   scaling    the invariant critic's update from 6 to 48 agents
+  entities   an update of spread's entity networks, with 24 agents and with 96
   priority   what prioritised replay adds to an update
   memory     resident and peak memory for replays of steps=[100000,1000000]
   learning   time to solve, time to target=, and the score at=[seconds], for env= agent= seeds=
   multirun   two seeds on two cores against one
   paper      the MADDPG paper's comparisons on its six tasks, for seeds= and jobs= at a time
   suite      the default settings on many tasks, or on tasks=[...], for seeds= and jobs=
+  algorithms a table of algorithms=[...] by tasks=[...], with intervals over seeds=
 
 Other keys
   agents=3  batch=1024  seconds=2  rounds=3  episodes=100  device=cpu  out=FILE.json

@@ -12,6 +12,7 @@ Examples
 Keys
   run=           a run folder, a policy folder, pretrained/tennis, random or file.py:script
   episodes=100   seed=0   One seed gives the same episodes for every line-up.
+  sample=true    stochastic policies draw their actions, instead of taking the likeliest
   seats.NAME=    who plays a team or an agent: any of the same
   out=FILE       write the result as JSON
   video=FILE     record a .gif or .mp4 of at most video_frames=300 frames

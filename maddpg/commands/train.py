@@ -12,7 +12,7 @@ Examples
   maddpg train init=runs/my-run agent.actor_network=nets.py:MyNet
 
 Presets
-  agent=       maddpg, ddpg, matd3, dqn, maddpg_paper
+  agent=       maddpg, ddpg, matd3, masac, facmac, mappo, ippo, dqn, vdn, qmix, maddpg_paper
   env=         tennis, tennis_versus, reacher, mpe/spread, mpe/tag, ..., custom
   experiment=  tennis_maddpg, tennis_ddpg, reacher_ddpg, pendulum_ddpg, atari_dqn
   logger=      local, wandb
@@ -22,6 +22,7 @@ Common keys
   seed=0  run_dir=DIR  device=auto  env.num_envs=  env.workers=
   train.steps=  train.max_seconds=  train.checkpoint_every=
   agent.actor_lr=  agent.critic_lr=  agent.hidden=[128,128]  agent.batch_size=  agent.gamma=
+  agent.memory=gru  agent.encoder=entities  agent.mixer=sum  agent.curiosity=1
   agent.algorithm=file.py:Class  train.callbacks=[file.py:name]  teams.NAME.script=file.py:name
 
 `--cfg job` prints every key with its value. `--config-dir DIR` adds your own presets.

@@ -197,9 +197,9 @@ class Actor(Network):
 
     def _inputs(self, own: Observations) -> Tensor:
         """(members * agents, B, width)."""
-        x = self._by_set(own.features)
+        x = self._by_set(own.features if own.codes is None else own.codes)
         if self.entities is not None:
-            x = self.entities(x, own.parts)
+            x = self.entities(x, own.parts) if own.codes is None else x
         elif self.input is not None:
             x = self.input.forward(x)
         if self.cnn is not None and own.pixels is not None:

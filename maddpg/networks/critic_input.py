@@ -120,6 +120,7 @@ class CriticInput(nn.Module):
         for names in () if flat else layout.groups(seen):
             self.entities[names[0]] = EntityEncoder(self, names, plan, generator)
             self._add_codes(names, self.entities[names[0]].entities.width)
+        self.entity_columns = dict(self.columns)
         self.images: dict[str, ImageEncoder] = {}
         for names in layout.groups(name for name in seen if layout[name].observation.images):
             self.images[names[0]] = ImageEncoder(layout, names, plan.encoder, generator, device)

@@ -22,6 +22,7 @@ class Observations(NamedTuple):
     acting: Tensor | None = None  # given to behaviours while they play, and in a history
     history: "History | None" = None  # what led up to each, for networks with a memory
     parts: Sequence[Part] | None = None  # in export: the entities, whose numbers are left open
+    codes: Tensor | None = None  # of the entities, if a critic has worked them out already
 
     @staticmethod
     def of(device: torch.device, *arrays: np.ndarray | None) -> "Observations":

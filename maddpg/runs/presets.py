@@ -154,11 +154,13 @@ def _giving_way(agent: dict[str, Any], chosen: set[str], env: EnvConfig) -> dict
     inherited = agent["name"] not in MIXING_PRESETS and "mixer" not in chosen
     if inherited and (unmixed or chosen & CENTRAL_KEYS):
         agent = agent | {"mixer": "none"}
-    reshaped = why_not_vectorized(replace(env, max_steps=None))  # not the vector that it divides
+    if "encoder" in chosen or agent["encoder"] != "entities":
+        return agent
+    # The preset's entities divide the vector of its own task, unwrapped and with known options.
+    usual = presets.read("env", env.name).values["env"]["id"]
+    reshaped = env.id != usual or why_not_vectorized(replace(env, max_steps=None))
     own = agent["actor_network"] or agent["critic_network"]
-    if "encoder" not in chosen and agent["encoder"] == "entities" and (reshaped or own):
-        agent = agent | {"encoder": "auto"}
-    return agent
+    return agent | {"encoder": "auto"} if reshaped or own else agent
 
 
 def _shaped_like_init(config: Config, chosen: Collection[str]) -> Config:

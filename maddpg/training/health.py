@@ -56,10 +56,21 @@ class Health:
                 "policies/best keeps. Try agent.lr_scale.end=0.1, which lowers the learning rates.",
             )
 
-    def check_result(self, scores: np.ndarray) -> None:
-        """`scores` begin with the episodes that random play had, so luck cancels in pairs."""
+    def check_result(self, scores: np.ndarray, drawn: float | None) -> None:
+        """`scores` begin with the episodes that random play had, so luck cancels in pairs.
+
+        `drawn` is the training score of a policy that drew its actions there, and did not here.
+        """
         random, algorithm = self._baseline(), self.algorithms[0]
         if random is None or (count := min(len(random), len(scores))) < FEWEST_EPISODES:
+            return
+        lead = 0 if drawn is None else drawn - random.mean()
+        if lead > 2 * random.std() and scores.mean() - random.mean() < lead / 2:
+            self.warn(
+                "mode",
+                f"The policy scores {drawn:.4g} when it draws its actions, and {scores.mean():.4g} "
+                "with the likeliest ones. Try train.eval_sample=true, and play it with sample=true.",
+            )
             return
         gains = scores[:count] - random[:count]
         if gains.mean() > 2 * gains.std(ddof=1) / count**0.5 or _far_above(scores, random):

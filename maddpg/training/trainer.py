@@ -256,7 +256,11 @@ class Trainer:
         if scores is None:
             self.warn("unscored", "train.max_seconds left no time to finish an evaluation episode.")
         else:
-            self.health.check_result(scores)
+            drew = all(each.draws == "everything" for each in self.parts.algorithms.values())
+            drawn = (
+                self._counters()["score"] if drew and not self.config.train.eval_sample else None
+            )
+            self.health.check_result(scores, drawn)
 
     def _counters(self) -> dict[str, Any]:
         episodes, random = self.progress.episodes, self.ledger.random_scores

@@ -18,16 +18,17 @@ agent:
   share_parameters: true
   agent_id: false
   encoder: entities
+  nearest: 5
   mixer: sum
   reward_scale: auto
   teammate_actions: current
   gamma: 0.85
   n_step: 6
+  tau: 0.1
   batch_size: 64
-  update_every: 32
-  critic_lr: 3.0e-3
+  update_every: 64
   lr_scale: {end: 0.03, unit: run}
   noise: {end: 0.15, unit: run}
 train:
-  steps: 2000000
+  steps: 6000000
   eval_episodes: 128
