@@ -32,6 +32,10 @@ class RemoteHost(Host):
 class RayWorker:
     """Keeps the seeds and actions of its unfinished episodes, to replay them on a new actor."""
 
+    seeds: np.ndarray
+    lengths: np.ndarray
+    returns: np.ndarray
+
     def __init__(self, number: int) -> None:
         self.number, self.ray = number, require("ray", "ray")
         if not self.ray.is_initialized():

@@ -17,7 +17,7 @@ from maddpg.evaluation.evaluate import evaluate
 from maddpg.evaluation.summary import estimate
 from maddpg.training.api import train
 
-EPISODES = 200
+EPISODES = 500
 
 
 class Task(NamedTuple):
@@ -33,9 +33,9 @@ def _often(steps: int, every: int, episodes: int, **agent: Any) -> dict[str, Any
     return budget | {f"agent.{key}": value for key, value in agent.items()}
 
 
-def _foraging(name: str) -> Task:
+def _foraging(name: str, enough: float) -> Task:
     settings = _often(2_000_000, 100_000, 100) | {"env.id": name, "env.num_envs": 32}
-    return Task("foraging", ("mappo",), settings, 0.95)
+    return Task("foraging", ("mappo",), settings | {"train.eval_sample": True}, enough)
 
 
 RECALL, TWO_STEP = (f"maddpg.benchmark.games:{name}" for name in ("Recall", "TwoStep"))
@@ -44,12 +44,14 @@ CAR = "MountainCarContinuous-v0"
 TASKS = {
     "recall": Task(RECALL, ("maddpg", "mappo", "qmix"), _often(20_000, 2000, 100, memory="gru"), 1),
     "recall_no_memory": Task(RECALL, ("maddpg", "mappo", "qmix"), _often(6000, 2000, 100)),
-    "two_step": Task(TWO_STEP, ("qmix", "vdn"), _often(15_000, 15_000, 1)),
+    "two_step": Task(
+        TWO_STEP, ("qmix", "vdn"), _often(8000, 8000, 1, epsilon={"end": 1.0})
+    ),  # as in the paper
     "tennis": Task("tennis", settings=SOLVE, episodes=32),
     "reacher": Task("reacher", ("ippo",), SOLVE | {"train.max_seconds": 900}, episodes=3),
     "spread": Task("mpe/spread", ("maddpg", "mappo", "masac", "facmac"), {"train.max_seconds": 60}),
-    "foraging": _foraging("Foraging-8x8-2p-2f-coop-v3"),
-    "foraging_sight_2": _foraging("Foraging-2s-8x8-2p-2f-coop-v3"),
+    "foraging": _foraging("Foraging-8x8-2p-2f-coop-v3", 0.97),
+    "foraging_sight_2": _foraging("Foraging-2s-8x8-2p-2f-coop-v3", 0.9),
     "mountain_car": Task(CAR, ("maddpg",), _often(200_000, 10_000, 5, curiosity=1), 92, 30),
     "mountain_car_no_curiosity": Task(CAR, ("maddpg",), _often(200_000, 10_000, 5), 92, 30),
 }
@@ -94,6 +96,9 @@ def cell(scores: list[float]) -> str:
 def attempt(task: Task, agent: str, seed: int, config: BenchmarkConfig) -> dict[str, float]:
     torch.set_num_threads(1)
     enough = np.inf if task.enough is None else task.enough
+    settings = {"train.threads": 1} | task.settings | dict(flatten(config.overrides))
+    if agent in ("dqn", "vdn", "qmix"):  # they have nothing to draw from
+        settings.pop("train.eval_sample", None)
     with tempfile.TemporaryDirectory() as folder:
         run = train(
             task.env,
@@ -102,10 +107,12 @@ def attempt(task: Task, agent: str, seed: int, config: BenchmarkConfig) -> dict[
             run_dir=folder,
             device=config.device,
             callbacks=[lambda record, policy: record.get("eval_score", -np.inf) >= enough],
-            overrides={"train.threads": 1} | task.settings | dict(flatten(config.overrides)),
+            overrides=settings,
             quiet=True,
         )
-    same = {"env.id": run.policy._env["id"]}
-    figures = {"score": evaluate(run.policy, episodes=task.episodes, overrides=same).score}
+    same, sample = {"env.id": run.policy._env["id"]}, settings.get("train.eval_sample", False)
+    figures = {
+        "score": evaluate(run.policy, episodes=task.episodes, sample=sample, overrides=same).score
+    }
     keys = "env_steps", "seconds", "solved_episode", "solved_seconds"
     return figures | {key: run.summary[key] for key in keys if run.summary[key] is not None}

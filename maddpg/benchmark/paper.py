@@ -33,8 +33,8 @@ class LineUp(NamedTuple):
 
 
 def line_ups() -> Iterator[LineUp]:
-    cooperative = {"MADDPG": MADDPG, "DDPG": DDPG}
-    extras = {"DQN": DQN, "MADDPG, inferred policies": {"infer_policies": True}}
+    cooperative: dict[str, dict] = {"MADDPG": MADDPG, "DDPG": DDPG}
+    extras: dict[str, dict] = {"DQN": DQN, "MADDPG, inferred policies": {"infer_policies": True}}
     for task, methods in (("speaker_listener", cooperative | extras), ("spread", cooperative)):
         for label, method in methods.items():
             yield LineUp(task, label, {"agent": AS_IN_THE_PAPER | method})

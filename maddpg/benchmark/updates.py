@@ -68,7 +68,11 @@ def update(config: BenchmarkConfig) -> list[Row]:
 
 def scaling(config: BenchmarkConfig) -> list[Row]:
     """The invariant critic as the team grows."""
-    invariant = {"agent.critic": "invariant", "agent.encoder": "auto", "agent.hidden": [128, 128]}
+    invariant: dict = {
+        "agent.critic": "invariant",
+        "agent.encoder": "auto",
+        "agent.hidden": [128, 128],
+    }
     invariant |= {"agent.buffer_size": 4 * config.batch + 1000}
     runs = {n: spread(config, invariant | {"env.kwargs.N": n}, "maddpg") for n in TEAM_SIZES}
     times = take_turns(

@@ -171,8 +171,8 @@ class CriticInput(nn.Module):
         mean[last], scale[last] = (x.to(self.device) for x in statistics(state[None]))
         for encoder in self.entities.values():
             names = encoder.place.names
-            columns = everyone.columns("features", names).reshape(1, len(names), -1)
-            encoder.entities.measure(statistics, columns)
+            each = everyone.columns("features", names).reshape(1, len(names), -1)
+            encoder.entities.measure(statistics, each)
         if self.entities:
             return
         for group in everyone.groups(everyone.names) if pooled else [everyone.names]:

@@ -69,7 +69,7 @@ class Health:
             self.warn(
                 "mode",
                 f"The policy scores {drawn:.4g} when it draws its actions, and {scores.mean():.4g} "
-                "with the likeliest ones. Try train.eval_sample=true, and play it with sample=true.",
+                "with the likeliest ones. Try train.eval_sample=true, and sample=true to play.",
             )
             return
         gains = scores[:count] - random[:count]

@@ -13,22 +13,25 @@ env:
     landmarks: {rows: n, width: 2, position: [0, 1]}
     others: {rows: n-1, width: 2, position: [0, 1], hears: []}
     silence: {rows: n-1, width: 2, ignore: true}
-  num_envs: 64
+  num_envs: 128
 agent:
   share_parameters: true
   agent_id: false
   encoder: entities
   nearest: 5
   mixer: sum
+  activation: silu
   reward_scale: auto
   teammate_actions: current
-  gamma: 0.85
+  gamma: 0.8
   n_step: 6
-  tau: 0.1
-  batch_size: 64
-  update_every: 64
-  lr_scale: {end: 0.03, unit: run}
-  noise: {end: 0.15, unit: run}
+  tau: 0.2
+  update_every: 96
+  actor_lr: 5.0e-3
+  critic_lr: 1.0e-2
+  logit_penalty: 1.0e-3
+  lr_scale: {end: 0.01, unit: run}
+  noise: {start: 0.4, end: 0.3, unit: run}
 train:
   steps: 6000000
   eval_episodes: 128

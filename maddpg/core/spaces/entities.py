@@ -130,7 +130,7 @@ def lengths_in(observation: Any, codec: ObservationCodec, blocks: Blocks) -> dic
     lengths = {}
     for leaf, grows in zip(codec.leaves, can_grow(codec, blocks), strict=True):
         try:
-            shape = np.shape(pick(observation, leaf.path)) if grows else ()
+            shape: tuple = np.shape(pick(observation, leaf.path)) if grows else ()
         except (LookupError, TypeError, ValueError):  # encoding it will say what is wrong
             continue
         if len(shape) == len(leaf.shape) > 0 and shape[0] != leaf.shape[0]:
