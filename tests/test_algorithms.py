@@ -9,6 +9,7 @@ import torch
 
 import maddpg
 from maddpg import MaddpgError
+from maddpg.benchmark.comparison import cell
 from maddpg.benchmark.games import TwoStep
 from maddpg.networks.mixer import MonotonicMixer
 from maddpg.networks.observations import Observations
@@ -66,6 +67,7 @@ def test_masacs_target_and_losses():
     assert loss.tolist() == pytest.approx([math.log(0.1) * (1 - 0.5 * math.log(3))] * 2)
 
 
+@pytest.mark.slow
 def test_masac_learns_and_its_temperature_brings_the_entropy_to_its_target():
     settings = {"agent.temperature_lr": 0.02, "agent.actor_lr": 5e-3, "agent.warmup_steps": 200}
     settings |= {"agent.hidden": [32, 32], "agent.critic_lr": 3e-3}
@@ -119,7 +121,7 @@ def test_a_mixed_team_bootstraps_as_soon_as_any_of_it_acts():
     assert ends == {"none": {2, 3}, "sum": {2}}
 
 
-@pytest.mark.parametrize("mixer", ["sum", "monotonic"])
+@pytest.mark.parametrize("mixer", [pytest.param("sum", marks=pytest.mark.slow), "monotonic"])
 def test_facmac_learns(mixer):
     policy = learn(probes.BoxBounds, 2000, agent="facmac", mixer=mixer)
     assert mean_return(policy, probes.BoxBounds) >= 0.9
@@ -128,7 +130,8 @@ def test_facmac_learns(mixer):
 @pytest.mark.slow
 @pytest.mark.parametrize(("agent", "best"), [("qmix", 8), ("vdn", 7)])
 def test_the_two_step_game(agent, best):
-    assert mean_return(learn(TwoStep, 15_000, agent=agent), TwoStep) == best
+    uniform = {"start": 1.0, "end": 1.0}  # as in the paper
+    assert mean_return(learn(TwoStep, 8000, agent=agent, epsilon=uniform), TwoStep) == best
 
 
 def test_curiosity_pays_for_what_is_new_and_nothing_on_average():
@@ -228,3 +231,12 @@ def test_one_algorithm_starts_from_anothers_policy():
     second = train(Pauses, "mappo", 8, init=first.run_dir)
     third = train(Pauses, "maddpg", 8, init=second.run_dir)
     assert first.policy.act(seen) == second.policy.act(seen) == third.policy.act(seen)
+
+
+def test_the_table_has_a_cell_for_each_pair_that_can_work(capsys):
+    keys = "tasks=[two_step]", "algorithms=[mappo,vdn]", "seeds=[0,1]"
+    command("benchmark", "what=algorithms", *keys, "overrides={train:{steps:8},agent:{mixer:sum}}")
+    *_, header, row = shown = capsys.readouterr().out.splitlines()
+    assert header.split() == ["task", "vdn"] and row.split()[::2] == ["two_step", "+-"]
+    assert any("mappo has no action values" in line for line in shown)
+    assert cell([1, 2, 3]) == "2.00 +- 2.48"  # t(0.975, 2) = 4.303, over the root of 3

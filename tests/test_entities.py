@@ -151,6 +151,12 @@ def test_it_plays_and_exports_for_any_number_of_entities(env, settings, key, siz
         assert report.returns.keys() == actions.keys()
 
 
+def test_entities_are_declared_on_the_command_line():
+    task = "env.id=maddpg.benchmark.auction:Auction", "agent.encoder=entities", "train.steps=8"
+    command("train", *task, "env.entities.lots.position=[0,1]", "run_dir=run")
+    assert maddpg.Policy.load("run")._actors[0].entities.positions == {"lots": [0, 1]}
+
+
 def test_one_call_may_hold_scenes_of_several_sizes():
     policy = quick_train(Auction, overrides=ENTITIES).policy
     scenes = [Auction(lots).reset(seed=lots)[0] for lots in (2, 8, 5)]

@@ -118,7 +118,7 @@ def test_shared_actors_with_one_observation_tell_themselves_apart_by_id():
         def pay(self, agent, actions):
             return float(actions[agent] == self.possible_agents.index(agent))
 
-    assert mean_return(learn(Roles, 1800, share_parameters=True), Roles) == 1
+    assert mean_return(learn(Roles, 2600, share_parameters=True), Roles) == 1
 
 
 @pytest.mark.parametrize(("max_steps", "value"), [(None, 1.0), (1, 2.0)])

@@ -110,7 +110,7 @@ def attempt(task: Task, agent: str, seed: int, config: BenchmarkConfig) -> dict[
             overrides=settings,
             quiet=True,
         )
-    same, sample = {"env.id": run.policy._env["id"]}, settings.get("train.eval_sample", False)
+    same, sample = {"env.id": run.policy._env["id"]}, bool(settings.get("train.eval_sample"))
     figures = {
         "score": evaluate(run.policy, episodes=task.episodes, sample=sample, overrides=same).score
     }

@@ -29,7 +29,7 @@ from maddpg.runs.config import Config, plain
 
 GROUPS = ("env", "agent", "logger", "experiment")
 # These take new keys without a "+". So does `agent.`, for those of a user's algorithm.
-OPEN_SECTIONS = ("env.kwargs", "env.teams", "teams")
+OPEN_SECTIONS = ("env.kwargs", "env.entities", "env.teams", "teams")
 FLAGS_WITH_VALUE = (
     *("-cd", "--config-dir", "-cn", "--config-name", "-cp", "--config-path"),
     *("-c", "--cfg", "-p", "--package", "-i", "--info"),

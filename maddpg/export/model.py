@@ -31,6 +31,13 @@ class Port(NamedTuple):
     optional: bool = False
     grows: bool = False  # its second axis may be of any length, with the number of entities
 
+    def entry(self) -> dict[str, Any]:
+        """As the manifest lists it."""
+        entry = self._asdict()
+        if entry.pop("grows"):
+            entry["shape"] = [self.shape[0], "any", *self.shape[2:]]
+        return entry
+
     def ones(self, batch: int) -> np.ndarray:
         return np.ones([batch, *map(int, self.shape[1:])], self.dtype)
 

@@ -49,8 +49,8 @@ def export(config: ExportConfig) -> dict[str, Any]:
         models[file] = _serialise(programs[actor], deployed)
         agents[name] = {
             "file": file,
-            "inputs": [port._asdict() for port in deployed.inputs],
-            "outputs": [port._asdict() for port in deployed.outputs],
+            "inputs": [port.entry() for port in deployed.inputs],
+            "outputs": [port.entry() for port in deployed.outputs],
             "members": actor.architecture.ensemble,
             "largest_difference": _check(models[file], deployed, policy),
         }
