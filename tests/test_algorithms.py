@@ -60,8 +60,9 @@ def test_masacs_target_and_losses():
     target = 1 + 0.5 * (6 + 0.1 * math.log(2))  # the second step allows two actions
     assert learner.td_targets(batch, [own])[0].flatten().tolist() == pytest.approx([target] * 4)
 
-    logits = torch.tensor([0.5, 0.25, 0.25]).log().expand(2, 2, 3)
-    loss = learner.actor_loss(own, torch.full((2, 2), 3.0), own.actions, logits)
+    fix_output(group.actor, [math.log(2), 0, 0])  # a half and two quarters
+    (chosen,), _ = learner.current_actions(batch, [own], None)
+    loss = learner.actor_loss(own, torch.full((2, 2), 3.0), *chosen)
     assert loss.tolist() == pytest.approx([-3 - 0.1 * 1.5 * math.log(2)] * 2)
     loss = learner.temperature_loss(own, torch.ones(2, 2))
     assert loss.tolist() == pytest.approx([math.log(0.1) * (1 - 0.5 * math.log(3))] * 2)

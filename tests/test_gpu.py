@@ -4,6 +4,7 @@ import torch
 import maddpg
 from tests import probes
 from tests.helpers import build, first_algorithm, quick_train
+from tests.test_algorithms import train
 from tests.test_learning import mean_return
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -16,6 +17,13 @@ def test_it_learns_on_the_gpu(agent, probe, graph):
         probe, 6000, agent=agent, device="cuda", overrides={"train.cuda_graph": graph}, quiet=True
     )
     assert mean_return(result.policy, probe) >= 0.9
+
+
+@pytest.mark.parametrize("agent", ["mappo", "masac", "facmac", "qmix"])
+def test_memory_entities_and_curiosity_run_on_the_gpu(agent):
+    task = {"env.num_envs": 8, "env.kwargs.continuous_actions": agent != "qmix"}
+    options = {"agent.memory": "gru", "agent.curiosity": 0.5, "device": "cuda"}
+    assert train("mpe/spread", agent, overrides=task | options).summary["updates"]
 
 
 def test_a_graph_replays_the_same_update():

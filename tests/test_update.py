@@ -382,7 +382,7 @@ def test_one_seed_gives_one_set_of_weights(env):
     assert first == again != other
 
 
-@pytest.mark.parametrize("agent", ["matd3", "dqn"])
+@pytest.mark.parametrize("agent", ["matd3", "dqn", "masac", "facmac", "qmix"])
 def test_the_update_never_reads_a_value_back_to_the_host(agent):
     from torch.utils._python_dispatch import TorchDispatchMode
 

@@ -3,6 +3,7 @@
 agent:
   name: mappo
   algorithm: mappo
+  mixer: none
   # In place of an env preset's rates, which are for updates from a replay.
   actor_lr: 1.0e-3
   critic_lr: 1.0e-3

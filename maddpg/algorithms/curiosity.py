@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 HIDDEN, CODE, RATE = 64, 32, 1e-3
 MOST_NOVEL = 5  # deviations
-GAIN = 1.0
 
 
 class Embedding(Network):
@@ -91,7 +90,7 @@ class Curiosity:
         descend(losses, self.optimizers)
         if owner.as_team:
             bonus = (bonus.sum(1, keepdim=True) / len(owner.names)).expand_as(bonus)
-        return owner.settings.curiosity * GAIN * bonus
+        return owner.settings.curiosity * bonus
 
     def state(self) -> dict:
         return {

@@ -49,7 +49,7 @@ class Masac(Maddpg):
         if self.actors_are_due:
             losses = []
             for group in self.groups:
-                own, entropy = batch.of(group.place), self._entropies[group]
+                own, entropy = batch.of(group.place), self._entropies.pop(group).detach()
                 losses.append(self.total(self.temperature_loss(own, entropy)))
                 group.latest[-2] = (entropy * own.weights).sum(1) / own.weights.sum(1).clamp(min=1)
                 group.latest[-1] = self.temperatures[group]()[:, 0]
@@ -58,14 +58,21 @@ class Masac(Maddpg):
                 temperature.flat.clamp_(*LOG_TEMPERATURE_RANGE)
         return errors
 
+    def current_actions(
+        self, batch: Batch, batches: Sequence[Batch], observations: Tensor
+    ) -> tuple[list[tuple[Tensor, Tensor]], Tensor | None]:
+        chosen, joint = super().current_actions(batch, batches, observations)
+        for group, own, (actions, logits) in zip(self.groups, batches, chosen, strict=False):
+            self._entropies[group] = group.actor.distribution(logits, own.observations).entropy(
+                actions
+            )
+        return chosen, joint
+
     def actor_loss(self, batch: Batch, values: Tensor, actions: Tensor, logits: Tensor) -> Tensor:
         """MADDPG's, with Q + alpha * H(pi(o)) in place of Q."""
         group = self._group_of[batch.agents[0]]
-        entropy = group.actor.distribution(logits, batch.observations).entropy(actions)
-        self._entropies[group] = entropy.detach()
-        return super().actor_loss(
-            batch, values + self.temperatures[group]() * entropy, actions, logits
-        )
+        soft = values + self.temperatures[group]() * self._entropies[group]
+        return super().actor_loss(batch, soft, actions, logits)
 
     def temperature_loss(self, batch: Batch, entropy: Tensor) -> Tensor:
         """The mean of log(alpha) * (H - the target). (G, B) -> (G,)."""

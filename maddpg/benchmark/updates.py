@@ -73,7 +73,7 @@ def scaling(config: BenchmarkConfig) -> list[Row]:
         "agent.encoder": "auto",
         "agent.hidden": [128, 128],
     }
-    invariant |= {"agent.buffer_size": 4 * config.batch + 1000}
+    invariant |= {"agent.mixer": "none", "agent.buffer_size": 4 * config.batch + 1000}
     runs = {n: spread(config, invariant | {"env.kwargs.N": n}, "maddpg") for n in TEAM_SIZES}
     times = take_turns(
         {str(n): milliseconds(learner(r).step, config) for n, r in runs.items()}, config

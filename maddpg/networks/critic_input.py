@@ -109,10 +109,9 @@ class CriticInput(nn.Module):
         self.layout, self.seen, self.device = layout, list(seen), device
         self.normalize, self.with_actions = plan.normalize, with_actions
         flat = plan.encoder != "entities"
-        self.flat_width = layout.width("features") * flat
-        self.width = self.flat_width + state_width
+        self.width = layout.width("features") * flat + state_width
         self.standardizer = Standardizer(self.width).to(device)
-        self.state_columns = np.arange(self.flat_width, self.width)
+        self.state_columns = np.arange(self.width - state_width, self.width)
         self.columns = {
             name: layout.columns("features", [name])[: None if flat else 0] for name in layout.names
         }

@@ -150,17 +150,20 @@ def choose_schedules(agent: Mapping[str, Any], given: Collection[str], prefix: s
 
 def _giving_way(agent: dict[str, Any], chosen: set[str], env: EnvConfig) -> dict[str, Any]:
     """An env preset's mixer and entities give way to a user's choice that they would undo."""
-    unmixed = not issubclass(algorithms.find(agent["algorithm"]), algorithms.Maddpg)
-    inherited = agent["name"] not in MIXING_PRESETS and "mixer" not in chosen
-    if inherited and (unmixed or chosen & CENTRAL_KEYS):
-        agent = agent | {"mixer": "none"}
-    if "encoder" in chosen or agent["encoder"] != "entities":
-        return agent
-    # The preset's entities divide the vector of its own task, unwrapped and with known options.
-    usual = presets.read("env", env.name).values["env"]["id"]
-    reshaped = env.id != usual or why_not_vectorized(replace(env, max_steps=None))
-    own = agent["actor_network"] or agent["critic_network"]
-    return agent | {"encoder": "auto"} if reshaped or own else agent
+    changes = {}
+    if agent["mixer"] != "none" and "mixer" not in chosen and agent["name"] not in MIXING_PRESETS:
+        unmixed = not issubclass(algorithms.find(agent["algorithm"]), algorithms.Maddpg)
+        changes |= {"mixer": "none"} if unmixed or chosen & CENTRAL_KEYS else {}
+    if agent["encoder"] == "entities" and "encoder" not in chosen:
+        # They divide the vector of the preset's own task, unwrapped and with known options.
+        usual = presets.read("env", env.name).values["env"]["id"]
+        reshaped = env.id != usual or why_not_vectorized(replace(env, max_steps=None))
+        own = agent["actor_network"] or agent["critic_network"]
+        changes |= {"encoder": "auto"} if reshaped or own else {}
+    if changes:
+        keys = " ".join(f"agent.{key}={value}" for key, value in changes.items())
+        print(f"Using {keys}: what env={env.name} has does not suit your keys.", file=sys.stderr)
+    return agent | changes
 
 
 def _shaped_like_init(config: Config, chosen: Collection[str]) -> Config:
