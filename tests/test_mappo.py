@@ -16,6 +16,7 @@ from maddpg.data.returns import ACTING, GONE, TRUNCATED, WAITING, ReturnRule
 from maddpg.data.rollout import PADDING, Steps
 from maddpg.networks.distribution import Distribution
 from maddpg.networks.head import ActionHead
+from maddpg.networks.mlp import tanh
 from tests import probes
 from tests.helpers import build, first_algorithm, metrics
 from tests.test_learning import learn, mean_return
@@ -103,6 +104,25 @@ def test_each_ratio_starts_at_1(settings):
     learner.actors[0].flat.normal_(0, 0.1)
     learner.learn()
     assert learner.updates[0] == 1 and abs(learner.metrics()["kl/b"]) < 1e-6
+
+
+def test_one_shared_value_serves_a_team_with_one_reward():
+    settings = {
+        "agent.share_parameters": True,
+        "agent.team_reward": True,
+        "agent.rollout_steps": 16,
+    }
+    learner = first_algorithm(build(Pauses, settings, "mappo", steps=16))
+    learner.learn()
+    (values,) = learner.values(learner.replay.read(np.arange(30))[0])
+    assert values.shape == (2, 30) and values[0].equal(values[1]) and values.std() > 0
+
+
+def test_the_fast_tanh_is_tanh():
+    x = torch.linspace(-12, 12, 20_000, requires_grad=True)
+    torch.testing.assert_close(tanh(x), x.tanh(), atol=1e-6, rtol=0)
+    slopes = (torch.autograd.grad(f(x).square().sum(), x) for f in (tanh, torch.tanh))
+    torch.testing.assert_close(*slopes)
 
 
 def test_the_units_of_rewards_change_nothing():

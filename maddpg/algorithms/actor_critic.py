@@ -97,6 +97,9 @@ class ActorCritic(Learner):
 
     def _new_critic(self, group: Group) -> Critic:
         settings = self.settings
+        # A shared V(x) of the team's reward is the same for every agent, so one serves the group.
+        alike = self.as_team and settings.share_parameters and not settings.is_local()
+        names = group.names[:1] if alike and not self.critics_see_actions else group.names
         architecture = CriticArchitecture(
             hidden=settings.critic_hidden or settings.hidden,
             activation=settings.activation,
@@ -107,7 +110,7 @@ class ActorCritic(Learner):
             agent_id=bool(group.actor.architecture.identities),
             local=settings.is_local(),
         )
-        parts = self.critic_input, group.names, architecture, self.context.initializer
+        parts = self.critic_input, names, architecture, self.context.initializer
         if settings.critic_network is not None:
             return UserCritic(*parts, resolve(settings.critic_network, "agent.critic_network"))
         return InvariantCritic(*parts) if settings.critic == "invariant" else MlpCritic(*parts)

@@ -129,7 +129,10 @@ class Mappo(ActorCritic):
     def values(self, joint: Observations) -> list[Tensor]:
         """V(x) for each group, (G, B)."""
         x = self.critic_input(joint)
-        return [self.critics[group][0](x, x[:, :0]).played for group in self.groups]
+        return [
+            critic(x, x[:, :0]).played.expand(len(group.names), -1)
+            for group, (critic,) in self.critics.items()
+        ]
 
     def assess(self, sequences: np.ndarray) -> Tensor:
         """What the losses need for each step of the rollout, before any network changes."""

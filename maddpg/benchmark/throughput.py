@@ -37,7 +37,7 @@ def mappo(config: BenchmarkConfig) -> list[Row]:
     task = {"id": "vmas/balance", "kwargs": {"n_agents": 4, "max_steps": 100}, "num_envs": 10}
     layers = {"hidden": [256, 256], "activation": "tanh", "critic_norm": "none"}
     rounds = {"rollout_steps": 6000, "epochs": 45, "minibatches": 15}
-    agent = layers | rounds | {"share_parameters": True, "agent_id": False}
+    agent = layers | rounds | {"share_parameters": True, "agent_id": False, "team_reward": True}
     settings = {"env": task, "agent": agent, "device": config.device}
     run = presets.compose("custom", "mappo", None, merge(settings, config.overrides))
     parts = assemble(run, make_batched(run.env))

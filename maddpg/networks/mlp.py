@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +13,7 @@ from maddpg.networks.network import IDENTITY_BOUND, uniform
 from maddpg.networks.normalization import BatchNorm, LayerNorm
 
 OUTPUT_BOUND = 3e-3  # a small last layer starts with near-zero outputs, as in DDPG
+MANY = 2**14  # numbers, above which the way to take a tanh matters
 
 Norm = Literal["none", "layer", "batch"]  # of the first hidden layer
 Activation = Literal["relu", "leaky_relu", "elu", "gelu", "silu", "tanh"]
@@ -36,7 +37,9 @@ class Mlp(nn.Module):
     ) -> None:
         super().__init__()
         self.sizes, self.sets, self.dropout, self.needs_mode = sizes, sets, dropout, dropout > 0
-        self.activation: Callable[[Tensor], Tensor] = getattr(F, activation)
+        self.activation: Callable[[Tensor], Tensor] = (
+            tanh if activation == "tanh" else getattr(F, activation)
+        )
         bounds = [*(max(inputs, 1) ** -0.5 for inputs in sizes[:-2]), OUTPUT_BOUND]
         self._layers = [
             Linear(sets, inputs, outputs, bound, generator)
@@ -84,3 +87,22 @@ class Mlp(nn.Module):
                 x = F.dropout(x, self.dropout, self.training)
             x = layer.forward(x)
         return regroup(x, agents)
+
+
+def tanh(x: Tensor) -> Tensor:
+    if torch.compiler.is_compiling() or not x.is_cpu or x.dtype != torch.float32:
+        return x.tanh()
+    return _Tanh.apply(x) if x.numel() > MANY else x.tanh()
+
+
+class _Tanh(torch.autograd.Function):
+    """As 2 sigmoid(2x) - 1. torch's own goes through MKL, and takes five times as long on AMD."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor) -> Tensor:
+        context.save_for_backward(y := (2 * x).sigmoid_().mul_(2).sub_(1))
+        return y
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> Tensor:
+        return torch.ops.aten.tanh_backward(gradients[0], *context.saved_tensors)
