@@ -106,6 +106,18 @@ def test_each_ratio_starts_at_1(settings):
     assert learner.updates[0] == 1 and abs(learner.metrics()["kl/b"]) < 1e-6
 
 
+def test_actors_that_stray_rest_and_slow_down():
+    def steps_and_pace(max_kl):
+        keys = {"agent.rollout_steps": 160, "agent.epochs": 10, "agent.actor_lr": 5e-3}
+        learner = first_algorithm(build(Pauses, keys | {"agent.max_kl": max_kl}, "mappo", steps=20))
+        learner.learn()
+        return learner.actor_optimizers[0].count.item(), learner.pace[0]
+
+    steps, pace = steps_and_pace(1e-4)
+    assert 1 <= steps < 5 and pace == 0.8
+    assert steps_and_pace(None) == (40, 1)
+
+
 def test_one_shared_value_serves_a_team_with_one_reward():
     settings = {
         "agent.share_parameters": True,

@@ -30,6 +30,7 @@ from maddpg.networks.observations import Observations
 SHORTEST_ROLLOUT = 16  # steps in each copy, however many copies there are
 RESCALE_SAMPLES = 1024
 MOST_LOG_RATIO = 20
+SLOWER, FASTER, SLOWEST = 0.8, 1.05, 0.02  # the actors' pace, after a rollout past `max_kl` or not
 
 
 class Mappo(ActorCritic):
@@ -41,6 +42,7 @@ class Mappo(ActorCritic):
         epochs: Annotated[int, Field(ge=1, le=1000)] = 4  # passes over a rollout
         minibatches: Count = 4  # in a pass
         clip: Positive = 0.2
+        max_kl: Positive | None = 0.05  # past it, actors rest until the next rollout and slow down
         gae_lambda: Fraction = 0.95
         entropy_bonus: NonNegative = 0.01  # of discrete actions
         initial_std: Annotated[float, Field(ge=0.01, le=2.5)] = 0.6  # of Boxes, before tanh
@@ -80,6 +82,9 @@ class Mappo(ActorCritic):
         settings, rng = self.settings, self.context.rng
         self.standardize()
         self.set_rates(settings.lr_scale.value(self.context.progress))
+        for optimizer in self.actor_optimizers:
+            optimizer.lr *= self.pace[0]
+        self._strayed = False
         length = 1 if self.burn_in is None else settings.sequence_length
         sequences = self.rollout.cut(length)
         numbers = self.assess(sequences)
@@ -87,6 +92,7 @@ class Mappo(ActorCritic):
             for part in self._parts(sequences[:, rng.permutation(sequences.shape[1])]):
                 self.update(self.rollout.steps(part, self.burn_in, numbers))
                 self.updates += 1
+        self.pace[:] = np.clip(self.pace * (SLOWER if self._strayed else FASTER), SLOWEST, 1)
         self.rollout.clear()
         self.check_finite()
 
@@ -109,7 +115,11 @@ class Mappo(ActorCritic):
                     shares = own.weights / own.weights.sum(1, keepdim=True).clamp(min=1)
                     figures = policy.entropy(own.actions), ratios - 1 - change
                     group.report([*pair, *((x * shares).sum(1) for x in figures)])
-        descend([self.total(loss) for loss in losses], list(self.optimizers.values()))
+        # Clipping alone lets a sharp policy run away: on spread it lost all that it had learned.
+        most = self.settings.max_kl or np.inf
+        self._strayed |= any(group.latest[-1].mean() > most for group in self.groups)
+        moving = self.critic_optimizers + self.actor_optimizers * (not self._strayed)
+        descend([self.total(loss) for loss in losses], moving)
 
     def critic_loss(self, batch: Steps, values: Tensor, targets: Tensor) -> Tensor:
         """The mean of (V - G)^2, over agents that act or wait. (G, B) each -> (G,)."""
@@ -161,6 +171,7 @@ class Mappo(ActorCritic):
         refuse_if((context.cuda_graph, f"train.cuda_graph cannot go with agent={settings.name}."))
         super().__init__(settings, names, context)
         self.rollout = Rollout(self.replay, settings.rollout_length(len(self.replay.latest)))
+        self.pace, self._strayed = np.ones(1), False
         self.figures = np.full((len(FIGURES), len(context.layout.names)), np.nan)
         self._logits: dict[Group, tuple[Tensor, Tensor]] = {}  # of some steps, and who acted
         self.penalties = {
@@ -194,7 +205,8 @@ class Mappo(ActorCritic):
         }
 
     def state(self) -> dict:
-        return super().state() | {"rollout": self.rollout.state(), "figures": self.figures}
+        own = {"rollout": self.rollout.state(), "figures": self.figures, "pace": self.pace}
+        return super().state() | own
 
     def _draw(self, group: Group, own: Observations) -> Tensor:
         return group.actor.distribution(group.actor.logits(own), own).sample(self.generator)

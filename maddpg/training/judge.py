@@ -25,6 +25,7 @@ FEWEST = 2  # that still give an interval
 # Of `train.max_seconds`: the most for random play, the most set aside for the end, and the overrun
 # at which an evaluation is given up.
 RANDOM_SHARE, CLOSING_SHARE, GRACE_SHARE, GRACE_SECONDS = 0.1, 0.3, 0.05, 3
+LAST_SECONDS = 1  # for fresh episodes, even if a long round of updates has used up their time
 
 
 class _OutOfTime(Exception):
@@ -71,7 +72,8 @@ class Judge:
         return self._play(policy, Stream.VALIDATION, self.count, self._final_deadline())
 
     def fresh_scores(self, policy: Policy) -> np.ndarray | None:
-        count = max(FEWEST, self._affordable(FRESH * self.count, self._budget))
+        until = max(self._budget, self._clock() + LAST_SECONDS)
+        count = max(FEWEST, self._affordable(FRESH * self.count, until))
         count -= count % self.count if count > self.count else 0  # copies play in whole waves
         played = self._play(policy, Stream.EVALUATION, count, self._final_deadline())
         return None if played is None else self.parts.score(played.returns)
