@@ -167,6 +167,8 @@ def test_submitit_jobs_save_and_go_on_when_they_are_signalled():
 @pytest.mark.slow
 def test_ray_workers_give_the_same_weights_though_an_actor_is_killed():
     workers = ["env.workers=1", "env.workers_on=ray", "+env.kwargs.trouble=SIGKILL", "run_dir=ray"]
+    for node in "ab":  # or the environment would wait for a job on a second node
+        Path(f"node-{node}").touch()
     on_local_ray([sys.executable, "-m", "maddpg", "train", *TASK, *workers])
     assert Path("sent-SIGKILL").exists()
     assert weights("ray") == alone(0)
