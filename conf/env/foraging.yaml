@@ -1,4 +1,5 @@
 # @package _global_
+# Use agent=mappo, with train.eval_sample=true.
 env:
   name: foraging
   id: Foraging-8x8-2p-2f-v3

@@ -1,5 +1,5 @@
 # @package _global_
-# Random play almost never delivers a shelf, so this needs far more steps than these.
+# Random play almost never delivers a shelf. Use agent=mappo, with train.eval_sample=true.
 env:
   name: rware
   id: rware-tiny-2ag-v2
