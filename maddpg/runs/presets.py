@@ -150,7 +150,7 @@ def choose_schedules(agent: Mapping[str, Any], given: Collection[str], prefix: s
 
 def _giving_way(agent: dict[str, Any], chosen: set[str], env: EnvConfig) -> dict[str, Any]:
     """An env preset's mixer and entities give way to a user's choice that they would undo."""
-    changes = {}
+    changes: dict[str, str] = {}
     if agent["mixer"] != "none" and "mixer" not in chosen and agent["name"] not in MIXING_PRESETS:
         unmixed = not issubclass(algorithms.find(agent["algorithm"]), algorithms.Maddpg)
         changes |= {"mixer": "none"} if unmixed or chosen & CENTRAL_KEYS else {}
