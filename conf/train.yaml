@@ -1,5 +1,5 @@
 # Later entries win, and the command line wins over all. `schema` holds the defaults, from
-# maddpg/runs/config.py.
+# maddpg/settings/config.py.
 defaults:
   - schema
   - env: ${default_env}  # tennis, or custom once anything names its own env.id

@@ -10,7 +10,7 @@ from safetensors.numpy import load_file
 import maddpg
 from maddpg.commands.main import main
 from maddpg.envs.factory import make_batched
-from maddpg.runs import presets
+from maddpg.settings import resolve
 from maddpg.training.assembly import assemble, wants_state
 
 ROOT = Path(__file__).parent.parent
@@ -33,7 +33,7 @@ def build(env, overrides=None, agent=None, steps=0):
     """A run's parts for a preset or a callable, after `steps` batched steps of collection."""
     builder = env if callable(env) else None
     settings = {"device": "cpu"} | (overrides or {})
-    config = presets.compose("custom" if builder else env, agent, None, settings)
+    config = resolve.compose("custom" if builder else env, agent, None, settings)
     parts = assemble(config, make_batched(config.env, builder, state=wants_state(config)))
     for _ in range(steps):
         parts.step()

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from maddpg.runs.stored import read_config, write_config
+from maddpg.settings.stored import read_config, write_config
 from tests.helpers import command, quick_train
 from tests.test_crossplay import GAME, scripted
 

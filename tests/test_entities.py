@@ -13,7 +13,7 @@ from maddpg.core.schedules import Progress, Schedule
 from maddpg.core.spaces.entities import Block
 from maddpg.core.spaces.observations import ObservationCodec
 from maddpg.networks.entities import Entities
-from maddpg.runs import presets
+from maddpg.settings import resolve
 from tests import probes
 from tests.helpers import build, command, first_algorithm, quick_train, weights
 from tests.test_algorithms import OWN, train
@@ -235,7 +235,7 @@ def test_a_wrong_declaration_is_refused(env, settings, message):
     ],
 )
 def test_spreads_mixer_and_entities_give_way_to_what_the_user_chose(agent, settings, expected):
-    config = presets.compose("mpe/spread", agent, None, settings)
+    config = resolve.compose("mpe/spread", agent, None, settings)
     assert (config.agent["mixer"], config.agent["encoder"]) == expected
 
 

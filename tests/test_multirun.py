@@ -8,7 +8,7 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
 
 from maddpg.commands.multirun import Multirun
-from maddpg.runs.stored import read_config
+from maddpg.settings.stored import read_config
 from tests.helpers import command, metrics, script, summary, weights
 from tests.local_ray import on_local_ray
 

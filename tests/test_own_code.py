@@ -15,7 +15,7 @@ from gymnasium.vector.utils import batch_space, concatenate, create_empty_array,
 import maddpg
 from maddpg import MaddpgError, Policy
 from maddpg.algorithms import Dqn, Maddpg
-from maddpg.runs import presets
+from maddpg.settings import resolve
 from tests import probes
 from tests.helpers import QUICK, command, metrics, quick_train, summary, weights
 from tests.test_learning import mean_return
@@ -141,9 +141,9 @@ def test_a_users_loss_steers_the_actor_with_settings_and_metrics_of_its_own():
     result = quick_train(probes.PartnersLuck, 1200, BRISK | own)
     assert result.policy.act({"a": GOALS[0]})["a"] == pytest.approx(0.5, abs=0.05)
     assert metrics(result.run_dir)[-1]["gap"] < 0.05
-    assert presets.compose("custom", overrides=own).agent["tau"] == 0.5
+    assert resolve.compose("custom", overrides=own).agent["tau"] == 0.5
     with pytest.raises(MaddpgError, match=r"Unknown key 'agent.towards'.*'agent.toward'"):
-        presets.compose("custom", overrides=own | {"agent.towards": 1})
+        resolve.compose("custom", overrides=own | {"agent.towards": 1})
 
 
 def test_a_users_target_changes_what_dqn_learns():
@@ -156,9 +156,9 @@ def test_a_users_target_changes_what_dqn_learns():
     [("dqn", "actor_lr", True), ("maddpg", "double_dqn", True), ("maddpg", "actor_lr", False)],
 )
 def test_a_key_that_the_algorithm_does_not_use_is_named(agent, key, warns, capsys):
-    presets.compose("tennis", agent)
+    resolve.compose("tennis", agent)
     assert not capsys.readouterr().err  # a preset's own tuning is no fault of the user's
-    presets.compose("tennis", agent, overrides={f"agent.{key}": 1})
+    resolve.compose("tennis", agent, overrides={f"agent.{key}": 1})
     assert (f"agent.{key} will have no effect" in capsys.readouterr().err) == warns
 
 

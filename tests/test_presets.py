@@ -4,7 +4,7 @@ import pytest
 import maddpg
 from maddpg.commands import hydra_app
 from maddpg.core.presets import names
-from maddpg.runs import presets
+from maddpg.settings import resolve
 from tests.helpers import command, quick_train, summary
 
 SHORT = {
@@ -37,7 +37,7 @@ def test_every_env_preset_trains_saves_loads_and_evaluates(env, capsys):
 
 
 def test_there_is_a_preset_for_each_of_the_twelve_mpe2_tasks():
-    ids = {presets.compose(name).env.id for name in names("env") if "mpe/" in name}
+    ids = {resolve.compose(name).env.id for name in names("env") if "mpe/" in name}
     assert len(ids) == 12
 
 
@@ -51,7 +51,7 @@ def test_both_kinds_of_mpe_action_train(env, continuous):
 
 @pytest.mark.parametrize("experiment", names("experiment"))
 def test_every_experiment_runs_and_composes_alike_without_hydra(experiment):
-    assert with_hydra(f"experiment={experiment}") == presets.compose(experiment=experiment)
+    assert with_hydra(f"experiment={experiment}") == resolve.compose(experiment=experiment)
     run = quick_train(None, 48, SHORT, experiment=experiment).run_dir
     assert summary(run)["updates"] >= 4
 
@@ -60,18 +60,18 @@ def test_presets_compose_alike_without_hydra():
     pairs = [(env, "maddpg") for env in names("env")]
     pairs += [("mpe/spread", agent) for agent in names("agent")]
     for env, agent in pairs:
-        assert with_hydra(f"env={env}", f"agent={agent}") == presets.compose(env, agent)
+        assert with_hydra(f"env={env}", f"agent={agent}") == resolve.compose(env, agent)
 
 
 def test_tuning_never_alters_a_recipe():
-    paper = presets.compose("custom", "maddpg_paper")
+    paper = resolve.compose("custom", "maddpg_paper")
     for env in names("env"):
-        tuned = presets.compose(env, "maddpg_paper")
+        tuned = resolve.compose(env, "maddpg_paper")
         assert (tuned.agent, tuned.train) == (paper.agent, paper.train)
     for name in names("experiment"):
         assert (
-            presets.compose("tennis", None, name).agent
-            == presets.compose("custom", None, name).agent
+            resolve.compose("tennis", None, name).agent
+            == resolve.compose("custom", None, name).agent
         )
 
 
@@ -83,11 +83,11 @@ def test_the_command_line_wins_over_tuning_and_recipes():
 
 def test_a_team_takes_the_runs_settings_then_its_preset_then_its_own_keys():
     teams = {"prey": {"agent": "maddpg", "gamma": 0.5, "noise": {"end": 0.0}}}
-    config = presets.compose("mpe/tag", "ddpg", None, {"teams": teams, "agent.tau": 0.3})
-    prey = presets.team_settings(config, "prey").settings.model_dump()
+    config = resolve.compose("mpe/tag", "ddpg", None, {"teams": teams, "agent.tau": 0.3})
+    prey = resolve.team_settings(config, "prey").settings.model_dump()
     assert (prey["critic_scope"], prey["gamma"], prey["tau"]) == ("everyone", 0.5, 0.3)
     assert prey["noise"] == config.agent["noise"] | {"end": 0.0}
     assert (
-        presets.team_settings(config, "predators").settings.model_dump().items()
+        resolve.team_settings(config, "predators").settings.model_dump().items()
         <= config.agent.items()
     )

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from maddpg import MaddpgError
 from maddpg.core.schedules import Progress
 from maddpg.data.returns import ACTING, GONE, WAITING, Links, ReturnRule
-from maddpg.runs import presets
+from maddpg.settings import resolve
 from tests import probes
 from tests.helpers import build, first_algorithm, quick_train
 from tests.test_update import Crowd, a_batch, first_critic, learner_on
@@ -98,7 +98,7 @@ def test_batch_norm_in_a_critic_leaves_a_gradient_for_the_mean_action():
 
 def test_a_duration_wins_over_an_inherited_decay_and_is_refused_beside_a_given_one():
     given = {"agent.lr_scale.duration": 1_000_000, "agent.lr_scale.end": 0.1}
-    schedule = presets.team_settings(presets.compose("mpe/spread", overrides=given), None)
+    schedule = resolve.team_settings(resolve.compose("mpe/spread", overrides=given), None)
     assert schedule.settings.lr_scale.value(Progress(1_000_000)) == pytest.approx(0.1)
     with pytest.raises(MaddpgError, match=r"lr_scale.decay or agent.lr_scale.duration, not both"):
-        presets.compose("mpe/spread", overrides=given | {"agent.lr_scale.decay": 0.5})
+        resolve.compose("mpe/spread", overrides=given | {"agent.lr_scale.decay": 0.5})

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from maddpg.runs.stored import read_config
+from maddpg.settings.stored import read_config
 from tests.helpers import command
 
 HEADER = "# @package _global_\n"

@@ -15,8 +15,9 @@ import yaml
 from maddpg import MaddpgError
 from maddpg.commands import hydra_app
 from maddpg.core.checks import flatten
-from maddpg.runs import presets, wandb_logger
-from maddpg.runs.stored import read_config
+from maddpg.runs import wandb_logger
+from maddpg.settings import resolve
+from maddpg.settings.stored import read_config
 from tests.helpers import QUICK, ROOT, command, metrics, quick_train, script, summary, weights
 from tests.wandb_server import Server
 
@@ -277,7 +278,7 @@ def test_every_value_of_a_shipped_sweep_is_accepted(name):
     for key, choice in sweep["parameters"].items():
         for value in choice.get("values") or (choice["min"], choice["max"]):
             assert key == "agent" or not isinstance(value, str)
-            presets.compose(env, *([value] if key == "agent" else [None, None, {key: value}]))
+            resolve.compose(env, *([value] if key == "agent" else [None, None, {key: value}]))
 
 
 def test_swept_mappings_and_nested_nulls_arrive_intact():

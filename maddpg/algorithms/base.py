@@ -59,6 +59,7 @@ class Cost(NamedTuple):
 class Algorithm(ABC):
     """Learns for the agents `names` of one team."""
 
+    family: str = ""  # a task's tuning is for one family: maddpg, dqn or mappo
     draws: Draws = "nothing"  # which parts of an action its policy can draw at random
 
     class Settings(BaseModel):

@@ -22,6 +22,7 @@ from maddpg.networks.head import FORBIDDEN
 
 
 class Dqn(OffPolicy):
+    family = "dqn"
     reported = ("critic_loss", "q")
 
     class Settings(OffPolicy.Settings):

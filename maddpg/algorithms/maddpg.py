@@ -31,6 +31,7 @@ from maddpg.networks.observations import Observations
 
 class Maddpg(ActorCritic, OffPolicy):
     reported: tuple[str, ...] = ("critic_loss", "q", "actor_loss")
+    family = "maddpg"
     draws: Draws = "choices"
     critics_see_actions = True
 

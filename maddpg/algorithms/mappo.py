@@ -34,6 +34,7 @@ SLOWER, FASTER, SLOWEST = 0.8, 1.05, 0.02  # the actors' pace, after a rollout p
 
 
 class Mappo(ActorCritic):
+    family = "mappo"
     reported = ("critic_loss", "actor_loss", "entropy", "kl")
     draws, critics_see_actions, warm_start_updates = "everything", False, 200
 

@@ -17,8 +17,8 @@ from maddpg.benchmark.timing import Row
 from maddpg.core.checks import flatten
 from maddpg.core.errors import MaddpgError, suggest
 from maddpg.evaluation.summary import estimate
-from maddpg.runs import presets
-from maddpg.runs.config import Config
+from maddpg.settings import resolve
+from maddpg.settings.config import Config
 from maddpg.training import session
 
 STEPS = 512_000  # for our presets; agent=maddpg_paper keeps its own length
@@ -53,7 +53,7 @@ def line_ups() -> Iterator[LineUp]:
 
 def _duels(env: str, suffix: str, methods: dict[str, dict], members: int = 1) -> Iterator[LineUp]:
     for order in permutations(methods):
-        sides = dict(zip(presets.compose(env).env.teams, order, strict=True))
+        sides = dict(zip(resolve.compose(env).env.teams, order, strict=True))
         label = " v ".join(f"{name} {team}" for team, name in sides.items())
         settings = {"teams": {team: methods[name] for team, name in sides.items()}}
         yield LineUp(env.removeprefix("mpe/") + suffix, env, label, settings, members)
@@ -86,7 +86,7 @@ def run_of(line_up: LineUp, seed: int, config: BenchmarkConfig) -> Config:
         steps = STEPS_TO_TALK if line_up.task == "speaker_listener" else STEPS
         settings |= {"train.steps": steps, "agent.lr_scale.unit": "run"}
     settings |= dict(flatten(line_up.settings)) | dict(flatten(config.overrides))
-    run = presets.compose(line_up.env, config.agent, None, settings)
+    run = resolve.compose(line_up.env, config.agent, None, settings)
     # Each member gets as many episodes, and as many samples an update, as a single policy does.
     keys = ("batch_size", "update_every", "buffer_size", "warmup_steps")
     agent = run.agent | {key: line_up.members * run.agent[key] for key in keys}

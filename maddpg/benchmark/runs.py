@@ -24,9 +24,9 @@ from maddpg.envs.episodes import Stream, episode_seeds
 from maddpg.envs.factory import make_batched
 from maddpg.envs.teams import Score
 from maddpg.evaluation.rollout import make_env, play
-from maddpg.runs import presets
 from maddpg.runs.checkpoint import Checkpoint
 from maddpg.runs.observers import Observer
+from maddpg.settings import resolve
 from maddpg.training import session
 from maddpg.training.assembly import assemble
 
@@ -64,7 +64,7 @@ def learning(config: BenchmarkConfig) -> list[Row]:
                 "device": config.device,
                 "train.threads": 1,
             }
-            run = presets.compose(
+            run = resolve.compose(
                 config.env, config.agent, None, settings | dict(flatten(config.overrides))
             )
             milestones = _Milestones(config)
@@ -131,7 +131,7 @@ def _fill_replay(steps: int) -> Row:
 
     imports = resident()
     settings = {"agent.buffer_size": steps, "agent.update_every": 1024, "agent.warmup_steps": 0}
-    run = presets.compose(
+    run = resolve.compose(
         "mpe/spread", None, None, settings | {"device": "cpu", "env.num_envs": 64}
     )
     parts = assemble(run, make_batched(run.env))

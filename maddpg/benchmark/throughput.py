@@ -11,7 +11,7 @@ from maddpg.benchmark.config import BenchmarkConfig
 from maddpg.benchmark.timing import Row, peers, rate, spread, take_turns
 from maddpg.core.checks import merge
 from maddpg.envs.factory import make_batched, make_parallel
-from maddpg.runs import presets
+from maddpg.settings import resolve
 from maddpg.training.assembly import Assembly, assemble
 
 EPISODE = 25  # spread's length. Timing whole episodes counts their resets
@@ -39,7 +39,7 @@ def mappo(config: BenchmarkConfig) -> list[Row]:
     rounds = {"rollout_steps": 6000, "epochs": 45, "minibatches": 15}
     agent = layers | rounds | {"share_parameters": True, "agent_id": False, "team_reward": True}
     settings = {"env": task, "agent": agent, "device": config.device}
-    run = presets.compose("custom", "mappo", None, merge(settings, config.overrides))
+    run = resolve.compose("custom", "mappo", None, merge(settings, config.overrides))
     parts = assemble(run, make_batched(run.env))
 
     def one_round() -> None:
@@ -59,7 +59,7 @@ def collect(config: BenchmarkConfig) -> list[Row]:
         spread(config, {}),
     )
     env = make_parallel(
-        presets.compose("mpe/spread", None, None, {"env.kwargs.N": config.agents}).env
+        resolve.compose("mpe/spread", None, None, {"env.kwargs.N": config.agents}).env
     )
     actions = {name: env.action_space(name).sample() for name in env.possible_agents}
 
@@ -99,7 +99,7 @@ def _slow_rates(settings: dict[str, dict[str, Any]], config: BenchmarkConfig) ->
     with ExitStack() as stack:
         contenders = {}
         for name, own in settings.items():
-            run = presets.compose("custom", None, None, {"env.workers": 2, "device": "cpu"} | own)
+            run = resolve.compose("custom", None, None, {"env.workers": 2, "device": "cpu"} | own)
             env = stack.enter_context(closing(make_batched(run.env, _slow_pendulum)))
             contenders[name] = rate(assemble(run, env).step, env.num_envs, config)
         return take_turns(contenders, config)

@@ -15,7 +15,7 @@ from maddpg.algorithms.off_policy import OffPolicy
 from maddpg.benchmark.config import BenchmarkConfig
 from maddpg.core.errors import MaddpgError
 from maddpg.envs.factory import make_batched
-from maddpg.runs import presets
+from maddpg.settings import resolve
 from maddpg.training.assembly import Assembly, assemble
 
 Row = dict[str, Any]
@@ -80,7 +80,7 @@ def spread(
         "agent.buffer_size": 100_000,
         "agent.warmup_steps": 0,
     }
-    run = presets.compose("mpe/spread", agent, None, settings | dict(overrides))
+    run = resolve.compose("mpe/spread", agent, None, settings | dict(overrides))
     parts = assemble(run, make_batched(run.env))
     while parts.collector.progress.steps < 2 * run.agent["batch_size"]:
         parts.step()

@@ -6,10 +6,10 @@ from typing import Any
 from maddpg.commands.main import command_line
 from maddpg.core.checks import flatten
 from maddpg.core.code import is_code
-from maddpg.runs.config import Config, plain
 from maddpg.runs.observers import Observer
-from maddpg.runs.presets import actor_networks, stand_ins
-from maddpg.runs.stored import CALLBACKS, code_keys
+from maddpg.settings.config import Config, plain
+from maddpg.settings.resolve import actor_networks, stand_ins
+from maddpg.settings.stored import CALLBACKS, code_keys
 
 
 class ClosingMessage(Observer):

@@ -24,8 +24,8 @@ from maddpg.commands.preset_files import DEFAULT_ENV, PresetFiles, PresetFolders
 from maddpg.core.checks import Seed, check, flatten
 from maddpg.core.errors import MaddpgError, require, suggest
 from maddpg.core.presets import CONF, names
-from maddpg.runs import presets
-from maddpg.runs.config import Config, plain
+from maddpg.settings import resolve
+from maddpg.settings.config import Config, plain
 
 GROUPS = ("env", "agent", "logger", "experiment")
 # These take new keys without a "+". So does `agent.`, for those of a user's algorithm.
@@ -109,7 +109,7 @@ def register() -> None:
     store.store("schema", {"defaults": [{"default_env": DEFAULT_ENV}], **plain(Config())})
     for name in (DEFAULT_ENV, "custom"):  # a choice of its own, which any choice of env overrules
         store.store(name, {}, group="default_env", package="_global_")
-    store.store("untuned", presets.untuned(), package="_global_")
+    store.store("untuned", resolve.untuned(), package="_global_")
     Plugins.instance().register(PresetFiles)
     Plugins.instance().register(PresetFolders)
     if "optuna.yaml" in store.list("hydra/sweeper"):  # it minimises, and a job returns its score
@@ -128,7 +128,7 @@ def to_config(composed: DictConfig) -> Config:
             raise MaddpgError(f"Start your {group} preset with the line: # @package _global_")
     typed = HydraConfig.get().overrides.task if HydraConfig.initialized() else []
     changes = {each.key_or_group: each.value() for each in map(overrides.parse, typed)}
-    return presets.settle(values, dict(flatten(changes)))
+    return resolve.settle(values, dict(flatten(changes)))
 
 
 def to_seeds(composed: DictConfig) -> list[int] | None:

@@ -22,7 +22,7 @@ from omegaconf import DictConfig
 from maddpg.commands import hydra_app, overrides
 from maddpg.core import files
 from maddpg.core.errors import MaddpgError, describe
-from maddpg.runs.config import Config
+from maddpg.settings.config import Config
 
 if TYPE_CHECKING:
     from maddpg.runs.observers import Observer

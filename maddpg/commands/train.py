@@ -40,7 +40,7 @@ from maddpg.core.errors import MaddpgError
 if TYPE_CHECKING:
     from omegaconf import DictConfig
 
-    from maddpg.runs.config import Config
+    from maddpg.settings.config import Config
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -25,8 +25,8 @@ from maddpg.envs.registry import Builder
 from maddpg.envs.teams import find_teams
 from maddpg.evaluation.rollout import make_env
 from maddpg.evaluation.video import record
-from maddpg.runs.config import Config
-from maddpg.runs.presets import actor_networks, stand_ins
+from maddpg.settings.config import Config
+from maddpg.settings.resolve import actor_networks, stand_ins
 
 FRAMES = 200
 LIMIT_SECONDS = 60

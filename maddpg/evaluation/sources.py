@@ -14,8 +14,8 @@ from maddpg.core.code import short_name
 from maddpg.core.errors import MaddpgError
 from maddpg.core.user_code import name_of
 from maddpg.envs.config import EnvConfig, upgrade_env
-from maddpg.runs.migrations import upgrade_settings
-from maddpg.runs.stored import CONFIG, confirm_code, read_config
+from maddpg.settings.migrations import upgrade_settings
+from maddpg.settings.stored import CONFIG, confirm_code, read_config
 
 
 def env_config(source: Source, player: Player, changes: Mapping[str, Any]) -> EnvConfig:

@@ -44,7 +44,7 @@ def _score(level: Level, task: Section, key: str, config: ReportConfig) -> float
     # Only playing needs torch.
     from maddpg.acting.seating import load_player
     from maddpg.evaluation.evaluate import evaluate
-    from maddpg.runs.stored import confirm_code, read_config
+    from maddpg.settings.stored import confirm_code, read_config
 
     folder = task.runs[0].folder
     env = read_config(folder)["env"]

@@ -14,7 +14,7 @@ import yaml
 
 from maddpg.core.checks import flatten
 from maddpg.core.errors import MaddpgError
-from maddpg.runs.migrations import upgrade_settings
+from maddpg.settings.migrations import upgrade_settings
 
 RUN_FILES = ("config.yaml", "metrics.jsonl", "summary.json")
 METRICS = ("env_steps", "seconds", "score", "eval_score")

@@ -1,1 +1,1 @@
-"""A run's settings, its folder, its checkpoints and its loggers."""
+"""A run's folder, its checkpoints and its loggers."""

@@ -16,9 +16,8 @@ from maddpg.core import files
 from maddpg.core.tensor_files import TensorFile, write_tensors
 from maddpg.runs.format_1 import tensors_from_format_1
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 STATE = "state.json"
-DERIVED = {"spent"}  # the loop works these out afresh
 
 
 class Checkpoint:
@@ -60,19 +59,20 @@ class Checkpoint:
     def restore(self, tree: Mapping[str, Any]) -> None:
         """What an older format did not hold keeps the value that it has."""
         leaves, stored = dict(_leaves(tree)), TensorFile(self._file(self.number))
+        older = self.version < FORMAT_VERSION
         with files.reading(self.state_file):
             for name, leaf in leaves.items():
                 if isinstance(leaf, np.random.Generator):
                     leaf.bit_generator.state = self.values[name]
                 elif is_dataclass(leaf):
-                    keys = self.values[name] if self.version == 1 else vars(leaf).keys() - DERIVED
+                    keys = self.values[name] if older else vars(leaf)
                     vars(leaf).update({k: self.values[name][k] for k in keys if k in vars(leaf)})
         with files.reading(stored.file):
             wanted = (
                 name
                 for name, leaf in leaves.items()
                 # A stream saved on another kind of device cannot go on, so it keeps its seed.
-                if isinstance(leaf, torch.Tensor | np.ndarray) or name in stored
+                if name in stored or (not older and isinstance(leaf, torch.Tensor | np.ndarray))
             )
             tensors: Iterator = ((name, stored[name]) for name in wanted)
             try:

@@ -18,8 +18,8 @@ from filelock import FileLock, Timeout
 
 from maddpg.core import files
 from maddpg.core.errors import MaddpgError
-from maddpg.runs.config import Config, plain
-from maddpg.runs.stored import CONFIG, write_config
+from maddpg.settings.config import Config, plain
+from maddpg.settings.stored import CONFIG, write_config
 
 LOCK = ".lock"
 NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)

@@ -19,8 +19,8 @@ from typing import Any
 
 from maddpg.core import files
 from maddpg.core.checks import check, flatten
-from maddpg.runs import stored
-from maddpg.runs.config import Config, LoggerConfig
+from maddpg.settings import stored
+from maddpg.settings.config import Config, LoggerConfig
 
 ID_FILE = "wandb.json"
 

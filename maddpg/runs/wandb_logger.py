@@ -17,8 +17,8 @@ from tqdm import tqdm
 from maddpg.acting.policy_files import DESCRIPTION, WEIGHTS, policy_folder
 from maddpg.core.errors import MaddpgError
 from maddpg.runs import wandb_identity
-from maddpg.runs.config import Config, plain
 from maddpg.runs.observers import Observer
+from maddpg.settings.config import Config, plain
 
 TIMEOUTS = {"init_timeout": 15, "finish_timeout": 30}  # seconds; W&B's variables overrule them
 FIRST_FILM_SECONDS = 60

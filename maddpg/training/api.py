@@ -11,8 +11,8 @@ from maddpg.core.checks import flatten
 from maddpg.core.code import importing
 from maddpg.core.errors import MaddpgError
 from maddpg.evaluation.sources import env_changes
-from maddpg.runs import presets
 from maddpg.runs.wandb_identity import resumed_config
+from maddpg.settings import resolve
 from maddpg.training import session
 
 
@@ -71,10 +71,10 @@ def train(
     changes |= {key: value for key, value in given.items() if value is not None}
     if resume is None:
         preset = preset or ("custom" if "env.id" in changes else None)
-        config = presets.compose(preset, agent, experiment, changes)
+        config = resolve.compose(preset, agent, experiment, changes)
     else:
         labels = {"env.name": preset, "agent.name": agent, "name": experiment}
         changes |= {key: name for key, name in labels.items() if name is not None}
         config = resumed_config(Path(resume).expanduser(), changes)
     folder, summary = session.run(config, builder, resume=resume is not None, quiet=quiet)
-    return Result(Policy.load(folder, presets.actor_networks(config)), folder, summary)
+    return Result(Policy.load(folder, resolve.actor_networks(config)), folder, summary)

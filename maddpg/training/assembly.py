@@ -24,8 +24,8 @@ from maddpg.envs.factory import blame_env
 from maddpg.envs.protocol import BatchedEnv, Observation
 from maddpg.envs.teams import Score, find_teams
 from maddpg.networks.devices import choose_device, free_memory
-from maddpg.runs.config import Config
-from maddpg.runs.presets import Team, actor_networks, team_settings
+from maddpg.settings.config import Config
+from maddpg.settings.resolve import Team, actor_networks, team_settings
 from maddpg.training.collector import Collector
 
 WORK_PER_THREAD = 1e8  # multiplications in an update's forward pass that repay one more thread

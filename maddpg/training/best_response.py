@@ -16,9 +16,9 @@ from maddpg.evaluation.crossplay_tables import with_interval
 from maddpg.evaluation.rollout import make_env
 from maddpg.evaluation.sources import env_config
 from maddpg.evaluation.summary import estimate
-from maddpg.runs.config import Config, TeamConfig, plain
-from maddpg.runs.presets import choose_schedules
-from maddpg.runs.stored import CONFIG, code_keys, confirm_code, read_config
+from maddpg.settings.config import Config, TeamConfig, plain
+from maddpg.settings.resolve import choose_schedules
+from maddpg.settings.stored import CONFIG, code_keys, confirm_code, read_config
 from maddpg.training import session
 
 

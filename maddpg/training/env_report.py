@@ -15,7 +15,7 @@ from maddpg.envs.factory import blame_env, make_batched, make_parallel
 from maddpg.envs.protocol import BatchedEnv
 from maddpg.envs.teams import Score, find_teams, opposition
 from maddpg.evaluation.rollout import play
-from maddpg.runs.config import Config
+from maddpg.settings.config import Config
 from maddpg.training.assembly import first_observation, wants_state
 
 TIMED_STEPS = 200  # of each copy, at most

@@ -6,10 +6,10 @@ from typing import Any
 
 from maddpg.core.checks import check, flatten
 from maddpg.core.errors import MaddpgError
-from maddpg.runs.config import Config, plain
 from maddpg.runs.folder import read_summary
 from maddpg.runs.observers import Observer
-from maddpg.runs.stored import CONFIG, read_config
+from maddpg.settings.config import Config, plain
+from maddpg.settings.stored import CONFIG, read_config
 from maddpg.training import session
 
 # Where and how a job runs, rather than what it learns.

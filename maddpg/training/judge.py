@@ -17,7 +17,7 @@ from maddpg.envs.episodes import Stream, episode_seeds
 from maddpg.envs.protocol import BatchedEnv
 from maddpg.evaluation.config import MAX_STEPS
 from maddpg.evaluation.rollout import Episodes, play
-from maddpg.runs.config import Config
+from maddpg.settings.config import Config
 from maddpg.training.assembly import Assembly
 
 FRESH = 3  # fresh episodes for each validation episode

@@ -18,10 +18,10 @@ from maddpg.envs.registry import Builder
 from maddpg.evaluation.filming import Film
 from maddpg.evaluation.rollout import make_env
 from maddpg.runs.checkpoint import STATE
-from maddpg.runs.config import Config
 from maddpg.runs.folder import RunFolder, check_unused, new_path
 from maddpg.runs.observers import Observer, Terminal
 from maddpg.runs.wandb_logger import WandbLogger
+from maddpg.settings.config import Config
 from maddpg.training.assembly import assemble, global_generators, wants_state
 from maddpg.training.callbacks import Callbacks
 from maddpg.training.trainer import Trainer

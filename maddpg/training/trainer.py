@@ -14,10 +14,10 @@ from maddpg.envs.protocol import BatchedEnv
 from maddpg.envs.teams import opposition
 from maddpg.evaluation.summary import estimate
 from maddpg.runs.checkpoint import Checkpoint
-from maddpg.runs.config import Config, plain
 from maddpg.runs.folder import RunFolder, read_summary, versions
 from maddpg.runs.observers import Observer
-from maddpg.runs.presets import actor_networks
+from maddpg.settings.config import Config, plain
+from maddpg.settings.resolve import actor_networks
 from maddpg.training.assembly import Assembly
 from maddpg.training.callbacks import Callbacks
 from maddpg.training.health import Health

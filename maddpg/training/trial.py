@@ -17,11 +17,11 @@ from typing import Any
 
 from maddpg.core.errors import MaddpgError
 from maddpg.evaluation.filming import Film
-from maddpg.runs.config import Config, LoggerConfig
 from maddpg.runs.folder import new_path, read_summary
 from maddpg.runs.observers import Observer
-from maddpg.runs.stored import CONFIG
 from maddpg.runs.wandb_logger import WandbLogger
+from maddpg.settings.config import Config, LoggerConfig
+from maddpg.settings.stored import CONFIG
 from maddpg.training.jobs import Evaluations, run_or_continue
 from maddpg.training.stopping import Interrupted, StopSignals
 

@@ -17,7 +17,7 @@ from maddpg.core.code import is_code
 from maddpg.core.errors import MaddpgError, suggest
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.factory import why_not_vectorized
-from maddpg.runs.config import AnySettings, Config, TeamConfig, plain
+from maddpg.settings.config import AnySettings, Config, TeamConfig, plain
 
 # What tells the agent presets apart. A team that names a preset inherits none of these.
 FAMILY_KEYS = (

@@ -15,8 +15,8 @@ from maddpg.core import files
 from maddpg.core.checks import check, flatten, merge
 from maddpg.core.code import is_code, short_name
 from maddpg.core.errors import MaddpgError
-from maddpg.runs.config import Config, plain
-from maddpg.runs.migrations import upgrade_settings
+from maddpg.settings.config import Config, plain
+from maddpg.settings.migrations import upgrade_settings
 
 CONFIG = "config.yaml"
 # Settings that leave the saved state meaningful.

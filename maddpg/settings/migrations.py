@@ -27,7 +27,7 @@ BEFORE_THE_SETTING: dict[str, Any] = {
         "discrete_variety": 0.0,
         "noise": {"draws": "normal", "reset": "episode", "stored": "clipped"},
     },
-    "train": {"callbacks": [], "eval_opponent": "trained", "eval_sample": False},
+    "train": {"callbacks": [], "eval_opponent": "trained", "eval_sample": False, "compile": False},
 }
 
 

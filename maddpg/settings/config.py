@@ -69,6 +69,7 @@ class TrainConfig:
     snapshot_every: Count | None = None  # null: a tenth of `steps`
     checkpoint_every: Count | None = None  # null: by the clock, at under 3% of the run's time
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None  # null: by the update's size
+    compile: bool | Literal["auto"] = "auto"  # auto: if the run is long enough to gain
     cuda_graph: bool = False
     callbacks: Annotated[list[Code], BeforeValidator(_listed)] = field(default_factory=list)
 
