@@ -1,5 +1,5 @@
 # @package _global_
-# Use agent=mappo, with train.eval_sample=true.
+# Use agent=mappo.
 env:
   name: foraging
   id: Foraging-8x8-2p-2f-v3

@@ -1,5 +1,5 @@
 # @package _global_
-# Random play almost never delivers a shelf. Use agent=mappo, with train.eval_sample=true.
+# Random play almost never delivers a shelf. Use agent=mappo.
 env:
   name: rware
   id: rware-tiny-2ag-v2

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from maddpg.commands.main import command_line
+from maddpg.commands.overrides import written
 from maddpg.core.checks import flatten
 from maddpg.core.code import is_code
 from maddpg.runs.observers import Observer
@@ -43,10 +44,9 @@ class ClosingMessage(Observer):
             if summary["eval_score"] is not None:
                 print(_score_line(summary))
             print("Evaluate it with:")
-            print(
-                "  " + command_line("evaluate", f"run={self.folder}", *self.evaluate_keys),
-                flush=True,
-            )
+            scored = [f"{k}={written(v)}" for k, v in flatten(summary.get("scored_with", {}))]
+            keys = dict.fromkeys([f"run={self.folder}", *self.evaluate_keys, *scored])
+            print("  " + command_line("evaluate", *keys), flush=True)
         elif summary["checkpoint_steps"] is not None:
             print("Resume it with:")
             print(

@@ -67,6 +67,18 @@ def settings(schema: type[T], arguments: Sequence[str]) -> T:
     return check(schema, merge({}, values(arguments), dots=True))
 
 
+def written(value: Any) -> str:
+    """`value` as it must be typed to be read back."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{written(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(written, value))}]"
+    if isinstance(value, str):
+        is_word = re.fullmatch(r"[\w./:-]+", value) and values([f"key={value}"])["key"] == value
+        return value if is_word else _quote(value)
+    return "null" if value is None else str(value).lower()
+
+
 def _quote(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 

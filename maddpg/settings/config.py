@@ -65,7 +65,7 @@ class TrainConfig:
     eval_every: Count = 10_000
     eval_episodes: Annotated[int, Field(ge=0, le=10**6)] = 10  # 0 turns evaluation off
     eval_opponent: Literal["trained", "random"] = "trained"  # in the other teams that learn
-    eval_sample: bool = False  # a stochastic policy draws its actions in evaluation too
+    eval_sample: bool | None = None  # draw actions when scoring; null: as the policy was saved
     snapshot_every: Count | None = None  # null: a tenth of `steps`
     checkpoint_every: Count | None = None  # null: by the clock, at under 3% of the run's time
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None  # null: by the update's size

@@ -9,12 +9,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from maddpg.core import files
 from maddpg.core.checks import check, flatten, merge
 from maddpg.core.code import is_code, short_name
 from maddpg.core.errors import MaddpgError
+from maddpg.core.presets import dump_yaml, load_yaml
 from maddpg.settings.config import Config, plain
 from maddpg.settings.migrations import upgrade_settings
 
@@ -27,23 +26,8 @@ CODE_KEY = re.compile(
 )
 
 
-class _Loader(yaml.SafeLoader):
-    """Also reads `1e-3` and `1e6` as numbers, as Hydra does."""
-
-
-class _Dumper(yaml.SafeDumper):
-    """Quotes the text that `_Loader` would take for a number."""
-
-
-for _side in (_Loader, _Dumper):
-    _side.add_implicit_resolver(
-        "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
-    )
-
-
 def write_config(folder: Path, values: dict[str, Any]) -> None:
-    text = yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
-    files.write_text(folder / CONFIG, text)
+    files.write_text(folder / CONFIG, dump_yaml(values))
 
 
 def read_config(folder: Path) -> dict[str, Any]:
@@ -51,10 +35,7 @@ def read_config(folder: Path) -> dict[str, Any]:
     if not file.exists():
         files.refuse_if_several_runs(folder)
     with files.reading(file):
-        try:
-            values = yaml.load(file.read_bytes(), _Loader)
-        except yaml.YAMLError as error:
-            raise ValueError(" ".join(str(error).split())) from error
+        values = load_yaml(file.read_bytes())
         if not all(isinstance(values[key], dict) for key in ("env", "agent", "train", "logger")):
             raise ValueError("a section is empty")
     return upgrade_settings(values)
