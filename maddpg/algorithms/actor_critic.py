@@ -8,12 +8,14 @@ from maddpg.algorithms.base import (
     Context,
     Cost,
     Layers,
+    lacking,
     parameters_in,
     refuse_if,
+    without_effect,
 )
 from maddpg.algorithms.learner import Group, Learner
 from maddpg.core.checks import NonNegative, Positive
-from maddpg.core.spaces.layout import Layout
+from maddpg.core.spaces.layout import Agent, Layout
 from maddpg.core.user_code import Code, resolve
 from maddpg.networks.critics import Critic, CriticArchitecture, MlpCritic, UserCritic
 from maddpg.networks.invariant_critic import InvariantCritic
@@ -40,11 +42,19 @@ class ActorCritic(Learner):
         def critic_count(self) -> int:
             return 1
 
-        def unused(self) -> set[str]:
-            unused = super().unused() | ({"critic_scope"} if self.mixer != "none" else set())
-            if self.critic_network:
-                return unused | {"critic", "critic_hidden", "critic_norm", "action_layer"}
-            return unused - {"activation", "dropout", "" if self.critic_hidden else "hidden"}
+        def unused(self, agents: Sequence[Agent] = ()) -> dict[str, str]:
+            unused = super().unused(agents) | lacking(agents, "logit_penalty", "")
+            if not self.critic_network:
+                for key in ("activation", "dropout", "" if self.critic_hidden else "hidden"):
+                    unused.pop(key, None)
+            return unused | without_effect(
+                ("critic_scope", self.mixer != "none", "under a mixer, each critic sees one agent"),
+                (
+                    "critic critic_hidden critic_norm action_layer",
+                    self.critic_network,
+                    "agent.critic_network replaces those layers",
+                ),
+            )
 
         def check(self, copies: int) -> None:
             super().check(copies)

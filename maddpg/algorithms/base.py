@@ -16,7 +16,7 @@ from maddpg.core.checks import CHECKED
 from maddpg.core.errors import MaddpgError
 from maddpg.core.schedules import Progress
 from maddpg.core.spaces.entities import Blocks, blocks_of, checked_parts
-from maddpg.core.spaces.layout import Layout
+from maddpg.core.spaces.layout import Agent, Layout
 from maddpg.core.user_code import Code, name_of, resolve
 from maddpg.data.moments import Moments
 from maddpg.data.replay import Replay
@@ -84,12 +84,24 @@ class Algorithm(ABC):
         agent_id: bool = True  # shared networks are told which agent they serve
         ensemble: Annotated[int, Field(ge=1, le=64)] = 1  # section 4.3 of the MADDPG paper
 
-        def unused(self) -> set[str]:
-            """Its own keys that the others leave without effect."""
-            layers = {"hidden", "activation", "actor_norm", "dropout"}
-            forgetful = {"memory_size"} if self.memory == "none" else set()
-            flat = {"entity_width", "nearest"} if self.encoder != "entities" else set()
-            return forgetful | flat | (layers if self.actor_network else set())
+        def unused(self, agents: Sequence[Agent] = ()) -> dict[str, str]:
+            """Its keys that have no effect, as the others are set or for these agents, and why."""
+            blind = agents and not any(agent.observation.images for agent in agents)
+            return without_effect(
+                ("memory_size", self.memory == "none", "it needs agent.memory=gru"),
+                (
+                    "entity_width nearest",
+                    self.encoder != "entities",
+                    "it needs agent.encoder=entities",
+                ),
+                ("encoder", blind and self.encoder != "entities", "nobody observes an image"),
+                ("agent_id", not self.share_parameters, "it needs agent.share_parameters=true"),
+                (
+                    "hidden activation actor_norm dropout",
+                    self.actor_network,
+                    "agent.actor_network replaces those layers",
+                ),
+            )
 
         def check(self, copies: int) -> None:
             """Refuse keys that cannot go together."""
@@ -246,3 +258,17 @@ def refuse_if(*rules: tuple[object, str]) -> None:
     for broken, message in rules:
         if broken:
             raise MaddpgError(message)
+
+
+def without_effect(*rules: tuple[str, object, str]) -> dict[str, str]:
+    """Each rule is some keys, whether they have no effect, and why."""
+    return {key: why for keys, holds, why in rules if holds for key in keys.split()}
+
+
+def lacking(agents: Sequence[Agent], for_boxes: str, for_choices: str) -> dict[str, str]:
+    """The keys for a kind of action that none of `agents` has."""
+    kinds = {bool(kind) for agent in agents for kind in agent.action.continuous}
+    return without_effect(
+        (for_boxes, kinds == {False}, "no action is a Box"),
+        (for_choices, kinds == {True}, "no action is discrete"),
+    )

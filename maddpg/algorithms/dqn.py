@@ -12,11 +12,12 @@ from gymnasium import spaces
 from torch import Tensor
 
 from maddpg.acting.behaviour import Behaviour
-from maddpg.algorithms.base import Context
+from maddpg.algorithms.base import Context, without_effect
 from maddpg.algorithms.off_policy import OffPolicy
 from maddpg.algorithms.optimizer import descend
 from maddpg.core.errors import MaddpgError
 from maddpg.core.schedules import Noise
+from maddpg.core.spaces.layout import Agent
 from maddpg.data.batch import Batch
 from maddpg.networks.head import FORBIDDEN
 
@@ -28,8 +29,10 @@ class Dqn(OffPolicy):
     class Settings(OffPolicy.Settings):
         double_dqn: bool = False
 
-        def unused(self) -> set[str]:
-            return super().unused() | (set() if self.mixer == "monotonic" else {"critic_state"})
+        def unused(self, agents: Sequence[Agent] = ()) -> dict[str, str]:
+            return super().unused(agents) | without_effect(
+                ("critic_state", self.mixer != "monotonic", "only a monotonic mixer reads it")
+            )
 
         def needs_state(self) -> bool:
             return self.critic_state and self.mixer == "monotonic"

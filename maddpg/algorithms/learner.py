@@ -11,13 +11,13 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from maddpg.algorithms.base import Algorithm, Context, refuse_if
+from maddpg.algorithms.base import Algorithm, Context, refuse_if, without_effect
 from maddpg.algorithms.curiosity import Curiosity
 from maddpg.algorithms.optimizer import Optimizer, OptimizerSettings
 from maddpg.algorithms.value_scale import ValueScale
 from maddpg.core.checks import Fraction, NonNegative, Positive
 from maddpg.core.errors import MaddpgError, NotFiniteError
-from maddpg.core.spaces.layout import Layout
+from maddpg.core.spaces.layout import Agent, Layout
 from maddpg.data.returns import ReturnRule
 from maddpg.networks.actor import MEMORY, Actor
 from maddpg.networks.critic_input import CriticInput
@@ -72,9 +72,16 @@ class Learner(Algorithm):
         sequence_length: Annotated[int, Field(ge=1, le=1000)] = 8
         burn_in: Annotated[int, Field(ge=0, le=1000)] = 24
 
-        def unused(self) -> set[str]:
-            forgetful = {"sequence_length", "burn_in"} if self.memory == "none" else set()
-            return super().unused() | forgetful
+        def unused(self, agents: Sequence[Agent] = ()) -> dict[str, str]:
+            return super().unused(agents) | without_effect(
+                ("sequence_length burn_in", self.memory == "none", "it needs agent.memory=gru"),
+                (
+                    "rmsprop_decay rmsprop_epsilon",
+                    self.optimizer == "adam",
+                    "it needs agent.optimizer=rmsprop",
+                ),
+                ("grad_clip_by", self.grad_clip is None, "agent.grad_clip is null"),
+            )
 
         def needs_state(self) -> bool:
             return self.critic_state

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from maddpg.acting.behaviour import Behaviour
 from maddpg.algorithms.actor_critic import ActorCritic
-from maddpg.algorithms.base import Context, refuse_if
+from maddpg.algorithms.base import Context, lacking, refuse_if, without_effect
 from maddpg.algorithms.borrowed import BorrowedEncoders
 from maddpg.algorithms.inferred import InferredPolicies
 from maddpg.algorithms.learner import Group
@@ -22,6 +22,7 @@ from maddpg.algorithms.off_policy import OffPolicy
 from maddpg.algorithms.optimizer import Optimizer, descend
 from maddpg.core.checks import Natural, NonNegative, Positive
 from maddpg.core.schedules import Noise
+from maddpg.core.spaces.layout import Agent
 from maddpg.data.batch import Batch
 from maddpg.networks.actor import Draws
 from maddpg.networks.critics import Values
@@ -56,6 +57,26 @@ class Maddpg(ActorCritic, OffPolicy):
 
         def critic_count(self) -> int:
             return 1 + self.twin_critics
+
+        def unused(self, agents: Sequence[Agent] = ()) -> dict[str, str]:
+            for_choices = "discrete_penalty discrete_variety gumbel_temperature straight_through"
+            return (
+                super().unused(agents)
+                | lacking(agents, "noise target_noise teammate_actions", for_choices)
+                | without_effect(
+                    (
+                        "noise.theta noise.sigma noise.reset",
+                        self.noise.kind != "ou",
+                        "it needs agent.noise.kind=ou",
+                    ),
+                    ("target_noise_clip", not self.target_noise, "it needs agent.target_noise"),
+                    (
+                        "infer_entropy",
+                        not self.infer_policies,
+                        "it needs agent.infer_policies=true",
+                    ),
+                )
+            )
 
         def check(self, copies: int) -> None:
             super().check(copies)

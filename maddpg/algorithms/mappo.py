@@ -15,12 +15,13 @@ from torch import Tensor
 from maddpg.acting.behaviour import Behaviour
 from maddpg.acting.exploration import Exploration, Explorer
 from maddpg.algorithms.actor_critic import ActorCritic
-from maddpg.algorithms.base import Context, refuse_if
+from maddpg.algorithms.base import Context, lacking, refuse_if
 from maddpg.algorithms.diagnostics import FIGURES, compare
 from maddpg.algorithms.learner import Group
 from maddpg.algorithms.optimizer import descend
 from maddpg.core.checks import Count, Fraction, NonNegative, Positive
 from maddpg.core.schedules import Epsilon, Noise
+from maddpg.core.spaces.layout import Agent
 from maddpg.data.advantages import lambda_returns
 from maddpg.data.returns import ACTING, WAITING
 from maddpg.data.rollout import Rollout, Steps
@@ -49,6 +50,9 @@ class Mappo(ActorCritic):
         initial_std: Annotated[float, Field(ge=0.01, le=2.5)] = 0.6  # of Boxes, before tanh
 
         actor_lr: Positive = 1e-3
+
+        def unused(self, agents: Sequence[Agent] = ()) -> dict[str, str]:
+            return super().unused(agents) | lacking(agents, "initial_std", "entropy_bonus")
 
         def check(self, copies: int) -> None:
             super().check(copies)

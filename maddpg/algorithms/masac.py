@@ -10,11 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from maddpg.algorithms.base import Context
+from maddpg.algorithms.base import Context, lacking
 from maddpg.algorithms.learner import Group
 from maddpg.algorithms.maddpg import Maddpg
 from maddpg.algorithms.optimizer import descend
 from maddpg.core.checks import Fraction, Positive
+from maddpg.core.spaces.layout import Agent
 from maddpg.data.batch import Batch
 from maddpg.networks.network import Network
 
@@ -41,8 +42,9 @@ class Masac(Maddpg):
         box_entropy: float = -1.0  # the target, for each number in a Box
         choice_entropy: Fraction = 0.5  # the target, as a share of uniform play's
 
-        def unused(self) -> set[str]:
-            return super().unused() | {"noise"}
+        def unused(self, agents: Sequence[Agent] = ()) -> dict[str, str]:
+            unused = super().unused(agents) | lacking(agents, "box_entropy", "choice_entropy")
+            return unused | {"noise": "its actors draw their actions"}
 
     def update(self, batch: Batch) -> list[Tensor]:
         errors = super().update(batch)
@@ -71,7 +73,9 @@ class Masac(Maddpg):
     def actor_loss(self, batch: Batch, values: Tensor, actions: Tensor, logits: Tensor) -> Tensor:
         """MADDPG's, with Q + alpha * H(pi(o)) in place of Q."""
         group = self._group_of[batch.agents[0]]
-        soft = values + self.temperatures[group]() * self._entropies[group]
+        # Under a mixer, every agent's loss holds the whole team's value.
+        times = 1 if self.settings.mixer == "none" else len(self.names)
+        soft = values + times * self.temperatures[group]() * self._entropies[group]
         return super().actor_loss(batch, soft, actions, logits)
 
     def temperature_loss(self, batch: Batch, entropy: Tensor) -> Tensor:

@@ -11,14 +11,14 @@ from torch import Tensor
 
 from maddpg.acting.exploration import Exploration, Explorer
 from maddpg.acting.policy import Policy
-from maddpg.algorithms.base import Context, refuse_if
+from maddpg.algorithms.base import Context, lacking, refuse_if, without_effect
 from maddpg.algorithms.cuda_graph import Graphed
 from maddpg.algorithms.diagnostics import diagnose
 from maddpg.algorithms.learner import Learner, N
 from maddpg.algorithms.mixing import Mixing
 from maddpg.core.checks import Count, Natural, Positive
 from maddpg.core.schedules import Epsilon, Noise
-from maddpg.core.spaces.layout import Layout
+from maddpg.core.spaces.layout import Agent, Layout
 from maddpg.data import sequences
 from maddpg.data.batch import Batch, Draw
 from maddpg.data.priorities import Priorities, PrioritySettings
@@ -52,6 +52,16 @@ class OffPolicy(Learner):
         update_every_episodes: Count | None = None  # episodes between rounds; the two add up
         updates: Count = 1  # in a round
         epsilon: Epsilon = Field(default_factory=Epsilon)
+
+        def unused(self, agents: Sequence[Agent] = ()) -> dict[str, str]:
+            details = "priority.alpha priority.beta priority.beta_steps priority.floor"
+            return (
+                super().unused(agents)
+                | lacking(agents, "", "epsilon")
+                | without_effect(
+                    (details, not self.priority.enabled, "it needs agent.priority.enabled=true"),
+                )
+            )
 
         def check(self, copies: int) -> None:
             refuse_if(
