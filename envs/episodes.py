@@ -76,7 +76,7 @@ def replay(
             earned += step.rewards
             same &= ~(restart & (lengths >= remaining))
     for name, saved in vars(observation).items():
-        if saved is not None:
+        if saved is not None and name != "unmasked":  # which older checkpoints lack
             same &= (saved == getattr(reached, name)).all(1)
     return same & (earned == returns).all(1)
 

@@ -27,6 +27,7 @@ class Observation:
     masks: np.ndarray | None = None  # (E, A) bool: which joint action columns are allowed
     state: np.ndarray | None = None  # (E, S) float32: global state, for critics only
     present: np.ndarray | None = None  # (E, N) bool: who is in the world, besides those who act
+    unmasked: np.ndarray | None = None  # (E, N) bool: whose `masks` only stand in for no mask
 
     @property
     def acting(self) -> np.ndarray:

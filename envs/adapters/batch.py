@@ -125,6 +125,7 @@ class PettingZooBatch(BatchedEnv):
             np.ones((count, width("actions")), bool) if self._discrete else None,
             np.zeros((count, self._state_width), np.float32) if self._state_width else None,
             np.zeros((count, width("agents")), bool),
+            np.ones((count, width("agents")), bool) if self._discrete else None,
         )
 
     def _write(
@@ -148,8 +149,8 @@ class PettingZooBatch(BatchedEnv):
             image = None if rows.pixels is None else rows.pixels[row, pixels]
             agent.observation.encode(observations[key], rows.features[row, features], image)
             mask = agent.mask(observations[key], infos.get(key))
-            if mask is not None and rows.masks is not None:
-                rows.masks[row, actions] = mask.allowed
+            if mask is not None and rows.masks is not None and rows.unmasked is not None:
+                rows.masks[row, actions], rows.unmasked[row, number] = mask.allowed, False
             if key in acting:
                 rows.alive[row, number], acting[key] = True, mask and mask.fixed_on
         if rows.state is not None:

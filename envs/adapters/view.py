@@ -104,9 +104,11 @@ class ParallelView(ParallelEnv):
                     )
                 )
                 observations[agent.name] = agent.observation.decode(features, pixels)
+                unmasked = observation.unmasked
+                given = unmasked is None or not unmasked[0, self.layout.index[agent.name]]
                 infos[agent.name] = (
                     {}
-                    if mask is None or agent.action.continuous.all()
+                    if mask is None or not given or agent.action.continuous.all()
                     else {"action_mask": self._as_given(agent, mask)}
                 )
         if self._window is not None:

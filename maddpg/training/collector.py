@@ -44,6 +44,14 @@ class Collector:
         self._owners = layout.owners("actions")
         seen = {n for each in line_up.behaviours if each.predictable for n in each.names}
         self._predictable = np.array([name in seen for name in layout.names])
+        self.with_mask, self.without_mask = np.zeros((2, agents), bool)  # was ever asked to act so
+        self.findings: dict[str, str] = {}  # kind -> what the user should know
+
+    @property
+    def masked(self) -> np.ndarray:
+        """(agents,) bool: who has been given a mask whenever it had to act."""
+        discrete = [not agent.action.continuous.all() for agent in self.layout.agents]
+        return self.with_mask & ~self.without_mask & discrete
 
     def collect(self, steps: int = 1) -> tuple[Trajectory, np.ndarray]:
         """`steps` in every copy, and the (episodes, agents) returns of the episodes that ended."""
@@ -71,7 +79,7 @@ class Collector:
 
     def state(self) -> dict:
         names = ("started", "seeds", "lengths", "returns", "member_draws", "actions", "chosen")
-        arrays = {name: getattr(self, name) for name in names}
+        arrays = {name: getattr(self, name) for name in (*names, "with_mask", "without_mask")}
         return arrays | {"progress": self.progress, "current": vars(self.current)}
 
     def _step(self) -> tuple[Transition, np.ndarray]:
@@ -86,6 +94,7 @@ class Collector:
             step = self.env.step(played.copy())
         when = f"at step {progress.steps + 1}"
         episodes.check_finite(self.layout, step.observation, step.rewards, when)
+        self._note_masks(step.observation)
 
         # An environment may reuse its arrays, and the next reset changes `self.current`.
         self.current, self.chosen[0] = episodes.copy_of(step.observation), False
@@ -107,6 +116,11 @@ class Collector:
         progress.episodes += len(finished)
         return transition, finished
 
+    def _note_masks(self, seen: Observation) -> None:
+        lacking = seen.masks is None if seen.unmasked is None else seen.unmasked
+        self.with_mask |= (seen.acting & np.logical_not(lacking)).any(0)
+        self.without_mask |= (seen.acting & lacking).any(0)
+
     def _abandon(self, copies: np.ndarray) -> None:
         """Copies where nobody is present are reset before the next step."""
         self.current.alive[copies] = False
@@ -119,6 +133,7 @@ class Collector:
         with blame_env(f"in reset() at step {self.progress.steps}"):
             first = self.env.reset(copies, seeds)
         episodes.check_finite(self.layout, first, None, f"at step {self.progress.steps}")
+        self._note_masks(first)
         episodes.splice(self.current, copies, first)
         if self.member_draws is not None:
             self.member_draws[copies] = episodes.member_draws(seeds, len(self.layout.names))
