@@ -10,6 +10,7 @@ from maddpg.core.schedules import Progress
 from maddpg.core.spaces.layout import Agent, Layout
 from maddpg.envs.protocol import Observation
 from maddpg.networks.actor import Actor, Architecture
+from maddpg.networks.head import FORBIDDEN
 from maddpg.networks.network import CPU, Carry
 from maddpg.networks.observations import Columns, Observations, Place
 
@@ -57,22 +58,36 @@ class Greedy(Behaviour):
         return self.actor.initial_carry(copies)
 
     def act(self, joint: Observations, carry: Carry) -> tuple[Tensor, Carry]:
-        return choose(self.actor, self.place.own(joint), carry, self.generator, self.sample)
+        logits, carry = logits_of(self.actor, own := self.place.own(joint), carry)
+        return choose(self.actor, logits, own, self.generator, self.sample), carry
 
     def policy(self) -> list[Actor]:
         return [self.actor.snapshot()]
 
 
-def choose(
-    actor: Actor, own: Observations, carry: Carry, generator: torch.Generator, sample: bool
-) -> tuple[Tensor, Carry]:
+def logits_of(actor: Actor, own: Observations, carry: Carry) -> tuple[Tensor, Carry]:
     if actor.architecture.random:
-        blank = own.features.new_zeros(*own.features.shape[:2], actor.head.width)
-        return actor.head.random(blank, own.masks, generator), carry
-    logits, carry = actor(own, carry)
+        return own.features.new_zeros(*own.features.shape[:2], actor.head.width), carry
+    return actor(own, carry)
+
+
+def choose(
+    actor: Actor, logits: Tensor, own: Observations, generator: torch.Generator, sample: bool
+) -> Tensor:
+    if actor.architecture.random:
+        return actor.head.random(logits, own.masks, generator)
     if sample and actor.is_stochastic:
-        return actor.distribution(logits, own).sample(generator), carry
-    return actor.head.greedy(logits, own.masks), carry
+        return actor.distribution(logits, own).sample(generator)
+    return actor.head.greedy(logits, own.masks)
+
+
+def chances(actor: Actor, logits: Tensor, own: Observations, sample: bool) -> Tensor:
+    """That `choose` gives a 1 in each discrete column."""
+    if not (sample or actor.architecture.random):
+        return actor.head.greedy(logits, own.masks)
+    logits = logits if own.masks is None else torch.where(own.masks, logits, FORBIDDEN)
+    parts = ((kind, logits[..., start:stop]) for kind, start, stop in actor.head.segments)
+    return torch.cat([x.softmax(-1) if kind == "choice" else x.sigmoid() for kind, x in parts], -1)
 
 
 def random_actor(agents: Sequence[Agent], device: torch.device = CPU) -> Actor:

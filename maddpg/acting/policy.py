@@ -1,8 +1,9 @@
 """Trained actors on their own: save, load and act."""
 
+import copy as copying
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from os import PathLike
 from pathlib import Path
 from typing import Any, overload
@@ -11,7 +12,7 @@ import numpy as np
 import torch
 
 from maddpg.acting import policy_files
-from maddpg.acting.behaviour import choose
+from maddpg.acting.behaviour import chances, choose, logits_of
 from maddpg.acting.policy_files import DESCRIPTION, Network, policy_folder
 from maddpg.core import files
 from maddpg.core.errors import MaddpgError, NotFiniteError, suggest
@@ -29,17 +30,27 @@ ByAgent = Mapping[Any, Any]
 class Policy:
     """Maps an environment's own observations to members of its own action spaces.
 
-    Get one from `Policy.load` or `maddpg.train`. `agents` and `teams` say whom it plays for.
+    Get one from `Policy.load` or `maddpg.train`. `agents` and `teams` say whom it plays for. The
+    agents in `draws` draw their actions, and those in `masked` refuse to act without a mask.
     """
 
     def __init__(
-        self, actors: Sequence[Actor], teams: Mapping[str, list[str]], env: Mapping[str, Any]
+        self,
+        actors: Sequence[Actor],
+        teams: Mapping[str, list[str]],
+        env: Mapping[str, Any],
+        draws: Collection[str] = (),
+        masked: Iterable[str] = (),
     ) -> None:
         self._actors, self._env = list(actors), dict(env)
         self._seats = {name: (a, row) for a in actors for row, name in enumerate(a.names)}
         self.teams = dict(teams)
         self.agents = [name for names in teams.values() for name in names if name in self._seats]
-        self._generator, self._samples = torch.Generator(), False
+        self._stochastic = frozenset(name for a in actors if a.is_stochastic for name in a.names)
+        # The agents of one actor play one way.
+        self.draws = self._stochastic & {n for a in actors if a.names[0] in draws for n in a.names}
+        self.masked = frozenset(self._seats) & {*masked}
+        self._generator = torch.Generator()
         self._memories: dict[tuple[str, int], torch.Tensor] = {}  # by agent and copy
         self._member_draws: dict[tuple[str, int], int] = {}
         self._resized: dict[Any, Actor] = {}
@@ -58,14 +69,17 @@ class Policy:
         networks = network if isinstance(network, list | tuple) else [network] if network else []
         actors, data = policy_files.read(folder, networks)  # type: ignore[arg-type]
         with files.reading(folder / DESCRIPTION):
-            return cls(actors, data["teams"], data["env"])
+            return cls(actors, data["teams"], data["env"], data["draws"], data["masked"])
 
     def save(self, folder: str | PathLike[str]) -> None:
-        policy_files.write(Path(folder), self._actors, {"teams": self.teams, "env": self._env})
+        facts = {"teams": self.teams, "env": self._env}
+        ways = {"draws": sorted(self.draws), "masked": sorted(self.masked)}
+        policy_files.write(Path(folder).expanduser(), self._actors, facts | ways)
 
     def reset(self, seed: int | None = None, *, copies: Iterable[int] | None = None) -> None:
         """Call at the start of an episode: it clears memories, and an ensemble draws its members.
 
+        A `seed` starts its random draws afresh. Without one they go on, so episodes differ.
         `copies` numbers those of a batched `act` whose episodes begin, if not all do.
         """
         if seed is not None:
@@ -84,7 +98,7 @@ class Policy:
 
     @overload
     def act(
-        self, observations: ByAgent, infos: ByAgent | None = None, *, sample: bool = False
+        self, observations: ByAgent, infos: ByAgent | None = None, *, sample: bool | None = None
     ) -> dict[Any, Any]: ...
 
     @overload
@@ -93,20 +107,41 @@ class Policy:
         observations: list[ByAgent],
         infos: list[ByAgent] | None = None,
         *,
-        sample: bool = False,
+        sample: bool | None = None,
     ) -> list[dict[Any, Any]]: ...
 
-    def act(self, observations: Any, infos: Any = None, *, sample: bool = False) -> Any:
-        """Greedy actions for the agents in `observations`, within any `action_mask`.
+    def act(self, observations: Any, infos: Any = None, *, sample: bool | None = None) -> Any:
+        """Actions for the agents in `observations`, within any `action_mask`.
 
         For many copies at once, pass a list with a dict for each, or one dict whose arrays have a
-        leading axis of copies. The actions come back in the same form. With `sample`, a stochastic
-        policy draws them.
+        leading axis of copies. The actions come back in the same form. `sample` makes a stochastic
+        policy draw them, or take the likeliest, however it was saved.
         """
-        if sample:
-            require_stochastic([self], "sample=True")
+        draws = drawing(self, sample, "sample=True")
+        return self._answer(observations, infos, lambda *each: self._act(*each, draws), _stacked)
+
+    def probabilities(
+        self, observations: Any, infos: Any = None, *, sample: bool | None = None
+    ) -> Any:
+        """For each agent, the chance that the next `act` takes each discrete option or sets each
+        bit, in the order of a flat mask. Calling it changes nothing that `act` does.
+        """
+        draws, double = drawing(self, sample, "sample=True"), copying.copy(self)
+        double._generator = torch.Generator().set_state(self._generator.get_state())
+        double._memories, double._member_draws = dict(self._memories), dict(self._member_draws)
+        return self._answer(
+            observations,
+            infos,
+            lambda *each: double._act(*each, draws, as_chances=True),
+            lambda _, rows: np.stack(rows),
+        )
+
+    def _answer(
+        self, observations: Any, infos: Any, ask: Callable[..., Any], stack: Callable[..., Any]
+    ) -> Any:
+        """`ask` takes and gives lists of copies. The answer has the form of `observations`."""
         if isinstance(observations, list) and all(isinstance(o, Mapping) for o in observations):
-            return self._act(observations, infos or [{}] * len(observations), sample)
+            return ask(observations, infos or [{}] * len(observations))
         if not isinstance(observations, Mapping):
             raise MaddpgError(
                 "act needs a dict by agent. Unpack reset()'s observations and infos, and build an "
@@ -115,20 +150,20 @@ class Policy:
         agents = {key: self._agent(str(key)) for key in observations}
         counts = {_copies_in(self._seat(str(k))[0], value) for k, value in observations.items()}
         if len(counts) != 1 or not (count := counts.pop()):
-            return self._act([observations], [infos or {}], sample)[0]
+            return ask([observations], [infos or {}])[0]
         masks = {
             key: {name: info[name] for name in ALL_KEYS & info.keys()}
             for key, info in _own_infos(infos, observations).items()
         }
-        actions = self._act(
+        answers = ask(
             [_one_copy(observations, copy) for copy in range(count)],
             [_one_copy(masks, copy) for copy in range(count)],
-            sample,
         )
-        return {key: _stacked(agents[key], [each[key] for each in actions]) for key in agents}
+        return {key: stack(agents[key], [each[key] for each in answers]) for key in agents}
 
+    @torch.inference_mode()
     def _act(
-        self, copies: list[ByAgent], infos: list[ByAgent], sample: bool
+        self, copies: list[ByAgent], infos: list[ByAgent], draws: Set[str], as_chances: bool = False
     ) -> list[dict[Any, Any]]:
         if len(infos) != len(copies):
             raise MaddpgError(
@@ -147,11 +182,17 @@ class Policy:
                 own, fixed_on = self._encode(actor, rows, shown, infos)
                 places = {(key, c): (rows[key], c) for c, seen in enumerate(shown) for key in seen}
                 acting = {(str(key), copy): at for (key, copy), at in places.items()}
-                values = (
-                    self._choose(actor, own, acting, sample).numpy() * codec.scale + codec.offset
-                )
+                sample = trained.names[0] in draws
+                logits = self._logits(actor, own, acting)
+                units = choose(actor, logits, own, self._generator, sample).numpy()
+                odds = chances(actor, logits, own, sample).numpy() if as_chances else None
                 for (key, copy), at in places.items():
-                    actions[copy][key] = codec.decode(values[at], fixed_on.get(at))
+                    if odds is None:
+                        answer = codec.decode(units[at] * codec.scale + codec.offset, fixed_on[at])
+                    else:
+                        fixed = 0 if fixed_on[at] is None else fixed_on[at]
+                        answer = np.maximum(odds[at], fixed)[~codec.continuous]
+                    actions[copy][key] = answer
         return actions
 
     def _by_size(
@@ -170,25 +211,24 @@ class Policy:
                 shown[self._resized[size] if lengths else actor][copy][key] = seen[key]
         return shown
 
-    @torch.inference_mode()
-    def _choose(
-        self, actor: Actor, own: Observations, acting: Mapping[Any, tuple[int, int]], sample: bool
+    def _logits(
+        self, actor: Actor, own: Observations, acting: Mapping[Any, tuple[int, int]]
     ) -> torch.Tensor:
         """`acting` gives the row and the copy of each memory that this step moves."""
         if not (plan := actor.architecture).memory:
-            return choose(actor, own, {}, self._generator, sample)[0]
+            return logits_of(actor, own, {})[0]
         memory = torch.zeros(plan.ensemble, *own.features.shape[:2], plan.memory)
         for key in acting.keys() & self._memories.keys():
             memory[:, *acting[key]] = self._memories[key]
-        units, carry = choose(actor, own, {MEMORY: memory.flatten(0, 1)}, self._generator, sample)
+        logits, carry = logits_of(actor, own, {MEMORY: memory.flatten(0, 1)})
         self._memories |= {k: carry[MEMORY].view_as(memory)[:, *at] for k, at in acting.items()}
-        return units
+        return logits
 
     def _encode(
         self, actor: Actor, rows: dict[Any, int], copies: list[ByAgent], infos: list[ByAgent]
     ) -> tuple[Observations, dict[tuple[int, int], np.ndarray | None]]:
         """Also gives, by row and copy, the bits that a mask fixes at 1."""
-        fixed_on = {}
+        fixed_on: dict[tuple[int, int], np.ndarray | None] = defaultdict(lambda: None)
         shape = max(len(actor.names), max(rows.values()) + 1), len(copies)
         widths = actor.agents[0].widths
         features = np.zeros((*shape, widths["features"]), np.float32)
@@ -201,6 +241,12 @@ class Policy:
                 agent.observation.encode(copies[copy][key], features[row, copy], pixels[row, copy])
                 if (mask := agent.mask(copies[copy][key], infos[copy].get(key))) is not None:
                     masks[row, copy], fixed_on[row, copy] = mask
+                elif agent.name in self.masked:
+                    raise MaddpgError(
+                        f"'{key}' trained with action masks, and was given none. Pass the infos "
+                        "that reset() and step() return: policy.act(observations, infos), where "
+                        f"infos[{key!r}]['action_mask'] has a 1 for each allowed option."
+                    )
                 if actor.architecture.ensemble > 1:
                     if (str(key), copy) not in self._member_draws:
                         self._member_draws[str(key), copy] = self._draw(1)[0]
@@ -239,11 +285,18 @@ class Policy:
 
 
 def require_stochastic(policies: Iterable[Policy], key: str) -> None:
-    if not any(actor.is_stochastic for policy in policies for actor in policy._actors):
+    if not any(policy._stochastic for policy in policies):
         raise MaddpgError(
             f"{key} needs a stochastic policy: one of mappo, ippo or masac, or of maddpg with "
             "discrete actions that was saved in format 2 or later."
         )
+
+
+def drawing(policy: Policy, sample: bool | None, key: str) -> frozenset[str]:
+    """The agents that draw, if `sample` forces it or is unset."""
+    if sample:
+        require_stochastic([policy], key)
+    return policy.draws if sample is None else policy._stochastic if sample else frozenset()
 
 
 def seat(

@@ -19,7 +19,7 @@ from maddpg.core.user_code import name_of, resolve
 from maddpg.networks.actor import Actor, Architecture
 from maddpg.networks.user_network import UserNetwork
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DESCRIPTION, WEIGHTS = "policy.json", "weights.safetensors"
 NETWORK_KEY = "agent.actor_network"
 SIGNATURE_SIZE = 12
@@ -58,7 +58,21 @@ def describe(folder: Path) -> dict[str, Any]:
                 entry["architecture"] = plan = entry.pop("shape")
                 plan["identities"] = len(entry["agents"]) * plan.pop("agent_id")
             entry["architecture"] = TypeAdapter(Architecture).validate_python(entry["architecture"])
+        if data["format_version"] < 3:
+            agents = [name for entry in data["actors"] for name in entry["agents"]]
+            data |= {"draws": agents if _was_scored_drawing(folder) else [], "masked": []}
     return data
+
+
+def _was_scored_drawing(folder: Path) -> bool:
+    """Before format 3, only the settings of the run around a policy said so."""
+    policies = folder.resolve().parent
+    config = policies.parent / "config.yaml"
+    return (
+        policies.name == "policies"
+        and config.is_file()
+        and b"  eval_sample: true" in config.read_bytes().splitlines()
+    )
 
 
 def read(folder: Path, networks: Sequence[Network]) -> tuple[list[Actor], dict[str, Any]]:

@@ -45,7 +45,7 @@ def sampling(seats: Seats, key: str) -> Seats:
     require_stochastic(policies.values(), key)
     drawing = {number: copy.copy(policy) for number, policy in policies.items()}
     for policy in drawing.values():
-        policy._samples = True
+        policy.draws = policy._stochastic
     return {name: drawing.get(id(player), player) for name, player in seats.items()}
 
 
@@ -77,8 +77,9 @@ def behaviours_of(
         else:
             behaviours.append(Scripted(player, names, layout, device))
             continue
-        sample = player is not None and player._samples
-        behaviours += [Greedy(actor, layout, generator, sample) for actor in actors]
+        for actor in actors:
+            sample = player is not None and player._seat(actor.names[0])[0].names[0] in player.draws
+            behaviours.append(Greedy(actor, layout, generator, sample))
     return behaviours
 
 
