@@ -148,9 +148,9 @@ def test_labels_stay_text(capsys):
 def test_one_run_gives_its_snapshots_in_order_on_the_vectorized_task():
     quick_train("mpe/tag", 1536, {"train.snapshot_every": 512}, run_dir="run")
     result = crossplay("run", episodes=3, extra=())
-    assert (result["labels"], result["twin"]) == (["step_512", "step_1024", "step_1536"], True)
-    result = crossplay("run/policies", "random", episodes=1, extra=["env.twin=false"])
-    assert (result["labels"][2:], result["twin"]) == (["step_1536", "random"], False)
+    assert result["labels"] == ["step_512", "step_1024", "step_1536"] and result["vectorized"]
+    result = crossplay("run/policies", "random", episodes=1, extra=["env.vectorized=false"])
+    assert (result["labels"][2:], result["vectorized"]) == (["step_1536", "random"], False)
 
 
 def test_a_strangers_run_runs_no_code():

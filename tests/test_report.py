@@ -278,7 +278,7 @@ def test_a_scripted_baseline_plays_the_task_only_once_its_code_is_confirmed(add_
     write_report([run], out, baselines=baselines, env={"id": "tests.probes:Probe"}, formats="svg")
     levels = [float(row["iqm"]) for row in read_csv(out / "methods.csv")]
     assert levels == [0.5, 1, pytest.approx(1 / 3, abs=0.1)]
-    assert {file.suffix for file in out.iterdir()} == {".svg", ".csv", ".html"}
+    assert {file.suffix for file in out.glob("[!.]*")} == {".svg", ".csv", ".html"}
 
 
 @pytest.mark.parametrize(

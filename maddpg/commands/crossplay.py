@@ -24,7 +24,7 @@ from collections.abc import Sequence
 
 def main(arguments: Sequence[str]) -> None:
     from maddpg.commands.overrides import settings
-    from maddpg.evaluation.config import CrossplayConfig
+    from maddpg.evaluation.crossplay_config import CrossplayConfig
 
     config = settings(CrossplayConfig, arguments)
 

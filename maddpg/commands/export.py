@@ -17,7 +17,7 @@ from collections.abc import Sequence
 
 def main(arguments: Sequence[str]) -> None:
     from maddpg.commands.overrides import settings
-    from maddpg.evaluation.config import ExportConfig
+    from maddpg.export.config import ExportConfig
 
     config = settings(ExportConfig, arguments)
 

@@ -3,6 +3,8 @@
 import csv
 import io
 import math
+import os
+import shlex
 from collections.abc import Sequence
 
 
@@ -14,6 +16,13 @@ def shorten(text: str, width: int) -> str:
 
 def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def quoted(word: str) -> str:
+    """One word of a shell's command, which holds no control character."""
+    if word.isprintable():
+        return shlex.quote(word)
+    return "$'" + "".join(f"\\{byte:03o}" for byte in os.fsencode(word)) + "'"
 
 
 def to_csv(rows: Sequence[Sequence[str | float]]) -> str:

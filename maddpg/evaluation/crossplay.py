@@ -1,5 +1,6 @@
 """The `crossplay` command's work."""
 
+import json
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -7,22 +8,27 @@ from typing import Any
 
 import numpy as np
 
-from maddpg.core import files
 from maddpg.core.errors import MaddpgError
+from maddpg.core.files import Output
+from maddpg.core.text import printable
 from maddpg.envs.factory import why_not_vectorized
 from maddpg.evaluation import crossplay_tables, ratings
 from maddpg.evaluation.arena import Arena
-from maddpg.evaluation.config import CrossplayConfig
+from maddpg.evaluation.crossplay_config import CrossplayConfig
 from maddpg.evaluation.entrants import Entrant, common_task, find_entrants
 from maddpg.evaluation.heat_map import draw_heat_map
 from maddpg.evaluation.rollout import make_env
 from maddpg.evaluation.summary import estimate
+
+FILES = ("crossplay.png", "crossplay.csv", "crossplay.json")
+OUTPUT = Output("crossplay", "|".join(FILES), index="crossplay.json", mark='"row_agents"')
 
 
 def crossplay(config: CrossplayConfig) -> dict[str, Any]:
     runs = [config.runs] if isinstance(config.runs, str) else config.runs
     entrants = find_entrants(runs, config.agent.actor_network)
     task, out = common_task(entrants, config.env), Path(config.out).expanduser()
+    OUTPUT.earlier(out, FILES)  # a refusal comes before the long part
     with closing(make_env(task, config.episodes)) as env:
         arena = Arena(env, task, config.seed, config.episodes, config.max_steps)
         (team, members), *opponents = arena.teams.items()
@@ -33,7 +39,7 @@ def crossplay(config: CrossplayConfig) -> dict[str, Any]:
 
     result: dict[str, Any] = {
         "env": task.id,
-        "twin": task.vectorized and why_not_vectorized(task) is None,
+        "vectorized": task.vectorized and why_not_vectorized(task) is None,
         "seed": config.seed,
         "episodes": config.episodes,
         "cut_off": arena.cut_off,
@@ -53,11 +59,10 @@ def crossplay(config: CrossplayConfig) -> dict[str, Any]:
     else:
         result |= _self_play_gap(first, entrants)
     print(crossplay_tables.plain_text(result))
-    files.write_json(out / "crossplay.json", result)
-    with files.replacing(out / "crossplay.csv") as partial:
-        partial.write_bytes(crossplay_tables.csv_text(result).encode())
-    draw_heat_map(result, out / "crossplay.png")
-    print(f"Wrote crossplay.png, crossplay.csv and crossplay.json in {out}")
+    table, whole = crossplay_tables.csv_text(result), json.dumps(result, indent=2, allow_nan=False)
+    contents = draw_heat_map(result), table.encode(), f"{whole}\n".encode()
+    OUTPUT.write(out, dict(zip(FILES, contents, strict=True)))
+    print(printable(f"Wrote {', '.join(FILES)} in {out}"))
     return result
 
 

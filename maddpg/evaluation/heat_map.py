@@ -1,15 +1,14 @@
 """A cross-play result as a picture: the payoffs, and any ratings beside them."""
 
+import io
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from maddpg.core import files
 from maddpg.core.plot_style import PALETTE, STYLE
 from maddpg.core.text import printable, shorten
 from maddpg.evaluation.crossplay_tables import (
@@ -25,13 +24,15 @@ CELL_INCHES = 0.62
 MAX_ANNOTATED = 16  # players; with more, the cells shrink and have no room for numbers
 
 
-def draw_heat_map(result: Result, file: Path) -> None:
+def draw_heat_map(result: Result) -> bytes:
+    """As a PNG."""
     labels = [printable(shorten(label, 32)) for label in result["labels"]]
     side = CELL_INCHES * np.clip(len(labels), 6, MAX_ANNOTATED)
     margin = 0.07 * max(map(len, labels))
     shown, (rows, columns) = matrices(result), side_names(result)
     widths = [side] * len(shown) + ([2.4] if "ratings" in result else [])
-    title = f"Cross-play on {result['env']}, {result['episodes']} episodes a cell"
+    task = printable(shorten(str(result["env"]), 40))
+    title = f"Cross-play on {task}, {result['episodes']} episodes a cell"
     if result.get("gap"):
         title += f"\nSelf-play minus cross-play: {with_interval(result['gap'], digits=2)}"
     with style.context(["default", STYLE]), warnings.catch_warnings():
@@ -45,8 +46,8 @@ def draw_heat_map(result: Result, file: Path) -> None:
         grid[0, 0].set_ylabel(f"Plays for {rows}")
         if "ratings" in result:
             _draw_ratings(grid[0, -1], result)
-        with files.replacing(file) as partial:
-            figure.savefig(partial, dpi=130)
+        figure.savefig(file := io.BytesIO(), format="png", dpi=130)
+    return file.getvalue()
 
 
 def _draw_payoffs(axes: Axes, matrix: Matrix, labels: Sequence[str]) -> None:

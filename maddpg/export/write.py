@@ -1,5 +1,6 @@
 """The `export` command's work: an ONNX file for each agent, checked against `Policy.act`."""
 
+import json
 import logging
 import re
 import warnings
@@ -13,11 +14,12 @@ import torch
 from gymnasium import spaces
 
 from maddpg.acting.policy import Policy
-from maddpg.core import files
 from maddpg.core.errors import MaddpgError, require
+from maddpg.core.files import Output
 from maddpg.core.spaces.tree import assemble, pick
+from maddpg.core.text import printable
 from maddpg.core.user_code import blame
-from maddpg.evaluation.config import ExportConfig
+from maddpg.export.config import ExportConfig
 from maddpg.export.model import MASK, MEMBER, Deployed
 from maddpg.networks.actor import MEMORY, Actor
 
@@ -26,6 +28,8 @@ OPSET = 18  # the oldest that torch's exporter writes
 SAMPLES = 64
 TOLERANCE = 1e-4  # rounding stays far below it, and a wrong graph lands far above
 WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt)\d", re.IGNORECASE)
+MANIFEST = "manifest.json"
+OUTPUT = Output("export", r"manifest\.json|[\w-]+\.onnx", MANIFEST, mark='"file": "{name}"')
 
 
 def export(config: ExportConfig) -> dict[str, Any]:
@@ -54,9 +58,6 @@ def export(config: ExportConfig) -> dict[str, Any]:
             "members": actor.architecture.ensemble,
             "largest_difference": _check(models[file], deployed, policy),
         }
-    for file, model in models.items():
-        with files.replacing(out / file) as partial:
-            partial.write_bytes(model)
     skipped = [name for name in policy.agents if name not in actors]
     manifest = {
         "format_version": FORMAT_VERSION,
@@ -64,11 +65,11 @@ def export(config: ExportConfig) -> dict[str, Any]:
         "agents": agents,
         "random_agents": skipped,
     }
-    files.write_json(out / "manifest.json", manifest)
+    OUTPUT.write(out, models | {MANIFEST: f"{json.dumps(manifest, indent=2)}\n".encode()})
     for entry in agents.values():
         difference = entry["largest_difference"]
-        print(f"Wrote {out / str(entry['file'])}, within {difference:.1e} of Policy.act")
-    print(f"Wrote {out / 'manifest.json'}")
+        print(printable(f"Wrote {out / str(entry['file'])}, within {difference:.1e} of Policy.act"))
+    print(printable(f"Wrote {out / MANIFEST}"))
     if skipped:
         print(f"These play at random, so they have no file: {', '.join(map(repr, skipped))}")
     return manifest

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from maddpg.core.errors import MaddpgError
+from maddpg.core.files import Output
 from maddpg.report import tables
 from maddpg.report.baselines import add_baselines
 from maddpg.report.config import ReportConfig
@@ -14,6 +14,12 @@ from maddpg.report.sections import make_sections
 
 # A sweep over an environment's arguments makes a task of each value, and figures are slow.
 SECTIONS_DRAWN = 12
+OUTPUT = Output(
+    "report",
+    r"report\.html|(methods|runs)\.csv|\d\d[a-z0-9-]*-(scores|curves|solved)\.(png|pdf|svg|csv)",
+    index="report.html",
+    mark="<title>Training report</title>",
+)
 
 
 def write_report(config: ReportConfig) -> str:
@@ -49,11 +55,5 @@ def write_report(config: ReportConfig) -> str:
         ("runs.csv", tables.runs_csv(sections, found)),
     ):
         files[name] = text.encode("utf-8", "replace")
-
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        for name, content in files.items():
-            (out / name).write_bytes(content)
-    except OSError as error:
-        raise MaddpgError(f"Cannot write the report to '{out}': {error}") from error
+    OUTPUT.write(out, files)
     return tables.plain_text(sections, found)

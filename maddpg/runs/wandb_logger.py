@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 from maddpg.acting.policy_files import DESCRIPTION, WEIGHTS, policy_folder
 from maddpg.core.errors import MaddpgError
+from maddpg.core.text import printable, quoted
 from maddpg.runs import wandb_identity
 from maddpg.runs.observers import Observer
 from maddpg.settings.config import Config, plain
@@ -164,8 +165,8 @@ class WandbLogger(Observer):
             signal.raise_signal(signal.SIGINT)
 
     def _sync_command(self) -> str:
-        renamed = "" if self._run.id == self._id else f" --id {self._id}"
-        return f"wandb sync {Path(self._run.dir).parent}{renamed}"
+        renamed = "" if self._run.id == self._id else f" --id {quoted(self._id)}"
+        return f"wandb sync {quoted(str(Path(self._run.dir).parent))}{renamed}"
 
     def _send_score(self, score: float | None) -> None:
         """Only once: a Bayesian search takes the best value that a metric ever had."""
@@ -252,4 +253,4 @@ def _or_note(consequence: str) -> Iterator[None]:
 
 def _note(message: str) -> None:
     """Even in a quiet run, since it says where the data goes."""
-    tqdm.write(message, file=sys.stderr)
+    tqdm.write(printable(message), file=sys.stderr)

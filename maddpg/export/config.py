@@ -1,0 +1,15 @@
+"""The settings of `export`."""
+
+from dataclasses import field
+
+from pydantic.dataclasses import dataclass
+
+from maddpg.core.checks import CHECKED
+from maddpg.evaluation.config import OwnNetworks
+
+
+@dataclass(config=CHECKED)
+class ExportConfig:
+    run: str
+    out: str = "export"
+    agent: OwnNetworks = field(default_factory=OwnNetworks)
