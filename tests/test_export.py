@@ -6,9 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from scipy import stats
 
 from maddpg import Policy
 from maddpg.core.spaces.layout import Agent
@@ -76,10 +78,10 @@ def make_actor(observation, action, names=("a", "b"), **shape):
     return actor
 
 
-def export(folder, *actors):
-    policy = Policy(actors, {"all": [name for a in actors for name in a.names]}, {})
+def export(folder, *actors, keys=(), **ways):
+    policy = Policy(actors, {"all": [name for a in actors for name in a.names]}, {}, **ways)
     policy.save(folder)
-    command("export", f"run={folder}", f"out={folder / 'onnx'}")
+    command("export", f"run={folder}", f"out={folder / 'onnx'}", *keys)
     return policy, json.loads((folder / "onnx/manifest.json").read_text())
 
 
@@ -146,17 +148,106 @@ def test_file_names_are_safe_and_distinct(tmp_path):
     assert file_names(["Bob", "bob"]) == {"Bob": "Bob.onnx", "bob": "bob-2.onnx"}
 
 
-@pytest.mark.parametrize("action", [STICK, Discrete(8)])
-def test_a_model_that_disagrees_is_not_written(tmp_path, monkeypatch, action):
-    monkeypatch.setattr(model, "_features", lambda x, space: -x)
-    with pytest.raises(SystemExit, match=r"'a' differs from Policy\.act"):
-        export(tmp_path, make_actor(VECTOR, action, normalize=True))
+def session(folder, agent):
+    return onnxruntime.InferenceSession(folder / f"onnx/{agent}.onnx")
+
+
+def test_twins_draw_apart_in_every_session_and_call_and_a_seed_repeats_them(tmp_path):
+    twins = make_actor(VECTOR, Discrete(3), shared=True, draws="everything")
+    policy, manifest = export(tmp_path, twins, draws="ab")
+    assert manifest["agents"]["a"]["draws"] is True
+    feed = {"observation": np.zeros((1, 5), np.float32)}
+    odds = policy.probabilities({"a": feed["observation"][0]})["a"]
+
+    def moves(*agents):
+        onnxruntime.set_seed(1)  # as two processes with one seed would
+        sessions = [session(tmp_path, agent) for agent in agents]
+        return np.array([[s.run(None, feed)[0][0] for s in sessions] for _ in range(3000)]).T
+
+    (a, b, again), (alone,), (other,) = moves("a", "b", "a"), moves("a"), moves("b")
+    for x, y in [(a, b), (a, again), (alone, other), (alone[:-1:2], alone[1::2])]:
+        pairs = np.bincount(3 * x + y, minlength=9)
+        expected = np.outer(odds, odds).ravel().astype(float)
+        assert stats.chisquare(pairs, expected / expected.sum() * len(x)).pvalue > 1e-6
+    assert (moves("a") == alone).all()
+    np.testing.assert_allclose(session(tmp_path, "a").run(None, feed)[1], [odds], atol=1e-6)
+
+
+def test_a_masked_model_draws_every_kind_of_action_within_a_required_mask(tmp_path):
+    action = Tuple((Discrete(3, start=4), MultiBinary(3), STICK))
+    actor = make_actor(VECTOR, action, draws="everything", ensemble=2, memory=3)
+    actor.log_std.data -= 1
+    policy, manifest = export(tmp_path, actor, draws="ab", masked="b")
+    assert [manifest["agents"][name]["inputs"][-1]["optional"] for name in "ab"] == [True, False]
+    policy._member_draws["b", 0], count = 1, 20_000
+    one = {
+        "observation": np.ones(5, np.float32),
+        "member": np.int64(1),
+        "memory": np.zeros(6, np.float32),
+        "action_mask": np.int8([1, 0, 1, 0, -1, 1]),
+    }
+    feed, played = {name: np.array([x] * count) for name, x in one.items()}, session(tmp_path, "b")
+    choice, bits, stick, _, odds = played.run(None, feed)
+    infos = {"b": {"action_mask": (np.int8([1, 0, 1]), np.int8([0, 1, 2]), None)}}
+    expected = policy.probabilities({"b": one["observation"]}, infos)["b"]
+    np.testing.assert_allclose(odds[0], expected, atol=1e-6)
+    shares = np.hstack([choice[:, None] == [4, 5, 6], bits]).mean(0)
+    assert shares[[1, 3, 4]].tolist() == odds[0, [1, 3, 4]].tolist() == [0, 0, 1]
+    np.testing.assert_allclose(shares, expected, atol=0.02)
+    likeliest = policy.act({"b": one["observation"]}, infos, sample=False)["b"][2]
+    drawn, mean = (np.arctanh((x - [0, 0.5]) / [2, 0.5]) for x in (stick, likeliest))
+    noise = (drawn - mean) / actor.log_std[3, 0, -2:].exp().detach().numpy()
+    assert stats.kstest(noise.ravel(), "norm").pvalue > 1e-6
+    assert abs(np.corrcoef(noise.T)[0, 1]) < 0.04
+    with pytest.raises(ValueError, match="action_mask"):
+        played.run(None, {name: x for name, x in feed.items() if name != "action_mask"})
+
+
+@pytest.mark.parametrize("sample", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_sample_overrules_how_a_policy_was_saved(tmp_path, sample):
+    actor, saved = make_actor(VECTOR, Discrete(3), "a", draws="choices"), "" if sample else "a"
+    _, manifest = export(tmp_path, actor, draws=saved, keys=[f"sample={sample}"])
+    outputs = [port.name for port in session(tmp_path, "a").get_outputs()]
+    assert outputs == ["action", "probabilities"][: 1 + sample]
+    assert manifest["agents"]["a"]["draws"] is sample
+
+
+def scaled_noise(self, logits, own, noise, drawn=model.Deployed._drawn):
+    return logits + 0.7 * (drawn(self, logits, own, noise) - logits)
+
+
+@pytest.mark.parametrize(
+    ("action", "draws", "fault", "message"),
+    [
+        (STICK, "", ("_features", lambda x, space: -x), "differs from"),
+        (Discrete(8), "", ("_features", lambda x, space: -x), "differs from"),
+        (STICK, "ab", ("Deployed._drawn", scaled_noise), "draws otherwise"),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [
+                (STICK, "ab", ("_features", lambda x, space: -x), "draws otherwise"),
+                (Discrete(8), "ab", ("FORBIDDEN", -5.0), "plays what its mask forbids|draws"),
+                (Discrete(8), "ab", ("chances", lambda _, x, *a, **k: x), "in probabilities"),
+            ]
+        ),
+    ],
+)
+def test_a_model_that_disagrees_is_not_written(
+    tmp_path, monkeypatch, action, draws, fault, message
+):
+    monkeypatch.setattr(f"{model.__name__}.{fault[0]}", fault[1])
+    with pytest.raises(SystemExit, match=f"model of 'a'.* ({message})"):
+        export(
+            tmp_path, make_actor(VECTOR, action, normalize=True, draws="everything"), draws=draws
+        )
     assert not (tmp_path / "onnx").exists()
 
 
 def test_refusals_name_their_cause(tmp_path, monkeypatch):
     with pytest.raises(SystemExit, match="plays at random"):
         export(tmp_path, make_actor(VECTOR, STICK, random=True))
+    with pytest.raises(SystemExit, match="sample=true needs a stochastic policy"):
+        export(tmp_path, make_actor(VECTOR, STICK), keys=["sample=true"])
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(SystemExit, match=r"needs onnxruntime.*\[export\]"):
         export(tmp_path, make_actor(VECTOR, STICK))

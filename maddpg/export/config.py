@@ -12,4 +12,5 @@ from maddpg.evaluation.config import OwnNetworks
 class ExportConfig:
     run: str
     out: str = "export"
+    sample: bool | None = None  # null: as the policy was saved
     agent: OwnNetworks = field(default_factory=OwnNetworks)

@@ -10,15 +10,18 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from maddpg.acting.behaviour import chances
 from maddpg.core.spaces.entities import can_grow, divide
 from maddpg.core.spaces.masks import Mask
 from maddpg.core.spaces.observations import ImageFormat, Leaf
 from maddpg.core.spaces.tree import Path, assemble, leaves
+from maddpg.export.noise import Noise
 from maddpg.networks.actor import MEMORY, Actor
+from maddpg.networks.distribution import REACH
 from maddpg.networks.head import FORBIDDEN
 from maddpg.networks.observations import Observations
 
-MASK, MEMBER, NEXT_MEMORY = "action_mask", "member", "next_memory"
+MASK, MEMBER, NEXT_MEMORY, PROBABILITIES = "action_mask", "member", "next_memory", "probabilities"
 
 
 class Port(NamedTuple):
@@ -45,9 +48,11 @@ class Port(NamedTuple):
 class Deployed(nn.Module):
     """Takes a tensor for each of `inputs`, and gives one for each of `outputs`."""
 
-    def __init__(self, actor: Actor) -> None:
+    def __init__(self, actor: Actor, draws: bool, needs_mask: bool) -> None:
         super().__init__()
         self.actor, (self.agent,) = actor, actor.agents
+        weights = b"".join(x.numpy().tobytes() for x in actor.state_dict().values())
+        self.noise = Noise(ascii(self.agent.name).encode() + weights) if draws else None
         self.inputs: list[Port] = []
         self.outputs: list[Port] = []
         observation, action = self.agent.observation, self.agent.action
@@ -62,23 +67,28 @@ class Deployed(nn.Module):
         if actor.gru is not None:
             self.inputs.append(self._port(MEMORY, None, memory))
 
-        self.masked = {}  # for each input that is a mask, the action columns that it governs
-        self.fixing = {}  # the same, where a 1 fixes a bit
+        # Where an input has a value, the logits of the action columns that it governs are set.
+        self.rules: list[tuple[int, int, np.ndarray, float]] = []
         path = self.agent.mask.path
         if len(discrete := np.flatnonzero(~action.continuous)):
             for index, leaf in enumerate(observation.leaves):
                 if path and leaf.path[: len(path)] == path:
-                    self.masked[index] = np.flatnonzero(~self._mask_by(leaf, 0).allowed)
+                    governed = np.flatnonzero(~self._mask_by(leaf, 0).allowed)
+                    self.rules.append((index, 0, governed, FORBIDDEN))
                     if (fixed_on := self._mask_by(leaf, 1).fixed_on) is not None and fixed_on.any():
-                        self.fixing[index] = np.flatnonzero(fixed_on)
-            if not self.masked:
-                self.masked[len(self.inputs)] = discrete
+                        self.rules.append((index, 1, np.flatnonzero(fixed_on), -FORBIDDEN))
+            if not self.rules:
+                self.rules.append((len(self.inputs), 0, discrete, FORBIDDEN))
+                if any(segment.kind == "bits" for segment in action.segments):
+                    self.rules.append((len(self.inputs), -1, discrete, -FORBIDDEN))
                 port = self._port(MASK, None, spaces.MultiBinary(len(discrete)))
-                self.inputs.append(port._replace(optional=True))
+                self.inputs.append(port._replace(optional=not needs_mask))
         for path, space in leaves(action.space, ""):
             self.outputs.append(self._port("action", path, space))
         if actor.gru is not None:
             self.outputs.append(self._port(NEXT_MEMORY, None, memory))
+        if draws and len(discrete):
+            self.outputs.append(self._port(PROBABILITIES, None, spaces.Box(0, 1, discrete.shape)))
 
     def forward(self, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         codec, batch = self.agent.observation, inputs[0].shape[0]
@@ -98,12 +108,27 @@ class Deployed(nn.Module):
         if size:
             carry[MEMORY] = inputs[self.memory_input].reshape(batch, -1, size).transpose(0, 1)
         logits, carry = self.actor(own, carry)
-        logits, memory = logits[0], [x.transpose(0, 1).flatten(1) for x in carry.values()]
-        for governed, value, shift in ((self.masked, 0, FORBIDDEN), (self.fixing, 1, -FORBIDDEN)):
-            for index, columns in governed.items():
-                marks = (inputs[index].flatten(1).float() == value).float()
-                logits = logits + shift * (marks @ torch.eye(logits.shape[1])[columns.tolist()])
-        return *(self._action(logits, *leaf) for leaf in self.agent.action.leaves), *memory
+        others = [x.transpose(0, 1).flatten(1) for x in carry.values()]
+        for index, value, columns, logit in self.rules:
+            marks = (inputs[index].flatten(1).float() == value).float()
+            marks = marks @ torch.eye(logits.shape[2])[columns.tolist()]
+            logits = torch.where(marks > 0, logit, logits)
+        if self.noise is not None:
+            if len(discrete := np.flatnonzero(~self.agent.action.continuous)):
+                odds = chances(self.actor, logits, own, sample=True)[0]
+                others.append(odds.index_select(1, _row(discrete, np.int64)))
+            logits = self._drawn(logits, own, self.noise)
+        return *(self._action(logits[0], *leaf) for leaf in self.agent.action.leaves), *others
+
+    def _drawn(self, logits: Tensor, own: Observations, noise: Noise) -> Tensor:
+        """Logits whose greedy action is a draw. No noise is large enough to undo a mask."""
+        u, v = noise(logits.repeat(2, 1, 1)).split(1)
+        by_kind = {"choice": logits - (-u.log()).log(), "bits": logits + u.log() - (1 - u).log()}
+        if (log_std := self.actor.distribution(logits, own).log_std) is not None:
+            normal = (-2 * u.log()).sqrt() * (2 * np.pi * v).cos()  # Box and Muller's
+            by_kind["box"] = (logits + log_std.exp() * normal).clamp(-REACH, REACH)
+        segments = self.agent.action.segments
+        return torch.cat([by_kind.get(kind, logits)[..., a:b] for kind, a, b in segments], -1)
 
     def _action(self, logits: Tensor, space: Any, span: slice) -> Tensor:
         """One leaf of the greedy action, in the environment's units."""

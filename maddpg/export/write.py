@@ -9,24 +9,20 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from gymnasium import spaces
 
-from maddpg.acting.policy import Policy
+from maddpg.acting.policy import Policy, drawing
 from maddpg.core.errors import MaddpgError, require
 from maddpg.core.files import Output
-from maddpg.core.spaces.tree import assemble, pick
 from maddpg.core.text import printable
 from maddpg.core.user_code import blame
+from maddpg.export.check import check_model
 from maddpg.export.config import ExportConfig
-from maddpg.export.model import MASK, MEMBER, Deployed
-from maddpg.networks.actor import MEMORY, Actor
+from maddpg.export.model import Deployed
+from maddpg.networks.actor import Actor
 
 FORMAT_VERSION = 1
 OPSET = 18  # the oldest that torch's exporter writes
-SAMPLES = 64
-TOLERANCE = 1e-4  # rounding stays far below it, and a wrong graph lands far above
 WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt)\d", re.IGNORECASE)
 MANIFEST = "manifest.json"
 OUTPUT = Output("export", r"manifest\.json|[\w-]+\.onnx", MANIFEST, mark='"file": "{name}"')
@@ -37,7 +33,7 @@ def export(config: ExportConfig) -> dict[str, Any]:
     for module in ("onnx", "onnxscript", "onnxruntime"):
         require(module, "export")
     policy = Policy.load(config.run, config.agent.actor_network)
-    out = Path(config.out).expanduser()
+    out, draws = Path(config.out).expanduser(), drawing(policy, config.sample, "sample=true")
     actors = {name: a for a in policy._actors if not a.architecture.random for name in a.names}
     if not actors:
         raise MaddpgError(f"Every agent of {config.run} plays at random: none has an actor.")
@@ -45,10 +41,9 @@ def export(config: ExportConfig) -> dict[str, Any]:
     for name, file in file_names(list(actors)).items():
         actor = actors[name]
         row = actor.names.index(name)
-        deployed = Deployed(actor.copy_for([actor.agents[row]], [row]))
-        if (
-            actor not in programs
-        ):  # tracing takes seconds, and a group's agents differ only in weights
+        alone = actor.copy_for([actor.agents[row]], [row])
+        deployed = Deployed(alone, name in draws, name in policy.masked)
+        if actor not in programs:  # it takes seconds, and a group's agents differ only in weights
             programs[actor] = _trace(deployed)
         models[file] = _serialise(programs[actor], deployed)
         agents[name] = {
@@ -56,7 +51,8 @@ def export(config: ExportConfig) -> dict[str, Any]:
             "inputs": [port.entry() for port in deployed.inputs],
             "outputs": [port.entry() for port in deployed.outputs],
             "members": actor.architecture.ensemble,
-            "largest_difference": _check(models[file], deployed, policy),
+            "draws": name in draws,
+            "largest_difference": check_model(models[file], deployed, policy),
         }
     skipped = [name for name in policy.agents if name not in actors]
     manifest = {
@@ -66,9 +62,11 @@ def export(config: ExportConfig) -> dict[str, Any]:
         "random_agents": skipped,
     }
     OUTPUT.write(out, models | {MANIFEST: f"{json.dumps(manifest, indent=2)}\n".encode()})
-    for entry in agents.values():
-        difference = entry["largest_difference"]
-        print(printable(f"Wrote {out / str(entry['file'])}, within {difference:.1e} of Policy.act"))
+    for name, entry in agents.items():
+        agreement = "which draws as Policy.act does"
+        if name not in draws:
+            agreement = f"within {entry['largest_difference']:.1e} of Policy.act"
+        print(printable(f"Wrote {out / str(entry['file'])}, {agreement}"))
     print(printable(f"Wrote {out / MANIFEST}"))
     if skipped:
         print(f"These play at random, so they have no file: {', '.join(map(repr, skipped))}")
@@ -126,74 +124,3 @@ def file_names(agents: Sequence[str]) -> dict[str, str]:
         chosen[name] = next(stem for stem in options if stem.lower() not in taken)
         taken.add(chosen[name].lower())
     return {name: f"{chosen[name]}.onnx" for name in agents}
-
-
-def _check(model: bytes, deployed: Deployed, policy: Policy) -> float:
-    """The largest difference from `policy.act` in a continuous action, on random observations."""
-    runtime, rng = require("onnxruntime", "export"), np.random.default_rng(0)
-    actor, name = deployed.actor, deployed.agent.name
-    options = runtime.SessionOptions()
-    options.log_severity_level = 3  # it warns of every optional input
-    options.intra_op_num_threads = 1
-    session = runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-
-    observations = _sample_observations(actor, rng)
-    feed = {
-        port.name: np.array([pick(each, port.path) for each in observations], port.dtype)
-        for port in deployed.inputs
-        if port.path is not None
-    }
-    codec = actor.agents[0].action
-    masks = rng.integers(2, size=(SAMPLES, (~codec.continuous).sum()), dtype=np.int8)
-    plan, actions, members, remembered = actor.architecture, [], [], []
-    memories = rng.uniform(-1, 1, (SAMPLES, plan.ensemble * plan.memory)).astype(np.float32)
-    for observation, mask, memory in zip(observations, masks, memories, strict=True):
-        policy.reset()
-        policy._memories[name, 0] = torch.from_numpy(memory).view(plan.ensemble, plan.memory)
-        members.append(policy._member_draws[name, 0])
-        info = {MASK: mask > 0} if any(port.optional for port in deployed.inputs) else {}
-        actions.append(policy.act({name: observation}, {name: info})[name])
-        remembered.append(policy._memories[name, 0].flatten())
-    extras: dict[str, np.ndarray] = {
-        MASK: masks,
-        MEMBER: np.array(members, np.int64),
-        MEMORY: memories,
-    }
-    feed |= {port.name: extras[port.name] for port in deployed.inputs if port.path is None}
-
-    largest = 0.0
-    kinds = [*(space for space, _ in codec.leaves), spaces.Box(-1, 1)]  # and perhaps the memory
-    for port, got, space in zip(deployed.outputs, session.run(None, feed), kinds, strict=False):
-        each = remembered if port.path is None else [pick(a, port.path) for a in actions]
-        expected = np.array([np.asarray(value) for value in each], float)
-        difference = np.abs(got - expected).reshape(SAMPLES, -1)
-        if got.dtype.kind == "f":
-            reach = max(1.0, *(float(np.abs(bound).max()) for bound in (space.low, space.high)))
-            agrees = difference.max() <= max(TOLERANCE, np.finfo(got.dtype).eps) * reach
-            largest = max(largest, float(difference.max()))
-        else:
-            agrees = difference.any(1).sum() <= 1  # rounding may settle a near tie either way
-        if not agrees:
-            raise MaddpgError(
-                f"The ONNX model of '{name}' differs from Policy.act by {difference.max():.3g} "
-                f"in {port.name}, so nothing was written."
-            )
-    return largest
-
-
-def _sample_observations(actor: Actor, rng: np.random.Generator) -> list[Any]:
-    """Boxes are drawn near what training saw: far outside it, saturation would hide an error."""
-    codec, columns = actor.agents[0].observation, []
-    features = rng.standard_normal((SAMPLES, codec.features))
-    if actor.architecture.normalize:
-        mean, scale = (x.numpy() for x in actor.statistics())
-        features = mean + features / np.where(scale > 0, scale, 1)
-    for leaf in codec.leaves:
-        space = leaf.space
-        if isinstance(space, spaces.Box) and not leaf.image:
-            values = features[:, leaf.columns].reshape(SAMPLES, *space.shape)
-            columns.append(list(values.clip(space.low, space.high).astype(space.dtype)))
-        else:
-            space.seed(int(rng.integers(2**31)))
-            columns.append([space.sample() for _ in range(SAMPLES)])
-    return [assemble(codec.space, iter(values)) for values in zip(*columns, strict=True)]

@@ -1,0 +1,129 @@
+"""Compares an exported model, as onnxruntime runs it, with the policy on random observations."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from maddpg.acting.policy import Policy
+from maddpg.core.errors import MaddpgError, require
+from maddpg.core.spaces.masks import Mask
+from maddpg.core.spaces.tree import assemble, pick
+from maddpg.export.model import MASK, MEMBER, NEXT_MEMORY, PROBABILITIES, Deployed
+from maddpg.networks.actor import MEMORY, Actor
+
+SAMPLES = 64
+DRAWS = 64  # on each sample, by a model that draws
+TOLERANCE = 1e-4  # rounding stays far below it, and a wrong graph lands far above
+SIGMAS = 7  # so that chance alone fails no model
+
+
+def check_model(model: bytes, deployed: Deployed, policy: Policy) -> float:
+    """The largest difference in a continuous output that is not drawn."""
+    runtime, rng = require("onnxruntime", "export"), np.random.default_rng(0)
+    options = runtime.SessionOptions()
+    options.log_severity_level = 3  # it warns of every optional input
+    options.intra_op_num_threads = 1
+    session = runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+    agent, plan, draws = deployed.agent, deployed.actor.architecture, deployed.noise is not None
+    name, observations = agent.name, _sample_observations(deployed.actor, rng)
+    given: dict[str, np.ndarray] = {
+        MASK: rng.integers(2, size=(SAMPLES, (~agent.action.continuous).sum()), dtype=np.int8),
+        MEMBER: rng.integers(plan.ensemble, size=SAMPLES),
+        MEMORY: rng.uniform(-1, 1, (SAMPLES, plan.ensemble * plan.memory)).astype(np.float32),
+    }
+    feed = {
+        port.name: given[port.name]
+        if port.path is None
+        else np.array([pick(each, port.path) for each in observations], port.dtype)
+        for port in deployed.inputs
+    }
+    infos = [{MASK: mask > 0} if MASK in feed else {} for mask in given[MASK]]
+    keys = [(name, copy) for copy in range(SAMPLES)]
+    memories = torch.from_numpy(given[MEMORY]).view(SAMPLES, plan.ensemble, plan.memory)
+
+    def ask(method: Any) -> list[Any]:
+        policy._memories = dict(zip(keys, memories, strict=True))
+        policy._member_draws = dict(zip(keys, given[MEMBER].tolist(), strict=True))
+        copies = ([{name: each} for each in column] for column in (observations, infos))
+        return [answer[name] for answer in method(*copies, sample=draws)]
+
+    rounds = range(DRAWS if draws else 1)
+    exact = {PROBABILITIES: ask(policy.probabilities)} if draws else {}
+    actions = [ask(policy.act) for _ in rounds]
+    exact[NEXT_MEMORY] = [policy._memories[key].flatten().numpy() for key in keys]
+    results = map(np.stack, zip(*(session.run(None, feed) for _ in rounds), strict=True))
+    masks = list(map(agent.mask, observations, infos))
+
+    largest, leaves = 0.0, iter(agent.action.leaves)
+    for port, got in zip(deployed.outputs, results, strict=True):
+        space, columns = next(leaves, (spaces.Box(-1, 1), slice(0)))
+        if port.path is None:
+            expected = np.array([exact[port.name]], float)
+        else:
+            expected = np.array([[pick(a, port.path) for a in each] for each in actions], float)
+        got, expected = (x.reshape(len(x), SAMPLES, -1) for x in (got, expected))
+        slack, difference = TOLERANCE, np.abs(got - expected)
+        if is_real := got.dtype.kind == "f":
+            reach = max(1.0, *(float(np.abs(bound).max()) for bound in (space.low, space.high)))
+            slack = max(TOLERANCE, float(np.finfo(got.dtype).eps)) * reach
+        fault = f"differs from Policy.act by {difference.max():.3g}"
+        if draws and port.path is not None:
+            fault = "draws otherwise than Policy.act"
+            agrees = _drawn_alike(np.stack([got, expected]), slack)
+        elif is_real:
+            agrees, largest = difference.max() <= slack, max(largest, float(difference.max()))
+        else:
+            agrees = difference.any(2).sum() <= 1  # rounding may settle a near tie either way
+        if agrees and not isinstance(space, spaces.Box):
+            fault = "plays what its mask forbids"
+            rows = zip(got.swapaxes(0, 1), masks, strict=True)
+            agrees = all(_is_legal(space, columns, row, mask) for row, mask in rows if mask)
+        if not agrees:
+            raise MaddpgError(
+                f"The ONNX model of {name!r} {fault} in {port.name}, so nothing was written."
+            )
+    return largest
+
+
+def _drawn_alike(both: np.ndarray, slack: float) -> bool:
+    """Whether two sets of (draws, samples, columns) have the same means and the same spreads."""
+    for x in (both, np.abs(both - both.mean((0, 1)))):
+        z = np.subtract(*x.mean(1)) / (x.std((0, 1)) * np.sqrt(2 / DRAWS) + slack)
+        # A sum finds a small error in all samples, and a norm finds errors of either sign.
+        bias, size = np.abs(z.sum(0)) / SAMPLES**0.5, np.linalg.norm(z, axis=0) - SAMPLES**0.5
+        if not np.max([bias, size]) < SIGMAS:
+            return False
+    return True
+
+
+def _is_legal(space: Any, columns: slice, actions: np.ndarray, mask: Mask) -> bool:
+    """A choice with no allowed option has no wrong answer."""
+    allowed = mask.allowed[columns]
+    if isinstance(space, spaces.MultiBinary):
+        fixed = 0 if mask.fixed_on is None else mask.fixed_on[columns]
+        return bool((allowed | (actions == fixed)).all())
+    counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+    firsts = counts.cumsum() - counts
+    chosen = firsts + actions.astype(int) - np.ravel(space.start)
+    return bool((allowed[chosen] == np.logical_or.reduceat(allowed, firsts)).all())
+
+
+def _sample_observations(actor: Actor, rng: np.random.Generator) -> list[Any]:
+    """Boxes are drawn near what training saw: far outside it, saturation would hide an error."""
+    codec, columns = actor.agents[0].observation, []
+    features = rng.standard_normal((SAMPLES, codec.features))
+    if actor.architecture.normalize:
+        mean, scale = (x.numpy() for x in actor.statistics())
+        features = mean + features / np.where(scale > 0, scale, 1)
+    for leaf in codec.leaves:
+        space = leaf.space
+        if isinstance(space, spaces.Box) and not leaf.image:
+            values = features[:, leaf.columns].reshape(SAMPLES, *space.shape)
+            columns.append(list(values.clip(space.low, space.high).astype(space.dtype)))
+        else:
+            space.seed(int(rng.integers(2**31)))
+            columns.append([space.sample() for _ in range(SAMPLES)])
+    return [assemble(codec.space, iter(values)) for values in zip(*columns, strict=True)]
