@@ -6,11 +6,13 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from maddpg.core.errors import MaddpgError
+from maddpg.core.text import printable
 from maddpg.envs.config import EnvConfig
 
 EVERYONE = "all"  # the one team of a task that declares none
 FEWEST_EPISODES = 12  # that can show opposed rewards
 OPPOSED, SIGMAS = -0.5, 4  # a correlation, and how far from chance it must be
+LEFT_OVER = 0.25  # of gains and losses that cancel, in size and in spread
 
 
 def find_teams(config: EnvConfig, agents: Sequence[str]) -> dict[str, list[str]]:
@@ -44,13 +46,25 @@ def opposition(
         spreads = np.linalg.norm(own, axis=0) * np.linalg.norm(rest, axis=0)
         correlations = (own * rest).sum(0) / np.where(spreads > 1e-18, spreads, np.inf)
         if correlations.min() < enough:
-            name = members[int(np.argmax(correlations <= correlations.min() + 1e-9))]
-            others = ",".join(other for other in members if other != name)
-            return (
-                f"The rewards of '{name}' and its teammates are opposed, so the team's score says "
-                f"little. Split them, as in env.teams.one=[{name}] env.teams.other=[{others}]."
+            first = int(np.argmax(correlations <= correlations.min() + 1e-9))
+            allied = own[:, first] @ own > 0
+            one, other = (",".join(np.array(members)[side]) for side in (allied, ~allied))
+            return printable(
+                f"The rewards of '{members[first]}' and its teammates are opposed, so the team's "
+                f"score says little. Split them, as in env.teams.one=[{one}] "
+                f"env.teams.other=[{other}]."
             )
     return None
+
+
+def is_zero_sum(returns: np.ndarray) -> bool:
+    """Whether some lose what others gain. Teammates who share a prize or a penalty do not."""
+    paid = returns[returns.any(1)]
+    if len(paid) < FEWEST_EPISODES:
+        return False
+    total = paid.sum(1)
+    cancel = np.abs(total).sum() < LEFT_OVER * np.abs(paid).sum()
+    return bool(cancel and total.std() < LEFT_OVER * paid.std(0).max())
 
 
 class Score:

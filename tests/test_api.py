@@ -21,6 +21,32 @@ def test_a_partials_keywords_reach_evaluation():
     assert json.loads(Path("out.json").read_text())["score"]["mean"] == 7.0
 
 
+def renamed(amount=0.0):
+    return paying(amount)
+
+
+def fixed():
+    return paying(2.0)
+
+
+@pytest.mark.parametrize(("other", "score"), [("renamed", 7.0), ("fixed", 2.0)])
+def test_other_code_gets_the_keywords_that_it_takes_from_python_and_the_command(other, score):
+    quick_train(partial(paying, amount=7.0), 8, run_dir="run")
+    command("evaluate", "run=run", f"env.id={__name__}:{other}", "episodes=2", "out=out.json")
+    assert json.loads(Path("out.json").read_text())["score"]["mean"] == score
+    assert maddpg.evaluate("run", globals()[other], episodes=2).score == score
+
+
+def shouting():
+    return type("Shouting", (probes.Probe,), {"possible_agents": ["a\x1b[2J", "b\nscore"]})()
+
+
+def test_evaluate_prints_names_as_text(capsys):
+    command("evaluate", "run=random", f"env.id={__name__}:shouting", "episodes=2")
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) == 6 and all(line.isprintable() for line in lines)
+
+
 @pytest.mark.parametrize("builder", [lambda: paying(7.0), partial(paying, 7.0)])
 def test_a_callable_that_cannot_be_imported_resumes_only_from_python(builder):
     quick_train(builder, 64, run_dir="run")

@@ -1,14 +1,17 @@
 """A run's diagnostics are right, each warning fires, and healthy runs are quiet."""
 
+import random
+
 import numpy as np
 import pytest
-from gymnasium import spaces
+import torch
 
 import maddpg
 from maddpg.benchmark.probe import Probe as Units
 from tests import probes
-from tests.helpers import build, first_algorithm, metrics, quick_train, weights
+from tests.helpers import build, first_algorithm, metrics, quick_train, summary, weights
 
+TEAMS = {"env.teams": {"us": ["a"], "them": ["b"]}}
 OFTEN = {"train.log_every": 200, "train.eval_every": 400, "agent.warmup_steps": 200}
 
 
@@ -45,27 +48,6 @@ def test_saturation_is_named_with_the_setting_that_cures_it():
     (warning,) = warnings_of(Throttle, 1600, settings | {"agent.reward_scale": 1})
     assert "saturated: 100%" in warning and "agent.reward_scale=auto" in warning
     assert not warnings_of(Throttle, 1600, settings)  # full throttle by choice is no fault
-
-
-def test_a_policy_whose_likeliest_action_is_its_worst_is_named():
-    class Varied(probes.Probe):
-        """Pays for 0 after anything else and for 1 likewise, and shows nothing."""
-
-        length, done = 8, spaces.Discrete(8)
-
-        def observe(self, agent):
-            return np.zeros(3, np.float32)
-
-        def pay(self, agent, actions):
-            before = vars(self).get(agent) if self.time else actions[agent]
-            vars(self)[agent] = actions[agent]
-            return float(before != actions[agent] < 2)
-
-    settings = {"agent.rollout_steps": 256, "train.eval_episodes": 30}
-    for sample, count in ((False, 1), (True, 0)):
-        keys = settings | {"train.eval_sample": sample}
-        run = maddpg.train(Varied, 3072, agent="mappo", overrides=keys, quiet=True)
-        assert ["sample=true" in warning for warning in run.summary["warnings"]] == [True] * count
 
 
 def test_a_diverging_critic_is_named():
@@ -120,6 +102,25 @@ def test_predicted_and_real_returns_are_in_the_environments_units(scale):
     assert 0 < record["grad_norm/critic/a"] < np.inf
 
 
+def test_watching_takes_no_random_number_from_training():
+    class Global(probes.Probe):
+        def draw(self):
+            self.goals = {"a": np.random.randint(3), "b": random.randrange(3)}
+
+    def network(inputs, outputs):
+        return torch.nn.Sequential(torch.nn.Dropout(), torch.nn.Linear(inputs, outputs))
+
+    rival = quick_train(Global, 8, TEAMS).run_dir
+    settings = TEAMS | {"teams.them.run": str(rival), "agent.actor_network": network}
+    runs, drawn = [], []
+    for every in (16, 10**6):
+        np.random.seed(0), random.seed(0)
+        often = {f"train.{key}_every": every for key in ("log", "eval", "snapshot", "checkpoint")}
+        calls = [lambda *_: drawn.append(torch.rand(()).item())]
+        runs.append(quick_train(Global, 128, settings | often, callbacks=calls).run_dir)
+    assert weights(runs[0]) == weights(runs[1]) and len(set(drawn)) == 8
+
+
 def test_measuring_changes_no_run():
     settings = {"agent.dropout": 0.1, "agent.critic_norm": "batch", "agent.target_noise": 0.1}
     often, rarely = (
@@ -132,5 +133,43 @@ def test_measuring_changes_no_run():
 
 @pytest.mark.parametrize("seed", [203, 205, 211])
 def test_teammates_who_take_turns_to_miss_are_not_called_opposed(seed):
-    untrained = {"agent.warmup_steps": 1000, "train.eval_episodes": 0}
-    assert warnings_of("tennis", 1000, untrained, seed=seed) == []
+    untrained = {"agent.warmup_steps": 2000, "train.eval_episodes": 0}
+    (warning,) = warnings_of("tennis", 1000, untrained, seed=seed)
+    assert "before the first update" in warning
+
+
+def test_rivals_in_one_team_stop_the_run_but_those_who_share_a_prize_do_not():
+    class TwoASide(probes.Probe):
+        possible_agents = ["a", "b", "c", "d"]
+
+        def pay(self, agent, actions):
+            return (actions["a"] - actions["b"]) * (1 if agent in "ac" else -1) - 0.01
+
+    class Prize(probes.Probe):
+        def pay(self, agent, actions):
+            return float((actions["a"] == 0) == (agent == "a"))
+
+    with pytest.raises(maddpg.MaddpgError, match=r"one=\[a,c\] env.teams.other=\[b,d\]"):
+        quick_train(TwoASide, run_dir="rivals")
+    assert summary("rivals")["checkpoint_steps"] == summary("rivals")["env_steps"] < 64
+    meant = quick_train(TwoASide, 64, {"env.teams.all": ["*"]})
+    assert "opposed" in meant.summary["warnings"][0]
+    skilled = quick_train(Prize, 72, init=quick_train(Prize, 8).run_dir)
+    assert not any("opposed" in warning for warning in skilled.summary["warnings"])
+
+
+def test_the_warning_of_no_update_lasts_until_there_is_one():
+    run = quick_train(probes.Probe, 8)
+    assert "before the first update of 'a'" in summary(run.run_dir)["warnings"][0]
+    assert not maddpg.train(probes.Probe, 80, resume=run.run_dir, quiet=True).summary["warnings"]
+
+
+def test_a_callbacks_odd_values_do_not_fail_the_run():
+    def odd(record, policy):
+        record |= {"critic_loss/parts": {"x": np.float32(2)}, "return/huge": 10**400, "set": {1}}
+        record |= {"real_return/x": 1, "saturation/a": "high", "eval_score": "good", "nan": np.nan}
+
+    run = quick_train(probes.Probe, 72, {"train.eval_episodes": 0}, callbacks=[odd])
+    (warning,), record = run.summary["warnings"], metrics(run.run_dir)[-1]
+    assert "set 'set' to a set" in warning and "eval_score" not in record
+    assert (record["critic_loss/parts"], record["nan"]) == ({"x": 2}, None)

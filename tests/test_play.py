@@ -1,5 +1,9 @@
 """A policy knows how it plays: whether it draws, and whether it needs masks."""
 
+import json
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +12,11 @@ from gymnasium import spaces
 import maddpg
 from maddpg.core.spaces.layout import Agent
 from maddpg.networks.actor import Actor, Architecture
+from maddpg.networks.observations import Observations
+from tests import probes
+from tests.helpers import build, quick_train
 
+TEAMS = {"env.teams": {"us": ["a"], "them": ["b"]}}
 SEEN = {"a": np.ones(2, np.float32), "b": np.ones(2, np.float32)}
 
 
@@ -52,3 +60,135 @@ def test_asking_for_probabilities_changes_nothing_and_episodes_differ():
     first, second = episodes(asks=True)
     assert (first, second) == episodes(asks=False)
     assert first != second
+
+
+class Twins(probes.Probe):
+    """They see the same and are paid for differing. With shared weights the best is 2/3."""
+
+    length = 5
+
+    def observe(self, agent):
+        return np.zeros(3, np.float32)
+
+    def pay(self, agent, actions):
+        return float(actions["a"] != actions["b"])
+
+
+def mappo(env, steps, **keys):
+    shared = {"share_parameters": True, "agent_id": False, "rollout_steps": 256}
+    keys = {"agent": shared, "device": "cpu"} | keys
+    return maddpg.train(env, steps, agent="mappo", overrides=keys, quiet=True)
+
+
+@pytest.mark.parametrize("episodes", [10, 0])
+def test_twins_who_must_differ_draw_with_no_flag(episodes):
+    run, env, earned = mappo(Twins, 1024, train={"eval_episodes": episodes}), Twins(), 0
+    for seed in range(100):
+        run.policy.reset()
+        observations, _ = env.reset(seed=seed)
+        while env.agents:
+            observations, rewards, *_ = env.step(run.policy.act(observations))
+            earned += rewards["a"] / 100
+    scores = [earned, maddpg.evaluate(run.run_dir, Twins).score]
+    assert min(scores + [run.eval_score] * bool(episodes)) > 0.8 * 2 / 3
+    assert maddpg.evaluate(run.run_dir, Twins, sample=False).score == 0
+    assert maddpg.Policy.load(run.run_dir / "policies/step_1024").draws == {"a", "b"}
+
+
+def test_a_policy_whose_likeliest_actions_are_better_does_not_draw():
+    run = mappo(probes.Probe, 1024)
+    assert run.eval_score == 1 and not run.policy.draws
+
+
+def test_an_older_policy_draws_only_in_a_run_that_was_scored_so():
+    for sample in (True, False):
+        run = quick_train(probes.Probe, 8, {"train.eval_sample": sample}).run_dir
+        data = json.loads((file := run / "policies/best/policy.json").read_text())
+        old = {key: data[key] for key in ("teams", "env", "actors")}
+        file.write_text(json.dumps(old | {"format_version": 2}))
+        assert bool(maddpg.Policy.load(run).draws) == sample
+        assert not maddpg.Policy.load(shutil.copytree(file.parent, Path(str(sample)))).draws
+
+
+@pytest.mark.parametrize("source", ["random", "mappo"])
+def test_an_episodes_draws_do_not_depend_on_the_copies_that_play(source):
+    source = mappo(probes.BoxBounds, 8).policy if source == "mappo" else source
+    keys = {"episodes": 12, "sample": source != "random" or None}
+    one, five = (
+        maddpg.evaluate(source, probes.BoxBounds, overrides={"env.num_envs": n}, **keys).scores
+        for n in (1, 5)
+    )
+    assert one == pytest.approx(five, abs=1e-5) and len(set(one)) == 12
+
+
+def test_evaluation_draws_with_the_stated_chances():
+    class Tally(probes.Probe):
+        seen, length, played = spaces.Box(-1, 1, (2,)), 20, []
+        done = spaces.Tuple([spaces.Discrete(3), spaces.MultiBinary(1), spaces.Box(-1, 1)])
+
+        def observe(self, agent):
+            return SEEN[agent]
+
+        def pay(self, agent, actions):
+            choice, bit, box = actions[agent]
+            self.played += [np.r_[np.eye(3)[choice], bit, box]] * (agent == "a")
+            return 0
+
+    policy = untrained(Tally.done, draws=SEEN)
+    maddpg.evaluate(policy, Tally)
+    boxes, played = (
+        policy.act({"a": np.ones((2000, 2), np.float32)})["a"][2],
+        np.array(Tally.played),
+    )
+    assert played[:, :4].mean(0) == pytest.approx(policy.probabilities(SEEN)["a"], abs=0.04)
+    assert (played[:, 4].mean(), played[:, 4].std()) == pytest.approx(
+        (boxes.mean(), boxes.std()), abs=0.05
+    )
+
+
+@pytest.mark.parametrize(("seat", "draws"), [("pool", True), ("run", None), ("run", False)])
+def test_a_rival_plays_its_own_way_and_critics_expect_that(seat, draws):
+    if seat == "run":
+        quick_train(Twins, 8, TEAMS | {"train.eval_sample": draws}, run_dir="us")
+    keys = TEAMS | {f"teams.them.{seat}": "us"}
+    parts = build(Twins, keys | {"env.num_envs": 64}, steps=1)
+    rival, draws = parts.context.behaviours[-1], draws is not False
+    seen = Observations(torch.zeros(64, 6), member_draws=torch.zeros(64, 2, dtype=torch.int32))
+    for actions in (rival.predict(seen)[0].numpy(), parts.collector.actions[:, 3:]):
+        assert len(np.unique(actions, axis=0)) == (3 if draws else 1)
+    assert quick_train(Twins, 8, keys).policy.draws == {"a", "b" if draws else "a"}
+
+
+def test_masks_cannot_be_dropped():
+    class Bare(probes.MaskInInfo):
+        def info(self, agent):
+            return {}
+
+    class Later(probes.MaskInInfo):
+        length = 2
+
+        def info(self, agent):
+            return super().info(agent) if self.time else {}
+
+        def pay(self, agent, actions):
+            return 0.0
+
+    run = quick_train(probes.MaskInInfo, 8, TEAMS)
+    assert run.policy.masked == {"a", "b"}
+    with pytest.raises(maddpg.MaddpgError, match="this environment gives it none"):
+        maddpg.evaluate(run.policy, Bare)
+    with pytest.raises(maddpg.MaddpgError, match="this environment gives it none"):
+        quick_train(Bare, 8, TEAMS | {"teams.them.run": str(run.run_dir)})
+    policy, (observations, infos) = quick_train(Later, 16).policy, Later().reset()
+    assert policy.act(observations, infos).keys() == {"a", "b"}
+    with pytest.raises(maddpg.MaddpgError, match="Pass the infos"):
+        policy.act(observations)
+
+
+def test_a_script_is_shown_its_masks_and_must_obey_them():
+    def player(choose):
+        return lambda seen, infos: {name: choose(infos[name]["action_mask"]) for name in seen}
+
+    assert len(maddpg.evaluate(player(np.argmax), probes.MaskInInfo).scores) == 100
+    with pytest.raises(maddpg.MaddpgError, match="which its mask forbids"):
+        maddpg.evaluate(player(np.argmin), probes.MaskInInfo)

@@ -1,17 +1,30 @@
 """The score that a run reports, and the policy that it stands for."""
 
 import json
+import re
+import shlex
 import shutil
 import time
+from pathlib import Path
 
 import pytest
 
 import maddpg
-from maddpg.training import judge
+from maddpg.evaluation import rollout
 from tests import probes
-from tests.helpers import metrics, quick_train, summary, weights
+from tests.helpers import command, metrics, quick_train, summary, weights
 
 OFTEN = {"train.eval_every": 64, "train.eval_episodes": 4}
+TEAMS = {"env.teams": {"us": ["a"], "them": ["b"]}}
+
+
+class HigherWins(probes.Probe):
+    def pay(self, agent, actions):
+        return float(2 * actions[agent] - sum(actions.values()))
+
+
+class Endless(probes.Probe):
+    length = 10**9
 
 
 def test_the_score_is_of_fresh_episodes_and_has_an_interval():
@@ -40,11 +53,7 @@ def test_scoring_counts_within_max_seconds(monkeypatch):
 
 
 def test_self_play_is_scored_against_an_opponent_that_does_not_change():
-    class HigherWins(probes.Probe):
-        def pay(self, agent, actions):
-            return float(2 * actions[agent] - sum(actions.values()))
-
-    pool = {"env.teams": {"us": ["a"], "them": ["b"]}, "teams.them.pool": "us"}
+    pool = TEAMS | {"teams.them.pool": "us", "train.eval_sample": False}
     result = quick_train(HigherWins, 800, pool | {"train.eval_episodes": 100})
     assert maddpg.evaluate(result.run_dir, HigherWins).score == 0  # against its mirror
     assert result.eval_score == pytest.approx(1, abs=0.15)  # 2, less the mean of 0, 1 and 2
@@ -73,9 +82,45 @@ def test_a_best_policy_from_after_the_checkpoint_is_scored_again():
 
 
 def test_an_evaluation_episode_that_is_cut_off_is_reported(monkeypatch):
-    class Endless(probes.Probe):
-        length = 10**9
-
-    monkeypatch.setattr(judge, "MAX_STEPS", 30)
+    monkeypatch.setattr(rollout, "MAX_STEPS", 30)
     warnings = quick_train(Endless, 64).summary["warnings"]
     assert any("cut off at 30 steps" in warning for warning in warnings)
+    longer = quick_train(Endless, 8, {"env.max_steps": 40, "train.eval_episodes": 0}).run_dir
+    command("evaluate", f"run={longer}", "env.id=tests.test_scores:Endless", "out=out.json")
+    assert json.loads(Path("out.json").read_text())["length"]["mean"] == 40
+
+
+def second(observations):
+    return dict.fromkeys(observations, 1)
+
+
+@pytest.mark.parametrize(
+    ("keys", "meaning"),
+    [
+        (["teams.us.run=rival"], "team them .* against the frozen policy"),
+        (["train.eval_opponent=random", "seed=4"], "team us .* against random play"),
+        (["teams.a.script=tests.test_scores:second"], "team them .* the script test_scores:second"),
+    ],
+)
+def test_the_printed_command_gives_the_printed_score(keys, meaning, capsys):
+    quick_train(HigherWins, 8, TEAMS, run_dir="rival")
+    task = "env.id=tests.test_scores:HigherWins", "env.teams.us=[a]", "env.teams.them=[b]"
+    command("train", *task, "train.steps=8", "run_dir=run", "device=cpu", *keys)
+    typed = shlex.split(capsys.readouterr().out.splitlines()[-1])
+    command(*typed[typed.index("evaluate") :], "out=out.json")
+    score, own = json.loads(Path("out.json").read_text())["score"], summary("run")
+    assert list(score.values()) == [own["eval_score"], *own["eval_interval"]]
+    assert score["low"] < score["high"] and re.search(meaning, own["score_meaning"])
+
+
+def test_a_resume_that_changes_the_terms_scores_again():
+    def resumed(**keys):
+        keys = {f"train.eval_{key}": value for key, value in keys.items()}
+        return maddpg.train(HigherWins, resume="run", overrides=keys, quiet=True).summary
+
+    quick_train(HigherWins, 8, TEAMS | {"train.eval_sample": False}, run_dir="run")
+    for keys in ({"episodes": 9}, {"opponent": "random"}, {"sample": True}):
+        before, now = summary("run"), resumed(**keys)
+        seats = {} if "episodes" in keys else {"them": "random"}
+        again = maddpg.evaluate("run", HigherWins, episodes=27, seats=seats)
+        assert now["eval_interval"] == list(again.interval) != before["eval_interval"]

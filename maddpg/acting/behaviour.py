@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from maddpg.core.errors import EnvError
 from maddpg.core.schedules import Progress
 from maddpg.core.spaces.layout import Agent, Layout
 from maddpg.envs.protocol import Observation
@@ -21,6 +22,7 @@ class Behaviour:
     names: list[str]
     columns: Columns
     predictable = True  # critics can ask what it would do, so they may see its actions
+    masked: Sequence[str] = ()  # those who trained with masks, and must not play without
 
     def initial_carry(self, copies: int) -> Carry:
         return {}
@@ -104,10 +106,12 @@ class LineUp:
         self.behaviours = sorted(behaviours, key=lambda behaviour: behaviour.predictable)
         self.carries = [behaviour.initial_carry(copies) for behaviour in self.behaviours]
         self._joint = torch.zeros(copies, layout.width("actions"), device=device)
+        self._unproven = {layout.index[n]: n for each in behaviours for n in each.masked}
 
     @torch.inference_mode()
     def act(self, current: Observation, member_draws: np.ndarray | None) -> np.ndarray:
         """(E, A) joint actions as networks give them. The next call overwrites them."""
+        self._check_masks(current)
         arrays = current.features, current.pixels, current.masks, member_draws
         joint = Observations.of(self._joint.device, *arrays, None, current.acting)
         for behaviour, carry in zip(self.behaviours, self.carries, strict=True):
@@ -116,6 +120,19 @@ class LineUp:
             for name, value in carried.items():
                 carry[name].copy_(value)
         return self._joint.cpu().numpy()
+
+    def _check_masks(self, current: Observation) -> None:
+        """An agent's first move shows whether the environment gives it masks."""
+        for index in [index for index in self._unproven if current.acting[:, index].any()]:
+            given = current.masks is not None
+            if current.unmasked is not None:
+                given = not current.unmasked[current.acting[:, index], index].all()
+            if not given:
+                raise EnvError(
+                    f"'{self._unproven[index]}' trained with action masks, and this environment "
+                    "gives it none. Return one as infos[agent]['action_mask']."
+                )
+            del self._unproven[index]
 
     def start_episodes(self, copies: np.ndarray) -> None:
         for carry in self.carries:

@@ -41,6 +41,9 @@ class Policy:
         env: Mapping[str, Any],
         draws: Collection[str] = (),
         masked: Iterable[str] = (),
+        *,
+        ever_masked: Iterable[str] = (),  # at some steps, so they need infos at all of them
+        team: str | None = None,  # the one that its run scored
     ) -> None:
         self._actors, self._env = list(actors), dict(env)
         self._seats = {name: (a, row) for a in actors for row, name in enumerate(a.names)}
@@ -50,6 +53,7 @@ class Policy:
         # The agents of one actor play one way.
         self.draws = self._stochastic & {n for a in actors if a.names[0] in draws for n in a.names}
         self.masked = frozenset(self._seats) & {*masked}
+        self._ever_masked, self._team = frozenset(self._seats) & {*ever_masked}, team
         self._generator = torch.Generator()
         self._memories: dict[tuple[str, int], torch.Tensor] = {}  # by agent and copy
         self._member_draws: dict[tuple[str, int], int] = {}
@@ -69,12 +73,14 @@ class Policy:
         networks = network if isinstance(network, list | tuple) else [network] if network else []
         actors, data = policy_files.read(folder, networks)  # type: ignore[arg-type]
         with files.reading(folder / DESCRIPTION):
-            return cls(actors, data["teams"], data["env"], data["draws"], data["masked"])
+            ways = {key: data[key] for key in ("draws", "masked", "ever_masked", "team")}
+            return cls(actors, data["teams"], data["env"], **ways)
 
     def save(self, folder: str | PathLike[str]) -> None:
-        facts = {"teams": self.teams, "env": self._env}
-        ways = {"draws": sorted(self.draws), "masked": sorted(self.masked)}
-        policy_files.write(Path(folder).expanduser(), self._actors, facts | ways)
+        facts = {"teams": self.teams, "team": self._team, "env": self._env}
+        ways = {"draws": self.draws, "masked": self.masked, "ever_masked": self._ever_masked}
+        facts |= {key: sorted(names) for key, names in ways.items()}
+        policy_files.write(Path(folder).expanduser(), self._actors, facts)
 
     def reset(self, seed: int | None = None, *, copies: Iterable[int] | None = None) -> None:
         """Call at the start of an episode: it clears memories, and an ensemble draws its members.
@@ -141,7 +147,7 @@ class Policy:
     ) -> Any:
         """`ask` takes and gives lists of copies. The answer has the form of `observations`."""
         if isinstance(observations, list) and all(isinstance(o, Mapping) for o in observations):
-            return ask(observations, infos or [{}] * len(observations))
+            return ask(observations, infos or [None] * len(observations))
         if not isinstance(observations, Mapping):
             raise MaddpgError(
                 "act needs a dict by agent. Unpack reset()'s observations and infos, and build an "
@@ -150,14 +156,14 @@ class Policy:
         agents = {key: self._agent(str(key)) for key in observations}
         counts = {_copies_in(self._seat(str(k))[0], value) for k, value in observations.items()}
         if len(counts) != 1 or not (count := counts.pop()):
-            return ask([observations], [infos or {}])[0]
+            return ask([observations], [infos])[0]
         masks = {
             key: {name: info[name] for name in ALL_KEYS & info.keys()}
             for key, info in _own_infos(infos, observations).items()
         }
         answers = ask(
             [_one_copy(observations, copy) for copy in range(count)],
-            [_one_copy(masks, copy) for copy in range(count)],
+            [None if infos is None else _one_copy(masks, copy) for copy in range(count)],
         )
         return {key: stack(agents[key], [each[key] for each in answers]) for key in agents}
 
@@ -169,6 +175,7 @@ class Policy:
             raise MaddpgError(
                 f"act got {len(copies)} copies' observations, but {len(infos)} infos."
             )
+        needy = self.masked | self._ever_masked if any(i is None for i in infos) else self.masked
         infos = [_own_infos(*pair) for pair in zip(infos, copies, strict=True)]
         asked: dict[Actor, dict[Any, int]] = defaultdict(dict)  # each key's row in its actor
         for key in dict.fromkeys(key for observations in copies for key in observations):
@@ -179,7 +186,7 @@ class Policy:
         for trained in (actor for actor in self._actors if actor in asked):
             rows, codec = asked[trained], trained.agents[0].action
             for actor, shown in self._by_size(trained, rows, copies).items():
-                own, fixed_on = self._encode(actor, rows, shown, infos)
+                own, fixed_on = self._encode(actor, rows, shown, infos, needy)
                 places = {(key, c): (rows[key], c) for c, seen in enumerate(shown) for key in seen}
                 acting = {(str(key), copy): at for (key, copy), at in places.items()}
                 sample = trained.names[0] in draws
@@ -225,7 +232,12 @@ class Policy:
         return logits
 
     def _encode(
-        self, actor: Actor, rows: dict[Any, int], copies: list[ByAgent], infos: list[ByAgent]
+        self,
+        actor: Actor,
+        rows: dict[Any, int],
+        copies: list[ByAgent],
+        infos: list[ByAgent],
+        needy: Set[str],
     ) -> tuple[Observations, dict[tuple[int, int], np.ndarray | None]]:
         """Also gives, by row and copy, the bits that a mask fixes at 1."""
         fixed_on: dict[tuple[int, int], np.ndarray | None] = defaultdict(lambda: None)
@@ -241,7 +253,7 @@ class Policy:
                 agent.observation.encode(copies[copy][key], features[row, copy], pixels[row, copy])
                 if (mask := agent.mask(copies[copy][key], infos[copy].get(key))) is not None:
                     masks[row, copy], fixed_on[row, copy] = mask
-                elif agent.name in self.masked:
+                elif agent.name in needy:
                     raise MaddpgError(
                         f"'{key}' trained with action masks, and was given none. Pass the infos "
                         "that reset() and step() return: policy.act(observations, infos), where "
@@ -296,7 +308,14 @@ def drawing(policy: Policy, sample: bool | None, key: str) -> frozenset[str]:
     """The agents that draw, if `sample` forces it or is unset."""
     if sample:
         require_stochastic([policy], key)
-    return policy.draws if sample is None else policy._stochastic if sample else frozenset()
+    return policy.draws if sample is None else forced(policy, sample).draws
+
+
+def forced(policy: Policy, sample: bool) -> Policy:
+    """A copy in which every stochastic agent draws, or none does."""
+    policy = copying.copy(policy)
+    policy.draws = policy._stochastic if sample else frozenset()
+    return policy
 
 
 def seat(

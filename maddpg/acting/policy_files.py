@@ -60,8 +60,8 @@ def describe(folder: Path) -> dict[str, Any]:
             entry["architecture"] = TypeAdapter(Architecture).validate_python(entry["architecture"])
         if data["format_version"] < 3:
             agents = [name for entry in data["actors"] for name in entry["agents"]]
-            data |= {"draws": agents if _was_scored_drawing(folder) else [], "masked": []}
-    return data
+            data["draws"] = agents if _was_scored_drawing(folder) else []
+    return {"masked": [], "ever_masked": [], "team": None} | data
 
 
 def _was_scored_drawing(folder: Path) -> bool:

@@ -34,7 +34,7 @@ class Pool(Greedy):
         random_share: float,
     ) -> None:
         agents, members = [layout[name] for name in names], size * source.architecture.ensemble
-        super().__init__(source.like(agents, members, source.device), layout, generator)
+        super().__init__(source.like(agents, members, source.device), layout, generator, True)
         self.source, self.rng = source, rng
         self.size, self.every, self.random_share = size, every, random_share
         self.taken = np.zeros(1, np.int64)

@@ -1,5 +1,6 @@
 """A scripted player: a function from its agents' observations to their actions."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,11 +14,13 @@ from maddpg.core.user_code import UserCodeError, blame, name_of
 from maddpg.networks.network import Carry
 from maddpg.networks.observations import Columns, Observations
 
-Script = Callable[[dict[str, Any]], Mapping[str, Any]]
+Script = Callable[..., Mapping[str, Any]]
 
 
 class Scripted(Behaviour):
     """The script is called once for each copy in which any of its agents must act.
+
+    If it has a parameter `infos`, that holds each agent's flat `action_mask`.
 
     Calling it for every sample of an update would take longer than the update. So critics see its
     agents' observations but not their actions, as they would a part of the environment.
@@ -31,12 +34,14 @@ class Scripted(Behaviour):
         self.script, self.names, self.layout = script, list(names), layout
         self.columns = Columns(layout.columns("actions", names)[None], device)
         self._label = f"The script {name_of(script)}"
+        self._takes_infos = "infos" in inspect.signature(script).parameters
 
     def act(self, joint: Observations, carry: Carry) -> tuple[Tensor, Carry]:
         assert joint.acting is not None
         layout, acting, features = self.layout, joint.acting.tolist(), joint.features.cpu().numpy()
         pixels = features if joint.pixels is None else joint.pixels.cpu().numpy()
         rows = np.zeros((len(features), layout.width("actions")), np.float32)
+        masks = np.ones(rows.shape, bool) if joint.masks is None else joint.masks.cpu().numpy()
         for copy, row in enumerate(rows):
             observations = {
                 name: layout[name].observation.decode(
@@ -46,13 +51,22 @@ class Scripted(Behaviour):
                 for name in self.names
                 if acting[copy][layout.index[name]]
             }
-            for name, action in self._ask(observations).items():
+            allowed = {name: masks[copy, layout.span("actions", name)] for name in observations}
+            for name, action in self._ask(observations, allowed).items():
                 row[layout.span("actions", name)] = action
         return self.columns.take(torch.from_numpy(rows).to(joint.features.device)), carry
 
-    def _ask(self, observations: dict[str, Any]) -> dict[str, np.ndarray]:
+    def _ask(
+        self, observations: dict[str, Any], allowed: dict[str, np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        infos = {
+            name: {"action_mask": mask[~self.layout[name].action.continuous]}
+            for name, mask in allowed.items()
+            if self._takes_infos
+        }
         with blame(self._label):
-            actions = self.script(dict(observations)) if observations else {}
+            more = {"infos": infos} if infos else {}
+            actions = self.script(dict(observations), **more) if observations else {}
         rows = {}
         for name in observations:
             if not isinstance(actions, Mapping) or name not in actions:
@@ -67,4 +81,12 @@ class Scripted(Behaviour):
                     f"{self._label} gave '{name}' the action {actions[name]!r}, which is not in "
                     f"{codec.space}."
                 ) from error
+            for options in (slice(a, b) for kind, a, b in codec.segments if kind == "choice"):
+                if (mask := allowed[name][options]).any() and not mask @ rows[name][options]:
+                    raise UserCodeError(
+                        f"{self._label} gave '{name}' the action {actions[name]!r}, which its mask "
+                        "forbids. Give the script a parameter `infos`, and obey "
+                        f"infos[{name!r}]['action_mask']."
+                    )
+            rows[name] *= allowed[name]  # a bit that a mask fixes is not the script's to choose
         return rows

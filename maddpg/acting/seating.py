@@ -1,6 +1,5 @@
 """From who should play each agent to behaviours."""
 
-import copy
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -8,9 +7,10 @@ from pathlib import Path
 import torch
 
 from maddpg.acting.behaviour import Behaviour, Greedy, random_actor
-from maddpg.acting.policy import Policy, require_stochastic, seat
+from maddpg.acting.policy import Policy, forced, require_stochastic, seat
 from maddpg.acting.policy_files import Network
 from maddpg.acting.script import Script, Scripted
+from maddpg.acting.seeded import Seeded
 from maddpg.core.code import is_code
 from maddpg.core.errors import MaddpgError, suggest
 from maddpg.core.spaces.layout import Layout
@@ -39,14 +39,13 @@ def load_player(source: Source, key: str, network: Network | list[Network] | Non
     return Policy.load(source, network)
 
 
-def sampling(seats: Seats, key: str) -> Seats:
-    """The same seats, in which each stochastic policy draws its actions."""
-    policies = {id(player): player for player in seats.values() if isinstance(player, Policy)}
-    require_stochastic(policies.values(), key)
-    drawing = {number: copy.copy(policy) for number, policy in policies.items()}
-    for policy in drawing.values():
-        policy.draws = policy._stochastic
-    return {name: drawing.get(id(player), player) for name, player in seats.items()}
+def sampling(seats: Seats, sample: bool | None) -> Seats:
+    """The same seats, in which all stochastic policies draw, or none, or each as it was saved."""
+    policies = [player for player in seats.values() if isinstance(player, Policy)]
+    if sample:
+        require_stochastic(policies, "sample=true")
+    changed = {} if sample is None else {id(each): forced(each, sample) for each in policies}
+    return {name: changed.get(id(player), player) for name, player in seats.items()}
 
 
 def assign(
@@ -64,8 +63,12 @@ def assign(
 
 
 def behaviours_of(
-    seats: Seats, layout: Layout, generator: torch.Generator, device: torch.device = CPU
+    seats: Seats,
+    layout: Layout,
+    generator: torch.Generator | None = None,
+    device: torch.device = CPU,
 ) -> list[Behaviour]:
+    """With no `generator`, an episode's draws follow from its seed."""
     behaviours: list[Behaviour] = []
     for player in {id(player): player for player in seats.values()}.values():
         names = [name for name in layout.names if name in seats and seats[name] is player]
@@ -77,9 +80,19 @@ def behaviours_of(
         else:
             behaviours.append(Scripted(player, names, layout, device))
             continue
+        # A newcomer plays as those whom it joins.
+        trained = {name: player._agent(name).name for name in names} if player else {}
         for actor in actors:
-            sample = player is not None and player._seat(actor.names[0])[0].names[0] in player.draws
-            behaviours.append(Greedy(actor, layout, generator, sample))
+            draws = (
+                player is None
+                or actor.architecture.random
+                or trained[actor.names[0]] in player.draws
+            )
+            kind = Seeded if draws and generator is None else Greedy
+            behaviours.append(kind(actor, layout, generator or torch.Generator(), draws))
+            behaviours[-1].masked = [
+                n for n in actor.names if player and trained[n] in player.masked
+            ]
     return behaviours
 
 

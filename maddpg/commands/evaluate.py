@@ -12,12 +12,12 @@ Examples
 Keys
   run=           a run folder, a policy folder, pretrained/tennis, random or file.py:script
   episodes=100   seed=0   One seed gives the same episodes for every line-up.
-  sample=true    stochastic policies draw their actions, instead of taking the likeliest
+  sample=        true draws the actions, false takes the likeliest; by default, as saved
   seats.NAME=    who plays a team or an agent: any of the same
   out=FILE       write the result as JSON
   video=FILE     record a .gif or .mp4 of at most video_frames=300 frames
   window=true    watch the episodes live
-  max_steps=     cut off longer episodes (10000)
+  max_steps=     cut off longer episodes (10000, or the run's env.max_steps if more)
   env.*          change the environment. If it is your own code, confirm it with env.id=
   env=PRESET     the task, for a script or random play
   agent.actor_network=   the module of your own that the policy was trained with

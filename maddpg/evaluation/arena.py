@@ -11,18 +11,18 @@ from maddpg.envs.config import EnvConfig
 from maddpg.envs.episodes import Stream, episode_seeds
 from maddpg.envs.protocol import BatchedEnv
 from maddpg.envs.teams import Score, find_teams
-from maddpg.evaluation.rollout import play
+from maddpg.evaluation.rollout import play, step_limit
 
 
 class Arena:
     def __init__(
-        self, env: BatchedEnv, task: EnvConfig, seed: int, episodes: int, max_steps: int
+        self, env: BatchedEnv, task: EnvConfig, seed: int, episodes: int, max_steps: int | None
     ) -> None:
         self.layout = Layout.of(env)
         self.teams = find_teams(task, self.layout.names)
         self.scores = {team: Score(task, self.layout.names, team) for team in self.teams}
         self.cut_off = 0  # episodes so far that reached `max_steps`
-        self._env, self._max_steps = env, max_steps
+        self._env, self._max_steps = env, step_limit(task, max_steps)
         self._seeds = episode_seeds(seed, Stream.EVALUATION, range(episodes))
 
     def sides(self, player: Player, names: Sequence[str]) -> tuple[Seats, Seats]:

@@ -26,13 +26,13 @@ class EvaluateConfig:
     run: str
     episodes: EpisodeCount = 100
     seed: Seed = 0
-    sample: bool = False  # stochastic policies draw their actions
+    sample: bool | None = None  # stochastic policies draw their actions; null: as saved
     seats: dict[str, str] = field(default_factory=dict)
     out: str | None = None
     video: str | None = None
     video_frames: Annotated[int, Field(ge=1, le=5000)] = VIDEO_FRAMES
     window: bool = False
-    max_steps: Count = MAX_STEPS
+    max_steps: Count | None = None  # null: MAX_STEPS, or env.max_steps if that is more
     env: dict[str, Any] = field(default_factory=dict)
     agent: OwnNetworks = field(default_factory=OwnNetworks)
 
@@ -43,7 +43,7 @@ class CrossplayConfig:
     episodes: EpisodeCount = 100
     seed: Seed = 0
     out: str = "crossplay"
-    max_steps: Count = MAX_STEPS
+    max_steps: Count | None = None
     env: dict[str, Any] = field(default_factory=dict)
     agent: OwnNetworks = field(default_factory=OwnNetworks)
 
@@ -55,7 +55,7 @@ class BestResponseConfig:
     episodes: EpisodeCount = 200
     seed: Seed = 0
     out: str | None = None  # null: best_response.json in the new run's folder
-    max_steps: Count = MAX_STEPS
+    max_steps: Count | None = None
     # Changes to the run's settings, for training the opponent.
     run_dir: str | None = None
     device: str = "auto"

@@ -4,29 +4,35 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from maddpg.acting.policy import Policy
 from maddpg.acting.seating import Player, Seats, Source, assign, load_player, sampling
 from maddpg.core import files
 from maddpg.core.checks import check, flatten, merge
 from maddpg.core.errors import MaddpgError
+from maddpg.core.text import printable
+from maddpg.envs import registry
+from maddpg.envs.adapters.older import takes
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.episodes import Stream, episode_seeds
+from maddpg.envs.factory import make_batched
 from maddpg.envs.registry import Builder
 from maddpg.envs.teams import Score, find_teams
 from maddpg.evaluation import video
-from maddpg.evaluation.config import MAX_STEPS, EvaluateConfig
-from maddpg.evaluation.rollout import make_env, play
+from maddpg.evaluation.config import EvaluateConfig
+from maddpg.evaluation.rollout import copies_for, play, step_limit
 from maddpg.evaluation.sources import env_changes, env_config, is_same_env
 from maddpg.evaluation.summary import summarise, table
 
 
 @dataclass(frozen=True)
 class Report:
-    score: float  # the first team's, as a mean over episodes
+    score: float  # the scored team's, as a mean over episodes
     interval: tuple[float, float]  # 95%; with one episode, NaN
     returns: dict[str, float]  # by agent
     metrics: dict[str, float]  # by name
@@ -40,29 +46,23 @@ def evaluate(
     episodes: int = 100,
     seed: int = 0,
     seats: Mapping[str, Source] | None = None,
-    sample: bool = False,
-    max_steps: int = MAX_STEPS,
+    sample: bool | None = None,
+    max_steps: int | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> Report:
     """Play fresh episodes without exploration. One `seed` gives every line-up the same ones.
 
     `player` is a policy, a run or policy folder, a script or "random", and `seats` gives a team or
     an agent another. `env` is as for `train`; by default, the one that the policy trained on.
-    With `sample`, stochastic policies draw their actions.
+    `sample` makes stochastic policies draw their actions or not, however they were saved.
     `overrides` holds `env.*` keys, such as `{"env.kwargs.N": 6}`, and `agent.actor_network`.
     """
     keys = {"run": "", "episodes": episodes, "seed": seed, "sample": sample, "max_steps": max_steps}
     given = merge({"env": env_changes(env)}, dict(flatten(overrides or {})), dots=True)
     config = check(EvaluateConfig, given | keys)
-    default, others = _players(player, seats or {}, config)
-    task = env_config(player, default, {"vectorized": False} | config.env)
-    if "id" in config.env and not is_same_env(default, config.env["id"]):
-        task = replace(task, kwargs=config.env.get("kwargs", {}))  # they were for other code
-    result, _ = _play(config, task, default, others, env if callable(env) else None)
+    result, _ = _play(config, player, seats or {}, env if callable(env) else None)
     if cut_off := result["cut_off"]:
-        print(
-            f"Warning: {cut_off} episodes were cut off at max_steps={max_steps}.", file=sys.stderr
-        )
+        print(f"Warning: {cut_off} episodes were cut off at max_steps.", file=sys.stderr)
 
     def means(estimates: Mapping[str, Any]) -> dict[str, float]:
         return {
@@ -77,54 +77,64 @@ def evaluate(
 def evaluate_command(config: EvaluateConfig) -> dict[str, Any]:
     if config.out and Path(config.out).expanduser().is_dir():
         raise MaddpgError(f"out={config.out} is a folder. Name a file, such as result.json.")
-    default, others = _players(config.run, config.seats, config)
-    task = env_config(config.run, default, {"vectorized": False} | config.env)
     if config.video:
         video.check_format(Path(config.video))
-    scores, seats = _play(config, task, default, others)
+    scores, (task, seats) = _play(config, config.run, config.seats)
     result = {
         "run": config.run,
         "seats": config.seats,
         "env": task.id,
         "seed": config.seed,
         "sample": config.sample,
+        "draws": [
+            n for n, p in seats.items() if isinstance(p, Policy) and p._agent(n).name in p.draws
+        ],
     } | scores
     print(table(result))
     if config.out:
         files.write_json(Path(config.out).expanduser(), result)
-        print(f"Wrote {config.out}")
+        print(f"Wrote {printable(config.out)}")
     if config.video:
         file = Path(config.video).expanduser()
-        video.record(task, seats, _seeds(config), file, config.video_frames)
-        print(f"Wrote {config.video}")
+        video.record(task, seats, _seeds(config), file, config.video_frames, None, config.max_steps)
+        print(f"Wrote {printable(config.video)}")
     return result
-
-
-def _players(
-    default: Source, seats: Mapping[str, Source], config: EvaluateConfig
-) -> tuple[Player, dict[str, Player]]:
-    network = config.agent.actor_network
-    return load_player(default, "run", network), {
-        str(key): load_player(source, f"seats.{key}", network) for key, source in seats.items()
-    }
 
 
 def _play(
     config: EvaluateConfig,
-    task: EnvConfig,
-    default: Player,
-    others: Mapping[str, Player],
+    source: Source,
+    sources: Mapping[str, Source],
     builder: Builder | None = None,
-) -> tuple[dict[str, Any], Seats]:
-    with closing(make_env(task, config.episodes, builder)) as env:
+) -> tuple[dict[str, Any], tuple[EnvConfig, Seats]]:
+    """The scores, and what was played."""
+    network = config.agent.actor_network
+    player = load_player(source, "run", network)
+    others = {str(k): load_player(each, f"seats.{k}", network) for k, each in sources.items()}
+    task = _task(config, source, player, builder)
+    with closing(make_batched(task, builder)) as env:
         agents = list(env.agents)
-        seats: Seats = assign(default, others, find_teams(task, agents))
-        if config.sample:
-            seats = sampling(seats, "sample=true")
+        teams = find_teams(task, agents)
+        seats = sampling(assign(player, others, teams), config.sample)
         if config.window:
-            video.watch(task, seats, _seeds(config))
-        played = play(env, seats, _seeds(config), config.max_steps)
-    return summarise(played, agents, Score(task, agents)), seats
+            video.watch(task, seats, _seeds(config), config.max_steps)
+        played = play(env, seats, _seeds(config), step_limit(task, config.max_steps))
+    team = next((t for t in teams if isinstance(player, Policy) and t == player._team), None)
+    return summarise(played, agents, Score(task, agents, team)), (task, seats)
+
+
+def _task(
+    config: EvaluateConfig, source: Source, player: Player, builder: Builder | None
+) -> EnvConfig:
+    task = env_config(source, player, {"vectorized": False} | config.env)
+    if task.kwargs and "id" in config.env and not is_same_env(player, config.env["id"]):
+        # The run's keywords were for other code, so they stay only where this leaves them open.
+        code, typed = builder or registry.find(task.id), config.env.get("kwargs", {})
+        bound = code.keywords if isinstance(code, partial) else {}
+        kept = {k: v for k, v in task.kwargs.items() if takes(code, k) and k not in bound}
+        task = replace(task, kwargs=kept | {k: task.kwargs[k] for k in typed})
+    copies = task.num_envs if "num_envs" in config.env else copies_for(task, config.episodes)
+    return replace(task, num_envs=copies)
 
 
 def _seeds(config: EvaluateConfig) -> np.ndarray:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 
 from maddpg.acting.behaviour import LineUp
 from maddpg.acting.seating import Seats, behaviours_of
@@ -29,11 +28,19 @@ class Episodes:
     cut_off: int  # how many had not ended by `max_steps`
 
 
-def make_env(config: EnvConfig, episodes: int, builder: Builder | None = None) -> BatchedEnv:
-    """Enough copies to play `episodes` quickly."""
+def copies_for(config: EnvConfig, episodes: int) -> int:
+    """Enough to play `episodes` quickly."""
     fast = config.vectorized and why_not_vectorized(config) is None
     waves = math.ceil(episodes / (VECTORIZED_COPIES if fast else max(OTHER_COPIES, config.workers)))
-    return make_batched(replace(config, num_envs=math.ceil(episodes / waves)), builder)
+    return math.ceil(episodes / waves)
+
+
+def make_env(config: EnvConfig, episodes: int, builder: Builder | None = None) -> BatchedEnv:
+    return make_batched(replace(config, num_envs=copies_for(config, episodes)), builder)
+
+
+def step_limit(config: EnvConfig, given: int | None = None) -> int:
+    return given or max(MAX_STEPS, config.max_steps or 0)
 
 
 def play(
@@ -45,8 +52,7 @@ def play(
 ) -> Episodes:
     """One episode for each seed, every one to its end, so that short ones are not favoured."""
     layout, count = Layout.of(env), len(seeds)
-    behaviours = behaviours_of(seats, layout, torch.Generator().manual_seed(int(seeds[0])))
-    line_up = LineUp(behaviours, layout, env.num_envs, CPU)
+    line_up = LineUp(behaviours_of(seats, layout), layout, env.num_envs, CPU)
     draws = member_draws(seeds, len(layout.names))
     # Copies with nothing left to play write to a spare last entry.
     returns, lengths = np.zeros((count + 1, len(layout.names))), np.zeros(count + 1, int)
@@ -57,6 +63,7 @@ def play(
         current = copy_of(env.reset(np.arange(env.num_envs), seeds[playing % count]))
     while True:
         on_step()
+        check_finite(layout, current, None, "in evaluation")  # it may come from a reset
         actions = layout.to_env_units(line_up.act(current, draws[playing % count]))
         with blame_env("in step()"):
             step = env.step(actions)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
+from maddpg.core.text import printable
 from maddpg.envs.teams import Score
 from maddpg.evaluation.rollout import Episodes
 
@@ -51,4 +52,4 @@ def table(result: Mapping[str, Any]) -> str:
     lines.append(f"The score is the {result['score_meaning']}.")
     if result["cut_off"]:
         lines.append(f"{result['cut_off']} episodes were cut off at max_steps.")
-    return "\n".join(lines)
+    return "\n".join(map(printable, lines))

@@ -16,7 +16,7 @@ from maddpg.envs.factory import blame_env, make_batched
 from maddpg.envs.registry import Builder
 from maddpg.envs.window import Window
 from maddpg.evaluation.config import VIDEO_FRAMES
-from maddpg.evaluation.rollout import play
+from maddpg.evaluation.rollout import play, step_limit
 
 MAX_SIDE = 640  # of a recording, which is held in memory until it is written
 
@@ -39,6 +39,7 @@ def record(
     file: Path,
     max_frames: int = VIDEO_FRAMES,
     builder: Builder | None = None,
+    max_steps: int | None = None,
 ) -> None:
     """Film the episodes of `seeds`, one after another, until `max_frames` are taken."""
     check_format(file)
@@ -51,7 +52,7 @@ def record(
         if len(images) >= max_frames:
             raise _Enough
 
-    fps = _film(config, seats, seeds, keep, builder)
+    fps = _film(config, seats, seeds, keep, builder, max_steps)
     with files.replacing(file) as partial:
         if file.suffix.lower() == ".gif":
             duration = max(20, 1000 / fps)  # browsers slow down anything faster
@@ -69,10 +70,10 @@ def record(
                     writer.send(image.tobytes())
 
 
-def watch(config: EnvConfig, seats: Seats, seeds: np.ndarray) -> None:
+def watch(config: EnvConfig, seats: Seats, seeds: np.ndarray, max_steps: int | None = None) -> None:
     """Play in a window until the episodes end or the user closes it."""
     with closing(Window()) as window, suppress(KeyboardInterrupt):
-        _film(config, seats, seeds, window.show, None)
+        _film(config, seats, seeds, window.show, None, max_steps)
 
 
 def _film(
@@ -81,6 +82,7 @@ def _film(
     seeds: np.ndarray,
     show: Callable[[np.ndarray, float], None],
     builder: Builder | None,
+    max_steps: int | None,
 ) -> float:
     with closing(make_batched(replace(config, num_envs=1), builder, render=True)) as env:
 
@@ -95,5 +97,5 @@ def _film(
             show(frame, env.render_fps)
 
         with suppress(_Enough):
-            play(env, seats, seeds, on_step=on_step)
+            play(env, seats, seeds, step_limit(config, max_steps), on_step)
         return env.render_fps

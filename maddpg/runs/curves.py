@@ -9,8 +9,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from maddpg.core import files
+from maddpg.core.text import printable
 
 MAX_LEGEND = 8
+LARGEST = 1e100  # near the end of the floats, an axis overflows
 STYLES = {"eval_score": "o-", "random_score": "k:"}
 
 
@@ -19,10 +21,10 @@ def plot_curves(records: Sequence[dict[str, Any]], score_meaning: str, file: Pat
 
     def lines_of(metric: str) -> dict[str, str]:
         prefix = f"{metric}/"
-        return {key: key.removeprefix(prefix) for key in keys if key.startswith(prefix)}
+        return {key: printable(key.removeprefix(prefix)) for key in keys if key.startswith(prefix)}
 
     panels = {
-        "\n".join(wrap(f"Score: {score_meaning}", 55)): {
+        "\n".join(wrap(f"Score: {printable(score_meaning)}", 55)): {
             "score": "training, last 100 episodes",
             "eval_score": "validation",
             "random_score": "random play",
@@ -42,8 +44,8 @@ def plot_curves(records: Sequence[dict[str, Any]], score_meaning: str, file: Pat
                 style = STYLES.get(key, "-") if len(points[0]) > 1 else "o"
                 (line,) = axes.plot(*points, style, label=f" {label}", markersize=3)
                 drawn += 1
-                if key.startswith("real_return/"):
-                    predicted = _points(records, key.replace("real", "predicted", 1))
+                predicted = _points(records, key.replace("real", "predicted", 1))
+                if key.startswith("real_return/") and predicted:
                     axes.plot(*predicted, "--", color=line.get_color())
         if 0 < drawn <= MAX_LEGEND:
             for text in axes.legend(frameon=False, fontsize=9).get_texts():
@@ -61,6 +63,9 @@ def plot_curves(records: Sequence[dict[str, Any]], score_meaning: str, file: Pat
 
 
 def _points(records: Sequence[dict[str, Any]], key: str) -> list[tuple]:
-    """The steps and the values, or nothing."""
-    pairs = [(r["env_steps"], r[key]) for r in records if r.get(key) is not None]
+    """The steps and the values, or nothing. A callback may have logged anything."""
+    pairs = [(record["env_steps"], record.get(key)) for record in records]
+    pairs = [
+        (step, float(y)) for step, y in pairs if isinstance(y, int | float) and abs(y) < LARGEST
+    ]
     return list(zip(*pairs, strict=True))

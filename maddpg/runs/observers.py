@@ -8,6 +8,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from maddpg.core.text import printable
+
 LINE_SECONDS = 2  # between plain lines
 
 
@@ -51,7 +53,7 @@ class Terminal(Observer):
 
     def note(self, message: str) -> None:
         with suppress(OSError):  # a terminal closes a moment before its SIGHUP arrives
-            tqdm.write(message)
+            tqdm.write(printable(message))
             sys.stdout.flush()
 
     def log(self, record: dict[str, Any]) -> None:

@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 
 from maddpg.algorithms.base import Algorithm
+from maddpg.core.errors import EnvError
+from maddpg.envs.config import EnvConfig
+from maddpg.envs.teams import is_zero_sum, opposition
 from maddpg.training.ledger import Ledger
 
 PATIENCE = 3  # records or validations in a row, so that a passing dip stays quiet
@@ -20,9 +23,13 @@ FEWEST_EPISODES = 5  # that can tell a policy from random play
 
 class Health:
     def __init__(
-        self, algorithms: Sequence[Algorithm], ledger: Ledger, warn: Callable[[str, str], None]
+        self,
+        algorithms: Sequence[Algorithm],
+        env: EnvConfig,
+        ledger: Ledger,
+        warn: Callable[[str, str], None],
     ) -> None:
-        self.algorithms, self.ledger, self.warn = algorithms, ledger, warn
+        self.algorithms, self.env, self.ledger, self.warn = algorithms, env, ledger, warn
 
     def check_record(self, record: Mapping[str, Any]) -> None:
         for algorithm in self.algorithms:
@@ -43,6 +50,34 @@ class Health:
                     f"rewards allow {limit:.3g}. Try {_times(algorithm, 'critic_lr', 0.3)}.",
                 )
 
+    def check_returns(self, ended: range, recent: np.ndarray) -> None:
+        """Stop if rivals are scored as one team, and warn if they may be.
+
+        `ended` numbers the episodes that have just been added to `recent`.
+        """
+        context, env = self.algorithms[0].context, self.env
+        # The first episodes to end are the shortest, and skilled teammates may share a fixed prize.
+        typical = max(50, 2 * env.num_envs) in ended and not context.warm_start
+        if not (typical or any(n in (12, 25, 50) or n % 100 == 0 for n in ended)):
+            return
+        certain = not env.teams and is_zero_sum(recent)
+        if not (certain or typical) or "opposed" in self.ledger.warnings:
+            return
+        if found := opposition(context.teams, context.layout.names, recent):
+            if not certain:
+                return self.warn("opposed", found)
+            self.ledger.warnings["opposed"] = found
+            raise EnvError(f'{found} If one team is meant, say so: "env.teams.all=[*]"')
+
+    def check_updates(self) -> None:
+        self.ledger.warnings.pop("no_update", None)  # from before a resume
+        if idle := [each.names[0] for each in self.algorithms if not each.updates[0]]:
+            self.warn(
+                "no_update",
+                f"The run ended before the first update of '{idle[0]}', which has learned nothing. "
+                "Raise train.steps.",
+            )
+
     def check_validation(self, score: float) -> None:
         """Has it lost over half of a clear lead over random play?"""
         random, peak = self._baseline(), self.ledger.best_score
@@ -56,21 +91,10 @@ class Health:
                 "policies/best keeps. Try agent.lr_scale.end=0.1, which lowers the learning rates.",
             )
 
-    def check_result(self, scores: np.ndarray, drawn: float | None) -> None:
-        """`scores` begin with the episodes that random play had, so luck cancels in pairs.
-
-        `drawn` is the training score of a policy that drew its actions there, and did not here.
-        """
+    def check_result(self, scores: np.ndarray) -> None:
+        """`scores` begin with the episodes that random play had, so luck cancels in pairs."""
         random, algorithm = self._baseline(), self.algorithms[0]
         if random is None or (count := min(len(random), len(scores))) < FEWEST_EPISODES:
-            return
-        lead = 0 if drawn is None else drawn - random.mean()
-        if lead > 2 * random.std() and scores.mean() - random.mean() < lead / 2:
-            self.warn(
-                "mode",
-                f"The policy scores {drawn:.4g} when it draws its actions, and {scores.mean():.4g} "
-                "with the likeliest ones. Try train.eval_sample=true, and sample=true to play.",
-            )
             return
         gains = scores[:count] - random[:count]
         if gains.mean() > 2 * gains.std(ddof=1) / count**0.5 or _far_above(scores, random):

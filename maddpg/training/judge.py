@@ -11,14 +11,13 @@ from contextlib import suppress
 
 import numpy as np
 
-from maddpg.acting.policy import Policy, require_stochastic
-from maddpg.acting.seating import Seats, sampling
+from maddpg.acting.policy import Policy, forced, require_stochastic
 from maddpg.envs.episodes import Stream, episode_seeds
 from maddpg.envs.protocol import BatchedEnv
-from maddpg.evaluation.config import MAX_STEPS
-from maddpg.evaluation.rollout import Episodes, play
+from maddpg.evaluation.rollout import Episodes, play, step_limit
 from maddpg.settings.config import Config
 from maddpg.training.assembly import Assembly
+from maddpg.training.terms import scored_team
 
 FRESH = 3  # fresh episodes for each validation episode
 FEWEST = 2  # that still give an interval
@@ -46,14 +45,48 @@ class Judge:
     ) -> None:
         self.config, self.parts, self.count = config, parts, config.train.eval_episodes
         self._make_env, self._clock, self._on_step, self._warn = make_env, clock, on_step, warn
+        self.terms = [self.count, config.train.eval_sample, config.train.eval_opponent]
         self._budget = config.train.max_seconds or math.inf
         self._step_seconds = self._length = 0.0  # of one copy, in the latest evaluation
-        if config.train.eval_sample:
-            require_stochastic([parts.policy({})], "train.eval_sample=true")
+        actors = [actor for each in parts.algorithms.values() for actor in each.actors]
+        self._sample = config.train.eval_sample  # None: validation decides
+        if self._sample:
+            require_stochastic([Policy(actors, {}, {})], "train.eval_sample=true")
+        elif self._sample is None and not any(actor.is_stochastic for actor in actors):
+            self._sample = False
+        elif self._sample is None and len(parts.context.teams) > 1:
+            self._sample = True  # an opponent can exploit whoever is predictable
+        self._ways = [False, True] if self._sample is None else [self._sample]
+        # Until then, choices that were learned as draws stay draws.
+        self._unjudged = any(
+            a.architecture.draws == "everything" and a.head.has_discrete for a in actors
+        )
+
+    def as_scored(self, policy: Policy, draws: bool | None) -> Policy:
+        """`policy` with how it plays. `draws` is what validation found, if it has."""
+        parts, names = self.parts, np.array(self.parts.context.layout.names)
+        draws = (
+            self._sample if self._sample is not None else self._unjudged if draws is None else draws
+        )
+        frozen = {n: p for n, p in parts.opponents.items() if isinstance(p, Policy)}
+        discrete = [not agent.action.continuous.all() for agent in parts.context.layout.agents]
+        return Policy(
+            policy._actors,
+            policy.teams,
+            policy._env,
+            [
+                n
+                for n in policy.agents
+                if (frozen[n]._agent(n).name in frozen[n].draws if n in frozen else draws)
+            ],
+            names[parts.collector.masked].tolist(),
+            ever_masked=names[parts.collector.with_mask & discrete].tolist(),
+            team=scored_team(parts),
+        )
 
     def reserve(self) -> float:
         """The seconds to keep for the last validation and the fresh episodes."""
-        return min(self._cost((1 + FRESH) * self.count), CLOSING_SHARE * self._budget)
+        return min(self._cost((len(self._ways) + FRESH) * self.count), CLOSING_SHARE * self._budget)
 
     def random_scores(self) -> list[float]:
         deadline, played = self._clock() + RANDOM_SHARE * self._budget, None
@@ -63,20 +96,42 @@ class Judge:
             played = self._play(None, Stream.EVALUATION, count, deadline) or played
         return [] if played is None else self.parts.score(played.returns).tolist()
 
-    def validate(self, policy: Policy, last: bool) -> Episodes | None:
-        left = self._budget - self._clock()
-        if self._cost(self.count) > (
-            max(left, GRACE_SECONDS) / 2 if last else left - self.reserve()
-        ):
+    def validate(self, policy: Policy, last: bool) -> tuple[bool, Episodes] | None:
+        """Whether `policy` should draw, and how it then plays. None, if there is no time."""
+        left, tried = self._budget - self._clock(), []
+        room = max(left, GRACE_SECONDS) / 2 if last else left - self.reserve()
+        if not self.count or self._cost(len(self._ways) * self.count) > room:
             return None
-        return self._play(policy, Stream.VALIDATION, self.count, self._final_deadline())
+        deadline = self._final_deadline()
+        for draws in self._ways:
+            played = self._play(forced(policy, draws), Stream.VALIDATION, self.count, deadline)
+            if played is None:
+                return None
+            tried.append((draws, played))
+        # Luck cancels in pairs, and a lead within what is left of it is none.
+        gains = self.parts.score(tried[-1][1].returns) - self.parts.score(tried[0][1].returns)
+        draws, played = tried[-1 if gains.mean() > gains.std() / len(gains) ** 0.5 else 0]
+        self._check_ends(played)
+        return draws, played
 
     def fresh_scores(self, policy: Policy) -> np.ndarray | None:
         until = max(self._budget, self._clock() + LAST_SECONDS)
         count = max(FEWEST, self._affordable(FRESH * self.count, until))
         count -= count % self.count if count > self.count else 0  # copies play in whole waves
         played = self._play(policy, Stream.EVALUATION, count, self._final_deadline())
-        return None if played is None else self.parts.score(played.returns)
+        if played is None:
+            return None
+        self._check_ends(played)
+        return self.parts.score(played.returns)
+
+    def _check_ends(self, played: Episodes) -> None:
+        if played.cut_off:
+            self._warn(
+                "cut_off",
+                f"{played.cut_off} of {len(played.lengths)} evaluation episodes were cut off at "
+                f"{step_limit(self.config.env):,} steps, so their scores are of that many steps. "
+                "Set env.max_steps to choose the limit.",
+            )
 
     def _final_deadline(self) -> float:
         return max(self._budget, self._clock()) + max(GRACE_SECONDS, GRACE_SHARE * self._budget)
@@ -93,11 +148,8 @@ class Judge:
     ) -> Episodes | None:
         """`policy` plays for those who learn. None, if the deadline comes first."""
         env, ticks, played = self._make_env(min(count, self.count)), 0, None
-        own: Seats = dict.fromkeys(env.agents, policy)
-        if policy is not None and self.config.train.eval_sample:
-            own = sampling(own, "train.eval_sample=true")
-        seats = {**own, **self.parts.opponents}
-        limit, began = max(MAX_STEPS, self.config.env.max_steps or 0), time.perf_counter()
+        seats = dict.fromkeys(env.agents, policy) | self.parts.opponents
+        limit, began = step_limit(self.config.env), time.perf_counter()
 
         def tick() -> None:
             nonlocal ticks
@@ -112,10 +164,4 @@ class Judge:
             )
         self._step_seconds = (time.perf_counter() - began) / (ticks * env.num_envs)
         self._length = ticks * min(1, env.num_envs / count) if played else ticks
-        if played and played.cut_off:
-            self._warn(
-                "cut_off",
-                f"{played.cut_off} of {count} evaluation episodes were cut off at {limit:,} steps, "
-                "so their scores are of that many steps. Set env.max_steps to choose the limit.",
-            )
         return played

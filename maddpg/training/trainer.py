@@ -3,15 +3,16 @@
 import shutil
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
 from maddpg.acting.policy import Policy
+from maddpg.acting.policy_files import DESCRIPTION
 from maddpg.core.errors import EnvError, MaddpgError, NotFiniteError
 from maddpg.core.user_code import UserCodeError
 from maddpg.envs.protocol import BatchedEnv
-from maddpg.envs.teams import opposition
 from maddpg.evaluation.summary import estimate
 from maddpg.runs.checkpoint import Checkpoint
 from maddpg.runs.folder import RunFolder, read_summary, versions
@@ -24,10 +25,10 @@ from maddpg.training.health import Health
 from maddpg.training.judge import Judge
 from maddpg.training.ledger import Ledger
 from maddpg.training.stopping import Interrupted, StopSignals
+from maddpg.training.streams import set_aside
+from maddpg.training.terms import score_meaning, scored_with
 
 WINDOW = 100  # training episodes in the score
-# Episodes. The first few to end are the shortest, and skilled teammates may share a fixed prize.
-OPPOSITION_CHECKS = (25, 50)
 MIN_SAVE_SECONDS = 60
 SAVE_RATIO = 40  # by default a save waits for this many times as long as the last one took
 
@@ -49,15 +50,16 @@ class Trainer:
         self.checkpoint = Checkpoint(lambda: folder.checkpoint)
         self.signals = StopSignals()
         self.judge = Judge(config, parts, eval_env, self._clock, self.signals.check, self.warn)
-        self.health = Health(list(parts.algorithms.values()), self.ledger, self.warn)
-        self._next_save = MIN_SAVE_SECONDS
+        self.health = Health(list(parts.algorithms.values()), config.env, self.ledger, self.warn)
+        self._next_save, self._meaning = MIN_SAVE_SECONDS, score_meaning(config, parts)
 
     def run(self) -> None:
         self._start = time.perf_counter() - self.ledger.seconds
         self._next_save += int(self.ledger.seconds)
         with self.signals:
             try:
-                self._prepare_evaluation()
+                with self._aside():
+                    self._prepare_evaluation()
                 self._loop()
             except (Interrupted, EnvError, UserCodeError):
                 self.save()
@@ -69,12 +71,16 @@ class Trainer:
         while True:
             progress.spent = self._spent()
             self.parts.learn()
-            done = self._report(self._is_done())
+            self._pass_on()
+            solved = train.stop_when_solved and ledger.solved_episode is not None
+            done = self._report(progress.spent >= 1 or solved)
             if self._due(ledger.snapshot, train.snapshot_every or max(train.steps // 10, 1)):
                 self.policy().save(self.folder.policies / f"step_{progress.steps}")
                 ledger.snapshot = progress.steps
             if done:
-                self._score()
+                self.health.check_updates()
+                with self._aside():
+                    self._score()
             if done or self._save_is_due():
                 self.save()
             if done:
@@ -83,11 +89,15 @@ class Trainer:
             self._count(self.parts.step())
 
     def policy(self) -> Policy:
-        return self.parts.policy(plain(self.config.env))
+        with self._aside():  # copying a user's network builds one
+            return self.judge.as_scored(
+                self.parts.policy(plain(self.config.env)), self.ledger.draws
+            )
 
     def summary(self, status: str, error: str | None = None) -> dict[str, Any]:
         ledger = self.ledger
-        final = (ledger.final if ledger.scored == self.progress.steps else None) or {}
+        current = ledger.scored == self.progress.steps and ledger.judged_by == self.judge.terms
+        final = (ledger.final if current else None) or {}
         return {
             "status": status,
             "error": error,
@@ -97,7 +107,8 @@ class Trainer:
             "eval_episodes": final.get("episodes", 0),
             "best_eval_score": ledger.best_score,
             "last_eval_score": ledger.last_score,
-            "score_meaning": self.parts.score.meaning,
+            "score_meaning": self._meaning,
+            "scored_with": scored_with(self.config, self.parts, final.get("episodes", 0)),
             "warnings": list(ledger.warnings.values()),
             "checkpoint_steps": self.checkpoint.values.get("ledger", {}).get("saved"),
             "solved_episode": ledger.solved_episode,
@@ -141,7 +152,7 @@ class Trainer:
                 f"run from its policy, pass init={self.folder.path}"
             )
         if read_summary(self.folder.path).get("status", "running") in ("running", "failed"):
-            self.ledger.validation_episodes = None  # policies/best may be newer than the checkpoint
+            self.ledger.judged_by = None  # policies/best may be newer than the checkpoint
         if not self.folder.rewind_metrics(self.ledger.logged):
             self.note(f"{self.folder.metrics} was cut or damaged. Its whole lines are kept.")
 
@@ -154,40 +165,62 @@ class Trainer:
             self.ledger.warnings[kind] = message
             self.note(f"Warning: {message}")
 
+    def _aside(self) -> AbstractContextManager[None]:
+        return set_aside(self.parts.context, self.config.seed)
+
+    def _pass_on(self) -> None:
+        notes = getattr(self.parts.context, "notes", [])
+        while notes:
+            self.note(notes.pop(0))
+        for kind, message in self.parts.collector.findings.items():
+            self.warn(kind, message)
+
     def _prepare_evaluation(self) -> None:
-        ledger, count, best = self.ledger, self.judge.count, self.folder.policies / "best"
-        if not count:
-            return
-        if ledger.random_scores is None:
+        """Scores that were measured on other terms are measured again."""
+        ledger, terms, best = self.ledger, self.judge.terms, self.folder.policies / "best"
+        if self.judge.count and (
+            ledger.random_scores is None or ledger.judged_by not in (None, terms)
+        ):
             ledger.random_scores = self.judge.random_scores()
-        if ledger.validation_episodes != count and (best / "policy.json").exists():
-            played = self.judge.validate(Policy.load(best, actor_networks(self.config)), False)
-            if played is not None:
-                ledger.best_score = float(self.parts.score(played.returns).mean())
+        if ledger.judged_by != terms:
             ledger.scored = -1
-        ledger.validation_episodes = count
+            if (best / DESCRIPTION).exists():
+                policy = Policy.load(best, actor_networks(self.config))
+                if verdict := self.judge.validate(policy, False):
+                    ledger.best_score = float(self.parts.score(verdict[1].returns).mean())
+                self.judge.as_scored(policy, verdict[0] if verdict else bool(policy.draws)).save(
+                    best
+                )
+            if ledger.judged_by is not None and ledger.evaluated == self.progress.steps > 0:
+                self._validate(False)
+        ledger.judged_by = terms
 
     def _count(self, finished: np.ndarray) -> None:
         threshold, ledger = self.config.env.solved_score, self.ledger
-        for episode, returns in enumerate(finished, self.progress.episodes - len(finished) + 1):
+        first = self.progress.episodes - len(finished) + 1
+        for episode, returns in enumerate(finished, first):
             self.recent[(episode - 1) % WINDOW] = returns
-            if episode in OPPOSITION_CHECKS:
-                context = self.parts.context
-                if found := opposition(context.teams, context.layout.names, self.recent[:episode]):
-                    self.warn("opposed", found)
             watching = threshold is not None and ledger.solved_episode is None and episode >= WINDOW
             if watching and self.parts.score(self.recent).mean() >= threshold:
                 ledger.solved_episode, ledger.solved_seconds = episode, round(self._clock(), 2)
                 self.note(f"Solved at episode {episode}, after {ledger.solved_seconds:.1f} s")
+        if len(finished):
+            last = self.progress.episodes
+            self.health.check_returns(range(first, last + 1), self.recent[:last])
 
     def _report(self, done: bool) -> bool:
         """Validate and log, if either is due. Returns whether the run is to end here."""
         train, ledger, steps = self.config.train, self.ledger, self.progress.steps
         due = self._due(ledger.evaluated, train.eval_every) or (done and ledger.evaluated < steps)
-        evaluation = self._validate(done) if due else {}
-        if ledger.logged == steps or not (
-            evaluation or done or self._due(ledger.logged, train.log_every)
-        ):
+        if not (due or done or self._due(ledger.logged, train.log_every)):
+            return done
+        with self._aside():
+            return self._log(self._validate(done) if due else {}, due, done)
+
+    def _log(self, evaluation: dict[str, float], validated: bool, done: bool) -> bool:
+        ledger, steps = self.ledger, self.progress.steps
+        due = evaluation or done or self._due(ledger.logged, self.config.train.log_every)
+        if ledger.logged == steps or not due:
             return done
         record = self._counters() | evaluation
         if self.progress.episodes:
@@ -201,10 +234,10 @@ class Trainer:
             if clash := taken & (metrics := algorithm.metrics()).keys():
                 raise UserCodeError(f"A run logs '{min(clash)}' itself. Log yours by another name.")
             record |= metrics
-        if self.callbacks and self.callbacks(record, self.policy()) and not done:
-            self.note("A callback has ended the run.")
-            done, record = True, record | ({} if due else self._validate(True))
         self.health.check_record(record)
+        if self.callbacks and self.callbacks(record, self.policy(), self.warn) and not done:
+            self.note("A callback has ended the run.")
+            done, record = True, record | ({} if validated else self._validate(True))
         self.folder.append_metrics(record)
         ledger.logged = steps
         for observer in self.observers:
@@ -215,12 +248,13 @@ class Trainer:
         ledger = self.ledger
         if not self.judge.count:
             return {}
-        played = self.judge.validate(policy := self.policy(), last)
-        if played is None:
+        if not (verdict := self.judge.validate(policy := self.policy(), last)):
             if last:
                 self._retire_best()
             ledger.evaluated = self.progress.steps
             return {}
+        ledger.draws, played = verdict
+        policy = self.judge.as_scored(policy, ledger.draws)
         score = float(self.parts.score(played.returns).mean())
         policy.save(self.folder.policies / "last")
         if ledger.best_score is None or score >= ledger.best_score:
@@ -247,20 +281,18 @@ class Trainer:
         ledger = self.ledger
         if not self.judge.count or ledger.scored == self.progress.steps:
             return
-        policy = self.policy()
-        if len(self.parts.context.teams) == 1 and ledger.best_score is not None:
-            policy = Policy.load(self.folder.policies / "best", actor_networks(self.config))
+        policy, best = self.policy(), self.folder.policies / "best"
+        if len(self.parts.context.teams) == 1 and (best / DESCRIPTION).exists():
+            policy = Policy.load(best, actor_networks(self.config))
+            policy = self.judge.as_scored(policy, bool(policy.draws))  # with all that masks showed
+            policy.save(best)
         scores = self.judge.fresh_scores(policy)
         ledger.final = None if scores is None else estimate(scores) | {"episodes": len(scores)}
         ledger.scored = self.progress.steps
         if scores is None:
             self.warn("unscored", "train.max_seconds left no time to finish an evaluation episode.")
         else:
-            drew = all(each.draws == "everything" for each in self.parts.algorithms.values())
-            drawn = (
-                self._counters()["score"] if drew and not self.config.train.eval_sample else None
-            )
-            self.health.check_result(scores, drawn)
+            self.health.check_result(scores)
 
     def _counters(self) -> dict[str, Any]:
         episodes, random = self.progress.episodes, self.ledger.random_scores
@@ -289,10 +321,6 @@ class Trainer:
         seconds = (train.max_seconds or np.inf) - self.judge.reserve()
         episodes = progress.episodes / (train.episodes or np.inf)
         return float(max(progress.steps / train.steps, episodes, self._clock() / seconds))
-
-    def _is_done(self) -> bool:
-        solved = self.config.train.stop_when_solved and self.ledger.solved_episode is not None
-        return self._spent() >= 1 or solved
 
     def _due(self, last: int, every: int) -> bool:
         return self.progress.steps // every > last // every

@@ -1,0 +1,42 @@
+"""Draws that follow from an episode's seed, whichever copy plays it and however many there are."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from maddpg.acting.behaviour import Greedy, logits_of
+from maddpg.networks.distribution import REACH
+from maddpg.networks.network import Carry
+from maddpg.networks.observations import Observations
+
+STEP = "step"  # of the episode, in a carry
+
+
+class Seeded(Greedy):
+    """Draws by a hash of the step and of the number that each agent is dealt for an episode."""
+
+    def initial_carry(self, copies: int) -> Carry:
+        return super().initial_carry(copies) | {STEP: torch.zeros(1, copies, 1, dtype=torch.int64)}
+
+    def act(self, joint: Observations, carry: Carry) -> tuple[Tensor, Carry]:
+        actor, head, own = self.actor, self.actor.head, self.place.own(joint)
+        assert own.member_draws is not None
+        logits, carried = logits_of(actor, own, carry)
+        counters = carry[STEP] * head.width + torch.arange(head.width)
+        uniform = _uniform((own.member_draws.long() << 32) + counters)
+        boxes = logits
+        if actor.architecture.random:
+            boxes = (2 * uniform - 1).atanh()
+        elif (log_std := actor.distribution(logits, own).log_std) is not None:
+            boxes = (logits + torch.special.ndtri(uniform) * log_std.exp()).clamp(-REACH, REACH)
+        options = logits + torch.where(head.choices > 0, -(-uniform.log()).log(), uniform.logit())
+        actions = head.greedy(torch.where(head.continuous, boxes, options), own.masks)
+        return actions, carried | {STEP: carry[STEP] + 1}
+
+
+def _uniform(keys: Tensor) -> Tensor:
+    """SplitMix64's output for each key, strictly between 0 and 1."""
+    x = keys.numpy().astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        x = (x ^ (x >> np.uint64(shift))) * np.uint64(factor)
+    return torch.from_numpy(((x >> np.uint64(41)).astype(np.float32) + 0.5) / 2**23)
