@@ -168,8 +168,10 @@ def test_a_callbacks_odd_values_do_not_fail_the_run():
     def odd(record, policy):
         record |= {"critic_loss/parts": {"x": np.float32(2)}, "return/huge": 10**400, "set": {1}}
         record |= {"real_return/x": 1, "saturation/a": "high", "eval_score": "good", "nan": np.nan}
+        return np.ones(2)
 
     run = quick_train(probes.Probe, 72, {"train.eval_episodes": 0}, callbacks=[odd])
-    (warning,), record = run.summary["warnings"], metrics(run.run_dir)[-1]
-    assert "set 'set' to a set" in warning and "eval_score" not in record
+    (answer, value), record = run.summary["warnings"], metrics(run.run_dir)[-1]
+    assert "neither true nor false" in answer and "set 'set' to a set" in value
+    assert "eval_score" not in record
     assert (record["critic_loss/parts"], record["nan"]) == ({"x": 2}, None)

@@ -98,6 +98,8 @@ def test_twins_who_must_differ_draw_with_no_flag(episodes):
 def test_a_policy_whose_likeliest_actions_are_better_does_not_draw():
     run = mappo(probes.Probe, 1024)
     assert run.eval_score == 1 and not run.policy.draws
+    mate = quick_train(probes.Probe, 8, {"train.eval_sample": True}).run_dir
+    assert mappo(probes.Probe, 1024, teams={"b": {"run": str(mate)}}).policy.draws == {"b"}
 
 
 def test_an_older_policy_draws_only_in_a_run_that_was_scored_so():

@@ -274,6 +274,10 @@ class Policy:
         actor, row = self._seat(name)
         return actor.agents[row or 0]
 
+    def _draws_for(self, name: str) -> bool:
+        """A newcomer plays as those whom it joins."""
+        return self._agent(name).name in self.draws
+
     def _seat(self, name: str) -> tuple[Actor, int | None]:
         """Who plays for `name`, and as which of its agents. A newcomer is none of them."""
         if name in self._seats:

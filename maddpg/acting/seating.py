@@ -80,19 +80,12 @@ def behaviours_of(
         else:
             behaviours.append(Scripted(player, names, layout, device))
             continue
-        # A newcomer plays as those whom it joins.
-        trained = {name: player._agent(name).name for name in names} if player else {}
         for actor in actors:
-            draws = (
-                player is None
-                or actor.architecture.random
-                or trained[actor.names[0]] in player.draws
-            )
+            draws = not player or actor.architecture.random or player._draws_for(actor.names[0])
             kind = Seeded if draws and generator is None else Greedy
-            behaviours.append(kind(actor, layout, generator or torch.Generator(), draws))
-            behaviours[-1].masked = [
-                n for n in actor.names if player and trained[n] in player.masked
-            ]
+            behaviours.append(each := kind(actor, layout, generator or torch.Generator(), draws))
+            if player:
+                each.masked = [n for n in actor.names if player._agent(n).name in player.masked]
     return behaviours
 
 

@@ -12,7 +12,7 @@ Keys
   episodes=200   on which the two opponents are compared
   seed=0         of the training and of those episodes
   out=FILE       the result as JSON (best_response.json in the new run's folder)
-  max_steps=     cut off longer episodes in the comparison (10000)
+  max_steps=     cut off longer episodes in the comparison (10000, or env.max_steps if more)
   env.*          change the environment. If it is your own code, confirm it with env.id=
 
 The opponent trains with the run's settings. Change them as for `train`:

@@ -86,9 +86,7 @@ def evaluate_command(config: EvaluateConfig) -> dict[str, Any]:
         "env": task.id,
         "seed": config.seed,
         "sample": config.sample,
-        "draws": [
-            n for n, p in seats.items() if isinstance(p, Policy) and p._agent(n).name in p.draws
-        ],
+        "draws": [n for n, p in seats.items() if isinstance(p, Policy) and p._draws_for(n)],
     } | scores
     print(table(result))
     if config.out:

@@ -5,10 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from maddpg.acting.policy import Policy
+from maddpg.acting.policy import Policy, forced
 from maddpg.core import files
 from maddpg.core.checks import check, flatten, merge
 from maddpg.core.errors import MaddpgError, suggest
+from maddpg.core.text import printable
 from maddpg.envs.config import EnvConfig
 from maddpg.evaluation.arena import Arena
 from maddpg.evaluation.config import BestResponseConfig
@@ -31,7 +32,7 @@ def best_response(config: BestResponseConfig) -> dict[str, Any]:
         raise MaddpgError(f"A best response needs opposed teams, and {config.run} has one team.")
     if team not in task.teams:
         raise MaddpgError(f"team={team} is not a team of this run. {suggest(team, task.teams)}")
-    folder, summary = session.run(_training_config(config, task))
+    folder, summary = session.run(training := _training_config(config, task))
 
     # The frozen team never changes, so here a high validation score does mean a strong opponent.
     best = folder / "policies" / "best"
@@ -40,6 +41,11 @@ def best_response(config: BestResponseConfig) -> dict[str, Any]:
         arena = Arena(env, task, config.seed, config.episodes, config.max_steps)
         frozen, own = arena.sides(policy, arena.teams[team])
         _, fresh = arena.sides(trained, arena.teams[team])
+        if training.train.eval_sample is None and trained.draws & fresh.keys():
+            # A frozen team cannot exploit the predictable, so other episodes pick the better way.
+            trial = Arena(env, task, config.seed + 1, config.episodes, config.max_steps)
+            ways = fresh, dict.fromkeys(fresh, forced(trained, False))
+            fresh = max(ways, key=lambda way: trial.play({**frozen, **way}, team)[1].mean())
         before, after = arena.play({**frozen, **own}, team), arena.play({**frozen, **fresh}, team)
 
     gain = estimate(after[1] - before[1])
@@ -60,7 +66,7 @@ def best_response(config: BestResponseConfig) -> dict[str, Any]:
     print(_describe(result))
     out = Path(config.out).expanduser() if config.out else folder / "best_response.json"
     files.write_json(out, result)
-    print(f"Wrote {out}")
+    print(f"Wrote {printable(str(out))}")
     return result
 
 
@@ -115,4 +121,4 @@ def _describe(result: dict[str, Any]) -> str:
         lines.append("No gain was shown. Longer training may still find one.")
     if result["cut_off"]:
         lines.append(f"{result['cut_off']} episodes were cut off at max_steps.")
-    return "\n".join(lines)
+    return "\n".join(map(printable, lines))

@@ -23,16 +23,18 @@ class Callbacks:
         for function in self.functions:
             label, seen = f"The callback {name_of(function)}", dict(record)
             with blame(label):
-                stop |= bool(function(seen, policy))
+                answer = function(seen, policy)
+            # Whatever a user's object raises here, it is not worth a run.
+            try:
+                stop |= bool(answer)
+            except Exception:
+                warn("callback", f"{label} returned a value that is neither true nor false.")
             # Our own keys stay as measured: resuming and reports rely on them.
             for key in (key for key in seen if key not in ours):
                 try:
                     text = json.dumps(seen[key], default=lambda value: value.tolist())
                     record[str(key)] = json.loads(text, parse_constant=lambda _: None)  # NaN: null
-                except Exception:  # whatever a user's object raises, it is not worth a run
-                    kind = type(seen[key]).__name__
-                    warn(
-                        f"callback/{key}",
-                        f"{label} set '{key}' to a {kind}, which cannot be logged.",
-                    )
+                except Exception:
+                    problem = f"set '{key}' to a {type(seen[key]).__name__}, which cannot be logged"
+                    warn(f"callback/{key}", f"{label} {problem}.")
         return stop

@@ -57,28 +57,24 @@ class Judge:
         elif self._sample is None and len(parts.context.teams) > 1:
             self._sample = True  # an opponent can exploit whoever is predictable
         self._ways = [False, True] if self._sample is None else [self._sample]
-        # Until then, choices that were learned as draws stay draws.
-        self._unjudged = any(
+        # Until validation has spoken, choices that were learned as draws stay draws.
+        self.first_guess = any(
             a.architecture.draws == "everything" and a.head.has_discrete for a in actors
         )
 
-    def as_scored(self, policy: Policy, draws: bool | None) -> Policy:
-        """`policy` with how it plays. `draws` is what validation found, if it has."""
-        parts, names = self.parts, np.array(self.parts.context.layout.names)
-        draws = (
-            self._sample if self._sample is not None else self._unjudged if draws is None else draws
-        )
+    def as_scored(self, policy: Policy, draws: bool | None = None) -> Policy:
+        """`policy` with how it plays. `draws` is what validation found; None keeps its own way."""
+        parts, agents = self.parts, self.parts.context.layout.agents
+        if (draws := draws if self._sample is None else self._sample) is not None:
+            policy = forced(policy, draws)
         frozen = {n: p for n, p in parts.opponents.items() if isinstance(p, Policy)}
-        discrete = [not agent.action.continuous.all() for agent in parts.context.layout.agents]
+        names = np.array([agent.name for agent in agents])
+        discrete = [not agent.action.continuous.all() for agent in agents]
         return Policy(
             policy._actors,
             policy.teams,
             policy._env,
-            [
-                n
-                for n in policy.agents
-                if (frozen[n]._agent(n).name in frozen[n].draws if n in frozen else draws)
-            ],
+            [name for name in policy.agents if frozen.get(name, policy)._draws_for(name)],
             names[parts.collector.masked].tolist(),
             ever_masked=names[parts.collector.with_mask & discrete].tolist(),
             team=scored_team(parts),

@@ -17,7 +17,7 @@ class Ledger:
     solved_episode: int | None = None
     solved_seconds: float | None = None
     judged_by: list[Any] | None = None  # the settings behind the scores below
-    draws: bool | None = None  # the way of playing that won the latest validation
+    draws: bool = False  # the way of playing that won the latest validation
     best_score: float | None = None
     last_score: float | None = None
     random_scores: list[float] | None = None  # of random play, on the first fresh episodes

@@ -6,17 +6,17 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
-from maddpg.algorithms.base import Context
 from maddpg.envs.episodes import Stream, derive
-from maddpg.training.assembly import global_generators
+from maddpg.training.assembly import Assembly, global_generators
 
 
 @contextmanager
-def set_aside(context: Context, seed: int) -> Iterator[None]:
+def set_aside(parts: Assembly, seed: int) -> Iterator[None]:
     """Inside, the global streams give numbers of this step's own. After, every stream is as it was.
 
     A user's network, environment or callback may draw from the global ones.
     """
+    context = parts.context
     seed = derive(seed, Stream.GLOBAL, 1 + context.progress.steps)
     with ExitStack() as after:
         after.callback(random.setstate, random.getstate())

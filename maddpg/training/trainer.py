@@ -29,6 +29,7 @@ from maddpg.training.streams import set_aside
 from maddpg.training.terms import score_meaning, scored_with
 
 WINDOW = 100  # training episodes in the score
+ENDED_IN_ORDER = ("finished", "interrupted")  # otherwise policies/best may be past the checkpoint
 MIN_SAVE_SECONDS = 60
 SAVE_RATIO = 40  # by default a save waits for this many times as long as the last one took
 
@@ -52,6 +53,7 @@ class Trainer:
         self.judge = Judge(config, parts, eval_env, self._clock, self.signals.check, self.warn)
         self.health = Health(list(parts.algorithms.values()), config.env, self.ledger, self.warn)
         self._next_save, self._meaning = MIN_SAVE_SECONDS, score_meaning(config, parts)
+        self.ledger.draws, self._was_killed = self.judge.first_guess, False
 
     def run(self) -> None:
         self._start = time.perf_counter() - self.ledger.seconds
@@ -71,7 +73,8 @@ class Trainer:
         while True:
             progress.spent = self._spent()
             self.parts.learn()
-            self._pass_on()
+            for kind, message in self.parts.collector.findings.items():
+                self.warn(kind, message)
             solved = train.stop_when_solved and ledger.solved_episode is not None
             done = self._report(progress.spent >= 1 or solved)
             if self._due(ledger.snapshot, train.snapshot_every or max(train.steps // 10, 1)):
@@ -90,9 +93,8 @@ class Trainer:
 
     def policy(self) -> Policy:
         with self._aside():  # copying a user's network builds one
-            return self.judge.as_scored(
-                self.parts.policy(plain(self.config.env)), self.ledger.draws
-            )
+            policy = self.parts.policy(plain(self.config.env))
+        return self.judge.as_scored(policy, self.ledger.draws)
 
     def summary(self, status: str, error: str | None = None) -> dict[str, Any]:
         ledger = self.ledger
@@ -151,8 +153,7 @@ class Trainer:
                 f"{self.checkpoint.state_file} is missing, so the run cannot go on. To start a new "
                 f"run from its policy, pass init={self.folder.path}"
             )
-        if read_summary(self.folder.path).get("status", "running") in ("running", "failed"):
-            self.ledger.judged_by = None  # policies/best may be newer than the checkpoint
+        self._was_killed = read_summary(self.folder.path).get("status") not in ENDED_IN_ORDER
         if not self.folder.rewind_metrics(self.ledger.logged):
             self.note(f"{self.folder.metrics} was cut or damaged. Its whole lines are kept.")
 
@@ -166,34 +167,25 @@ class Trainer:
             self.note(f"Warning: {message}")
 
     def _aside(self) -> AbstractContextManager[None]:
-        return set_aside(self.parts.context, self.config.seed)
-
-    def _pass_on(self) -> None:
-        notes = getattr(self.parts.context, "notes", [])
-        while notes:
-            self.note(notes.pop(0))
-        for kind, message in self.parts.collector.findings.items():
-            self.warn(kind, message)
+        return set_aside(self.parts, self.config.seed)
 
     def _prepare_evaluation(self) -> None:
         """Scores that were measured on other terms are measured again."""
-        ledger, terms, best = self.ledger, self.judge.terms, self.folder.policies / "best"
-        if self.judge.count and (
-            ledger.random_scores is None or ledger.judged_by not in (None, terms)
-        ):
-            ledger.random_scores = self.judge.random_scores()
-        if ledger.judged_by != terms:
-            ledger.scored = -1
-            if (best / DESCRIPTION).exists():
-                policy = Policy.load(best, actor_networks(self.config))
-                if verdict := self.judge.validate(policy, False):
-                    ledger.best_score = float(self.parts.score(verdict[1].returns).mean())
-                self.judge.as_scored(policy, verdict[0] if verdict else bool(policy.draws)).save(
-                    best
-                )
-            if ledger.judged_by is not None and ledger.evaluated == self.progress.steps > 0:
-                self._validate(False)
-        ledger.judged_by = terms
+        ledger, judge, best = self.ledger, self.judge, self.folder.policies / "best"
+        changed = ledger.judged_by != judge.terms
+        if not (changed or self._was_killed):
+            return
+        ledger.scored, ledger.judged_by = -1, None  # in case this is interrupted
+        if changed and judge.count:
+            ledger.random_scores = judge.random_scores()
+        if (best / DESCRIPTION).exists():
+            policy = Policy.load(best, actor_networks(self.config))
+            if verdict := judge.validate(policy, False):
+                ledger.best_score = float(self.parts.score(verdict[1].returns).mean())
+            judge.as_scored(policy, verdict[0] if verdict else None).save(best)
+        if changed and ledger.evaluated == self.progress.steps > 0:
+            self._validate(False)
+        ledger.judged_by = judge.terms
 
     def _count(self, finished: np.ndarray) -> None:
         threshold, ledger = self.config.env.solved_score, self.ledger
@@ -224,11 +216,8 @@ class Trainer:
             return done
         record = self._counters() | evaluation
         if self.progress.episodes:
-            means, names = (
-                self.recent[: self.progress.episodes].mean(0),
-                self.parts.context.layout.names,
-            )
-            record |= {f"return/{n}": mean for n, mean in zip(names, means.tolist(), strict=True)}
+            means = self.recent[: self.progress.episodes].mean(0).tolist()
+            record |= {f"return/{n}": means[i] for n, i in self.parts.context.layout.index.items()}
         taken = {*record, "eval_score"}
         for algorithm in self.parts.algorithms.values():
             if clash := taken & (metrics := algorithm.metrics()).keys():
@@ -283,15 +272,15 @@ class Trainer:
             return
         policy, best = self.policy(), self.folder.policies / "best"
         if len(self.parts.context.teams) == 1 and (best / DESCRIPTION).exists():
-            policy = Policy.load(best, actor_networks(self.config))
-            policy = self.judge.as_scored(policy, bool(policy.draws))  # with all that masks showed
-            policy.save(best)
+            policy = self.judge.as_scored(Policy.load(best, actor_networks(self.config)))
+            policy.save(best)  # with all that masks have shown since
         scores = self.judge.fresh_scores(policy)
         ledger.final = None if scores is None else estimate(scores) | {"episodes": len(scores)}
         ledger.scored = self.progress.steps
         if scores is None:
             self.warn("unscored", "train.max_seconds left no time to finish an evaluation episode.")
         else:
+            ledger.warnings.pop("unscored", None)  # from before a resume
             self.health.check_result(scores)
 
     def _counters(self) -> dict[str, Any]:

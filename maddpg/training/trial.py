@@ -16,6 +16,7 @@ from statistics import fmean
 from typing import Any
 
 from maddpg.core.errors import MaddpgError
+from maddpg.core.text import printable, quoted
 from maddpg.evaluation.filming import Film
 from maddpg.runs.folder import new_path, read_summary
 from maddpg.runs.observers import Observer
@@ -44,7 +45,7 @@ def run_trial(config: Config, seeds: Sequence[int], observers: Sequence[Observer
         logger = WandbLogger(whole, partial(Film, whole, None), seeds=folders)
         root.mkdir(parents=True, exist_ok=True)
         logger.start(root, 0)
-    print(f"Training {len(seeds)} seeds in {root}", flush=True)
+    print(f"Training {len(seeds)} seeds in {printable(str(root))}", flush=True)
     result: dict[str, Any] = {"status": "failed", "seeds": list(seeds)}
     try:
         with StopSignals() as signals:  # they may come between turns
@@ -54,7 +55,8 @@ def run_trial(config: Config, seeds: Sequence[int], observers: Sequence[Observer
         status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
         result |= {"status": status, "error": str(error)}
         if folders[0].exists():
-            print(f"{status.capitalize()}. To go on, repeat the command with run_dir={root}")
+            key = quoted(f"run_dir={root}")
+            print(f"{status.capitalize()}. To go on, repeat the command with {key}")
         elif not config.run_dir:
             with suppress(OSError):  # bad settings leave no empty folder behind
                 root.rmdir()
@@ -117,7 +119,7 @@ def _mean_history(folders: Sequence[Path], until: float) -> list[dict[str, Any]]
         columns = defaultdict(list)
         for name, record in by_step[step].items():
             for key, value in record.items():
-                if value is not None:
+                if isinstance(value, int | float):  # a callback may have logged anything
                     columns[key].append(value)
             if "eval_score" in record:
                 columns[f"eval_score/{name}"].append(record["eval_score"])
