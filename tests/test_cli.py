@@ -194,7 +194,7 @@ def test_videos_and_the_window(monkeypatch):
         command(
             "evaluate",
             "run=pretrained/tennis",
-            "episodes=1",
+            "episodes=3",
             "max_steps=5",
             f"video={file}",
             "video_frames=12",
