@@ -243,7 +243,9 @@ def test_opposed_teammates_are_named_by_check_env_and_by_the_run(capsys):
     output = capsys.readouterr().out
     assert advice in output and "turn-based AEC" in output
     plain = {"env.id": "classic/tictactoe", "train.eval_episodes": 0}
-    assert advice in quick_train("custom", overrides=plain).summary["warnings"][0]
+    with pytest.raises(MaddpgError) as stop:
+        quick_train("custom", overrides=plain)
+    assert advice in str(stop.value)
     for env in ("classic/tictactoe", "tennis", "foraging"):
         command("check_env", f"env={env}", "env.num_envs=1")
         assert "opposed" not in capsys.readouterr().out
