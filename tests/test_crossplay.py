@@ -122,6 +122,22 @@ def test_a_cycle_shows_in_the_matrix_and_not_in_the_ratings(capsys):
     assert "Score of second" not in capsys.readouterr().out  # it would only mirror the first
 
 
+def test_a_mixed_strategy_plays_as_it_was_saved_unless_sample_says_otherwise():
+    mixed = Actor([Agent(name, LUCK, MOVES) for name in "ab"], Architecture(draws="everything"))
+    mixed.state()["body.layers.0.bias"][..., 0] = 0.05  # its likeliest move is rock
+    env = {"id": GAME, "kwargs": {"rules": "rock_paper_scissors"}, "teams": SIDES}
+    for name, draws in (("draws", "ab"), ("greedy", "")):
+        Policy([mixed], SIDES, env, draws).save(name)
+    runs = "draws", "greedy", scripted("paper", "rock_paper_scissors", 1)
+    for sample, against_paper in (("null", [0, -1]), ("true", [0, 0]), ("false", [-1, -1])):
+        result = crossplay(*runs, episodes=300, extra=[f"env.id={GAME}", f"sample={sample}"])
+        payoff = means(result["payoff"])
+        assert [*payoff[:2, 2], *-payoff[2, :2]] == pytest.approx(2 * against_paper, abs=0.15)
+        assert result["draws"] == [score == 0 for score in against_paper] + [False]
+        if sample != "false":  # the two sides do not draw alike, which would always tie
+            assert result["payoff"][0][0]["high"] - payoff[0, 0] > 0.08
+
+
 def test_the_cooperative_gap_is_paired_and_leaves_random_play_out():
     runs = [scripted(name, "meet", move) for name, move in (("x", 1), ("y", 1), ("z", 2))]
     result = crossplay(*runs, "random")
@@ -167,6 +183,7 @@ def test_a_strangers_run_runs_no_code():
     ("runs", "message"),
     [
         (["x", "other"], "different tasks: env.kwargs is .*meet.* in x, and .*lopsided.* in other"),
+        (["x", "wider"], "different tasks: env.action_range is None in x, and 5.0 in wider"),
         (["x", "renamed"], "renamed: The policy has no agent 'b'"),
         (["x", "./x"], "more than once"),
         (["x"], "two players or more"),
@@ -180,6 +197,8 @@ def test_refusals_name_their_cause(runs, message):
     scripted("other", "lopsided", 0)
     file = Path(scripted("renamed", "meet", 0), "policy.json")
     file.write_text(file.read_text().replace('"b"', '"c"'))
+    file = Path(scripted("wider", "meet", 0), "policy.json")
+    file.write_text(file.read_text().replace('"kwargs"', '"action_range": 5, "kwargs"'))
     with pytest.raises(SystemExit, match=message):
         crossplay(*runs)
     assert not Path("out").exists()

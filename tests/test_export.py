@@ -177,8 +177,8 @@ def test_a_masked_model_draws_every_kind_of_action_within_a_required_mask(tmp_pa
     action = Tuple((Discrete(3, start=4), MultiBinary(3), STICK))
     actor = make_actor(VECTOR, action, draws="everything", ensemble=2, memory=3)
     actor.log_std.data -= 1
-    policy, manifest = export(tmp_path, actor, draws="ab", masked="b")
-    assert [manifest["agents"][name]["inputs"][-1]["optional"] for name in "ab"] == [True, False]
+    policy, manifest = export(tmp_path, actor, draws="ab", masked="b", ever_masked="a")
+    assert not any(manifest["agents"][name]["inputs"][-1]["optional"] for name in "ab")
     policy._member_draws["b", 0], count = 1, 20_000
     one = {
         "observation": np.ones(5, np.float32),

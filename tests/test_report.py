@@ -15,9 +15,11 @@ from maddpg.core.checks import merge
 from maddpg.core.errors import MaddpgError
 from maddpg.report import build, statistics, tables
 from maddpg.report.config import ReportConfig
+from maddpg.report.page import render_page
 from maddpg.report.runs import find_runs
 from maddpg.report.sections import make_sections
 from tests.helpers import command
+from tests.test_crossplay import GAME, scripted
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -151,6 +153,88 @@ def test_runs_against_a_frozen_team_are_a_task_of_their_own(add_run, tmp_path):
     assert set(labels_in(tmp_path)) == {"tennis left.run=old", "tennis left.run=unset"}
 
 
+TEAMS = {"env.teams": {"x": ["a"], "y": ["b"]}}
+OF_X, OF_Y = (f"mean over team {team} of the episode's return" for team in "xy")
+
+
+def sizes_in(folder):
+    return {t: sorted(len(m.runs) for m in s.methods) for t, s in sections_in(folder).items()}
+
+
+def test_scores_share_a_table_only_if_they_mean_the_same(add_run, tmp_path):
+    def add(meaning, against, settings=None):
+        meaning = f"{meaning}, against {against} in evaluation"
+        return add_run(1, TEAMS | (settings or {}), score_meaning=meaning, scored_with={})
+
+    add(OF_X, "trained opponents")
+    add(OF_X, "random play", {"teams.y.pool": "x"})
+    add(OF_Y, "random play", {"teams.x.agent": "random"})
+    add(OF_Y, "random play", {"teams.x.agent": "random"}).joinpath("summary.json").unlink()
+    for weights, path in [("1a", "old"), ("1a", "/moved/old"), ("2b", "old")]:
+        add(OF_X, f"the frozen policy {weights}", {"teams.y.run": path})
+    # Earlier summaries left the opponent out.
+    add_run(1, TEAMS, score_meaning=OF_X)
+    add_run(1, TEAMS | {"teams.y.agent": "random"}, score_meaning=OF_X)
+    assert sizes_in(tmp_path) == {
+        "tennis scored=team x, against trained opponents y.run=unset": [2],
+        "tennis scored=team x, against random play y.run=unset": [1, 1],
+        "tennis scored=team y, against random play y.run=unset": [2],
+        "tennis scored=team x, against the frozen policy 1a y.run=old": [2],
+        "tennis scored=team x, against the frozen policy 2b y.run=old": [1],
+    }
+
+
+def test_only_keys_that_change_the_result_split_runs(add_run, tmp_path):
+    idle = {"device": "cuda", "env.workers": 2, "env.workers_on": "ray", "train.log_every": 7}
+    idle |= {"train.snapshot_every": 9, "train.compile": True, "train.cuda_graph": True}
+    add_run(1, idle, device="cuda:0")
+    for settings in ({}, {"env.num_envs": 3}, {"env.action_range": 5}):
+        add_run(1, settings, device="cpu")
+    assert sizes_in(tmp_path) == {"tennis action_range=null": [1, 2], "tennis action_range=5": [1]}
+    assert "different devices" in sections_in(tmp_path)["tennis action_range=null"].notes[0]
+
+
+@pytest.mark.parametrize(("draws", "sizes"), [([], [1, 3]), (["a"], [1, 1, 2])])
+def test_runs_that_stored_every_key_join_those_that_store_their_own(
+    add_run, tmp_path, draws, sizes
+):
+    used = {"agent.algorithm": "mappo", "agent.clip": 0.2}
+    new = add_run(1, used | {"train.compile": "auto", "train.eval_sample": None})
+    (new / "policies/best").mkdir(parents=True)
+    (new / "policies/best/policy.json").write_text(json.dumps({"draws": draws}))
+    for own in ({"agent.tau": 1}, {"agent.teammate_actions": "current"}, {"agent.clip": 0.1}):
+        add_run(1, used | {"train.eval_sample": False} | own)
+    assert sizes_in(tmp_path) == {"tennis": sizes}
+
+
+def test_a_key_that_only_some_runs_use_splits_those_and_labels_no_others(add_run, tmp_path):
+    add_run(1, {"train.compile": "auto", "agent.memory": "none"})
+    add_run(1, {"agent.memory": "none", "agent.memory_size": 8})
+    add_run(1, {"agent.memory": "gru", "agent.memory_size": 8})
+    assert labels_in(tmp_path) == {"tennis": ["maddpg memory=gru", "maddpg memory=none"]}
+    add_run(1, {"agent.memory": "gru", "agent.memory_size": 16})
+    assert sizes_in(tmp_path) == {"tennis": [1, 1, 2]}
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("env.id", "game.py:<lambda>"),
+        ("env.id", "game.py:make<partial>"),
+        ("env.kwargs.level", "${oc.env:LEVEL}"),
+        ("agent.actor_network", "nets:build.<locals>.Net"),
+    ],
+)
+def test_what_cannot_be_told_apart_is_said(add_run, tmp_path, key, value):
+    add_run(1, {key: value})
+    assert not make_sections(find_runs([tmp_path]))[0].cautions
+    add_run(2, {key: value})
+    sections = make_sections(runs := find_runs([tmp_path]))
+    page = render_page(sections, [{}], runs)
+    for text in (tables.plain_text(sections, runs), tables.methods_csv(sections), page):
+        assert f"Warning: Cannot tell whether 2 runs had the same {key}" in text
+
+
 def test_the_aggregate_normalises_each_task_whatever_its_tuning(add_run, tmp_path):
     for name, tennis, spread in [("maddpg", (2, 4), (-100, -60)), ("ddpg", (0, 1), (-200, -80))]:
         for score in tennis:
@@ -279,6 +363,23 @@ def test_a_scripted_baseline_plays_the_task_only_once_its_code_is_confirmed(add_
     levels = [float(row["iqm"]) for row in read_csv(out / "methods.csv")]
     assert levels == [0.5, 1, pytest.approx(1 / 3, abs=0.1)]
     assert {file.suffix for file in out.glob("[!.]*")} == {".svg", ".csv", ".html"}
+
+
+def test_a_baseline_plays_the_runs_task_and_not_its_own(add_run, tmp_path):
+    def baseline(settings, **env):
+        run = add_run(0, {"env.id": GAME, "train": {}, "logger": {}} | settings, lines=0)
+        summary = {"status": "finished", "score_meaning": "sum over agents"}
+        (run / "summary.json").write_text(json.dumps(summary))
+        keys = {"baselines": {"Old": "old"}, "env": {"id": GAME} | env, "episodes": 400}
+        printed = write_report([run], tmp_path / "out", **keys)
+        return float(read_csv(tmp_path / "out/methods.csv")[1]["iqm"]), "Warning" in printed
+
+    scripted("old", "lopsided", 1)  # two teams, other rules and another kind of score
+    meet = {"env.kwargs.rules": "meet", "env.score": "sum"}
+    assert baseline(meet) == (pytest.approx(2, abs=0.2), False)
+    assert baseline(meet, kwargs={"rules": "rock_paper_scissors"}) == (0, True)
+    with pytest.raises(MaddpgError, match="depends on the others"):
+        baseline(meet | {"teams.b.agent": "random"})
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,8 @@ Keys
                  snapshots, and so does RUN/policies in a list.
   episodes=100   seed=0   Every line-up plays the same episodes.
   out=DIR        the folder for crossplay.png, crossplay.csv and crossplay.json
-  max_steps=     cut off longer episodes (10000)
+  sample=        true makes stochastic policies draw, false take the likeliest. Unset: as saved
+  max_steps=     cut off longer episodes (10000, or env.max_steps if that is more)
   env.*          change the environment. If it is your own code, confirm it with env.id=
                  Runs that trained on a vectorized copy play on it, unless env.vectorized=false.
   agent.actor_network=   the module of your own that a policy was trained with

@@ -26,7 +26,7 @@ OUTPUT = Output("crossplay", "|".join(FILES), index="crossplay.json", mark='"row
 
 def crossplay(config: CrossplayConfig) -> dict[str, Any]:
     runs = [config.runs] if isinstance(config.runs, str) else config.runs
-    entrants = find_entrants(runs, config.agent.actor_network)
+    entrants = find_entrants(runs, config.agent.actor_network, config.sample)
     task, out = common_task(entrants, config.env), Path(config.out).expanduser()
     OUTPUT.earlier(out, FILES)  # a refusal comes before the long part
     with closing(make_env(task, config.episodes)) as env:
@@ -45,6 +45,7 @@ def crossplay(config: CrossplayConfig) -> dict[str, Any]:
         "cut_off": arena.cut_off,
         "sources": [entrant.source for entrant in entrants],
         "labels": [entrant.label for entrant in entrants],
+        "draws": [bool(entrant.policy and entrant.policy.draws) for entrant in entrants],
         "teams": list(arena.teams),
         "row_agents": row_agents,
         "column_agents": [name for name in arena.layout.names if name not in row_agents],
@@ -75,7 +76,7 @@ def _play_all(
         try:
             sides.append(arena.sides(entrant.policy, row_agents))
         except MaddpgError as error:
-            raise MaddpgError(f"{entrant.source}: {error}") from error
+            raise MaddpgError(f"{printable(entrant.source)}: {error}") from error
     scores = [[arena.play({**row, **column}, team) for _, column in sides] for row, _ in sides]
     return np.moveaxis(np.array(scores), 2, 0)
 

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic.dataclasses import dataclass
 
 from maddpg.core.checks import CHECKED, Count, Seed
-from maddpg.evaluation.config import MAX_STEPS, EpisodeCount, OwnNetworks
+from maddpg.evaluation.config import EpisodeCount, OwnNetworks
 
 
 @dataclass(config=CHECKED)
@@ -14,7 +14,8 @@ class CrossplayConfig:
     runs: str | list[str]
     episodes: EpisodeCount = 100
     seed: Seed = 0
+    sample: bool | None = None  # null: as each policy was saved
     out: str = "crossplay"
-    max_steps: Count = MAX_STEPS
+    max_steps: Count | None = None
     env: dict[str, Any] = field(default_factory=dict)
     agent: OwnNetworks = field(default_factory=OwnNetworks)

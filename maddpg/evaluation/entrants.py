@@ -2,18 +2,20 @@
 
 import os
 import re
+import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from maddpg.acting.policy import Policy
-from maddpg.acting.seating import RANDOM
+from maddpg.acting.seating import RANDOM, sampling
+from maddpg.core.code import short_name
 from maddpg.core.errors import MaddpgError
+from maddpg.core.text import printable
 from maddpg.envs.config import EnvConfig
 from maddpg.evaluation.sources import env_config
-
-TASK_KEYS = ("id", "kwargs", "wrappers", "frame_stack", "max_steps", "teams", "score")
+from maddpg.evaluation.task_keys import changes_task
 
 
 class Entrant(NamedTuple):
@@ -22,17 +24,18 @@ class Entrant(NamedTuple):
     policy: Policy | None  # None plays at random
 
 
-def find_entrants(runs: Sequence[str], network: Any = None) -> list[Entrant]:
+def find_entrants(runs: Sequence[str], network: Any, sample: bool | None) -> list[Entrant]:
     """A `policies` folder stands for its snapshots, and so does a run that is listed alone."""
     sources = []
     for run in runs:
         folder = Path(run, "policies") if len(runs) == 1 else Path(run)
         sources += [run] if run == RANDOM else _snapshots(folder) or _snapshots(Path(run)) or [run]
-    policies = [None if source == RANDOM else Policy.load(source, network) for source in sources]
+    players = {s: None if s == RANDOM else Policy.load(s, network) for s in sources}
+    policies: Any = sampling(players, sample).values()
     places = [s if s == RANDOM else os.path.abspath(os.path.expanduser(s)) for s in sources]
     for source, place in zip(sources, places, strict=True):
         if places.count(place) > 1:
-            raise MaddpgError(f"runs lists {source} more than once.")
+            raise MaddpgError(f"runs lists {printable(source)} more than once.")
     if len(sources) < 2:
         raise MaddpgError(
             "Cross-play needs two players or more. List them as runs=[A,B], or give one run with "
@@ -50,12 +53,18 @@ def common_task(entrants: Sequence[Entrant], changes: Mapping[str, Any]) -> EnvC
     tasks = {e.source: env_config(e.source, e.policy, changes) for e in entrants if e.policy}
     first, task = next(iter(tasks.items()))
     for source, other in tasks.items():
-        for key in TASK_KEYS:
-            if getattr(task, key) != getattr(other, key):
+        for key in filter(changes_task, (field.name for field in fields(task))):
+            ours, theirs = getattr(task, key), getattr(other, key)
+            # Where "auto" reads a Tuple otherwise, the policies do not fit their seats.
+            if ours != theirs and not (key == "tuple_of" and "auto" in (ours, theirs)):
                 raise MaddpgError(
-                    f"These runs are of different tasks: env.{key} is {getattr(task, key)!r} in "
-                    f"{first}, and {getattr(other, key)!r} in {source}."
+                    f"These runs are of different tasks: env.{key} is {ours!r} in "
+                    f"{printable(first)}, and {theirs!r} in {printable(source)}."
                 )
+    trained = {short_name(str(e.policy._env.get("id"))) for e in entrants if e.policy}
+    if len(trained) > 1:  # env.id= may have been given only to confirm the code
+        warning = f"These runs trained on {' and '.join(sorted(trained))}. All play on {task.id}."
+        print(printable(f"Warning: {warning}"), file=sys.stderr)
     return replace(task, vectorized=all(other.vectorized for other in tasks.values()))
 
 

@@ -12,8 +12,8 @@ LEVELS = 2**23  # float32 holds the middle of each exactly, so no number is 0 or
 class Noise(nn.Module):
     """Uniform in (0, 1).
 
-    onnxruntime starts the RandomUniform of every session in a process from one seed, so twins would
-    draw alike. Only Dropout has a stream that they share, and its mask scrambles each call's
+    onnxruntime starts the RandomUniform of every session in a process from one seed, so agents
+    would draw alike. Only Dropout has a stream that they share, and its mask scrambles each call's
     numbers. `identity` keeps agents apart where they do not share one, as in two seeded processes.
     """
 

@@ -42,7 +42,7 @@ def export(config: ExportConfig) -> dict[str, Any]:
         actor = actors[name]
         row = actor.names.index(name)
         alone = actor.copy_for([actor.agents[row]], [row])
-        deployed = Deployed(alone, name in draws, name in policy.masked)
+        deployed = Deployed(alone, name in draws, name in policy.masked | policy._ever_masked)
         if actor not in programs:  # it takes seconds, and a group's agents differ only in weights
             programs[actor] = _trace(deployed)
         models[file] = _serialise(programs[actor], deployed)

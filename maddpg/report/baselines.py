@@ -1,13 +1,21 @@
 """The scores that figures draw as lines: given as numbers, or earned by a player on the task."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import closing
+from typing import Any
 
 import numpy as np
 
+from maddpg.core.checks import flatten
+from maddpg.core.code import short_name
 from maddpg.core.errors import MaddpgError
 from maddpg.core.text import printable
+from maddpg.evaluation.task_keys import changes_task
 from maddpg.report.config import Level, ReportConfig
+from maddpg.report.groups import SCORED
+from maddpg.report.likeness import OPAQUE
 from maddpg.report.names import require_known, typeable
+from maddpg.report.runs import as_text
 from maddpg.report.sections import Section
 
 MOST = 4  # that line styles can tell apart
@@ -31,29 +39,52 @@ def add_baselines(sections: Sequence[Section], config: ReportConfig) -> None:
             for title in levels.keys() & task.names:
                 if len(task.baselines) == MOST:
                     raise MaddpgError(f"A task can have {MOST} baselines at most.")
-                task.baselines[printable(name)] = _score(levels[title], task, key, config)
+                changes = dict(config.env)
+                if len(tasks) > 1 and "id" in _changed(task, changes):  # it is another task's
+                    del changes["id"]
+                score = _score(levels[title], task, key, changes, config.episodes)
+                task.baselines[printable(name)] = score
 
 
-def _score(level: Level, task: Section, key: str, config: ReportConfig) -> float:
+def _score(level: Level, task: Section, key: str, changes: dict[str, Any], episodes: int) -> float:
     if not isinstance(level, str):
         return level
     measured = np.array([run.result("random_score") for run in task.runs])
     if level == "random" and not np.isnan(measured).all():
         return float(np.nanmean(measured))
+    run = task.runs[0]
+    teams = [name for name in run.settings if name.startswith("env.teams.")]
+    # After a comma, the score's meaning names any other players.
+    if "," in run.settings.get(SCORED, "") or len(teams) > 1:
+        raise MaddpgError(
+            f"{task.title} has several teams or players, so {key} depends on the others. Score "
+            "that line-up with maddpg evaluate, and give the number."
+        )
+    if changed := _changed(task, changes):
+        task.cautions.append(f"Warning: {key} played with another env.{changed[0]} than the runs.")
 
     # Only playing needs torch.
+    from maddpg.acting.policy import Policy
     from maddpg.acting.seating import load_player
-    from maddpg.evaluation.evaluate import evaluate
-    from maddpg.settings.stored import confirm_code, read_config
+    from maddpg.evaluation.arena import Arena
+    from maddpg.evaluation.rollout import make_env
+    from maddpg.evaluation.sources import env_config
 
-    folder = task.runs[0].folder
-    env = read_config(folder)["env"]
-    if len(env.get("teams") or ()) > 1:
-        raise MaddpgError(
-            f"{task.title} has several teams, so {key} depends on the opponent. Score that line-up "
-            "with maddpg evaluate, and give the number."
-        )
-    confirm_code("env.id", env.get("id"), config.env.get("id"), folder)
-    overrides = {"env": env | {"vectorized": False} | config.env}
-    player = load_player(level, key) or "random"
-    return evaluate(player, episodes=config.episodes, overrides=overrides).score
+    # The runs' environment, and nothing of the one that a baseline's policy trained on.
+    stored, player = env_config(run.folder, Policy([], {}, {}), changes), load_player(level, key)
+    with closing(make_env(stored, episodes)) as env:
+        arena = Arena(env, stored, 0, episodes, None)
+        seats, _ = arena.sides(player, arena.layout.names)
+        return float(arena.play(seats, next(iter(arena.teams)))[0].mean())
+
+
+def _changed(task: Section, changes: Mapping[str, Any]) -> list[str]:
+    """The keys that make it another task. Others only confirm code, or say what was not stored."""
+    settings = task.runs[0].settings
+    return [
+        key
+        for key, value in flatten(changes)
+        if changes_task(key)
+        and not OPAQUE.search(stored := settings.get(f"env.{key}", "null"))
+        and short_name(stored) != short_name(as_text(value))
+    ]

@@ -6,15 +6,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from maddpg.core.text import printable, shorten
+from maddpg.evaluation.task_keys import changes_task
 from maddpg.report.runs import Run
 
 Settings = dict[str, str]
 
-IGNORED = re.compile(r"seed|run_dir|name|env\.name|logger(\..*)?|train\.(checkpoint_every|threads)")
-# What can change the meaning or the scale of a score, such as a frozen opponent.
-OF_TASK = re.compile(
-    r"env\.(id|kwargs|wrappers|max_steps|score|teams)(\..*)?|teams\..*\.(run|script)"
+IGNORED = re.compile(
+    r"seed|run_dir|name|device|logger(\..*)?|env\.(name|workers|workers_on)"
+    r"|train\.((checkpoint|log|snapshot)_every|threads|compile|cuda_graph)"
+    r"|train\.eval_opponent"  # where it has an effect, the score's meaning shows it
 )
+FIXED_PLAYER = re.compile(r"teams\..*\.(run|script)", re.DOTALL)
+SCORED = "scored"  # stands among a run's settings for what its score means
 KEYS_IN_LABEL = 3
 UNSET = "unset"
 
@@ -27,27 +30,35 @@ class Group:
     names: list[str] = field(default_factory=list, kw_only=True)  # by which a user may mean it
 
 
-def by_task(runs: Sequence[Run]) -> list[Group]:
-    def identity(settings: Settings) -> Settings:
-        task = {key: value for key, value in settings.items() if OF_TASK.fullmatch(key)}
-        if task.get("env.id", "null") == "null":  # with no id, the name is all there is
-            task["env.id"] = settings.get("env.name", "task")
-        return task
+def task_of(settings: Settings) -> Settings:
+    """What can change the meaning or the scale of a score."""
+    task = {
+        key: value
+        for key, value in settings.items()
+        if key == SCORED
+        or (FIXED_PLAYER.fullmatch(key) and value != "null")
+        or (key.startswith("env.") and changes_task(key[4:]) and key != "env.frame_stack")
+    }
+    if task.get("env.id", "null") == "null":  # with no id, the name is all there is
+        task["env.id"] = settings.get("env.name", "task")
+    return task
 
+
+def method_of(settings: Settings) -> Settings:
+    return {key: value for key, value in settings.items() if not IGNORED.fullmatch(key)}
+
+
+def by_task(runs: Sequence[Run]) -> list[Group]:
     def name(settings: Settings) -> str:
         preset = settings.get("env.name", "custom")
-        return identity(settings)["env.id"] if preset == "custom" else preset
+        return task_of(settings)["env.id"] if preset == "custom" else preset
 
-    return _group(runs, identity, name)
+    return _group(runs, task_of, name)
 
 
 def by_method(runs: Sequence[Run]) -> list[Group]:
     """Group one task's runs. Labels omit the tuning they share, so they match across tasks."""
-    return _group(
-        runs,
-        lambda settings: {k: v for k, v in settings.items() if not IGNORED.fullmatch(k)},
-        lambda settings: settings.get("agent.name", "agent"),
-    )
+    return _group(runs, method_of, lambda settings: settings.get("agent.name", "agent"))
 
 
 def _group(
@@ -67,9 +78,15 @@ def _group(
     groups, taken = [], Counter[str]()
     for shared_name, alike in sorted(namesakes.items()):
         keys = _varying([group.differences for group in alike])
+        # The score's meaning follows from other keys, and so does whether a key is stored.
+        typed = [key for key in keys if key != SCORED]
+        chosen = [key for key in typed if len({g.differences[key] for g in alike} - {UNSET}) > 1]
+        keys = next(
+            each for each in (chosen, typed, keys) if _told_apart(each, alike) == len(alike)
+        )
         shown = _telling_keys(keys, alike)
         for group in alike:
-            words = [f"{_short_key(k)}={_short_value(group.differences[k])}" for k in shown]
+            words = [f"{_short_key(k)}={_short_value(k, group.differences[k])}" for k in shown]
             more = [f"(+{len(keys) - len(shown)} more)"] if len(keys) > len(shown) else []
             label = printable(" ".join([shared_name, *words, *more]))
             taken[label] += 1
@@ -87,21 +104,23 @@ def _telling_keys(keys: list[str], groups: Sequence[Group]) -> list[str]:
     """All of `keys` if they are few, or else just enough of them to tell `groups` apart."""
     if len(keys) <= KEYS_IN_LABEL:
         return keys
-
-    def told_apart(chosen: list[str]) -> int:
-        return len({tuple(group.differences[key] for key in chosen) for group in groups})
-
     chosen: list[str] = []
-    while told_apart(chosen) < len(groups):
-        chosen.append(max(keys, key=lambda key: told_apart([*chosen, key])))
+    while _told_apart(chosen, groups) < len(groups):
+        chosen.append(max(keys, key=lambda key: _told_apart([*chosen, key], groups)))
     return sorted(chosen)
+
+
+def _told_apart(keys: list[str], groups: Sequence[Group]) -> int:
+    return len({tuple(group.differences[key] for key in keys) for group in groups})
 
 
 def _short_key(key: str) -> str:
     return re.sub(r"^(agent|env\.kwargs|env|train|teams)\.", "", key)
 
 
-def _short_value(value: str) -> str:
+def _short_value(key: str, value: str) -> str:
+    if key == SCORED:
+        return shorten(re.sub(r"^\w+ over | of the episode's return| in evaluation", "", value), 60)
     if re.fullmatch(r"-?\d+\.\d{6,}(e[-+]\d+)?", value):  # as drawn by a random sweep
         return f"{float(value):.4g}"
     return shorten(value, 40)

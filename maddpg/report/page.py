@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from html import escape
 
+from maddpg.core.text import printable
 from maddpg.report import tables
 from maddpg.report.runs import Run
 from maddpg.report.sections import Section
@@ -80,7 +81,7 @@ def render_page(
 
 def _section(section: Section, pictures: Mapping[str, bytes]) -> str:
     parts = [f"<h2>{escape(section.title)}</h2>"]
-    parts += [f"<p>{escape(note)}</p>" for note in section.notes]
+    parts += [f"<p>{escape(printable(note))}</p>" for note in section.cautions + section.notes]
     parts.append(_table(tables.ranking(section)))
     for kind, png in pictures.items():
         heading, caption = FIGURES[kind]

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 
 from maddpg.core.checks import flatten
 from maddpg.core.errors import MaddpgError
+from maddpg.core.presets import load_yaml
 from maddpg.settings.migrations import upgrade_settings
 
 RUN_FILES = ("config.yaml", "metrics.jsonl", "summary.json")
@@ -24,6 +24,7 @@ METRICS = ("env_steps", "seconds", "score", "eval_score")
 class Run:
     folder: Path
     settings: dict[str, str] = field(default_factory=dict)  # by dotted key; empty if unreadable
+    written: set[str] = field(default_factory=set)  # the keys that its file has
     summary: dict[str, Any] = field(default_factory=dict)
     metrics: dict[str, np.ndarray] = field(default_factory=dict)  # NaN where a line has no value
     problems: list[str] = field(default_factory=list)
@@ -91,11 +92,11 @@ def read_run(folder: Path) -> Run:
             return parse((folder / name).read_text(encoding="utf-8-sig", errors="replace"))
         except FileNotFoundError:
             run.problems.append(f"{name} is missing")
-        except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
+        except (OSError, ValueError, RecursionError) as error:
             run.problems.append(f"{name} is unreadable ({' '.join(str(error).split())[:200]})")
         return None
 
-    run.settings = read("config.yaml", _parse_settings) or {}
+    run.settings, run.written = read("config.yaml", _parse_settings) or ({}, set())
     run.summary = read("summary.json", lambda text: _mapping(json.loads(text))) or {}
     lines = read("metrics.jsonl", str.splitlines) or []
     rows = [_parse_line(line) for line in lines if line.strip()]
@@ -112,20 +113,22 @@ def read_run(folder: Path) -> Run:
     return run
 
 
-def _parse_settings(text: str) -> dict[str, str]:
-    values = flatten(upgrade_settings(_mapping(yaml.safe_load(text))))
-    settings = {key: _text(value) for key, value in values if value != {}}
-    return _mapping(settings)
+def _parse_settings(text: str) -> tuple[dict[str, str], set[str]]:
+    stored = _mapping(load_yaml(text))
+    settings = {
+        key: as_text(value) for key, value in flatten(upgrade_settings(stored)) if value != {}
+    }
+    return settings, {key for key, _ in flatten(stored)}
 
 
-def _text(value: Any) -> str:
+def as_text(value: Any) -> str:
     """Equal settings give equal text, whether written as 1 or 1.0."""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    if isinstance(value, list):
-        return f"[{','.join(map(_text, value))}]"
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(as_text, value))}]"
     if isinstance(value, dict):
-        return "{" + ",".join(sorted(f"{key}:{_text(item)}" for key, item in value.items())) + "}"
+        return "{" + ",".join(sorted(f"{key}:{as_text(item)}" for key, item in value.items())) + "}"
     return json.dumps(value) if value is None or isinstance(value, bool) else str(value)
 
 

@@ -8,7 +8,8 @@ from itertools import combinations
 
 import numpy as np
 
-from maddpg.report.groups import Group, by_method, by_task
+from maddpg.report.groups import SCORED, Group, by_method, by_task
+from maddpg.report.likeness import align, doubts
 from maddpg.report.names import position, relabel, require_known
 from maddpg.report.runs import Run
 from maddpg.report.statistics import (
@@ -58,6 +59,7 @@ class Section:
     is_aggregate: bool = False
     names: list[str] = field(default_factory=list)  # as a `Group`'s
     baselines: dict[str, float] = field(default_factory=dict)
+    cautions: list[str] = field(default_factory=list)  # notes that are printed too
 
     def __post_init__(self) -> None:
         self.methods.sort(key=lambda method: np.nan_to_num(-method.score.value, nan=np.inf))
@@ -98,7 +100,8 @@ class Section:
 def make_sections(
     runs: Sequence[Run], labels: Mapping[str, str] | None = None, order: Sequence[str] = ()
 ) -> list[Section]:
-    tasks, labels = by_task([run for run in runs if run.settings]), labels or {}
+    align(runs := [run for run in runs if run.settings])
+    tasks, labels = by_task(runs), labels or {}
     methods = [by_method(task.runs) for task in tasks]
     for groups in (tasks, *methods):
         relabel(groups, labels)
@@ -122,7 +125,12 @@ def _task(task: Group, groups: Sequence[Group], order: Sequence[str]) -> Section
         seeds = [run.settings["seed"] for run in finished if "seed" in run.settings]
         if len(set(seeds)) < len(seeds):
             notes.append(f"Runs of {group.label} share a seed, so its intervals may be too narrow.")
-    return Section(task.label, methods, notes, order, names=task.names)
+        if len({str(run.summary.get("device")).partition(":")[0] for run in finished}) > 1:
+            notes.append(f"Runs of {group.label} used different devices, so their seconds differ.")
+    meaning = task.runs[0].settings.get(SCORED)
+    cautions = [f"The score is the {meaning}."] if meaning else []
+    cautions += [f"Warning: {doubt}" for doubt in doubts(task.runs)]
+    return Section(task.label, methods, notes, order, names=task.names, cautions=cautions)
 
 
 def _aggregate(tasks: Sequence[Section], order: Sequence[str]) -> list[Section]:

@@ -69,7 +69,7 @@ def plain_text(sections: Sequence[Section], runs: Sequence[Run]) -> str:
             )
         if len(section.methods) > LEADERS:
             lines.append(f"  ... and {len(section.methods) - LEADERS} more in the report")
-        lines.append("")
+        lines += [*(f"  {caution}" for caution in section.cautions), ""]
     if troubled := problems(runs)[1:]:
         lines.append(f"Problems in {len(troubled)} of {len(runs)} runs")
         for folder, _, reason in troubled[:PROBLEMS_PRINTED]:
@@ -81,17 +81,17 @@ def plain_text(sections: Sequence[Section], runs: Sequence[Run]) -> str:
 
 def methods_csv(sections: Sequence[Section]) -> str:
     header = ["task", "method", "runs", "runs_scored", "iqm", "iqm_low", "iqm_high", "runs_solved"]
-    rows: list[list] = [[*header, *(f"median_{key}" for key in SOLVED), "settings"]]
+    rows: list[list] = [[*header, *(f"median_{key}" for key in SOLVED), "settings", "cautions"]]
     for section in sections:
-        solvable = section.can_be_solved
+        solvable, cautions = section.can_be_solved, " ".join(section.cautions)
         for method in section.methods:
             solved = [int(np.isfinite(method.results("solved_episode")).sum())]
             times = [*solved, *(median_time(method.results(key)) for key in SOLVED)]
             row = [section.title, method.label, len(method.runs), len(method.scores), *method.score]
             settings = " ".join(f"{key}={value}" for key, value in method.differences.items())
-            rows.append([*row, *(times if solvable else [""] * 3), settings])
+            rows.append([*row, *(times if solvable else [""] * 3), settings, cautions])
         for name, level in section.baselines.items():
-            rows.append([section.title, name, 0, 0, level, *[""] * 5, "baseline"])
+            rows.append([section.title, name, 0, 0, level, *[""] * 5, "baseline", cautions])
     return to_csv(rows)
 
 

@@ -9,7 +9,6 @@ import json
 import os
 import re
 import secrets
-import shlex
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,6 +18,7 @@ from typing import Any
 
 from maddpg.core import files
 from maddpg.core.checks import check, flatten
+from maddpg.core.text import printable, quoted
 from maddpg.settings import stored
 from maddpg.settings.config import Config, LoggerConfig
 
@@ -71,8 +71,8 @@ def resumed_config(folder: Path, overrides: Mapping[str, Any]) -> Config:
     }
     if kept.name == "wandb" and "name" not in given:
         print(
-            f"{folder} was not logged to W&B by you from this place, so nothing is uploaded. "
-            f"To continue its W&B run, add: {shlex.join(_arguments(kept))}",
+            f"{printable(str(folder))} was not logged to W&B by you from this place, so nothing is "
+            f"uploaded. To continue its W&B run, add: {' '.join(map(quoted, _arguments(kept)))}",
             file=sys.stderr,
         )
     return replace(config, logger=check(LoggerConfig, given, "logger."))
