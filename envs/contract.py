@@ -1,189 +1,161 @@
-"""Playing an adapted environment at random, to find the promises that it breaks."""
+"""Watching the steps of an adapted environment for what would be misread or lost.
 
-import copy
-import hashlib
+Training and `check_env` both hear of it through `Step.findings`.
+"""
+
 import re
-import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from pettingzoo import ParallelEnv
 
 from maddpg.core.spaces.layout import Agent
+from maddpg.core.spaces.masks import Mask
+from maddpg.core.spaces.observations import Leaf, ObservationCodec
+from maddpg.envs.protocol import Finding, Severity
 
-STEPS, REPLAYED_STEPS = 1000, 200
 LIKE_A_MASK = re.compile(
     "action.*mask|^mask|(^|_)legal|avail.*act|valid.*(act|move)", re.IGNORECASE
 )
+FIXED_STEPS = 16  # in which masks of bits leave no bit free, before they are refused
+# Comparing values with their rows costs as much as encoding them, so later steps are sampled.
+COMPARED_STEPS, THEN_EVERY = 1000, 17
+FEW_LEVELS = 16  # of 256: too few for a picture
+SMALLEST_CHANGE = 1e-3  # that float32 must not lose
+ROUNDED = (
+    "The observation{what} of '{key}' is read as an image of 256 levels, at which {first:.6g} and "
+    "{second:.6g} are the same. If it is a picture, give it as uint8. If not, flatten it, or give "
+    "its Box other bounds than 0 to 1 or 0 to 255."
+)
+# By kind. Each message is about the agent `key`.
+FINDINGS = {
+    "no last observation": Finding(
+        "'{key}' was truncated but got no observation, so its value cannot be bootstrapped. "
+        "Return the last observation of every agent that is cut off.",
+        Severity.FATAL,
+    ),
+    "no picture": Finding(ROUNDED, Severity.FATAL),
+    "rounded": Finding(ROUNDED),
+    "fixed bits": Finding(
+        "The mask of '{key}' has two readings: its 1s fix bits on, as in Gymnasium, where 2 leaves "
+        "one free; or they allow bits. Give booleans if 1 means allowed. If it means on, declare "
+        "the mask in the observation space with a largest value of 2.",
+        Severity.FATAL,
+    ),
+    "large": Finding(
+        "The observation{what} of '{key}' is read as float32, in which {first} and {second} are "
+        "the same. Subtract what they have in common."
+    ),
+    "no reward": Finding("'{key}' acted but got no reward. It counts as 0."),
+    "no flag": Finding(
+        "'{key}' ended its episode without being terminated or truncated. It counts as "
+        "terminated, which is wrong for a time limit."
+    ),
+    "unread mask": Finding(
+        "The '{what}' of '{key}' is not read as a mask. If it says which actions are allowed, give "
+        "it as action_mask."
+    ),
+    "own limit": Finding(
+        "The environment's own time limit ended an episode after {what} steps, before "
+        "env.max_steps. To lengthen it, use the environment's own option, in env.kwargs."
+    ),
+    "stays": Finding(
+        "'{key}' stays in env.agents after it is terminated or truncated. It counts as gone.",
+        Severity.HARMLESS,
+    ),
+}
 
 
-@dataclass(frozen=True)
-class Finding:
-    message: str
-    fatal: bool = False  # training cannot work around it
+class Watch:
+    def __init__(self) -> None:
+        self.findings: dict[str, Finding] = {}  # the first case of each kind
+        self._steps = 0
+        self._levels: dict[Any, np.ndarray] = {}  # by image: the value that each level stands for
+        self._latest: dict[Any, np.ndarray] = {}  # by 64-bit Box
+        self._judged: set = set()  # images that were found to be rounded
+        self._keys: set = set()  # of observations and infos, that were looked through for masks
+        self._fixed_since: dict[Any, float] = {}  # by the bits' columns, while none has been free
 
+    def end_step(self) -> dict[str, Finding]:
+        self._steps += 1
+        return dict(self.findings)
 
-class Inspector:
-    """Wrong shapes are not looked for here: the adapter refuses them."""
+    def note(self, kind: str, key: Any = None, **details: Any) -> None:
+        if kind not in self.findings:
+            message, severity = FINDINGS[kind]
+            self.findings[kind] = Finding(message.format(key=key, **details), severity)
 
-    def __init__(self, env: ParallelEnv) -> None:
-        self.env, self.rng = env, np.random.default_rng(0)
-        self.agents = {
-            key: Agent(str(key), env.observation_space(key), env.action_space(key))
-            for key in env.possible_agents
-        }
-        members = (name for name in dir(env.unwrapped) if not name.startswith("_"))
-        self._like_masks = list(filter(LIKE_A_MASK.search, members))
-        self.found: dict[str, Finding] = {}  # the first case of each kind
-        self.returns: list[np.ndarray] = []  # of each episode, by agent
-        self.rewards: list[list[float]] = []  # of each step
-
-    def run(self, seconds: float) -> int:
-        """Play for about `seconds` at most, replays included. Returns the steps inspected."""
-        steps = seed = 0
-        began = time.monotonic()
-        while steps < STEPS and (left := began + seconds - time.monotonic()) > 0:
-            actions, outcomes = self._episode(seed, STEPS - steps, left / 2 if seed < 3 else left)
-            if len(actions) == STEPS and self.env.agents:
-                self._note(
-                    "endless",
-                    f"No episode ended in {STEPS} steps. If none ever does, set env.max_steps.",
-                )
-            if seed < 3 and outcomes[: REPLAYED_STEPS + 1] != list(
-                self._replay(seed, actions[:REPLAYED_STEPS])
-            ):
-                self._note(
-                    "seed",
-                    "The same seed and actions gave a different episode, so runs cannot be "
-                    "repeated or resumed exactly. Draw all randomness from reset()'s seed.",
-                )
-            steps, seed = steps + max(len(actions), 1), seed + 1
-        return steps
-
-    def _episode(self, seed: int, limit: int, seconds: float) -> tuple[list[dict], list[bytes]]:
-        deadline = time.monotonic() + seconds
-        observations, infos = self.env.reset(seed=seed)
-        played: list[dict] = []
-        began, gone = len(self.rewards), set()
-        outcomes = [self._digest(observations, {})]
-        while self.env.agents and len(played) < limit:
-            playing = [key for key in self.env.agents if key not in gone]
-            self._check_observations(playing, observations)
-            played.append({k: self._random(k, observations[k], infos.get(k)) for k in playing})
-            held, before = dict(observations), self._digest(observations, {})
-            observations, rewards, terminated, truncated, infos = self.env.step(
-                copy.deepcopy(played[-1])
-            )
-            outcomes.append(self._digest(observations, rewards))
-            self.rewards.append([rewards.get(key, 0) for key in self.agents])
-            if self._digest(held, {}) != before:
-                self._note(
-                    "reuse",
-                    "step() overwrites the observation arrays that it returned before. They are "
-                    "copied, so training is safe.",
-                )
-            for key in rewards.keys() - {*self.agents, "__all__"}:
-                self._note("stranger", f"'{key}' is paid, but is no agent. Its rewards are lost.")
-            for key in playing:
-                done = terminated.get(key) or truncated.get(key)
-                self._check_outcome(key, rewards, done)
-            gone = self._flagged(terminated, truncated)
-            if gone.issuperset(self.env.agents) or time.monotonic() > deadline:
-                break
-        self.returns.append(np.sum(self.rewards[began:], 0))
-        return played, outcomes
-
-    def _replay(self, seed: int, actions: list[dict]) -> Iterator[bytes]:
-        yield self._digest(self.env.reset(seed=seed)[0], {})
-        gone: set = set()
-        for action in actions:
-            if set(action) != set(self.env.agents) - gone:
-                return
-            observations, rewards, terminated, truncated, _ = self.env.step(action)
-            gone = self._flagged(terminated, truncated)
-            yield self._digest(observations, rewards)
-
-    def _flagged(self, terminated: dict, truncated: dict) -> set:
-        """Those who are done, though they stay in `env.agents`."""
-        return {key for key in self.env.agents if terminated.get(key) or truncated.get(key)}
-
-    def _check_observations(self, playing: list, observations: dict) -> None:
-        for key in playing:
-            for leaf in self.agents[key].observation.leaves:
-                value = self.agents[key].observation.value(observations[key], leaf)
-                if not np.isfinite(value).all():
-                    self._note(
-                        "nan", f"The observation of '{key}' holds a NaN or an infinity.", True
-                    )
-                elif (
-                    hasattr(leaf.space, "low")
-                    and ((value < leaf.space.low) | (value > leaf.space.high)).any()
-                ):
-                    self._note(
-                        "bounds",
-                        f"The observation of '{key}' leaves the bounds of its Box. Widen them; "
-                        "only images are read by their bounds.",
-                    )
-
-    def _check_outcome(self, key: Any, rewards: dict, done: bool) -> None:
-        if key not in rewards:
-            self._note("reward", f"'{key}' acted but got no reward. It counts as 0.")
-        elif not np.isfinite(rewards[key]).all():
-            self._note("nan reward", f"The reward of '{key}' is {rewards[key]}.", True)
-        if done and key in self.env.agents:
-            self._note(
-                "stays",
-                f"'{key}' stays in env.agents after it is terminated or truncated. It counts as "
-                "gone.",
-            )
-        if not done and not self.env.agents:
-            self._note(
-                "leaves",
-                f"'{key}' ended its episode without being terminated or truncated. It counts as "
-                "terminated, which is wrong for a time limit.",
-            )
-
-    def _random(self, key: Any, observation: Any, info: Any) -> Any:
-        self._check_mask(key, observation, info)
-        return self.agents[key].random_action(self.rng, observation, info)
-
-    def _check_mask(self, key: Any, observation: Any, info: Any) -> None:
-        if (mask := self.agents[key].mask(observation, info)) is None:
-            names = (name for part in (observation, info) if hasattr(part, "keys") for name in part)
-            for name in [*filter(LIKE_A_MASK.search, map(str, names)), *self._like_masks]:
-                self._note(
-                    "unread",
-                    f"The '{name}' of '{key}' is not read as a mask. If it says which actions are "
-                    "allowed, give it as action_mask.",
-                )
+    def precision(self, codec: ObservationCodec, observation: Any, pixels: Any) -> None:
+        """`pixels` is the row that `observation` was encoded to."""
+        if self._steps > COMPARED_STEPS and self._steps % THEN_EVERY:
             return
-        for kind, start, stop in self.agents[key].action.segments:
-            if mask.allowed[start:stop].any():
+        for leaf in codec.lossy:
+            value, place = codec.value(observation, leaf), (codec.agent, leaf.path)
+            if leaf.image:
+                self._image(codec, leaf, leaf.image.channels_first(value), pixels[leaf.columns])
+            elif np.abs(value).max(initial=0) > SMALLEST_CHANGE * 2**23:
+                other, self._latest[place] = self._latest.get(place, value), value.copy()
+                same = value.astype(np.float32) == other.astype(np.float32)
+                if (lost := same & (np.abs(value.astype(float) - other) > SMALLEST_CHANGE)).any():
+                    first, second = other[lost][0], value[lost][0]
+                    self.note("large", codec.agent, what=_path(leaf), first=first, second=second)
+
+    def mask(self, agent: Agent, mask: Mask | None, observation: Any, info: Any) -> None:
+        if mask is None:
+            for source in (observation, info):
+                if isinstance(source, dict) and not self._keys.issuperset(source):
+                    self._keys.update(source)
+                    for name in filter(LIKE_A_MASK.search, _names(source)):
+                        self.note("unread mask", agent.name, what=name)
+        elif mask.fixed_on is not None and not agent.mask.declares_fixing:
+            for kind, start, stop in agent.action.segments:
+                if mask.allowed[start:stop].any():  # a 2, or a boolean: its meaning is settled
+                    self._fixed_since[start, stop] = np.inf
+                elif kind == "bits" and mask.fixed_on[start:stop].any():
+                    since = self._fixed_since.setdefault((start, stop), self._steps)
+                    if self._steps - since >= FIXED_STEPS:
+                        self.note("fixed bits", agent.name)
+
+    def members(self, env: Any, key: Any) -> None:
+        """Look for masks that `env` holds under a name that nothing reads."""
+        for name in dir(env):
+            if not name.startswith("_") and "mask" in name and LIKE_A_MASK.search(name):
+                self.note("unread mask", key, what=name)
+
+    def _image(self, codec: ObservationCodec, leaf: Leaf, image: np.ndarray, pixels: Any) -> None:
+        """Judge an image once, when two values of a channel first fall on one level.
+
+        So a picture's later dark frame cannot stop a run.
+        """
+        if (place := (codec.agent, leaf.path)) in self._judged:
+            return
+        if place not in self._levels:
+            self._levels[place] = np.full((len(image), 256), np.nan, np.float32)
+        shape = len(image), -1
+        channels = self._levels[place], image.reshape(shape), pixels.reshape(shape)
+        for known, values, levels in zip(*channels, strict=True):
+            if ((firsts := known.take(levels)) == values).all():
                 continue
-            if kind == "choice":
-                self._note(
-                    "mask", f"The mask of '{key}' allows nothing, so its first option is played."
-                )
-            elif mask.fixed_on is not None and mask.fixed_on[start:stop].any():
-                self._note(
-                    "bits",
-                    f"The mask of '{key}' fixes every bit: in integers, 1 means on and 2 means "
-                    "free. Give booleans if 1 means allowed.",
-                )
+            new = np.isnan(firsts)
+            known[levels[new]] = values[new]
+            gaps = np.abs(known[levels] - values)
+            if gaps[worst := gaps.argmax()] > 1e-5 * abs(values[worst]):
+                self._judged.add(place)
+                step = 1 / leaf.image.scale  # type: ignore[union-attr]
+                lit = values[values > 1e-4 * values.max()]
+                faint = len(lit) > 0 and np.median(lit) < step
+                narrow = np.nanmax(known) - np.nanmin(known) < FEW_LEVELS * step
+                clipped = gaps[worst] > FEW_LEVELS * step
+                kind = "no picture" if faint or narrow or clipped else "rounded"
+                first, second = known[levels[worst]], values[worst]
+                self.note(kind, codec.agent, what=_path(leaf), first=first, second=second)
 
-    def _digest(self, observations: dict, rewards: dict) -> bytes:
-        values = [
-            agent.observation.value(observations[key], leaf)
-            for key, agent in self.agents.items()
-            if key in observations
-            for leaf in agent.observation.leaves
-        ]
-        digest = hashlib.sha256()
-        for value in (*values, *(np.asarray(reward, float) for reward in rewards.values())):
-            digest.update(value.tobytes())
-        return digest.digest()
 
-    def _note(self, kind: str, message: str, fatal: bool = False) -> None:
-        self.found.setdefault(kind, Finding(message, fatal))
+def _path(leaf: Leaf) -> str:
+    return "".join(f"[{key!r}]" for key in leaf.path)
+
+
+def _names(source: Any, depth: int = 3) -> Iterator[str]:
+    for name, value in source.items() if depth and isinstance(source, Mapping) else ():
+        yield str(name)
+        yield from _names(value, depth - 1)

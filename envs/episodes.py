@@ -1,16 +1,17 @@
-"""Seeds for episodes, and checks on what an episode returns."""
+"""Seeds for episodes, the log that replays them, and checks on what they return."""
 
-from collections.abc import Iterable, Sequence
+from collections import deque
+from collections.abc import Iterable
 from enum import IntEnum
 
 import numpy as np
 
-from maddpg.core.errors import EnvError, NotFiniteError
+from maddpg.core.errors import EnvError
 from maddpg.core.spaces.layout import Layout
-from maddpg.envs.protocol import BatchedEnv, Observation
+from maddpg.envs.protocol import BatchedEnv, Observation, Step
 
 FLOAT32_MAX = np.finfo(np.float32).max
-MAX_HISTORY = 100_000  # actions kept for restoring one unfinished episode
+MAX_HISTORY, MAX_HISTORY_BYTES = 100_000, 256 * 10**6  # of the actions kept for a replay
 
 
 class Stream(IntEnum):
@@ -48,37 +49,85 @@ def copy_of(observation: Observation) -> Observation:
     return Observation(**{k: a.copy() for k, a in vars(observation).items() if a is not None})
 
 
-def replay(
-    env: BatchedEnv,
-    seeds: np.ndarray,
-    lengths: np.ndarray,
-    history: Sequence[np.ndarray],
-    observation: Observation,
-    returns: np.ndarray,
-) -> np.ndarray:
-    """Play each copy's last `lengths` actions again. Which came to `observation` and `returns`?
+class EpisodeLog:
+    """The seeds and actions of the copies' unfinished episodes, from which they can be replayed."""
 
-    Copies step together, so each shadows the longest episode until its own begins.
-    """
-    longest, copies = lengths.argmax(), np.arange(len(lengths))
-    same, earned = np.ones(len(lengths), bool), np.zeros_like(returns)
-    restart: np.ndarray = np.ones(len(lengths), bool)
-    reached = copy_of(observation)
-    for remaining in range(lengths[longest], -1, -1):
-        sources = np.where(lengths >= remaining, copies, longest)
-        restart |= lengths == remaining
-        if restart.any():
-            splice(reached, copies[restart], env.reset(copies[restart], seeds[sources[restart]]))
-            earned[restart] = 0
-        if remaining:
-            step = env.step(history[-remaining][sources])
-            reached, restart = copy_of(step.observation), step.observation.over
-            earned += step.rewards
-            same &= ~(restart & (lengths >= remaining))
-    for name, saved in vars(observation).items():
-        if saved is not None and name != "unmasked":  # which older checkpoints lack
-            same &= (saved == getattr(reached, name)).all(1)
-    return same & (earned == returns).all(1)
+    def __init__(self, layout: Layout, copies: int) -> None:
+        self.seeds, self.lengths = np.zeros((2, copies), np.int64)
+        self.returns = np.zeros((copies, len(layout.names)))
+        # In `history` a choice takes one column: its option counted from 1, or 0 for none.
+        parts = [part for agent in layout.agents for part in agent.action.segments]
+        widths = [w for k, a, b in parts for w in ([b - a] if k == "choice" else [1] * (b - a))]
+        self._widths = np.array(widths)
+        self._starts = self._widths.cumsum() - self._widths
+        self._options = np.concatenate([np.arange(1, w + 1, dtype=np.float32) for w in widths])
+        limit = min(MAX_HISTORY, MAX_HISTORY_BYTES // (4 * copies * len(widths)))
+        self.history: deque[np.ndarray] = deque(maxlen=limit)
+
+    @property
+    def kept(self) -> np.ndarray:
+        """(E,) bool: whose episode is short enough for all its actions to be here."""
+        return self.lengths <= len(self.history)
+
+    def start(self, copies: np.ndarray, seeds: np.ndarray) -> None:
+        self.seeds[copies], self.lengths[copies], self.returns[copies] = seeds, 0, 0
+        self._forget()
+
+    def add(self, actions: np.ndarray, rewards: np.ndarray) -> None:
+        self.history.append(self._compact(actions))
+        self.returns += rewards
+        self.lengths += 1
+        if self.lengths.max() > len(self.history):
+            self._forget()
+
+    def load(self, history: Iterable[np.ndarray]) -> None:
+        """Checkpoints of formats 1 and 2 hold whole rows."""
+        width = len(self._widths)
+        self.history.extend(a if a.shape[1] == width else self._compact(a) for a in history)
+
+    def replay(self, env: BatchedEnv, observation: Observation) -> np.ndarray:
+        """Play the unfinished episodes again. Which came to `observation` and their returns?
+
+        Copies step together, so each shadows the longest episode until its own begins.
+        """
+        if not (same := ~observation.over & self.kept).any():
+            return same
+        lengths, history = self.lengths * same, list(self.history)
+        longest, copies = lengths.argmax(), np.arange(len(lengths))
+        restart: np.ndarray = np.ones(len(lengths), bool)
+        reached, earned = copy_of(observation), np.zeros_like(self.returns)
+        for remaining in range(lengths[longest], -1, -1):
+            sources = np.where(lengths >= remaining, copies, longest)
+            restart |= lengths == remaining
+            if restart.any():
+                first = env.reset(copies[restart], self.seeds[sources[restart]])
+                splice(reached, copies[restart], first)
+                earned[restart] = 0
+            if remaining:
+                step = env.step(self._whole(history[-remaining][sources]))
+                reached, restart = copy_of(step.observation), step.observation.over
+                earned += step.rewards
+                same &= ~(restart & (lengths >= remaining))
+        for name, saved in vars(observation).items():
+            if saved is not None and name != "unmasked":  # which older checkpoints lack
+                same &= (saved == getattr(reached, name)).all(1)
+        return same & (earned == self.returns).all(1)
+
+    def _forget(self) -> None:
+        for _ in range(len(self.history) - self.lengths[self.kept].max(initial=0)):
+            self.history.popleft()
+
+    def _compact(self, rows: np.ndarray) -> np.ndarray:
+        if len(self._widths) == rows.shape[1]:
+            return rows.copy()
+        peaks = np.maximum.reduceat(rows, self._starts, 1)
+        options = np.where(rows == peaks.repeat(self._widths, 1), self._options, np.float32("inf"))
+        chosen = np.minimum.reduceat(options, self._starts, 1)
+        return np.where((self._widths > 1) & (peaks > 0), chosen, peaks)
+
+    def _whole(self, compact: np.ndarray) -> np.ndarray:
+        rows, is_choice = compact.repeat(self._widths, 1), (self._widths > 1).repeat(self._widths)
+        return np.where(is_choice, rows == self._options, rows)
 
 
 def check_shapes(layout: Layout, observation: Observation, count: int) -> None:
@@ -100,6 +149,19 @@ def check_shapes(layout: Layout, observation: Observation, count: int) -> None:
             )
 
 
+def check_step(layout: Layout, step: Step, when: str) -> None:
+    shape = step.observation.acting.shape
+    for name in ("rewards", "terminated", "truncated"):
+        if (found := np.shape(getattr(step, name))) != shape:
+            raise EnvError(f"Step.{name} must be a {shape} array, not {found}.")
+    check_finite(layout, step.observation, step.rewards, when)
+    if (stays := np.logical_and(step.done, step.observation.in_world)).any():
+        raise EnvError(
+            f"'{layout.names[stays.any(0).argmax()]}' is terminated or truncated {when}, but is "
+            "still alive or present. A BatchedEnv must not reset a copy by itself."
+        )
+
+
 def check_finite(
     layout: Layout, observation: Observation, rewards: np.ndarray | None, when: str
 ) -> None:
@@ -113,4 +175,4 @@ def check_finite(
             column = fine.all(0).argmin()
             whose = f"'{layout.names[layout.owners(kind)[column]]}'" if kind else "the environment"
             value = values[fine[:, column].argmin(), column]
-            raise NotFiniteError(f"The {what} of {whose} is {value} {when}. Fix the environment.")
+            raise EnvError(f"The {what} of {whose} is {value} {when}. Fix the environment.")

@@ -18,6 +18,7 @@ from maddpg.envs.adapters.older import takes
 from maddpg.envs.adapters.recognise import adapt
 from maddpg.envs.adapters.view import ParallelView
 from maddpg.envs.config import EnvConfig
+from maddpg.envs.contract import Watch
 from maddpg.envs.protocol import BatchedEnv
 from maddpg.envs.ray_workers import RayWorker
 from maddpg.envs.registry import Builder
@@ -45,7 +46,10 @@ def blame_env(doing: str) -> Iterator[None]:
 
 
 def make_parallel(
-    config: EnvConfig, builder: Builder | None = None, render_mode: str | None = None
+    config: EnvConfig,
+    builder: Builder | None = None,
+    render_mode: str | None = None,
+    watch: Watch | None = None,
 ) -> ParallelEnv:
     """One PettingZoo environment with its wrappers. `builder` stands in for `config.id`."""
     with blame_env(f"while {config.id} was built"):
@@ -56,7 +60,7 @@ def make_parallel(
         elif render_mode is not None and takes(builder, "render_mode"):
             kwargs["render_mode"] = render_mode
         env = _as_parallel(builder(**kwargs), config, render_mode)
-        return wrappers.apply(particles.with_metrics(_task(config), env), config)
+        return wrappers.apply(particles.with_metrics(_task(config), env), config, watch or Watch())
 
 
 def make_batched(
@@ -75,9 +79,11 @@ def make_batched(
             env = builder(num_envs=config.num_envs, **config.kwargs)
             if isinstance(env, BatchedEnv):
                 return _ranged(env, config)
-        render_mode = "rgb_array" if render else None
-        copies = [make_parallel(config, builder, render_mode) for _ in range(config.num_envs)]
-        return PettingZooBatch(copies, state)
+            if hasattr(env, "close"):  # a vector environment may have started processes
+                env.close()
+        mode, watch = "rgb_array" if render else None, Watch()
+        copies = [make_parallel(config, builder, mode, watch) for _ in range(config.num_envs)]
+        return PettingZooBatch(copies, state, watch)
 
 
 def why_not_vectorized(config: EnvConfig) -> str | None:
@@ -97,6 +103,7 @@ def _make_shard(config: EnvConfig, builder: Builder | None, state: bool, copies:
 
 def _as_parallel(env: Any, config: EnvConfig, render_mode: str | None) -> ParallelEnv:
     if isinstance(env, BatchedEnv):
+        env.lengthen(config.max_steps or 0)
         return ParallelView(_ranged(env, config), render_mode)
     return adapt(env, config, render_mode)
 

@@ -8,6 +8,8 @@ order of `agents`.
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium import Space
@@ -43,6 +45,17 @@ class Observation:
         return np.asarray(~self.in_world.any(1))
 
 
+class Severity(IntEnum):
+    """`check_env` alone names what is harmless. Training stops at what is fatal."""
+
+    HARMLESS, WARNING, FATAL = range(3)
+
+
+class Finding(NamedTuple):
+    message: str
+    severity: Severity = Severity.WARNING
+
+
 @dataclass
 class Step:
     """The outcome of one joint action in every copy."""
@@ -53,6 +66,7 @@ class Step:
     truncated: np.ndarray  # (E, N) bool: the agent was cut off; its value is bootstrapped
     # (E,) each: task metrics of the episode so far. They are read when it ends.
     metrics: dict[str, np.ndarray] = field(default_factory=dict)
+    findings: dict[str, Finding] = field(default_factory=dict)  # broken promises so far, by kind
 
     @property
     def done(self) -> np.ndarray:
@@ -80,6 +94,9 @@ class BatchedEnv(ABC):
     @abstractmethod
     def step(self, actions: np.ndarray) -> Step:
         """Play `actions`, (E, A) float32 joint rows in the action spaces' own units."""
+
+    def lengthen(self, steps: int) -> None:  # noqa: B027 (optional for subclasses)
+        """Raise a default time limit to `env.max_steps`, if that is longer."""
 
     def render(self) -> np.ndarray | None:
         """An (H, W, 3) uint8 picture of the first copy, or None if there is no renderer."""

@@ -3,17 +3,18 @@
 import copy
 import os
 import sys
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from maddpg.core.errors import EnvError, require
-from maddpg.envs import episodes
+from maddpg.core.spaces.layout import Layout
+from maddpg.envs.episodes import EpisodeLog, copy_of, splice
 from maddpg.envs.protocol import BatchedEnv, Observation, Step
-from maddpg.envs.workers import CLOSE_SECONDS, Host
+from maddpg.envs.workers import CLOSE_SECONDS, Host, result_of
 
 REPLACEMENTS = 3  # of one actor within one call. More means that the call itself kills it
 
@@ -32,16 +33,13 @@ class RemoteHost(Host):
 class RayWorker:
     """Keeps the seeds and actions of its unfinished episodes, to replay them on a new actor."""
 
-    seeds: np.ndarray
-    lengths: np.ndarray
-    returns: np.ndarray
+    log: EpisodeLog
 
     def __init__(self, number: int) -> None:
         self.number, self.ray = number, require("ray", "ray")
         if not self.ray.is_initialized():
             _connect(self.ray)
         self.current: Observation | None = None
-        self.history: deque[np.ndarray] = deque(maxlen=episodes.MAX_HISTORY)
         self._start_actor()
 
     def send(self, message: Any) -> None:
@@ -52,7 +50,7 @@ class RayWorker:
             with suppress(self.ray.exceptions.RayActorError):
                 if attempt:
                     self._replace()
-                return self._note(self._get(self._reply))
+                return self._note(result_of(self.ray.get(self._reply), self.number))
         raise EnvError(f"Ray worker {self.number} died {1 + REPLACEMENTS} times in one call.")
 
     def hang_up(self) -> None:
@@ -67,31 +65,18 @@ class RayWorker:
         remote = self.ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(RemoteHost)
         self.actor = remote.remote(os.getcwd(), sys.path)
 
-    def _get(self, reply: Any) -> Any:
-        failure, result = self.ray.get(reply)
-        if failure:
-            raise EnvError(f"Environment worker {self.number} failed: {failure}")
-        return result
-
     def _note(self, result: Any) -> Any:
         call, *arguments = self._message
         if call == "step":
-            self.current = episodes.copy_of(result.observation)
-            self.history.append(arguments[0].copy())
-            self.returns += result.rewards
-            self.lengths += 1
+            self.current = copy_of(result.observation)
+            self.log.add(arguments[0], result.rewards)
         elif call == "reset":
-            copies, seeds = arguments
-            if self.current is None:
-                self.current = episodes.copy_of(result)
-                self.returns = np.zeros(result.alive.shape)
-            episodes.splice(self.current, copies, result)
-            self.seeds[copies], self.lengths[copies], self.returns[copies] = seeds, 0, 0
-            for _ in range(len(self.history) - self.lengths.max()):
-                self.history.popleft()
+            self.current = self.current or copy_of(result)
+            splice(self.current, arguments[0], result)
+            self.log.start(*arguments)
         else:
             self._build = self._message
-            self.seeds, self.lengths = np.zeros((2, arguments[0]), np.int64)
+            self.log = EpisodeLog(Layout.of(SimpleNamespace(**result)), arguments[0])
         return result
 
     def _replace(self) -> None:
@@ -101,27 +86,16 @@ class RayWorker:
             self._call(*self._build)
         if self.current is not None:
             going = ~self.current.over
-            lengths = self.lengths * going
-            same = (
-                lengths.max() <= len(self.history)
-                and episodes.replay(
-                    _Calls(self._call),
-                    self.seeds,
-                    lengths,
-                    self.history,
-                    self.current,
-                    self.returns,
-                )[going].all()
-            )
-            if not same:
+            if not self.log.replay(_Calls(self._call), self.current)[going].all():
+                fault = "did not replay" if self.log.kept[going].all() else "are too long to replay"
                 raise EnvError(
-                    f"Ray worker {self.number} was lost, and its episodes did not replay from "
-                    "their seeds and actions. Resume the run, which starts them afresh."
+                    f"Ray worker {self.number} was lost, and its episodes {fault} from their seeds "
+                    "and actions. Resume the run, which starts them afresh."
                 )
         self.send(self._message)
 
     def _call(self, *message: Any) -> Any:
-        return self._get(self.actor.answer.remote(message))
+        return result_of(self.ray.get(self.actor.answer.remote(message)), self.number)
 
 
 class _Calls(BatchedEnv):

@@ -55,15 +55,13 @@ class Worker:
             while not self.pipe.poll(POLL_SECONDS):
                 if self.process.poll() is not None:  # its children may hold the pipe open
                     raise EOFError
-            failure, result = self.pipe.recv()
+            answer = self.pipe.recv()
         except (EOFError, ConnectionError):
             self.stop()
             code = self.process.returncode
             cause = f"exit code {code}" if code >= 0 else signal.Signals(-code).name
             raise EnvError(f"Environment worker {self.number} died: {cause}.") from None
-        if failure:
-            raise EnvError(f"Environment worker {self.number} failed: {failure}")
-        return result
+        return result_of(answer, self.number)
 
     def hang_up(self) -> None:
         self.pipe.close()
@@ -75,6 +73,13 @@ class Worker:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
+
+
+def result_of(answer: tuple[str | None, Any], worker: int) -> Any:
+    failure, result = answer
+    if failure:
+        raise EnvError(f"Environment worker {worker} failed: {failure}")
+    return result
 
 
 class WorkerBatch(BatchedEnv):
@@ -118,6 +123,7 @@ class WorkerBatch(BatchedEnv):
             np.concatenate([step.terminated for step in steps]),
             np.concatenate([step.truncated for step in steps]),
             metrics,
+            {kind: found for step in reversed(steps) for kind, found in step.findings.items()},
         )
 
     def close(self) -> None:

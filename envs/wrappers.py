@@ -10,8 +10,12 @@ from pettingzoo import ParallelEnv
 from pettingzoo.utils import BaseParallelWrapper
 
 from maddpg.core.errors import MaddpgError, suggest
+from maddpg.core.spaces.layout import Agent
+from maddpg.core.spaces.masks import MASK_KEYS
 from maddpg.core.spaces.observations import ImageFormat, ObservationCodec
+from maddpg.envs.adapters.layers import mask_in
 from maddpg.envs.config import EnvConfig
+from maddpg.envs.contract import Watch
 
 # Wrappers are looked up by name in these two lists alone, so a run folder cannot name code.
 SUPERSUIT = (
@@ -27,15 +31,18 @@ PETTINGZOO = (
 )
 
 
-def apply(env: ParallelEnv, config: EnvConfig) -> ParallelEnv:
-    for entry in config.wrappers:
-        for name, kwargs in ({entry: None} if isinstance(entry, str) else entry).items():
-            # YAML has no tuples, and SuperSuit demands one for a shape.
-            plain = {k: tuple(v) if isinstance(v, list) else v for k, v in (kwargs or {}).items()}
-            env = _find(name)(env, **plain)
+def apply(env: ParallelEnv, config: EnvConfig, watch: Watch) -> ParallelEnv:
+    if config.wrappers or config.frame_stack > 1:
+        env = masks = MasksInInfos(env)
+        for entry in config.wrappers:
+            for name, kwargs in ({entry: None} if isinstance(entry, str) else entry).items():
+                # YAML has no tuples, and SuperSuit demands one for a shape.
+                given = (kwargs or {}).items()
+                env = _find(name)(env, **{k: tuple(v) if type(v) is list else v for k, v in given})
+        masks.outer_spaces = {key: env.action_space(key) for key in env.possible_agents}
     if config.frame_stack > 1:
-        env = StackFrames(env, config.frame_stack)
-    return TimeLimit(env, config.max_steps) if config.max_steps else env
+        env = StackFrames(env, config.frame_stack, watch)
+    return TimeLimit(env, config.max_steps, watch) if config.max_steps else env
 
 
 def _find(name: str) -> Any:
@@ -49,10 +56,50 @@ def _find(name: str) -> Any:
     raise MaddpgError(f"Unknown wrapper '{name}' in env.wrappers. {suggest(name, known)}")
 
 
-class TimeLimit(BaseParallelWrapper):
-    def __init__(self, env: ParallelEnv, max_steps: int) -> None:
+class MasksInInfos(BaseParallelWrapper):
+    """Puts every mask in the infos, which the wrappers above it pass on as they are."""
+
+    outer_spaces: dict  # the action spaces above those wrappers, which may be padded
+
+    def __init__(self, env: ParallelEnv) -> None:
         super().__init__(env)
-        self._max_steps = max_steps
+        self._agents = {
+            key: Agent(str(key), env.observation_space(key), env.action_space(key))
+            for key in env.possible_agents
+        }
+
+    def reset(self, seed: int | None = None, options: dict | None = None) -> Any:
+        return self._moved(*self.env.reset(seed=seed, options=options))
+
+    def step(self, actions: dict) -> Any:
+        observations, *outcome, infos = self.env.step(actions)
+        observations, infos = self._moved(observations, infos)
+        return observations, *outcome, infos
+
+    def _moved(self, observations: dict, infos: dict) -> tuple[dict, dict]:
+        observations, infos = {**observations}, {**infos}
+        for key in observations.keys() & self._agents.keys():
+            agent, info = self._agents[key], infos.get(key) or {}
+            seen = observations[key]
+            observations[key] = agent.observation.without_extras(seen)
+            if key not in self.env.agents or (mask := agent.mask(seen, info)) is None:
+                continue
+            if mask.fixed_on is not None and mask.fixed_on.any():  # booleans cannot say that
+                if (given := mask_in(seen)) is not None:
+                    infos[key] = {"action_mask": given, **info}
+            else:
+                given = mask.allowed[~agent.action.continuous]
+                if isinstance(outer := self.outer_spaces[key], spaces.Discrete):
+                    given = np.pad(given, (0, outer.n - len(given)))
+                others = {name: value for name, value in info.items() if name not in MASK_KEYS}
+                infos[key] = others | {"action_mask": given}
+        return observations, infos
+
+
+class TimeLimit(BaseParallelWrapper):
+    def __init__(self, env: ParallelEnv, max_steps: int, watch: Watch) -> None:
+        super().__init__(env)
+        self._max_steps, self._watch = max_steps, watch
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> Any:
         result = self.env.reset(seed=seed, options=options)
@@ -68,6 +115,8 @@ class TimeLimit(BaseParallelWrapper):
             observations = {**waiting, **observations}
             truncated = {**truncated} | dict.fromkeys([*self.agents, *waiting], True)
             self.agents = []
+        elif not self.agents and any(truncated.values()) and not any(terminated.values()):
+            self._watch.note("own limit", what=self._steps)
         return observations, rewards, terminated, truncated, infos
 
 
@@ -77,8 +126,9 @@ class StackFrames(BaseParallelWrapper):
     The replay relies on this layout to store each frame once.
     """
 
-    def __init__(self, env: ParallelEnv, frames: int) -> None:
+    def __init__(self, env: ParallelEnv, frames: int, watch: Watch) -> None:
         super().__init__(env)
+        self._watch = watch
         self._codecs: dict[Any, ObservationCodec] = {}
         self._spaces: dict[Any, spaces.Box] = {}
         for agent in env.possible_agents:
@@ -113,5 +163,6 @@ class StackFrames(BaseParallelWrapper):
             frame = np.zeros(codec.images[0], np.uint8)  # as the replay holds for one that waits
             if agent in observations and (agent in self.env.agents or agent in acted):
                 codec.encode(observations[agent], np.empty(0), frame.reshape(-1))
+                self._watch.precision(codec, observations[agent], frame.reshape(-1))
             self._stacks[agent] = np.concatenate([stack[len(frame) :], frame])
         return {agent: stack for agent, stack in self._stacks.items() if agent in observations}

@@ -360,7 +360,6 @@ def test_check_env_explains_each_broken_contract(capsys):
     output = capsys.readouterr().out
     for expected in (
         "different episode",
-        "overwrites",
         "leaves the bounds",
         "got no reward",
         "without being terminated",

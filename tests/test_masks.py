@@ -1,14 +1,17 @@
 """Masks: their forms, their places, and that every player obeys them."""
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.wrappers import FlattenObservation, TimeLimit
+from pettingzoo.utils import OrderEnforcingWrapper, parallel_to_aec
 
 import maddpg
 from maddpg import MaddpgError
 from maddpg.core.spaces.layout import Agent
 from tests import probes
-from tests.helpers import command, quick_train
+from tests.helpers import build, command, quick_train
 
 UNIT, THREE, BITS = probes.UNIT, spaces.Discrete(3), spaces.MultiBinary(3)
 
@@ -173,3 +176,95 @@ def test_fixed_bits_hold_in_training_in_a_policy_and_in_its_export():
     result, env = quick_train(Switches, 600), Switches()
     assert env.step(result.policy.act(*env.reset(seed=0)))[1] == {"a": 1, "b": 1}
     command("export", f"run={result.run_dir}")  # which compares the model with the policy
+
+
+class Solo(gymnasium.Env):
+    """Only the option after the time is allowed."""
+
+    observation_space, action_space = UNIT, THREE
+
+    def allowed(self):
+        return np.arange(3) == (self.time + 1) % 3
+
+    def observe(self):
+        return np.zeros(1, np.float32)
+
+    def reset(self, seed=None, options=None):
+        self.time = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        assert self.allowed()[action], "a masked action was played"
+        self.time += 1
+        return self.observe(), 0.0, self.time == 4, False, {}
+
+
+class Masker(gymnasium.Wrapper):
+    def action_masks(self):
+        return self.unwrapped.allowed()
+
+
+class SoloShowingItsMask(Solo):
+    observation_space = spaces.Dict(action_mask=BITS)
+
+    def observe(self):
+        return {"action_mask": self.allowed().astype(np.int8)}
+
+
+class SoloAllowingAll(Solo):
+    def action_masks(self):
+        return np.ones(3, bool)
+
+
+@pytest.mark.parametrize(
+    ("make", "wrappers"),
+    [
+        (lambda: TimeLimit(Masker(Solo()), 9), []),
+        (lambda: TimeLimit(Masker(SoloAllowingAll()), 9), []),
+        (lambda: TimeLimit(FlattenObservation(SoloShowingItsMask()), 9), []),
+        (lambda: gymnasium.vector.SyncVectorEnv([lambda: Masker(Solo())]), []),
+        (lambda: OrderEnforcingWrapper(parallel_to_aec(ByMethod())), []),
+        (ByMethod, ["flatten_v0"]),
+        (BesideTheObservation, ["flatten_v0", "pad_action_space_v0"]),
+    ],
+)
+def test_a_mask_is_found_through_wrappers(make, wrappers):
+    parts = build(make, {"env.num_envs": 2, "env.wrappers": wrappers}, steps=20)
+    assert parts.collector.masked.all()
+
+
+@pytest.mark.parametrize(
+    ("info", "readings"),
+    [
+        ({"available_actions": [0, 1]}, "a mask that allows only option 1, or a list of both"),
+        ({"legal_actions": [1, 1]}, r"\[1, 1\] is a mask, but \[0, 1\] would be a list"),
+    ],
+)
+def test_a_mask_with_two_readings_is_refused_with_both(info, readings):
+    with pytest.raises(MaddpgError, match=readings):
+        read(spaces.Discrete(2), info=info)
+
+
+def test_what_can_only_be_a_list_or_only_a_mask_is_read_as_that():
+    two, signed = spaces.Discrete(2), spaces.Discrete(3, start=-1)
+    assert read(signed, info={"avail_actions": [-1, 0, 1]}).allowed.all()
+    assert read(two, info={"legal_actions": [0, 1]}).allowed.all()
+    assert read(two, info={"avail_actions": [False, True]}).allowed.tolist() == [0, 1]
+    with pytest.raises(MaddpgError, match="not all options"):
+        read(two, info={"legal_actions": [2]})
+
+
+def test_bits_that_are_never_free_are_refused_but_a_fixed_opening_is_not():
+    class Fixed(probes.Probe):
+        done, length, free_from = BITS, 5, 5
+
+        def info(self, agent):
+            return {"action_mask": np.int8([1, 1, 1 + (self.free_from == self.time < 5)])}
+
+        def pay(self, agent, actions):
+            return 0.0
+
+    with pytest.raises(MaddpgError, match=r"its 1s fix bits on.*or they allow bits"):
+        build(Fixed, {"env.num_envs": 1}, steps=20)
+    Fixed.free_from = 3
+    assert not build(Fixed, {"env.num_envs": 32}, steps=20).collector.findings

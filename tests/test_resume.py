@@ -166,7 +166,14 @@ def test_a_number_that_is_not_finite_stops_the_run_and_spoils_nothing(fault, mes
     monkeypatch.setenv("FAULT", f"{fault}:12")  # past the steps that restoring replays
     with pytest.raises(MaddpgError, match=message):
         resume(run, Fragile, 100_000)
-    assert saved_files(run) == before and summary(run)["status"] == "failed"
+    assert summary(run)["status"] == "failed"
+    if fault == "loss":
+        assert saved_files(run) == before
+    else:  # the environment's fault, so the steps before it are saved
+        steps = summary(run)["checkpoint_steps"]
+        monkeypatch.delenv("FAULT")
+        resume(run, Fragile, 520)
+        assert steps > 400 and weights(run) == weights(quick_train(Fragile, 520).run_dir)
 
 
 def test_a_full_disk_loses_nothing():

@@ -3,8 +3,7 @@
 Its `agents` are those who must act now. One that leaves them with neither flag set is waiting.
 """
 
-import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,10 +13,11 @@ from pettingzoo import AECEnv, ParallelEnv
 from maddpg.core.errors import EnvError
 from maddpg.core.spaces.masks import share_out
 from maddpg.core.spaces.values import as_numbers
-from maddpg.envs.adapters import older
+from maddpg.envs.adapters import layers, older
 
 ALL = "__all__"
-MASK_SOURCES = ("action_masks", "action_mask", "get_action_mask", "get_avail_actions")
+# Where an environment that resets itself puts the last observation of an episode.
+FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
 PLAIN = frozenset({int, float, np.float32, np.float64, np.int64})  # rewards that need no reading
 Result = tuple[dict, dict, dict, dict, dict]
 
@@ -40,8 +40,10 @@ class Adapter(ParallelEnv):
         self._keys = {str(key): key for key in self.possible_agents}
         if not self._keys or len(self._keys) < len(self.possible_agents):
             raise EnvError(f"possible_agents must name each agent once: {self.possible_agents}.")
-        self._known = {*self.possible_agents, ALL}
-        self._reset, self._ask_masks = older.resetter(env), self._mask_source()
+        self._agents, self._known = {*self.possible_agents}, {*self.possible_agents, ALL}
+        self._reset, self._mask_method = older.resetter(env), layers.mask_method(env)
+        first = self.possible_agents[0]
+        self._hidden = None if self._mask_method else layers.hidden_observations(env, first)
         self.observation_spaces, self.action_spaces = (
             {key: self._upgraded(self._declared(kind, key)) for key in self.possible_agents}
             for kind in ("observation", "action")
@@ -119,6 +121,9 @@ class Adapter(ParallelEnv):
         else:
             truncated = self._by_agent(result[3], "truncations", shared=True)
         rewards = self._numbers(self._by_agent(result[1], "rewards", shared=True))
+        for key in (key for key, cut in truncated.items() if cut and infos.get(key)):
+            for name in (name for name in FINAL_KEYS if infos[key].get(name) is not None):
+                observations = {**observations, key: self._own_final(infos[key][name], key)}
         return observations, rewards, terminated, truncated, infos
 
     def _by_agent(self, value: Any, what: str, shared: bool = False) -> dict:
@@ -139,6 +144,8 @@ class Adapter(ParallelEnv):
         )
 
     def _numbers(self, rewards: dict) -> dict:
+        if not self._agents.issuperset(rewards):
+            rewards = self._agents_only(rewards)
         if PLAIN.issuperset(map(type, rewards.values())):
             return rewards
         numbers = {}
@@ -146,11 +153,21 @@ class Adapter(ParallelEnv):
             try:
                 numbers[key] = float(as_numbers(reward).item())
             except ValueError as error:
-                if key in self._known:
-                    raise EnvError(
-                        f"The reward of '{key}' must be one number, but {reward!r:.60} came."
-                    ) from error
+                raise EnvError(
+                    f"The reward of '{key}' must be one number, but {reward!r:.60} came."
+                ) from error
         return numbers
+
+    def _agents_only(self, rewards: dict) -> dict:
+        """A total under "__all__" may stand beside the agents' own rewards."""
+        own = {key: reward for key, reward in rewards.items() if key != ALL}
+        strangers = [key for key in own if key not in self._agents]
+        if strangers or (rewards[ALL] and not any(own.values())):
+            raise EnvError(
+                f"step() pays {strangers or [ALL]}, but the agents are {self.possible_agents}, so "
+                "those rewards would be lost. Pay each agent under its name in possible_agents."
+            )
+        return own
 
     def _infos(self, infos: Any) -> dict:
         if infos is None:
@@ -162,27 +179,34 @@ class Adapter(ParallelEnv):
         return share_out(self._by_agent(infos, "infos"), self.possible_agents)
 
     def _with_masks(self, infos: dict) -> dict:
-        """Add the masks that the environment gives only when it is asked."""
-        if self._ask_masks is None or not self.agents:
+        """Add the masks that the environment gives only when it is asked, or a wrapper hides."""
+        if not self.agents or not (self._mask_method or self._hidden):
             return infos
-        masks = self._ask_masks()
-        return {**infos} | {key: {**masks[key], **(infos.get(key) or {})} for key in self.agents}
+        name = "action_mask"
+        if self._hidden:
+            seen = self._each(self._hidden())
+            masks = {key: layers.mask_in(seen.get(key)) for key in self.agents}
+        elif self._mask_method:
+            method, arguments, in_wrapper = self._mask_method
+            if arguments:
+                masks = {key: method(self._id(key)) for key in self.agents}
+            else:
+                masks = {key: own.get(name) for key, own in self._infos({name: method()}).items()}
+        infos = {**infos}
+        for key in self.agents:
+            own = infos[key] = {**(infos.get(key) or {})}
+            if own.get(name) is None:
+                own[name] = masks.get(key)
+            elif self._mask_method and in_wrapper:  # it may forbid more than the info does
+                own.setdefault("action_masks", masks.get(key))
+        return infos
 
-    def _mask_source(self) -> Callable[[], dict] | None:
-        for name in MASK_SOURCES:
-            if isinstance(getattr(type(inner := self.unwrapped), name, None), property):
-                return lambda: self._infos({"action_mask": getattr(inner, name)})
-            if callable(method := attribute(self.env, name)):
-                required = [
-                    p
-                    for p in inspect.signature(method).parameters.values()
-                    if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-                ]
-                if not required:
-                    return lambda: self._infos({"action_mask": method()})
-                if len(required) == 1:
-                    return lambda: {k: {"action_mask": method(self._id(k))} for k in self.agents}
-        return None
+    def _each(self, observations: Any) -> dict:
+        return self._by_agent(observations, "observations")
+
+    def _own_final(self, final: Any, key: Any) -> Any:
+        """An agent's part of the last observation in its info, which may be everyone's."""
+        return final[key] if isinstance(final, Mapping) and key in final else final
 
     def _id(self, key: Any) -> Any:
         """What the environment itself calls an agent."""

@@ -10,9 +10,14 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
+from maddpg.core import memory
 from maddpg.core.errors import EnvError
 from maddpg.core.spaces.layout import Agent, Layout
+from maddpg.envs.adapters.layers import layers
+from maddpg.envs.contract import Watch
 from maddpg.envs.protocol import BatchedEnv, Observation, Step
+
+HELD_STEPS = 4  # how many steps' rows are in memory at once
 
 
 class _Seat(NamedTuple):
@@ -24,8 +29,10 @@ class _Seat(NamedTuple):
 
 
 class PettingZooBatch(BatchedEnv):
-    def __init__(self, copies: Sequence[ParallelEnv], state: bool = False) -> None:
-        self.copies, self.num_envs = copies, len(copies)
+    def __init__(
+        self, copies: Sequence[ParallelEnv], state: bool = False, watch: Watch | None = None
+    ) -> None:
+        self.copies, self.num_envs, self._watch = copies, len(copies), watch or Watch()
         first = copies[0]
         if len({id(env.unwrapped) for env in copies}) < len(copies):
             raise EnvError("The callable must build a new environment each time it is called.")
@@ -35,6 +42,13 @@ class PettingZooBatch(BatchedEnv):
         self.action_spaces = {name: first.action_space(key) for name, key in keys.items()}
         self.render_fps = getattr(first, "metadata", {}).get("render_fps") or self.render_fps
         self.layout = layout = Layout.of(self)
+        row_bytes = 4 * layout.width("features") + layout.width("pixels")
+        row_bytes += 5 * layout.width("actions")
+        if (size := HELD_STEPS * self.num_envs * row_bytes) > memory.available():
+            raise EnvError(
+                f"Stepping {self.num_envs} copies with these spaces takes {size / 1e9:,.1f} GB, "
+                "which is more than is free. Lower env.num_envs, or use smaller spaces."
+            )
         self._seats = {
             key: _Seat(
                 number, layout[name], *(layout.span(kind, name) for kind in _Seat._fields[2:])
@@ -46,7 +60,7 @@ class PettingZooBatch(BatchedEnv):
         self._waiting: list[list[Any]] = [[] for _ in copies]
         # For each copy: every metric's latest value, by the agent that reported it.
         self._reported: list[dict[str, dict[Any, float]]] = [{} for _ in copies]
-        self._state_width = 0
+        self._state_width, self._unchecked = 0, True
         if state:
             first.reset(seed=0)
             self._state_width = len(_state(first))
@@ -59,6 +73,11 @@ class PettingZooBatch(BatchedEnv):
             observations, infos = env.reset(seed=int(seed))
             self._reported[index], self._waiting[index] = {}, []
             self._playing[index] = self._write(rows, row, env, env.agents, [], observations, infos)
+        if self._unchecked and rows.unmasked is not None:
+            self._unchecked = False
+            if rows.unmasked.all():
+                for layer in layers(self.copies[indices[0]].unwrapped, held_too=True):
+                    self._watch.members(layer, self.agents[0])
         return rows
 
     def step(self, actions: np.ndarray) -> Step:
@@ -67,6 +86,7 @@ class PettingZooBatch(BatchedEnv):
         step = Step(rows, np.zeros(shape), np.zeros(shape, bool), np.zeros(shape, bool))
         for row in range(self.num_envs):
             self._step_copy(row, actions[row], step)
+        step.findings = self._watch.end_step()
         return step
 
     def render(self) -> np.ndarray | None:
@@ -88,9 +108,12 @@ class PettingZooBatch(BatchedEnv):
             for key, fixed_on in acted.items()
         }
         observations, rewards, terminated, truncated, infos = env.step(chosen)
-        playing = [k for k in env.agents if not (terminated.get(k) or truncated.get(k))]
+        listed = env.agents
+        playing = [k for k in listed if not (terminated.get(k) or truncated.get(k))]
         present, self._waiting[row], cut_off = [*acted, *self._waiting[row]], [], []
         for key in present:
+            if key not in rewards and key in acted:
+                self._watch.note("no reward", key)
             if key in playing:
                 continue
             ended, cut = terminated.get(key), truncated.get(key)
@@ -102,12 +125,15 @@ class PettingZooBatch(BatchedEnv):
                 cut_off.append(key)
             else:
                 step.terminated[row, seats[key].number] = True
+                if not ended and (cut or key in acted):
+                    self._watch.note("no last observation" if cut else "no flag", key)
+            if (ended or cut) and key in listed:
+                self._watch.note("stays", key)
             if info := infos.get(key):
                 for name, value in _metrics(info).items():
                     self._reported[row].setdefault(name, {})[key] = value
         for key, reward in rewards.items():
-            if key in seats:
-                step.rewards[row, seats[key].number] = reward
+            step.rewards[row, seats[key].number] = reward
         self._playing[row] = self._write(
             step.observation, row, env, playing, cut_off, observations, infos
         )
@@ -148,11 +174,15 @@ class PettingZooBatch(BatchedEnv):
             number, agent, features, pixels, actions = self._seats[key]
             image = None if rows.pixels is None else rows.pixels[row, pixels]
             agent.observation.encode(observations[key], rows.features[row, features], image)
+            if agent.observation.lossy:
+                self._watch.precision(agent.observation, observations[key], image)
             mask = agent.mask(observations[key], infos.get(key))
             if mask is not None and rows.masks is not None and rows.unmasked is not None:
                 rows.masks[row, actions], rows.unmasked[row, number] = mask.allowed, False
             if key in acting:
                 rows.alive[row, number], acting[key] = True, mask and mask.fixed_on
+                if self._discrete:
+                    self._watch.mask(agent, mask, observations[key], infos.get(key))
         if rows.state is not None:
             rows.state[row] = _state(env)
         return acting

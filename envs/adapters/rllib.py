@@ -61,11 +61,6 @@ class Rllib(Adapter):
         observations, rewards, terminated, truncated, infos = self._read_step(
             self.env.step(actions)
         )
-        if not self._known.issuperset(rewards):
-            raise EnvError(
-                f"step() pays {[key for key in rewards if key not in self._known]}, but the agents "
-                f"are {self.possible_agents}. List them all in possible_agents."
-            )
         latest = {**self._latest, **observations}
         terminated, truncated = end_all(terminated, truncated, latest)
         if not (any(terminated.values()) or any(truncated.values())):
@@ -79,6 +74,8 @@ class Rllib(Adapter):
         self.agents = [key for key in observations if key in self._latest]
         # One who is cut off while it waits is valued by what it saw last.
         cut_off = {key: seen for key, seen in latest.items() if truncated.get(key)}
+        if not observations:  # what they saw before they acted is no last observation
+            cut_off = {key: seen for key, seen in cut_off.items() if key not in actions}
         return {**cut_off, **observations}, rewards, terminated, truncated, infos
 
     def _declared(self, kind: str, key: Any) -> Any:

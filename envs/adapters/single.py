@@ -1,13 +1,15 @@
-"""A Gymnasium environment with one agent."""
+"""A Gymnasium environment with one agent, or a vector environment of one copy."""
 
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import concatenate, create_empty_array
 
 from maddpg.core.errors import EnvError
 from maddpg.envs.adapters import older
-from maddpg.envs.adapters.base import Adapter, Result
+from maddpg.envs.adapters.base import FINAL_KEYS, Adapter, Result
 
 AGENT = "agent_0"
 
@@ -16,6 +18,12 @@ class TeamOfOne(Adapter):
     convention = "Gymnasium, with one agent"
 
     def __init__(self, env: Any, render_mode: str | None) -> None:
+        self._is_vector = any(k.__name__ == "VectorEnv" for k in type(env).__mro__)
+        if self._is_vector and env.num_envs != 1:
+            raise EnvError(
+                f"env.id gave a vector environment of {env.num_envs} copies. Return one plain "
+                "environment, and set env.num_envs."
+            )
         super().__init__(env, [AGENT], render_mode)
         seen = self.observation_spaces[AGENT]
         self._second = seen[1] if isinstance(seen, spaces.Tuple) and len(seen) == 2 else None
@@ -39,10 +47,22 @@ class TeamOfOne(Adapter):
         observations, rewards, terminated, truncated, infos = self._read_step(result)
         if terminated[AGENT] or truncated[AGENT]:
             self.agents = []
+            resets = self.metadata.get("autoreset_mode") == AutoresetMode.SAME_STEP
+            if resets and infos[AGENT].keys().isdisjoint(FINAL_KEYS):
+                observations = {}  # it is the next episode's
         return observations, rewards, terminated, truncated, self._with_masks(infos)
 
     def _declared(self, kind: str, key: Any) -> Any:
         return getattr(self.env, f"{kind}_space")
+
+    def _each(self, observations: Any) -> dict:
+        return {AGENT: observations}
+
+    def _own_final(self, final: Any, key: Any) -> Any:
+        if not self._is_vector:
+            return final
+        space = older.upgrade_space(self.env.single_observation_space)
+        return concatenate(space, final, create_empty_array(space))  # type: ignore[arg-type]
 
     def _infos(self, infos: Any) -> dict:
         return infos if AGENT in infos else {AGENT: infos}

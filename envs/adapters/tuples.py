@@ -51,5 +51,8 @@ class Tuples(Adapter):
     def _declared(self, kind: str, key: Any) -> Any:
         return self._held[kind][self._id(key)]
 
+    def _own_final(self, final: Any, key: Any) -> Any:
+        return final[self._id(key)]
+
     def _id(self, key: Any) -> int:
         return self.possible_agents.index(key)

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import Space, spaces
+from gymnasium import spaces
 
 from maddpg.core.errors import EnvError, MaddpgError, describe, require, suggest
 from maddpg.core.spaces.layout import Layout
+from maddpg.envs.adapters.older import upgrade_space
 from maddpg.envs.protocol import BatchedEnv, Observation, Step
 
 # These draw one goal for all copies, and only when all are reset together.
@@ -38,6 +39,7 @@ class VmasEnv(BatchedEnv):
             )
         self._shared_streams = vmas.simulator.environment.Environment.vmas_random_state
         self._streams = _seeded_streams(0)
+        self._limit_is_default = "max_steps" not in kwargs
         options = {"max_steps": 100, "clamp_actions": True} | kwargs
         try:
             with self._own_streams(), warnings.catch_warnings():
@@ -59,7 +61,7 @@ class VmasEnv(BatchedEnv):
             for name, observation in zip(self.agents, first, strict=True)
         }
         self.action_spaces = {
-            name: _from_gym(space)
+            name: upgrade_space(space)
             for name, space in zip(self.agents, self._env.action_space, strict=True)
         }
         self._layout = Layout.of(self)
@@ -85,6 +87,10 @@ class VmasEnv(BatchedEnv):
         )
         observation = Observation(_join(observations), ~(terminated | truncated))
         return Step(observation, _join(rewards), terminated, truncated & ~terminated)
+
+    def lengthen(self, steps: int) -> None:
+        if self._limit_is_default:
+            self._env.max_steps = max(self._env.max_steps, steps)
 
     def render(self) -> np.ndarray:
         try:
@@ -132,13 +138,6 @@ def _seeded_streams(seed: int) -> list[Any]:
         np.random.RandomState(seed % 2**32).get_state(),
         random.Random(seed).getstate(),
     ]
-
-
-def _from_gym(space: Any) -> Space:
-    """VMAS describes its actions with the old `gym` package."""
-    if hasattr(space, "nvec"):
-        return spaces.MultiDiscrete(space.nvec)
-    return spaces.Discrete(space.n) if hasattr(space, "n") else spaces.Box(space.low, space.high)
 
 
 def _flatten(value: Any) -> torch.Tensor:

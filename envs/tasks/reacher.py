@@ -53,6 +53,7 @@ class Reacher(BatchedEnv):
     """Every arm of every copy hangs from the origin of one model, so one call steps them all."""
 
     render_fps = 1 / (PHYSICS_STEP * STEPS_PER_ACTION)
+    _limit = EPISODE_ACTIONS
 
     def __init__(self, num_envs: int, arms: int = 20) -> None:
         for name, count in (("num_envs", num_envs), ("arms", arms)):
@@ -116,10 +117,13 @@ class Reacher(BatchedEnv):
             hits += self._in_goal
         self._actions_played += 1
         self._steps_in_goal += hits
-        over = (self._actions_played >= EPISODE_ACTIONS)[:, None].repeat(self.arms, 1)
+        over = (self._actions_played >= self._limit)[:, None].repeat(self.arms, 1)
         share = self._steps_in_goal.mean(1) / (STEPS_PER_ACTION * self._actions_played)
         observation = Observation(self._features(), ~over)
         return Step(observation, REWARD * hits, np.zeros_like(over), over, {"time_in_goal": share})
+
+    def lengthen(self, steps: int) -> None:
+        self._limit = max(EPISODE_ACTIONS, steps)
 
     def render(self) -> np.ndarray:
         elbows, scores = self._joints[0, :, 1], REWARD * self._steps_in_goal[0]

@@ -15,7 +15,7 @@ class Tennis(BatchedEnv):
     """Keep the ball in play. With `ball_velocity=False` its slots repeat the racket's."""
 
     agents = ("player_0", "player_1")
-    render_fps = 10
+    render_fps, _limit = 10, MAX_ACTIONS
 
     def __init__(self, num_envs: int, ball_velocity: bool = True) -> None:
         if not isinstance(ball_velocity, bool):
@@ -49,9 +49,12 @@ class Tennis(BatchedEnv):
                         break
         self._steps += 1
         self._returns += rewards
-        truncated = (self._steps >= MAX_ACTIONS)[:, None] & ~terminated
+        truncated = (self._steps >= self._limit)[:, None] & ~terminated
         observation = self._observe(np.arange(self.num_envs), ~(terminated | truncated))
         return Step(observation, rewards, terminated, truncated, self._metrics())
+
+    def lengthen(self, steps: int) -> None:
+        self._limit = max(MAX_ACTIONS, steps)
 
     def render(self) -> np.ndarray:
         from maddpg.envs.tasks.tennis_render import draw

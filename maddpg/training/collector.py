@@ -1,6 +1,5 @@
 """Stepping the environments, and bringing them back to where a checkpoint left them."""
 
-from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,11 +8,12 @@ from maddpg.acting.behaviour import LineUp
 from maddpg.core.errors import EnvError
 from maddpg.core.schedules import Progress
 from maddpg.core.spaces.layout import Layout
+from maddpg.core.text import printable
 from maddpg.data.trajectory import Trajectory, Transition
 from maddpg.envs import episodes
 from maddpg.envs.episodes import Stream
 from maddpg.envs.factory import blame_env
-from maddpg.envs.protocol import BatchedEnv, Observation, Step
+from maddpg.envs.protocol import BatchedEnv, Observation, Severity, Step
 
 
 class Collector:
@@ -34,18 +34,19 @@ class Collector:
         self.current = episodes.copy_of(example)
         self._abandon(np.ones(copies, bool))
         self.started = np.zeros(1, np.int64)
-        self.seeds, self.lengths = (np.zeros(copies, np.int64) for _ in range(2))
-        self.returns = np.zeros((copies, agents))
+        self.log = log = episodes.EpisodeLog(layout, copies)
+        self.lengths, self.history = log.lengths, log.history
         self.member_draws = np.zeros((copies, agents), np.int32) if ensembles else None
         # Actions that were chosen for a step that then failed are played when the run resumes.
         self.actions = np.zeros((copies, layout.width("actions")), np.float32)
         self.chosen = np.zeros(1, bool)
-        self.history: deque[np.ndarray] = deque(maxlen=episodes.MAX_HISTORY)
         self._owners = layout.owners("actions")
         seen = {n for each in line_up.behaviours if each.predictable for n in each.names}
         self._predictable = np.array([name in seen for name in layout.names])
         self.with_mask, self.without_mask = np.zeros((2, agents), bool)  # was ever asked to act so
         self.findings: dict[str, str] = {}  # kind -> what the user should know
+        # False in a run from an older checkpoint, which goes on reading its environment as it did.
+        self.strict = np.zeros(1, bool)
 
     @property
     def masked(self) -> np.ndarray:
@@ -61,29 +62,33 @@ class Collector:
     def restore_episodes(self, history: Sequence[np.ndarray]) -> int:
         """Bring the environments back to `current` by replaying each episode from its seed.
 
-        Returns how many episodes came out differently. Those start afresh.
+        Returns how many episodes came out differently. Those start afresh, as do any too long.
         """
-        self.history.extend(history)
-        unfinished = ~self.current.over
-        restored = unfinished & (self.lengths <= len(history))
-        if restored.any():
-            try:
-                with blame_env("while episodes were restored"):
-                    played = self.seeds, self.lengths * restored, history
-                    restored &= episodes.replay(self.env, *played, self.current, self.returns)
-            except EnvError:  # such as an action that is no longer legal
-                restored[:] = False
+        self.log.load(history)
+        unfinished, kept = ~self.current.over, self.log.kept
+        if too_long := (unfinished & ~kept).sum():
+            self.findings["long episodes"] = (
+                f"{too_long} unfinished episodes were too long for their actions to be kept "
+                f"({self.history.maxlen:,} steps at most), so they start afresh on resuming."
+            )
+        try:
+            with blame_env("while episodes were restored"):
+                restored = self.log.replay(self.env, self.current)
+        except EnvError:  # such as an action that is no longer legal
+            restored = np.zeros_like(kept)
         self._abandon(~restored)
         self.chosen &= (restored == unfinished).all()
-        return int((unfinished & ~restored).sum())
+        return int((unfinished & kept & ~restored).sum())
 
     def state(self) -> dict:
-        names = ("started", "seeds", "lengths", "returns", "member_draws", "actions", "chosen")
-        arrays = {name: getattr(self, name) for name in (*names, "with_mask", "without_mask")}
+        own = ("started", "member_draws", "actions", "chosen", "with_mask", "without_mask")
+        arrays = {name: getattr(self, name) for name in (*own, "strict")}
+        arrays |= {name: getattr(self.log, name) for name in ("seeds", "lengths", "returns")}
         return arrays | {"progress": self.progress, "current": vars(self.current)}
 
     def _step(self) -> tuple[Transition, np.ndarray]:
         current, progress = self.current, self.progress
+        self.strict |= progress.steps == 0
         if len(idle := np.flatnonzero(current.over)):
             self._start_episodes(idle)
         if not self.chosen[0]:
@@ -92,8 +97,12 @@ class Collector:
         played = self.layout.to_env_units(self.actions.clip(-1, 1))  # see agent.noise.stored
         with blame_env(f"in step() at step {progress.steps + 1}"):
             step = self.env.step(played.copy())
-        when = f"at step {progress.steps + 1}"
-        episodes.check_finite(self.layout, step.observation, step.rewards, when)
+        episodes.check_step(self.layout, step, f"at step {progress.steps + 1}")
+        for kind, (message, severity) in step.findings.items():
+            if severity == Severity.FATAL and self.strict[0]:
+                raise EnvError(printable(message))
+            if severity > Severity.HARMLESS and kind not in self.findings:
+                self.findings[kind] = printable(message)
         self._note_masks(step.observation)
 
         # An environment may reuse its arrays, and the next reset changes `self.current`.
@@ -105,10 +114,8 @@ class Collector:
         actions = self.actions * (current.acting & self._predictable)[:, self._owners]
         draws = None if self.member_draws is None else self.member_draws.copy()
         transition = Transition(current, self.lengths.copy(), draws, actions, step)
-        self.history.append(played)
-        self.returns += step.rewards
-        self.lengths += 1
-        finished = self.returns[over := self.current.over]
+        self.log.add(played, step.rewards)
+        finished = self.log.returns[over := self.current.over]
         if len(finished):
             timed_out = self.lengths[over & truncated.any(1)]
             progress.time_limit = int(timed_out.max(initial=progress.time_limit))
@@ -137,9 +144,6 @@ class Collector:
         episodes.splice(self.current, copies, first)
         if self.member_draws is not None:
             self.member_draws[copies] = episodes.member_draws(seeds, len(self.layout.names))
-        self.seeds[copies] = seeds
-        self.returns[copies] = self.lengths[copies] = 0
+        self.log.start(copies, seeds)
         self.started += len(copies)
-        for _ in range(len(self.history) - self.lengths.max()):
-            self.history.popleft()
         self.line_up.start_episodes(copies)

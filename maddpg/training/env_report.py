@@ -2,81 +2,91 @@
 
 import time
 from contextlib import closing, suppress
+from dataclasses import replace
 
 import numpy as np
 
-from maddpg.core.errors import EnvError, MaddpgError
+from maddpg.core.errors import EnvError
 from maddpg.core.spaces.layout import Layout
+from maddpg.core.text import printable
 from maddpg.data.replay import bytes_needed, table_spec
-from maddpg.envs.adapters.parallel import Parallel
-from maddpg.envs.contract import Finding, Inspector
+from maddpg.envs.adapters.batch import PettingZooBatch
+from maddpg.envs.adapters.view import ParallelView
 from maddpg.envs.episodes import Stream, episode_seeds
-from maddpg.envs.factory import blame_env, make_batched, make_parallel
-from maddpg.envs.protocol import BatchedEnv
+from maddpg.envs.factory import blame_env, make_batched
+from maddpg.envs.inspector import Inspector
+from maddpg.envs.protocol import BatchedEnv, Finding, Severity
 from maddpg.envs.teams import Score, find_teams, opposition
 from maddpg.evaluation.rollout import play
 from maddpg.settings.config import Config
-from maddpg.training.assembly import first_observation, wants_state
+from maddpg.training.assembly import Assembly, assemble, wants_state
 
 TIMED_STEPS = 200  # of each copy, at most
 TIMED_SECONDS, INSPECTED_SECONDS = 5, 20
 
 
 def check_env(config: Config) -> None:
-    failure = None
-    print(f"Building {config.env.num_envs} copies of {config.env.id}...", flush=True)
-    with closing(make_batched(config.env, state=wants_state(config))) as env:
+    _say(f"Building {config.env.num_envs} copies of {config.env.id}...")
+    failure, state = None, wants_state(config)
+    with closing(make_batched(config.env, state=state)) as env:
         layout = Layout.of(env)
         teams = find_teams(config.env, layout.names)
-        print(f"{config.env.id}: {len(layout.names)} agent{'s' * (len(layout.names) > 1)}")
-        for team, members in teams.items():
-            print(f"Team {team}")
-            for group in layout.groups(members):
-                agent = layout[group[0]]
-                images = "".join(
-                    f", image {shape} through a CNN" for shape in agent.observation.images
-                )
-                print(f"  {', '.join(group)}")
-                print(
-                    f"    observation  {agent.observation.space}: "
-                    f"{agent.widths['features']} features{images}"
-                )
-                print(f"    action       {agent.action.space}")
-        print(f"Score: the {Score(config.env, layout.names).meaning}")
-        spec = table_spec(
-            layout, first_observation(env, layout, config), config.env.frame_stack, False
-        )
-        size = config.agent["buffer_size"]
-        print(f"Replay: {bytes_needed(layout, spec, size) / 1e6:,.1f} MB for {size:,} steps")
-        print(f"Timing it, for up to {TIMED_SECONDS} s...", flush=True)
+        _describe(config, layout, teams)
         try:
-            print(
-                f"Speed: {_speed(env, layout):,.1f} steps/s with {env.num_envs} copies, at random"
-            )
-        except MaddpgError as error:  # the inspector may know why
+            _describe_replay(assemble(config, env))  # which refuses what the algorithm cannot take
+            _say(f"Timing it, for up to {TIMED_SECONDS} s...")
+            _say(f"Speed: {_speed(env, layout):,.1f} steps/s with {env.num_envs} copies, at random")
+        except EnvError as error:  # the inspector may know more
             failure = error
 
-    print(f"Checking its contract, for up to {INSPECTED_SECONDS} s...", flush=True)
-    with closing(make_parallel(config.env)) as single:
+    _say(f"Checking its contract, for up to {INSPECTED_SECONDS} s...")
+    one = replace(config.env, num_envs=1, workers=0, vectorized=False)
+    with closing(make_batched(one, state=state)) as single:
         inspector = Inspector(single)
         try:
             with blame_env("in random play"):
-                steps = inspector.run(INSPECTED_SECONDS)
-            print(f"Checked {steps:,} steps.")
-        except MaddpgError as error:
+                _say(f"Checked {inspector.run(INSPECTED_SECONDS):,} steps.")
+        except EnvError as error:
             failure = failure or error
-        older = ", in the older API" if getattr(single, "older_api", False) else ""
-        print(f"Convention{older}: {getattr(single, 'convention', Parallel.convention)}.")
+        adapter = single.copies[0] if isinstance(single, PettingZooBatch) else ParallelView
+        older = ", in the older API" if getattr(adapter, "older_api", False) else ""
+        _say(f"Convention{older}: {getattr(adapter, 'convention', None)}.")
     findings = list(inspector.found.values())
     if opposed := _opposition(inspector, teams, layout.names):
         findings.append(Finding(opposed))
-    for finding in findings:
-        print(f"{'Broken' if finding.fatal else 'Warning'}: {finding.message}")
-    if failure or any(finding.fatal for finding in findings):
-        raise failure or EnvError(
-            "The environment cannot be trained on until what is broken is fixed."
-        )
-    print("Ready to train." if findings else "No broken contracts. Ready to train.")
+    if failure:
+        findings.insert(0, Finding(str(failure), Severity.FATAL))
+    for message, severity in findings:
+        _say(f"{'Broken' if severity == Severity.FATAL else 'Warning'}: {message}")
+    for message, severity in findings:
+        if severity == Severity.FATAL:
+            raise EnvError(printable(message)) from failure
+    _say("Ready to train." if findings else "No broken contracts. Ready to train.")
+
+
+def _say(line: str) -> None:
+    print(printable(line), flush=True)
+
+
+def _describe(config: Config, layout: Layout, teams: dict[str, list[str]]) -> None:
+    _say(f"{config.env.id}: {len(layout.names)} agent{'s' * (len(layout.names) > 1)}")
+    for team, members in teams.items():
+        _say(f"Team {team}")
+        for group in layout.groups(members):
+            seen, action = layout[group[0]].observation, layout[group[0]].action
+            images = "".join(f", image {shape} through a CNN" for shape in seen.images)
+            _say(f"  {', '.join(group)}")
+            _say(f"    observation  {seen.space}: {seen.features} features{images}")
+            _say(f"    action       {action.space}")
+    _say(f"Score: the {Score(config.env, layout.names).meaning}")
+
+
+def _describe_replay(parts: Assembly) -> None:
+    layout, replay, collector = parts.context.layout, parts.context.replay, parts.collector
+    if replay is not None:
+        ensembles, size = collector.member_draws is not None, replay.capacity
+        spec = table_spec(layout, collector.current, replay.frame_stack, ensembles)
+        _say(f"Replay: {bytes_needed(layout, spec, size) / 1e6:,.1f} MB for {size:,} steps")
 
 
 def _opposition(inspector: Inspector, teams: dict[str, list[str]], agents: list[str]) -> str | None:

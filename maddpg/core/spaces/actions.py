@@ -7,9 +7,10 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from maddpg.core.errors import EnvError
-from maddpg.core.spaces.tree import assemble, leaves, pick
+from maddpg.core.spaces.tree import assemble, check_size, leaves, pick
 
 MAX_BOUND = 1e30  # float32's maximum is a common way to write "unbounded"
+MAX_WIDTH = 2**20
 
 
 class Segment(NamedTuple):
@@ -22,12 +23,13 @@ class ActionCodec:
     """Networks give a Box in [-1, 1]; `unit * scale + offset` is in the environment's units."""
 
     def __init__(self, space: Space, agent: str) -> None:
+        check_size(space, f"The action space of '{agent}'", MAX_WIDTH)
         self.space, self.agent = space, agent
         self.leaves: list[tuple[Any, slice]] = []
         self.segments: list[Segment] = []
         self.width = 0
         self._first_option = int(space.start) if isinstance(space, spaces.Discrete) else None
-        for _, leaf in leaves(space, f"The action space of '{agent}'"):
+        for _, leaf in leaves(space, ""):
             start = self.width
             kind, widths = _parts(leaf)
             for width in widths:
@@ -55,6 +57,17 @@ class ActionCodec:
             row = np.where(fixed_on, 1, row)
         values = [_decode(leaf, row[columns]) for leaf, columns in self.leaves]
         return assemble(self.space, iter(values))
+
+    def random(self, rng: np.random.Generator, allowed: np.ndarray) -> np.ndarray:
+        """A row in the environment's units."""
+        row = rng.uniform(-1, 1, self.width)
+        for kind, start, stop in self.segments:
+            draws, own = row[start:stop], allowed[start:stop]
+            if kind == "bits":
+                draws[:] = (draws > 0) & own
+            elif kind == "choice":
+                draws[:] = np.arange(len(draws)) == np.where(own, draws, -2).argmax()
+        return row * self.scale + self.offset
 
     def encode(self, action: Any) -> np.ndarray:
         """The row that a network would give for `action`. A Box is clipped to its bounds."""

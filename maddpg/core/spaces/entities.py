@@ -128,14 +128,15 @@ def can_grow(codec: ObservationCodec, blocks: Blocks) -> list[bool]:
 def lengths_in(observation: Any, codec: ObservationCodec, blocks: Blocks) -> dict[Path, int]:
     """The leaves of `observation` that are of another length than was declared."""
     lengths = {}
-    for leaf, grows in zip(codec.leaves, can_grow(codec, blocks), strict=True):
+    for number, leaf in enumerate(codec.leaves):
         try:
-            shape: tuple = np.shape(pick(observation, leaf.path)) if grows else ()
+            shape: tuple = np.shape(pick(observation, leaf.path))
         except (LookupError, TypeError, ValueError):  # encoding it will say what is wrong
             continue
         if len(shape) == len(leaf.shape) > 0 and shape[0] != leaf.shape[0]:
-            lengths[leaf.path] = shape[0]
-    return lengths
+            lengths[number] = shape[0]
+    grows = can_grow(codec, blocks) if lengths else []  # too slow for every action
+    return {codec.leaves[n].path: length for n, length in lengths.items() if grows[n]}
 
 
 def resized(space: Any, lengths: Mapping[Path, int], path: Path = ()) -> Space:

@@ -28,16 +28,9 @@ class Agent:
         }
 
     def random_action(self, rng: np.random.Generator, observation: Any, info: Any) -> Any:
-        codec, mask = self.action, self.mask(observation, info)
-        allowed, fixed_on = mask or (np.ones(codec.width, bool), None)
-        row = rng.uniform(-1, 1, codec.width)
-        for kind, start, stop in codec.segments:
-            draws, own = row[start:stop], allowed[start:stop]
-            if kind == "bits":
-                draws[:] = (draws > 0) & own
-            elif kind == "choice":
-                draws[:] = np.arange(len(draws)) == np.where(own, draws, -2).argmax()
-        return codec.decode(row * codec.scale + codec.offset, fixed_on)
+        unmasked = np.ones(self.action.width, bool), None
+        allowed, fixed_on = self.mask(observation, info) or unmasked
+        return self.action.decode(self.action.random(rng, allowed), fixed_on)
 
     def same_actions(self, other: "Agent") -> bool:
         own, theirs = self.action, other.action

@@ -84,7 +84,7 @@ class MaskReader:
         self.agent, self._root = agent, _Part(action_space)
         self._has_bits = any(isinstance(s, spaces.MultiBinary) for _, s in leaves(action_space, ""))
         self.path: Path | None = None  # of a mask that the observation space declares
-        self._can_fix = True
+        self.declares_fixing = False  # its bits can be a 2, so a 1 fixes one
         declared = list(leaves(observation_space, ""))
         for key in MASK_KEYS + LIKELY_KEYS:
             found = [(p[: p.index(key) + 1], leaf) for p, leaf in declared if key in p]
@@ -92,18 +92,18 @@ class MaskReader:
             parts = [leaf for own, leaf in found if own == path]
             size = sum(int(np.prod(leaf.shape)) for leaf in parts)
             if path and (key in MASK_KEYS or size == self._root.options):
-                self.path, self._can_fix = path, any(map(_reaches_two, parts))
+                self.path, self.declares_fixing = path, any(map(_reaches_two, parts))
                 break
 
     def __call__(self, observation: Any, info: Any) -> Mask | None:
         """What the observation's mask and the info's both allow, if there is either."""
         row: np.ndarray | None
         if self.path is not None:
-            row = self._read(self.path[-1], pick(observation, self.path), self._can_fix)
+            row = self._read(self.path[-1], pick(observation, self.path), self.declares_fixing)
         else:
             row = self._find(observation)
-        if info and (other := self._find(info, listed=row is None)) is not None:
-            row = other if row is None else np.where(row == ALLOWED, other, row)
+        if info:
+            row = _both(row, self._find(info, listed=row is None))
         if row is None:
             return None
         if not self._has_bits:
@@ -113,29 +113,51 @@ class MaskReader:
     def _find(self, source: Any, listed: bool = True) -> np.ndarray | None:
         if not hasattr(source, "keys") or ALL_KEYS.isdisjoint(source):
             return None
-        for key in MASK_KEYS + LIKELY_KEYS:
-            mask = source.get(key)
-            if mask is not None and (key in MASK_KEYS or self._fits(mask)):
-                return self._read(key, mask, True)
+        row = None
+        for key in MASK_KEYS:
+            if (mask := source.get(key)) is not None:
+                row = _both(row, self._read(key, mask, True))
+        if row is not None:
+            return row
         space = self._root.space
+        for key in LIKELY_KEYS:
+            if (mask := source.get(key)) is not None and self._fits(key, mask):
+                return self._read(key, mask, True)
         for key in LIKELY_KEYS + LIST_KEYS if listed and isinstance(space, spaces.Discrete) else ():
             if np.iterable(given := source.get(key)) and (given := [*given]):
                 return self._listed(key, np.array(given), space)
         return None
 
-    def _fits(self, mask: Any) -> bool:
+    def _fits(self, key: str, mask: Any) -> bool:
         try:
             self._root.read(mask, True)
         except ValueError:
             return False
-        return not isinstance(self._root.space, spaces.Discrete) or as_numbers(mask).max() <= 1
+        if not isinstance(space := self._root.space, spaces.Discrete):
+            return True
+        flat = as_numbers(mask).ravel()
+        if space.start == 0 and flat.dtype.kind in "iu" and sorted(flat.tolist()) == [0, 1]:
+            raise EnvError(
+                f"The {key} of '{self.agent}', {flat.tolist()}, has two readings: a mask that "
+                f"allows only option {flat.argmax()}, or a list of both options. Name it "
+                "action_mask if it is a mask, or legal_actions if it is a list."
+            )
+        return bool(flat.min() >= 0 and flat.max() <= 1)
 
     def _listed(self, key: str, given: np.ndarray, space: Any) -> np.ndarray | None:
         if given.dtype.kind not in "biu" or given.ndim > 1:  # the game's own notation
             return None
-        if given.dtype == bool or len(np.unique(given)) < len(given):  # only a mask repeats itself
+        options, repeats = space.start + np.arange(space.n), len(np.unique(given)) < len(given)
+        if given.dtype == bool or (repeats and len(given) == space.n > 2 and given.max() <= 1):
             return self._read(key, given, False)
-        return np.isin(space.start + np.arange(space.n), given)
+        if repeats and len(given) == space.n and given.max() <= 1:
+            raise EnvError(
+                f"The {key} of '{self.agent}' has two readings: {given.tolist()} is a mask, but "
+                "[0, 1] would be a list of both options. Name it action_mask if it is a mask."
+            )
+        if not np.isin(given, options).all():
+            raise EnvError(f"The {key} of '{self.agent}', {given}, are not all options of {space}.")
+        return np.isin(options, given)
 
     def _read(self, key: str, mask: Any, can_fix: bool) -> np.ndarray:
         try:
@@ -163,6 +185,12 @@ def share_out(info: Mapping, agents: list) -> dict[Any, dict]:
         if hasattr(own := info.get(agent), "keys"):
             infos[agent].update(own)  # type: ignore[arg-type]
     return infos
+
+
+def _both(row: np.ndarray | None, other: np.ndarray | None) -> np.ndarray | None:
+    if row is None or other is None:
+        return other if row is None else row
+    return np.where(row == ALLOWED, other, row)
 
 
 def _reaches_two(leaf: Any) -> bool:

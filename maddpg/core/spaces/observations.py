@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from maddpg.core.errors import EnvError, NotFiniteError
-from maddpg.core.spaces.tree import Path, assemble, leaves, pick
+from maddpg.core.errors import EnvError
+from maddpg.core.spaces.tree import Path, assemble, check_size, leaves, pick
 from maddpg.core.spaces.values import as_numbers
 
 MIN_BYTE_IMAGE_SIDE = 8
 MIN_OTHER_IMAGE_SIDE = 16  # small float grids keep their precision as features
+MAX_WIDTH = 2**25  # a 4K colour picture fits
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,15 @@ class ImageFormat:
     def to_pixels(self, value: np.ndarray, agent: str) -> np.ndarray:
         """The environment's image as (channels, height, width) uint8."""
         if value.dtype.kind == "f" and not (finite := np.isfinite(value)).all():
-            raise NotFiniteError(
+            raise EnvError(
                 f"A pixel in the observation of '{agent}' is {value[~finite][0]}. "
                 "Fix the environment."
             )
         if value.dtype != np.uint8 or self.scale != 1:
             value = np.rint(value * np.float32(self.scale)).clip(0, 255).astype(np.uint8)
+        return self.channels_first(value)
+
+    def channels_first(self, value: np.ndarray) -> np.ndarray:
         return value.transpose(2, 0, 1) if self.channels_last else value.reshape(self.shape)
 
 
@@ -57,14 +61,22 @@ class Leaf:
     shape: tuple[int, ...]
     one_hot: bool
 
+    @property
+    def is_lossy(self) -> bool:
+        """Whether its row may hold two of its values as one."""
+        if self.image:
+            return bool(self.space.dtype != np.uint8 or self.image.scale != 1)
+        return isinstance(self.space, spaces.Box) and np.dtype(self.space.dtype).itemsize > 4
+
 
 class ObservationCodec:
     def __init__(self, space: Space, agent: str) -> None:
+        check_size(space, f"The observation space of '{agent}'", MAX_WIDTH)
         self.space, self.agent = space, agent
         self.leaves: list[Leaf] = []
         self.features = self.pixels = 0
         self._bare = not isinstance(space, spaces.Dict)
-        for path, leaf in leaves(space, f"The observation space of '{agent}'"):
+        for path, leaf in leaves(space, ""):
             image, width = ImageFormat.of(leaf), spaces.flatdim(leaf)
             start = self.pixels if image else self.features
             columns = slice(start, start + width)
@@ -75,6 +87,7 @@ class ObservationCodec:
             else:
                 self.features += width
         self.images = [leaf.image.shape for leaf in self.leaves if leaf.image]
+        self.lossy = [leaf for leaf in self.leaves if leaf.is_lossy]
 
     def encode(self, observation: Any, features: np.ndarray, pixels: Any) -> None:
         """Copy `observation` into the two rows."""
@@ -87,12 +100,15 @@ class ObservationCodec:
             else:
                 features[leaf.columns] = value.ravel()
 
+    def without_extras(self, observation: Any) -> Any:
+        """One that is no Dict may come in a dict, beside its mask."""
+        beside = self._bare and isinstance(observation, dict)
+        return observation["observation"] if beside else observation
+
     def value(self, observation: Any, leaf: Leaf) -> np.ndarray:
         """One leaf of `observation`, in the shape of its space."""
         try:
-            if isinstance(observation, dict) and self._bare:  # it comes beside a mask
-                observation = observation["observation"]
-            value = pick(observation, leaf.path)
+            value = pick(self.without_extras(observation), leaf.path)
             exact = type(value) is np.ndarray and value.shape == leaf.shape
             if exact and value.dtype.kind in "biuf" and not leaf.one_hot:
                 return value
@@ -108,6 +124,15 @@ class ObservationCodec:
                 f"The observation{part} of '{self.agent}' does not fit its declared space, "
                 f"{leaf.space}: {problem}. Make its observation_space and the observation agree."
             ) from error
+
+    def within_bounds(self, features: np.ndarray) -> bool:
+        boxes = (x for x in self.leaves if isinstance(x.space, spaces.Box) and not x.image)
+        with np.errstate(over="ignore"):  # a bound of float64's maximum becomes infinite
+            return all(
+                (np.float32(leaf.space.low).ravel() <= features[leaf.columns]).all()
+                and (features[leaf.columns] <= np.float32(leaf.space.high).ravel()).all()
+                for leaf in boxes
+            )
 
     def decode(self, features: Any, pixels: Any) -> Any:
         """The observation that `encode` turned into these rows."""

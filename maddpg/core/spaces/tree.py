@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from gymnasium import Space, spaces
 
 from maddpg.core.errors import EnvError
@@ -26,6 +27,21 @@ def leaves(space: Space, owner: str, path: Path = ()) -> Iterator[tuple[Path, An
         raise EnvError(
             f"{owner} uses {type(space).__name__}, which is not supported. Wrap the environment "
             "to use Gymnasium's Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple."
+        )
+
+
+def check_size(space: Space, owner: str, limit: int) -> None:
+    """Refuse a space whose flat row would be too long, before any such row is made."""
+    size = 0.0
+    for _, leaf in leaves(space, owner):
+        options = leaf.n if isinstance(leaf, spaces.Discrete) else getattr(leaf, "nvec", None)
+        size += (
+            np.prod(leaf.shape, dtype=float) if options is None else np.sum(options, dtype=float)
+        )
+    if size > limit:
+        raise EnvError(
+            f"{owner} is too large: it takes {size:,.0f} numbers, with one for each option of a "
+            f"Discrete, and the limit is {limit:,}. Use a MultiDiscrete of its parts, or a Box."
         )
 
 
