@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from maddpg.runs.folder import read_summary
 from maddpg.settings.stored import read_config, write_config
 from tests.helpers import command, quick_train
 from tests.test_crossplay import GAME, scripted
@@ -16,13 +17,15 @@ def respond(run, team, *settings):
     return json.loads(Path("new/best_response.json").read_text())
 
 
-def play_rock_paper_scissors(first, second, team):
+def play_rock_paper_scissors(first, second, team, *settings):
     run = scripted("run", "rock_paper_scissors", first, second)
-    return respond(run, team, f"env.id={GAME}", "episodes=600", *SHORT)
+    return respond(run, team, f"env.id={GAME}", "episodes=600", *(settings or SHORT))
 
 
-def test_a_fixed_player_gives_up_the_full_gain():
-    result = play_rock_paper_scissors(ROCK, "uniform", "first")
+def test_a_fixed_player_gives_up_the_full_gain_to_a_response_that_is_still_unsure():
+    brief = "agent=mappo", "train.steps=512", "agent.rollout_steps=256"
+    result = play_rock_paper_scissors(ROCK, "uniform", "first", *brief)
+    assert read_summary(Path("new"))["eval_score"] < 0.8  # as it draws
     assert result["best_response"]["score"]["mean"] > 0.98
     assert result["best_response"]["frozen_score"]["mean"] < -0.98
     assert result["gain"]["low"] < 1 < result["gain"]["high"]

@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from onnxruntime import InferenceSession
 
 import maddpg
 from maddpg.core.spaces.layout import Agent
 from maddpg.networks.actor import Actor, Architecture
 from maddpg.networks.observations import Observations
 from tests import probes
-from tests.helpers import build, quick_train
+from tests.helpers import build, command, quick_train
 
 TEAMS = {"env.teams": {"us": ["a"], "them": ["b"]}}
 SEEN = {"a": np.ones(2, np.float32), "b": np.ones(2, np.float32)}
@@ -63,15 +64,18 @@ def test_asking_for_probabilities_changes_nothing_and_episodes_differ():
 
 
 class Twins(probes.Probe):
-    """They see the same and are paid for differing. With shared weights the best is 2/3."""
+    """They see the same, and are paid if one takes 0 and the other 1.
 
-    length = 5
+    With shared weights the best is 1/2. Random play gets 2/9, and any likeliest action nothing.
+    """
+
+    length = 20
 
     def observe(self, agent):
         return np.zeros(3, np.float32)
 
     def pay(self, agent, actions):
-        return float(actions["a"] != actions["b"])
+        return float({*actions.values()} == {0, 1})
 
 
 def mappo(env, steps, **keys):
@@ -80,19 +84,23 @@ def mappo(env, steps, **keys):
     return maddpg.train(env, steps, agent="mappo", overrides=keys, quiet=True)
 
 
-@pytest.mark.parametrize("episodes", [10, 0])
-def test_twins_who_must_differ_draw_with_no_flag(episodes):
-    run, env, earned = mappo(Twins, 1024, train={"eval_episodes": episodes}), Twins(), 0
-    for seed in range(100):
-        run.policy.reset()
-        observations, _ = env.reset(seed=seed)
-        while env.agents:
-            observations, rewards, *_ = env.step(run.policy.act(observations))
-            earned += rewards["a"] / 100
-    scores = [earned, maddpg.evaluate(run.run_dir, Twins).score]
-    assert min(scores + [run.eval_score] * bool(episodes)) > 0.8 * 2 / 3
-    assert maddpg.evaluate(run.run_dir, Twins, sample=False).score == 0
-    assert maddpg.Policy.load(run.run_dir / "policies/step_1024").draws == {"a", "b"}
+@pytest.mark.parametrize(
+    ("episodes", "exports"),
+    [(10, False), (0, False), pytest.param(10, True, marks=pytest.mark.slow)],
+)
+def test_twins_who_must_differ_draw_with_no_flag(episodes, exports):
+    run = mappo(Twins, 4096, train={"eval_episodes": episodes})
+    seen = np.zeros((4000, 3), np.float32)
+    plays = [run.policy.act({"a": seen, "b": seen})]
+    if exports:
+        command("export", f"run={run.run_dir}", "out=onnx")
+        models = {name: InferenceSession(f"onnx/{name}.onnx") for name in "ab"}
+        plays.append({name: models[name].run(None, {"observation": seen})[0] for name in "ab"})
+    scores = [np.mean(each["a"] + each["b"] == 1) for each in plays]
+    scores += [maddpg.evaluate(run.run_dir, Twins, episodes=30).score]
+    assert min(scores + [run.eval_score] * bool(episodes)) > 0.8 / 2
+    assert maddpg.evaluate(run.run_dir, Twins, episodes=2, sample=False).score == 0
+    assert maddpg.Policy.load(run.run_dir / "policies/step_4096").draws == {"a", "b"}
 
 
 def test_a_policy_whose_likeliest_actions_are_better_does_not_draw():
