@@ -38,17 +38,6 @@ class EvaluateConfig:
 
 
 @dataclass(config=CHECKED)
-class CrossplayConfig:
-    runs: str | list[str]
-    episodes: EpisodeCount = 100
-    seed: Seed = 0
-    out: str = "crossplay"
-    max_steps: Count | None = None
-    env: dict[str, Any] = field(default_factory=dict)
-    agent: OwnNetworks = field(default_factory=OwnNetworks)
-
-
-@dataclass(config=CHECKED)
 class BestResponseConfig:
     run: str
     team: str  # the one that is frozen
