@@ -4,6 +4,7 @@ import copy as copying
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, overload
@@ -77,7 +78,7 @@ class Policy:
             return cls(actors, data["teams"], data["env"], **ways)
 
     def save(self, folder: str | PathLike[str]) -> None:
-        facts = {"teams": self.teams, "team": self._team, "env": self._env}
+        facts: dict[str, Any] = {"teams": self.teams, "team": self._team, "env": self._env}
         ways = {"draws": self.draws, "masked": self.masked, "ever_masked": self._ever_masked}
         facts |= {key: sorted(names) for key, names in ways.items()}
         policy_files.write(Path(folder).expanduser(), self._actors, facts)
@@ -124,7 +125,7 @@ class Policy:
         policy draw them, or take the likeliest, however it was saved.
         """
         draws = drawing(self, sample, "sample=True")
-        return self._answer(observations, infos, lambda *each: self._act(*each, draws), _stacked)
+        return self._answer(observations, infos, partial(self._act, draws=draws), _stacked)
 
     def probabilities(
         self, observations: Any, infos: Any = None, *, sample: bool | None = None
@@ -135,12 +136,8 @@ class Policy:
         draws, double = drawing(self, sample, "sample=True"), copying.copy(self)
         double._generator = torch.Generator().set_state(self._generator.get_state())
         double._memories, double._member_draws = dict(self._memories), dict(self._member_draws)
-        return self._answer(
-            observations,
-            infos,
-            lambda *each: double._act(*each, draws, as_chances=True),
-            lambda _, rows: np.stack(rows),
-        )
+        ask = partial(double._act, draws=draws, as_chances=True)
+        return self._answer(observations, infos, ask, lambda _, rows: np.stack(rows))
 
     def _answer(
         self, observations: Any, infos: Any, ask: Callable[..., Any], stack: Callable[..., Any]
@@ -197,7 +194,7 @@ class Policy:
                     if odds is None:
                         answer = codec.decode(units[at] * codec.scale + codec.offset, fixed_on[at])
                     else:
-                        fixed = 0 if fixed_on[at] is None else fixed_on[at]
+                        fixed = 0 if (bits := fixed_on[at]) is None else bits
                         answer = np.maximum(odds[at], fixed)[~codec.continuous]
                     actions[copy][key] = answer
         return actions
