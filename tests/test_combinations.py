@@ -152,6 +152,7 @@ def test_a_pair_that_cannot_work_is_refused(pair):
 def test_what_is_played_is_what_was_trained(case, capsys):
     game.illegal.clear()
     train(case, "run")
+    assert not game.illegal
     scored = check_scores(case, capsys.readouterr().out)
     check_resume(case)
 

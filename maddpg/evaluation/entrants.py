@@ -53,7 +53,7 @@ def common_task(entrants: Sequence[Entrant], changes: Mapping[str, Any]) -> EnvC
     tasks = {e.source: env_config(e.source, e.policy, changes) for e in entrants if e.policy}
     first, task = next(iter(tasks.items()))
     for source, other in tasks.items():
-        for key in filter(changes_task, (field.name for field in fields(task))):
+        for key in filter(changes_task, (field.name for field in fields(task) if field.compare)):
             ours, theirs = getattr(task, key), getattr(other, key)
             # Where "auto" reads a Tuple otherwise, the policies do not fit their seats.
             if ours != theirs and not (key == "tuple_of" and "auto" in (ours, theirs)):

@@ -14,6 +14,7 @@ import numpy as np
 from maddpg.core.checks import flatten
 from maddpg.core.errors import MaddpgError
 from maddpg.core.presets import load_yaml
+from maddpg.core.text import printable
 from maddpg.settings.migrations import upgrade_settings
 
 RUN_FILES = ("config.yaml", "metrics.jsonl", "summary.json")
@@ -59,7 +60,7 @@ def find_runs(paths: Sequence[Path]) -> list[Run]:
     for path in paths:
         if not os.path.isdir(path):
             fault = "is not a folder" if os.path.exists(path) else "does not exist"
-            raise MaddpgError(f"Cannot report on '{path}': it {fault}.")
+            raise MaddpgError(printable(f"Cannot report on '{path}': it {fault}."))
         for name, children, files in os.walk(path, onerror=list_unsearchable, followlinks=True):
             folder = Path(name)
             if folder.resolve() in seen:
@@ -79,7 +80,7 @@ def find_runs(paths: Sequence[Path]) -> list[Run]:
             if is_run:
                 runs.append(read_run(folder))
     if not runs:
-        places = ", ".join(f"'{path}'" for path in paths) or "an empty list of folders"
+        places = printable(", ".join(f"'{path}'" for path in paths)) or "an empty list of folders"
         raise MaddpgError(f"No runs found in {places}. A run folder holds {', '.join(RUN_FILES)}.")
     return runs
 
