@@ -9,8 +9,9 @@ import sys
 import tempfile
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from safetensors import SafetensorError
 
@@ -46,7 +47,8 @@ def write_json(file: Path, data: Any) -> None:
     write_text(file, json.dumps(data, indent=2, allow_nan=False) + "\n")
 
 
-class Output(NamedTuple):
+@dataclass(frozen=True)
+class Output:
     """The files that a command writes together, into a folder that may hold the user's too.
 
     A hidden receipt lists their hashes, and only a file that still matches is ever deleted. Output
