@@ -146,8 +146,8 @@ def test_a_pair_that_cannot_work_is_refused(pair):
 
 @pytest.mark.parametrize(
     "case",
-    [*SAMPLE, *(pytest.param(c, marks=pytest.mark.slow) for c in RUNNING if c not in SAMPLE)],
-    ids=label,
+    [pytest.param(case, id=f"sample-{label(case)}") for case in SAMPLE]
+    + [pytest.param(case, id=label(case), marks=pytest.mark.slow) for case in RUNNING],
 )
 def test_what_is_played_is_what_was_trained(case, capsys):
     game.illegal.clear()
