@@ -53,10 +53,3 @@ class BestResponseConfig:
     teams: dict[str, dict[str, Any]] = field(default_factory=dict)
     train: dict[str, Any] = field(default_factory=dict)
     logger: dict[str, Any] = field(default_factory=dict)
-
-
-@dataclass(config=CHECKED)
-class ExportConfig:
-    run: str
-    out: str = "export"
-    agent: OwnNetworks = field(default_factory=OwnNetworks)
