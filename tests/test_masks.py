@@ -216,6 +216,11 @@ class SoloAllowingAll(Solo):
         return np.ones(3, bool)
 
 
+class SoloAllowingAllInItsInfo(Solo):
+    def step(self, action):
+        return *super().step(action)[:4], {"action_mask": np.ones(3, bool)}
+
+
 @pytest.mark.parametrize(
     ("make", "wrappers"),
     [
@@ -224,6 +229,8 @@ class SoloAllowingAll(Solo):
         (lambda: TimeLimit(FlattenObservation(SoloShowingItsMask()), 9), []),
         (lambda: gymnasium.vector.SyncVectorEnv([lambda: Masker(Solo())]), []),
         (lambda: OrderEnforcingWrapper(parallel_to_aec(ByMethod())), []),
+        (lambda: Masker(SoloAllowingAllInItsInfo()), []),
+        (lambda: gymnasium.make("Taxi-v4"), []),  # whose action_mask() takes a state
         (ByMethod, ["flatten_v0"]),
         (BesideTheObservation, ["flatten_v0", "pad_action_space_v0"]),
     ],

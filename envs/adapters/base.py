@@ -180,25 +180,24 @@ class Adapter(ParallelEnv):
 
     def _with_masks(self, infos: dict) -> dict:
         """Add the masks that the environment gives only when it is asked, or a wrapper hides."""
-        if not self.agents or not (self._mask_method or self._hidden):
+        if self._mask_method is None and self._hidden is None:
             return infos
-        name = "action_mask"
-        if self._hidden:
-            seen = self._each(self._hidden())
-            masks = {key: layers.mask_in(seen.get(key)) for key in self.agents}
-        elif self._mask_method:
-            method, arguments, in_wrapper = self._mask_method
-            if arguments:
-                masks = {key: method(self._id(key)) for key in self.agents}
-            else:
-                masks = {key: own.get(name) for key, own in self._infos({name: method()}).items()}
+        name, (method, arguments, in_wrapper) = "action_mask", self._mask_method or (None, 0, False)
+        # A wrapper may forbid more than the info does.
+        asked = [k for k in self.agents if in_wrapper or (infos.get(k) or {}).get(name) is None]
+        if not asked:
+            return infos
+        if method is None:
+            seen = self._each(self._hidden())  # type: ignore[misc]
+            masks = {key: layers.mask_in(seen.get(key)) for key in asked}
+        elif arguments:
+            masks = {key: method(self._id(key)) for key in asked}
+        else:
+            masks = {key: own.get(name) for key, own in self._infos({name: method()}).items()}
         infos = {**infos}
-        for key in self.agents:
+        for key in asked:
             own = infos[key] = {**(infos.get(key) or {})}
-            if own.get(name) is None:
-                own[name] = masks.get(key)
-            elif self._mask_method and in_wrapper:  # it may forbid more than the info does
-                own.setdefault("action_masks", masks.get(key))
+            own[name if own.get(name) is None else "action_masks"] = masks.get(key)
         return infos
 
     def _each(self, observations: Any) -> dict:
