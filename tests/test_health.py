@@ -158,10 +158,16 @@ def test_rivals_in_one_team_stop_the_run_but_those_who_share_a_prize_do_not():
     assert not any("opposed" in warning for warning in skilled.summary["warnings"])
 
 
-def test_the_warning_of_no_update_lasts_until_there_is_one():
-    run = quick_train(probes.Probe, 8)
-    assert "before the first update of 'a'" in summary(run.run_dir)["warnings"][0]
-    assert not maddpg.train(probes.Probe, 80, resume=run.run_dir, quiet=True).summary["warnings"]
+def test_a_finding_stays_a_warning_and_that_of_no_update_lasts_until_there_is_one():
+    class Unpaid(probes.Probe):
+        def step(self, actions):
+            observations, rewards, *rest = super().step(actions)
+            return observations, {"a": rewards["a"]}, *rest
+
+    run = quick_train(Unpaid, 8)
+    found, idle = summary(run.run_dir)["warnings"]
+    assert "'b' acted but got no reward" in found and "before the first update of 'a'" in idle
+    assert maddpg.train(Unpaid, 80, resume=run.run_dir, quiet=True).summary["warnings"] == [found]
 
 
 def test_a_callbacks_odd_values_do_not_fail_the_run():
