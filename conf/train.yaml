@@ -1,17 +1,13 @@
-# Later entries win, and the command line wins over all. `schema` holds the defaults, from
-# maddpg/settings/config.py.
+# Hydra picks the files, in this order. maddpg/settings/resolve.py lays them over each other.
 defaults:
   - schema
-  - env: ${default_env}  # tennis, or custom once anything names its own env.id
+  - env: null  # tennis, or custom once anything names its own env.id
   - agent: maddpg
   - logger: local
   - experiment: null
   - _self_
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
-
-resume: null
-seeds: null  # a list: train each, and score by their mean
 
 hydra:
   output_subdir: null

@@ -5,10 +5,11 @@ from dataclasses import field
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field
 from pydantic.dataclasses import dataclass
 
 from maddpg.core.checks import CHECKED
+from maddpg.core.exact import from_json
 from maddpg.core.spaces.entities import Block
 
 
@@ -23,7 +24,7 @@ def _plain(value: Any) -> Any:
     return value
 
 
-Keywords = Annotated[dict[str, Any], AfterValidator(_plain)]
+Keywords = Annotated[dict[str, Any], AfterValidator(_plain), AfterValidator(from_json)]
 Bound = Annotated[float, Field(ge=-1e20, le=1e20)]
 Range = Bound | Annotated[list[Bound], Field(min_length=2, max_length=2)]
 
@@ -46,16 +47,4 @@ class EnvConfig:
     teams: dict[str, list[str]] = field(default_factory=dict)  # name -> agents or patterns
     score: Literal["mean", "max", "sum"] = "mean"  # over the returns of one team's agents
     solved_score: float | None = None  # for the mean of the last 100 training episodes
-
-    @model_validator(mode="before")
-    @classmethod
-    def _released_names(cls, values: Any) -> Any:
-        return upgrade_env(values) if isinstance(values, Mapping) else values
-
-
-def upgrade_env(env: Mapping[str, Any]) -> dict[str, Any]:
-    """`twin` is the released name of `vectorized`. No preset of ours sets it, so it wins."""
-    env = dict(env)
-    if "twin" in env:
-        env["vectorized"] = env.pop("twin")
-    return env
+    references: Any = field(default_factory=dict, compare=False)  # what `plain` gives for secrets

@@ -25,7 +25,11 @@ QUICK = {
 
 
 def quick_train(env, steps=256, overrides=None, **arguments):
-    settings = QUICK | {"device": "cpu"} | (overrides or {})
+    overrides = overrides or {}
+    kinds = [arguments.get("agent"), overrides.get("agent.algorithm")]
+    on_policy = any(getattr(kind, "family", kind) in ("mappo", "ippo") for kind in kinds)
+    quick = {key: x for key, x in QUICK.items() if not (on_policy and key.startswith("agent."))}
+    settings = quick | {"device": "cpu"} | overrides
     return maddpg.train(env, steps, overrides=settings, quiet=True, **arguments)
 
 

@@ -94,7 +94,7 @@ def test_help_has_examples_and_imports_nothing_heavy(name):
         ),
         ("train device=cuda:99", "device=cuda:99, but torch sees"),
         ("train env=custom", "env.id is missing"),
-        ("train env=mpe/tag teams.prey.gama=1", "Unknown key 'teams.prey.gama'.*'gamma'"),
+        ("train env=mpe/tag teams.prey.gama=1", "Unknown key 'teams.prey.gama'.*prey.gamma'"),
         ("train tennis", "not of the form key=value"),
         ("evaluate", "run is missing"),
         ("evaluate run=pretrained/tennis episode=3", "Did you mean 'episodes'"),
@@ -177,7 +177,7 @@ def test_evaluate_seats_agents_from_several_sources_on_the_same_episodes():
 
 def test_evaluate_uses_real_mpe2_and_reports_the_papers_metrics(monkeypatch):
     run = quick_train("mpe/speaker_listener").run_dir
-    twin = evaluated(f"run={run}", "episodes=20", "env.twin=true")
+    twin = evaluated(f"run={run}", "episodes=20", "env.vectorized=true")
     monkeypatch.setattr(
         "maddpg.envs.tasks.particles.TASKS", dict.fromkeys(["mpe/simple_speaker_listener"])
     )

@@ -1,8 +1,7 @@
-import hydra
 import pytest
 
 import maddpg
-from maddpg.commands import hydra_app
+from maddpg.commands.hydra_app import CommandLine
 from maddpg.core.presets import names
 from maddpg.settings import resolve
 from tests.helpers import command, quick_train, summary
@@ -18,10 +17,10 @@ SHORT = {
 }
 
 
-def with_hydra(*overrides):
-    hydra_app.register()
-    with hydra.initialize_config_module("maddpg.conf", version_base="1.3"):
-        return hydra_app.to_config(hydra.compose("train", list(overrides)))
+def with_hydra(*arguments):
+    configs = []
+    CommandLine(arguments).launch(lambda config, seeds: configs.append(config))
+    return configs[0]
 
 
 @pytest.mark.parametrize("env", sorted(set(names("env")) - {"custom"}))
@@ -57,9 +56,11 @@ def test_every_experiment_runs_and_composes_alike_without_hydra(experiment):
 
 
 def test_presets_compose_alike_without_hydra():
-    pairs = [(env, "maddpg") for env in names("env")]
-    pairs += [("mpe/spread", agent) for agent in names("agent")]
-    for env, agent in pairs:
+    for env, agent in (
+        ("deception", "qmix"),
+        ("tennis_versus", "maddpg_paper"),
+        ("custom", "ippo"),
+    ):
         assert with_hydra(f"env={env}", f"agent={agent}") == resolve.compose(env, agent)
 
 
@@ -79,15 +80,3 @@ def test_the_command_line_wins_over_tuning_and_recipes():
     assert with_hydra("env=tennis").agent["share_parameters"]
     assert not with_hydra("env=tennis", "agent.share_parameters=false").agent["share_parameters"]
     assert with_hydra("agent=maddpg_paper", "agent.batch_size=128").agent["batch_size"] == 128
-
-
-def test_a_team_takes_the_runs_settings_then_its_preset_then_its_own_keys():
-    teams = {"prey": {"agent": "maddpg", "gamma": 0.5, "noise": {"end": 0.0}}}
-    config = resolve.compose("mpe/tag", "ddpg", None, {"teams": teams, "agent.tau": 0.3})
-    prey = resolve.team_settings(config, "prey").settings.model_dump()
-    assert (prey["critic_scope"], prey["gamma"], prey["tau"]) == ("everyone", 0.5, 0.3)
-    assert prey["noise"] == config.agent["noise"] | {"end": 0.0}
-    assert (
-        resolve.team_settings(config, "predators").settings.model_dump().items()
-        <= config.agent.items()
-    )

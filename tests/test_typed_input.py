@@ -5,9 +5,13 @@ from pathlib import Path
 import pytest
 import yaml
 
+from maddpg.commands.overrides import values, written
+from maddpg.core.checks import Key, nest
+from maddpg.core.exact import from_json
 from maddpg.settings.stored import read_config
 from tests.helpers import command
 
+INF = float("inf")
 HEADER = "# @package _global_\n"
 OWN_ID = HEADER + "env:\n  id: Pendulum-v1\n"
 SPREAD = HEADER + "defaults:\n  - override /env: mpe/spread\n"
@@ -99,15 +103,52 @@ def test_a_dot_in_the_name_of_an_environments_argument_stays(shown):
         ("[北区,süd]", ["北区", "süd"]),
         ("[[é, 2], ['a,ü', null], Zürich (CH) ]", [["é", 2], ["a,ü", None], "Zürich (CH)"]),
         ("{a: süd, b: [1.5, l'été]}", {"a": "süd", "b": [1.5, "l'été"]}),
+        (
+            "[no, off, Yes, 'no', 1e-3, .inf, ~, '1']",
+            [False, False, True, "no", 1e-3, INF, None, "1"],
+        ),
+        ("{größe:3,1:a.py:f,'0.5':[*_0,#1]}", {"größe": 3, 1: "a.py:f", "0.5": ["*_0", "#1"]}),
+        (r"\\server\maps", r"\\server\maps"),
+        (r"['C:\temp\', a: b]", ["C:\\temp\\", "a: b"]),
+        (
+            "[{'pad': None}, {'to': [8], 'on': True}]",
+            [{"pad": None}, {"to": [8], "on": True}],
+        ),  # W&B
     ],
 )
-def test_words_in_any_script_need_no_quotes(shown, typed, value):
-    assert shown(f"env.kwargs.labels={typed}")["env"]["kwargs"]["labels"] == value
+def test_a_typed_value_means_what_it_would_in_yaml(shown, typed, value):
+    assert from_json(shown(f"env.kwargs.labels={typed}"))["env"]["kwargs"]["labels"] == value
 
 
-def test_words_in_any_script_can_be_swept():
-    command("train", "-m", "name=süd,北区", "run_dir=jobs", *SHORT)
-    assert {read_config(run)["name"] for run in Path("jobs").glob("name*")} == {"süd", "北区"}
+@pytest.mark.parametrize(
+    "name", ["Team B", "équipe", "robot.1", "a=b", "it's\\", "a\n\x1b[0m", "1"]
+)
+def test_a_printed_argument_reads_back(name):
+    for path in (("seats", name), ("env", "kwargs", name), ("teams", name, "run")):
+        for value in (name, "null", "no", "a,b", " [x", "${oc.env:A}"):
+            assert nest(values([written(Key(path), value)])) == nest({Key(path): value})
+
+
+def test_swept_values_mean_what_typed_ones_do():
+    save("experiment/a.yaml", HEADER + "hydra.sweeper.params: {agent.noise.end: 'range(1,2)'}")
+    swept = "name=süd,北区", "env.kwargs.ball_velocity=choice(no)", "experiment=a"
+    command("train", "-m", "-cd", "own", *swept, "run_dir=jobs", *SHORT)
+    runs = [read_config(file.parent) for file in Path("jobs").glob("*/config.yaml")]
+    assert {run["name"] for run in runs} == {"süd", "北区"}
+    assert runs[0]["env"]["kwargs"]["ball_velocity"] is False
+    assert runs[0]["agent"]["noise"]["end"] == 1
+
+
+def test_the_shown_settings_are_those_of_the_run_and_can_be_given_back(shown, capsys):
+    keys = "env=mpe/tag", "teams.prey.agent=mappo", "agent.critic_lr=${agent.actor_lr}", *SHORT
+    command("train", *keys, "run_dir=run", "env.num_envs=2")
+    capsys.readouterr()
+    stored = Path("run/config.yaml").read_text()
+    assert shown(*keys, "run_dir=run", "env.num_envs=2") == yaml.safe_load(stored)
+    save("experiment/again.yaml", HEADER + stored)
+    assert shown("experiment=again") == yaml.safe_load(stored)
+    assert shown(*keys, "-p", "agent.critic_lr") == 3e-3
+    assert shown("~env.kwargs.ball_velocity")["env"]["kwargs"] == {}
 
 
 @pytest.mark.parametrize(
@@ -116,8 +157,10 @@ def test_words_in_any_script_can_be_swept():
         ("env=mpe/spraed", "Unknown env preset 'mpe/spraed'. Did you mean 'mpe/spread'?"),
         ("experiment=typo", "Unknown env preset 'mpe/spraed'. Did you mean 'mpe/spread'?"),
         ("env=spread", "Did you mean 'mpe/spread'?"),
-        ("env.kwargs.größe=3", "only ASCII keys"),
-        ("env.kwargs.sizes={größe:3}", "only ASCII keys"),
+        ("env.kwargs.sizes=1,2", "Ambiguous value"),
+        ("~env.kwargs.ball_speed", "Did you mean 'env.kwargs.ball_velocity'"),
+        ("choices=1", "Unknown key"),
+        ("env.kwargs.x=" + "[" * 999 + "]" * 999, "Cannot read"),
     ],
 )
 def test_a_refusal_names_the_real_cause(argument, words):

@@ -1,9 +1,6 @@
 # @package _global_
 # The base of the reference recipes: no env preset's tuning, and none of our own additions.
-defaults:
-  - /untuned
-  - _self_
-
+untuned: true
 agent:
   normalize_observations: false
   reward_scale: 1.0

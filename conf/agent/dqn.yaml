@@ -3,5 +3,4 @@
 agent:
   name: dqn
   algorithm: dqn
-  mixer: none
   epsilon: {start: 1.0, end: 0.02, duration: 10000}

@@ -9,12 +9,14 @@ env:
 agent:
   share_parameters: true
   agent_id: false
-  batch_of: agents  # the arms are independent, so each is a sample of its own
-  batch_size: 256
   gamma: 0.95
-  warmup_steps: 300
-  buffer_size: 20000
-  noise: {start: 0.4, end: 0.1, duration: 15000}
+tuning:
+  maddpg:
+    batch_of: agents  # the arms are independent, so each is a sample of its own
+    batch_size: 256
+    warmup_steps: 300
+    buffer_size: 20000
+    noise: {start: 0.4, end: 0.1, duration: 15000}
 train:
   steps: 105000
   eval_every: 15000

@@ -10,8 +10,6 @@ name: atari_dqn
 env:
   num_envs: 1
 agent:
-  name: dqn
-  algorithm: dqn
   encoder: nature
   hidden: [512]
   reward_clip: 1.0

@@ -10,8 +10,6 @@ name: pendulum_ddpg
 env:
   num_envs: 1
 agent:
-  name: ddpg
-  critic_scope: own
   hidden: [64, 64, 64, 64, 64, 64, 64]
   target_actor: false
   tau: 0.1

@@ -8,8 +8,6 @@ defaults:
 
 name: reacher_ddpg
 agent:
-  name: ddpg
-  critic_scope: own
   share_parameters: true
   batch_of: agents
   hidden: [128, 128]

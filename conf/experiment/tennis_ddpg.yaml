@@ -13,8 +13,6 @@ env:
   num_envs: 1
   score: mean
 agent:
-  name: ddpg
-  critic_scope: own
   share_parameters: true
   batch_of: agents
   hidden: [400, 300]

@@ -9,20 +9,10 @@ It takes the keys of train, and exits with 1 if the environment cannot be traine
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from omegaconf import DictConfig
 
 
 def main(arguments: Sequence[str]) -> None:
-    from maddpg.commands import hydra_app
-
-    hydra_app.launch(task, arguments)
-
-
-def task(composed: "DictConfig") -> None:
-    from maddpg.commands import hydra_app
+    from maddpg.commands.hydra_app import CommandLine
     from maddpg.training.env_report import check_env
 
-    check_env(hydra_app.to_config(composed))
+    CommandLine(arguments).launch(lambda config, seeds: check_env(config))

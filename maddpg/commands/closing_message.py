@@ -6,23 +6,23 @@ from typing import Any
 from maddpg.commands.main import command_line
 from maddpg.commands.overrides import written
 from maddpg.core.checks import flatten
-from maddpg.core.code import is_code
 from maddpg.runs.observers import Observer
-from maddpg.settings.config import Config, plain
-from maddpg.settings.resolve import actor_networks, stand_ins
-from maddpg.settings.stored import CALLBACKS, code_keys
+from maddpg.settings.config import Config, shown
+from maddpg.settings.stored import keys_to_repeat
+from maddpg.settings.teams import actor_networks
 
 
 class ClosingMessage(Observer):
     def __init__(self, config: Config) -> None:
-        settings, callbacks = dict(flatten(plain(config))), config.train.callbacks
-        self.resume_keys = [f"{key}={settings[key]}" for key in code_keys(plain(config))]
-        self.resume_keys += [f"{CALLBACKS}=[{','.join(callbacks)}]"] if callbacks else []
-        self.evaluate_keys = [f"env.id={config.env.id}"] if is_code(config.env.id) else []
+        settings = dict(flatten(shown(config)))
+        self.resume_keys = {key: settings[key] for key in keys_to_repeat(shown(config))}
+        self.evaluate_keys: dict[str, Any] = {
+            key: value
+            for key, value in self.resume_keys.items()
+            if key.path[0] == "env" and key != "env.workers_on"
+        }
         if networks := actor_networks(config):
-            listed = networks[0] if len(networks) == 1 else f"[{','.join(networks)}]"
-            self.evaluate_keys.append(f"agent.actor_network={listed}")
-        self.evaluate_keys += [f"seats.{team}={who}" for team, who in stand_ins(config).items()]
+            self.evaluate_keys["agent.actor_network"] = networks if networks[1:] else networks[0]
         self.folder = Path(config.run_dir or "")  # in case the run is stopped before `start`
 
     def start(self, folder: Path, env_steps: int) -> None:
@@ -44,15 +44,17 @@ class ClosingMessage(Observer):
             if summary["eval_score"] is not None:
                 print(_score_line(summary))
             print("Evaluate it with:")
-            scored = [f"{k}={written(v)}" for k, v in flatten(summary.get("scored_with", {}))]
-            keys = dict.fromkeys([f"run={self.folder}", *self.evaluate_keys, *scored])
-            print("  " + command_line("evaluate", *keys), flush=True)
+            _print(
+                "evaluate",
+                {"run": str(self.folder)} | summary["scored_with"] | self.evaluate_keys,
+            )
         elif summary["checkpoint_steps"] is not None:
             print("Resume it with:")
-            print(
-                "  " + command_line("train", f"resume={self.folder}", *self.resume_keys),
-                flush=True,
-            )
+            _print("train", {"resume": str(self.folder)} | self.resume_keys)
+
+
+def _print(command: str, keys: dict[Any, Any]) -> None:
+    print("  " + command_line(command, *(written(*pair) for pair in flatten(keys))), flush=True)
 
 
 def _score_line(summary: dict[str, Any]) -> str:

@@ -1,35 +1,34 @@
-"""Running a function under Hydra, which brings config folders, multirun and launchers."""
+"""Running a function under Hydra, which picks the preset files, sweeps, and launches the jobs."""
 
 import argparse
-import ast
+import re
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.core.plugins import Plugins
 from hydra.core.utils import env_override
-from hydra.errors import MissingConfigException
+from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 from maddpg.commands import overrides
-from maddpg.commands.preset_files import DEFAULT_ENV, PresetFiles, PresetFolders, address
-from maddpg.core.checks import Seed, check, flatten
+from maddpg.commands.preset_files import VISIBLE, PresetFiles, PresetFolders, address, layers_in
+from maddpg.core.checks import Seed, check
 from maddpg.core.errors import MaddpgError, require, suggest
-from maddpg.core.presets import CONF, names
-from maddpg.settings import resolve
+from maddpg.core.presets import CONF, dump_yaml, names
 from maddpg.settings.config import Config, plain
+from maddpg.settings.layers import GROUPS, REMOVED, typed
+from maddpg.settings.resolve import resolve
 
-GROUPS = ("env", "agent", "logger", "experiment")
-# These take new keys without a "+". So does `agent.`, for those of a user's algorithm.
-OPEN_SECTIONS = ("env.kwargs", "env.entities", "env.teams", "teams")
 FLAGS_WITH_VALUE = (
     *("-cd", "--config-dir", "-cn", "--config-name", "-cp", "--config-path"),
     *("-c", "--cfg", "-p", "--package", "-i", "--info"),
@@ -43,49 +42,137 @@ LAUNCHERS = {
     ),
 }
 
-Task = Callable[[DictConfig], float | None]
-
 
 class _Failure(BaseException):
     """Carries an error past Hydra, which would add a line of its own to an `Exception`."""
 
 
-def split(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The checked settings in Hydra's grammar, and Hydra's flags."""
-    sweeping = not {"-m", "--multirun", "hydra.mode=MULTIRUN"}.isdisjoint(arguments)
-    settings, flags = [], []
-    for previous, argument in zip(["", *arguments], arguments, strict=False):
-        if argument.startswith("-") or previous in FLAGS_WITH_VALUE:
-            flags.append(argument)
-        elif (setting := overrides.tidy(_from_python(argument), sweeping)) != "experiment=null":
-            settings.append(_check_key(setting))
-        key, _, name = argument.partition("=")
-        if key == "hydra/launcher" and name in LAUNCHERS:
-            plugin, extra = LAUNCHERS[name]
+class CommandLine:
+    """Hydra gets its flags, its own keys, the presets and the sweeps. Other keys pass it by."""
+
+    def __init__(self, arguments: Sequence[str]) -> None:
+        self.flags: list[str] = []
+        self.for_hydra: list[str] = []
+        self.fixed: dict[str, Any] = {}
+        sweeping = not {"-m", "--multirun", "hydra.mode=MULTIRUN"}.isdisjoint(arguments)
+        for previous, argument in zip(["", *arguments], arguments, strict=False):
+            if argument.startswith("-") or previous in FLAGS_WITH_VALUE:
+                self.flags.append(argument)
+            elif argument.startswith("~") and not _is_hydras(argument[1:].partition("=")[0]):
+                self.fixed[argument[1:].partition("=")[0]] = REMOVED
+            elif argument.startswith("~"):
+                self.for_hydra.append(argument)
+            elif argument not in ("experiment=null", "experiment=None"):
+                self._take(argument, sweeping)
+
+    def _take(self, argument: str, sweeping: bool) -> None:
+        key, text = overrides.divide(argument)
+        if key == "hydra/launcher" and text in LAUNCHERS:
+            plugin, extra = LAUNCHERS[text]
             require(f"hydra_plugins.hydra_{plugin}_launcher", extra)
-    keys = {overrides.parse(setting).key_or_group for setting in settings}
-    if "env.id" in keys and "env" not in keys:  # not the default task's arguments and tuning
-        settings.insert(0, "default_env=custom" if "experiment" in keys else "env=custom")
-    return settings, flags
+        choices = overrides.items(re.sub(r"^choice\((.*)\)$", r"\1", text))
+        is_text = key == "run_dir" or (overrides.PATH_KEY.fullmatch(key) and not sweeping)
+        if key == "hydra.searchpath" and isinstance(places := overrides.read(key, text), list):
+            self.for_hydra.append(f"{key}=[{','.join(quote(address(str(p))) for p in places)}]")
+        elif _is_hydras(key):
+            name = key if key in GROUPS else argument.partition("=")[0]
+            self.for_hydra.append(f"{name}={text if parse(f'key={text}') else quote(text)}")
+        elif sweeping and len(choices) > 1 and not is_text:
+            if not parse(f"{key}=0"):
+                raise MaddpgError(f"Hydra sweeps only plain ASCII keys. Set {key} in presets.")
+            self.for_hydra.append(f"{key}={','.join(_word(each.strip()) for each in choices)}")
+        elif not is_text and (found := parse(argument)) and found.is_sweep_override():
+            self.for_hydra.append(f"{key}={text}")
+        else:
+            self.fixed[key] = value = overrides.read(key, text)
+            if key in VISIBLE and value is not None:
+                self.for_hydra.append(f"{key}={_word(str(value))}")
+
+    def resolve(self, composed: DictConfig) -> tuple[Config, list[int] | None]:
+        """The settings of the job that is running, and its `seeds`."""
+        swept = {}
+        for each in filter(None, map(parse, HydraConfig.get().overrides.task)):
+            if (key := each.key_or_group) not in self.fixed and not _is_hydras(key):
+                value = each.value()
+                swept[key] = overrides.read(key, value) if isinstance(value, str) else value
+        layers, seeds = [*layers_in(composed), typed(self.fixed | swept)], None
+        for layer in layers:
+            seeds = layer.values.pop("seeds", seeds)
+        if seeds is not None and not isinstance(seeds, list):
+            raise MaddpgError(f"seeds={seeds} must be a list, as in seeds=[0,1,2].")
+        return resolve(layers, interpolate=True), seeds and check(list[Seed], seeds, "seeds.")
+
+    def launch(
+        self,
+        task: Callable[[Config, list[int] | None], float | None],
+        job: Callable[[DictConfig], float | None] | None = None,
+    ) -> None:
+        """Call `task` with what `resolve` gives. In a multirun, `job` stands in for it if given."""
+        parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        for flags in (("--config-dir", "-cd"), ("--cfg", "-c"), ("--package", "-p")):
+            parser.add_argument(*flags)
+        given, others = parser.parse_known_args(self.flags)
+        if given.config_dir is not None and not Path(given.config_dir).is_dir():
+            raise MaddpgError(f"Config directory '{given.config_dir}' not found.")
+        PresetFolders.config_dir = given.config_dir
+
+        def run(composed: DictConfig) -> float | None:
+            if job is not None and HydraConfig.get().mode == RunMode.MULTIRUN and not given.cfg:
+                return job(composed)
+            try:
+                config, seeds = self.resolve(composed)
+                return (partial(_show, given.package) if given.cfg else task)(config, seeds)
+            except Exception as error:
+                raise _Failure(error) from None
+
+        if given.cfg in (None, "job", "all") and not (given.package or "").startswith("hydra"):
+            _run(run, [*self.for_hydra, *(flag for flag in others if flag != "--resolve")])
+            if given.cfg != "all" or given.package:
+                return
+        kind = "hydra" if given.cfg == "all" and not given.package else given.cfg or "hydra"
+        _run(run, [*self.for_hydra, *others, "--cfg", kind, "-p", given.package or "_global_"])
 
 
-def launch(task: Task, arguments: Sequence[str], job: Task | None = None) -> None:
-    """Compose the config and call `task`. In a multirun, `job` stands in for it if given."""
+def parse(argument: str) -> Override | None:
+    """None if Hydra's grammar rejects it."""
+    with suppress(HydraException, RecursionError):
+        return OverridesParser.create().parse_override(argument)
+    return None
 
-    def train(composed: DictConfig) -> float | None:
-        if job is not None and HydraConfig.get().mode == RunMode.MULTIRUN:
-            return job(composed)
-        try:
-            return task(composed)
-        except Exception as error:
-            raise _Failure(error) from None
 
-    register()
-    settings, flags = split(arguments)
-    sys.argv[1:] = [*map(_search_path, settings), *_take_config_dir(flags)]
+def quote(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def _word(text: str) -> str:
+    """One value in Hydra's grammar: as it is if Hydra reads it as we do, or else as text."""
+    found = parse(f"key={text}")
+    if not text or found is None or found.is_sweep_override():
+        return quote(text)
+    value = found.value()
+    same = text if isinstance(value, str) else overrides.read("key", text)
+    return text if repr(value) == repr(same) else quote(text)
+
+
+def _is_hydras(key: str) -> bool:
+    return key in GROUPS or key.startswith(("hydra.", "hydra/"))
+
+
+def _show(package: str | None, config: Config, seeds: list[int] | None) -> None:
+    shown = plain(config) | ({"seeds": seeds} if seeds else {})
+    for part in package.split(".") if package and package != "_global_" else ():
+        if not isinstance(shown, dict) or part not in shown:
+            raise MaddpgError(f"This run has no key '{package}'.")
+        shown = shown[part]
+    print(dump_yaml(shown).removesuffix("...\n"), end="")
+
+
+def _run(function: Callable[[DictConfig], float | None], arguments: Sequence[str]) -> None:
+    _register()
+    sys.argv[1:] = arguments
     try:
         with env_override({"HYDRA_FULL_ERROR": "1"}):  # Hydra raises, and prints no traceback
-            hydra.main(str(CONF), "train", version_base="1.3")(train)()
+            hydra.main(str(CONF), "train", version_base="1.3")(function)()
     except _Failure as failure:
         raise failure.args[0] from failure.args[0].__cause__
     except MissingConfigException as error:
@@ -103,13 +190,12 @@ def launch(task: Task, arguments: Sequence[str], job: Task | None = None) -> Non
         raise MaddpgError(_explain(error)) from error
 
 
-def register() -> None:
-    """Give Hydra the schema's defaults, and what the files under conf/ refer to."""
-    store = ConfigStore.instance()
-    store.store("schema", {"defaults": [{"default_env": DEFAULT_ENV}], **plain(Config())})
-    for name in (DEFAULT_ENV, "custom"):  # a choice of its own, which any choice of env overrules
-        store.store(name, {}, group="default_env", package="_global_")
-    store.store("untuned", resolve.untuned(), package="_global_")
+def _register() -> None:
+    """Give Hydra what the files under conf/ refer to."""
+    store, anything = ConfigStore.instance(), DictConfig({}, flags={"struct": False})
+    # A sweeper may set any key. `resolve` is what checks them.
+    keys = {key: anything if type(x) is dict else x for key, x in plain(Config()).items()}
+    store.store("schema", keys | {"seeds": None})
     Plugins.instance().register(PresetFiles)
     Plugins.instance().register(PresetFolders)
     if "optuna.yaml" in store.list("hydra/sweeper"):  # it minimises, and a job returns its score
@@ -119,93 +205,8 @@ def register() -> None:
     OmegaConf.register_new_resolver("gpus_for", _gpus_for, replace=True)
 
 
-def to_config(composed: DictConfig) -> Config:
-    values = _resolve(composed)
-    del values["resume"], values["seeds"]
-    for group in GROUPS:  # Hydra puts a preset with no header under its group's name
-        section = values.get(group)
-        if isinstance(section, dict) and (group == "experiment" or group in section):
-            raise MaddpgError(f"Start your {group} preset with the line: # @package _global_")
-    typed = HydraConfig.get().overrides.task if HydraConfig.initialized() else []
-    changes = {each.key_or_group: each.value() for each in map(overrides.parse, typed)}
-    return resolve.settle(values, dict(flatten(changes)))
-
-
-def to_seeds(composed: DictConfig) -> list[int] | None:
-    seeds = _resolve(composed)["seeds"]
-    if seeds is not None and not isinstance(seeds, list):
-        raise MaddpgError(f"seeds={seeds} must be a list, as in seeds=[0,1,2].")
-    return seeds and check(list[Seed], seeds, "seeds.")
-
-
-def _resolve(composed: DictConfig) -> Any:
-    try:
-        return OmegaConf.to_container(composed, resolve=True)
-    except OmegaConfBaseException as error:
-        raise MaddpgError(_explain(error)) from error
-
-
 def _gpus_for(device: str) -> int:
     return int(str(device).startswith("cuda"))
-
-
-def _take_config_dir(flags: Sequence[str]) -> list[str]:
-    """Hand --config-dir to our own reader, and return the other flags."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("--config-dir", "-cd")
-    parser.add_argument("-c", dest="cfg", nargs="?")  # or it would be taken as short for -cd
-    given, others = parser.parse_known_args(flags)
-    if given.config_dir is not None and not Path(given.config_dir).is_dir():
-        raise MaddpgError(f"Config directory '{given.config_dir}' not found.")
-    PresetFolders.config_dir = given.config_dir
-    return [*others, *(["--cfg", given.cfg] if given.cfg else [])]
-
-
-def _search_path(setting: str) -> str:
-    given = overrides.parse(setting)
-    if given.key_or_group != "hydra.searchpath" or not isinstance(places := given.value(), list):
-        return setting
-    return _from_python(f"hydra.searchpath={[address(str(place)) for place in places]}")
-
-
-def _from_python(argument: str) -> str:
-    """W&B writes a swept list or mapping as Python does: with None, and with quoted keys."""
-    key, _, text = argument.partition("=")
-
-    def write(value: Any) -> str:
-        if isinstance(value, dict):
-            return "{" + ",".join(f"{name}:{write(item)}" for name, item in value.items()) + "}"
-        if isinstance(value, list):
-            return f"[{','.join(map(write, value))}]"
-        if isinstance(value, str):
-            return QuotedString(value, Quote.single).with_quotes()
-        return "null" if value is None else str(value)
-
-    with suppress(ValueError, SyntaxError, TypeError):
-        if isinstance(value := ast.literal_eval(text), list | dict):
-            return f"{key}={write(value)}"
-    return argument
-
-
-def _check_key(argument: str) -> str:
-    key = overrides.parse(argument).key_or_group
-    if key.startswith("hydra") or argument.startswith("~"):
-        return argument
-    if key == "env.twin":  # its released name
-        return argument.lstrip("+").replace(key, "env.vectorized", 1)
-    known = [*GROUPS, "resume", "seeds", *dict(flatten(plain(Config())))]
-    if key.startswith("agent.") or any(
-        key == section or key.startswith(f"{section}.") for section in OPEN_SECTIONS
-    ):
-        return "++" + argument.lstrip("+")
-    if not any(
-        name == key
-        or name.startswith(f"{key}.")
-        or (key.startswith(f"{name}.") and name not in GROUPS)
-        for name in known
-    ):
-        raise MaddpgError(f"Unknown key '{key}'. {suggest(key, known)}")
-    return argument.lstrip("+")
 
 
 def _explain(error: BaseException) -> str:

@@ -1,13 +1,14 @@
 """The entry point of `maddpg NAME`, `python -m maddpg NAME` and `python scripts/NAME.py`."""
 
+import io
 import os
-import shlex
 import shutil
 import sys
 from importlib import import_module
 from pathlib import Path
 
-from maddpg.core.errors import MaddpgError, suggest
+from maddpg.core.errors import MaddpgError, hide, suggest, within_memory
+from maddpg.core.text import quoted
 
 # Each is a module here, with its help as the docstring and a `main(arguments)`.
 COMMANDS = {
@@ -34,15 +35,20 @@ def main(command: str | None = None) -> None:
     try:
         if command not in COMMANDS:
             raise MaddpgError(f"Unknown command '{command}'. {suggest(command, COMMANDS)}")
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show
+            sys.stdout.reconfigure(errors="backslashreplace")
         module = import_module(f"maddpg.commands.{command}")
         if "-h" in arguments or "--help" in arguments:
             print(module.__doc__)
         else:
-            module.main(arguments)
-    except (MaddpgError, OSError) as error:
+            with within_memory():
+                module.main(arguments)
+    except (MaddpgError, OSError, UnicodeEncodeError) as error:
         if os.environ.get("HYDRA_FULL_ERROR"):
             raise
-        sys.exit(f"Error: {error}")
+        if isinstance(error, UnicodeEncodeError):
+            sys.exit(f"Error: {error.object[:200]!a} is not {error.encoding}. Set PYTHONUTF8=1.")
+        sys.exit(f"Error: {hide(str(error))}")
     except KeyboardInterrupt as interrupt:
         sys.exit(getattr(interrupt, "exit_code", 130))
 
@@ -61,4 +67,4 @@ def command_line(command: str, *arguments: str) -> str:
         program = [str(started), command]
     else:
         program = [python, "-m", "maddpg", command]
-    return shlex.join([*program, *arguments])
+    return " ".join(map(quoted, [*program, *arguments]))

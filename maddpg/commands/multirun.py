@@ -5,7 +5,6 @@ import json
 import math
 import re
 import secrets
-import shlex
 import shutil
 import traceback
 from collections.abc import Callable, Sequence
@@ -16,12 +15,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.types import Quote, QuotedString
 from omegaconf import DictConfig
 
-from maddpg.commands import hydra_app, overrides
+from maddpg.commands.hydra_app import CommandLine, parse, quote
 from maddpg.core import files
-from maddpg.core.errors import MaddpgError, describe
+from maddpg.core.errors import MaddpgError, describe, within_memory
+from maddpg.core.text import quoted
 from maddpg.settings.config import Config
 
 if TYPE_CHECKING:
@@ -35,18 +34,14 @@ CUT_OFF = "It was stopped before its end."
 class Multirun:
     """Launchers carry it to other processes and machines, so results come back as files."""
 
-    def __init__(self, settings: Sequence[str]) -> None:
-        given = [overrides.parse(setting) for setting in settings]
+    def __init__(self, line: CommandLine) -> None:
+        given = filter(None, map(parse, line.for_hydra))
         self._fixed = {o.key_or_group: o.value() for o in given if not o.is_sweep_override()}
         root = self._fixed.get("run_dir") or self._fixed.get("hydra.sweep.dir") or "runs"
         self._root = Path("runs" if "${" in str(root) else str(root)).expanduser().absolute()
-        self._results = self._root / f".results-{secrets.token_hex(4)}"
-
-    def settings(self) -> list[str]:
-        """What puts Hydra's own files under `run_dir` too."""
-        if not self._fixed.get("run_dir") or "hydra.sweep.dir" in self._fixed:
-            return []
-        return [f"hydra.sweep.dir={QuotedString(str(self._root), Quote.single).with_quotes()}"]
+        self._line, self._results = line, self._root / f".results-{secrets.token_hex(4)}"
+        if "run_dir" in self._fixed and "hydra.sweep.dir" not in self._fixed:  # for Hydra's files
+            line.for_hydra.append(f"hydra.sweep.dir={quote(str(self._root))}")
 
     def job(self, composed: DictConfig) -> float | None:
         """The score, for Hydra's sweepers. A failure ends only its own job."""
@@ -59,9 +54,9 @@ class Multirun:
         result: dict[str, Any] = {"folder": str(folder), "score": None, "error": CUT_OFF}
         files.write_json(file, result)
         try:
-            with chdir(hydra.runtime.cwd):  # a Ray worker starts where its node did
-                config = replace(hydra_app.to_config(composed), run_dir=str(folder))
-                score = _train(config, hydra_app.to_seeds(composed), hydra.launcher._target_)
+            with chdir(hydra.runtime.cwd), within_memory():  # a Ray worker starts elsewhere
+                config, seeds = self._line.resolve(composed)
+                score = _train(replace(config, run_dir=str(folder)), seeds, hydra.launcher._target_)
             result |= {"score": score, "error": None}
         except KeyboardInterrupt:
             from maddpg.runs.wandb_logger import stop_pressed
@@ -88,14 +83,15 @@ class Multirun:
             outcome = f"failed: {result['error']}" if result["error"] else score
             print(f"{result['folder']:<{width}}  {outcome}", flush=True)
         if stopped := [result["folder"] for result in results if result["error"] == CUT_OFF]:
-            setting = shlex.quote(f"run_dir={Path(stopped[0]).parent}")
+            setting = quoted(f"run_dir={Path(stopped[0]).parent}")
             print(f"To go on, repeat the command with {setting}", flush=True)
         if failed := [result["error"] for result in results if result["error"]]:
             raise MaddpgError(f"{len(failed)} of {len(results)} jobs failed. First: {failed[0]}")
 
     def _name(self, settings: Sequence[str]) -> str:
         """From the job's own settings and not its number, so that a retry finds its folder."""
-        own = {o.key_or_group: o.get_value_element_as_str() for o in map(overrides.parse, settings)}
+        given = filter(None, map(parse, settings))
+        own = {o.key_or_group: o.get_value_element_as_str() for o in given}
         keys = own.keys() - {"run_dir", *self._fixed}.difference(ALWAYS_NAMED)
         text = "_".join(f"{key}-{own[key]}" for key in sorted(keys)).replace("/", ".")
         name = re.sub(r"[^\w.-]+", "_", text, flags=re.ASCII)[:MAX_NAME]

@@ -1,102 +1,113 @@
-"""KEY=VALUE arguments in Hydra's grammar, made to accept what people and sweeps really type."""
+"""KEY=VALUE arguments. A value means what it would in a YAML file, and needs fewer quotes."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Quote, QuotedString
-from hydra.errors import HydraException
-
-from maddpg.core.checks import check, merge
+from maddpg.core.checks import Key, check, flatten, nest
 from maddpg.core.errors import MaddpgError
+from maddpg.core.presets import MAX_DEPTH, dump_yaml, load_yaml
 
 T = TypeVar("T")
 
-PATH_KEYS = ("run_dir", "resume", "init", "run", "runs", "out", "video", "env.id")
-LIST_ITEM = re.compile(r"""\s*(?:'[^']*'|"[^"]*"|[^,]+)""")
-QUOTED = r"'[^']*'" + r'|"[^"]*"'
-KEY = r"(?<=[{,])[\w./+\s-]+:"
-WORD = r"""[^\s\[\]{},'"][^\[\]{},]*"""  # one bare value in a list, a mapping or a sweep
+PATH_KEY = re.compile(r"run_dir|resume|init|runs?|out|video|env\.id|.*\.run|seats\..*", re.DOTALL)
+QUOTED = r"'(?:[^']|'')*'" + r'|"(?:[^"\\]|\\.)*"'
+MARK = re.compile(rf"(?<![^\s\[{{,:])(?:{QUOTED})|[\[\]{{}},]", re.DOTALL)
+PAIR = re.compile(rf"\s*({QUOTED}|[^:]+?)\s*:(.*)", re.DOTALL)
+# Anything else is text, even where YAML would see a comment, an alias or a mapping.
+MAYBE_NOT_TEXT = re.compile(r"~?|[-+]?\.?\w[\w.+:-]*(?<!:)", re.ASCII)
 
 
-def tidy(argument: str, sweeping: bool = False) -> str:
-    """Quote paths and other text that the grammar would reject, and read W&B's None as null."""
-    key, equals, value = argument.partition("=")
-    if not equals and not key.startswith("~"):
+def divide(argument: str) -> tuple[str, str]:
+    """Hydra's `+` before a key is allowed, and never needed."""
+    key, equals, text = argument.partition("=")
+    if not equals:
         raise MaddpgError(f"'{argument}' is not of the form key=value.")
-    if value in ("None", "null"):
-        return f"{key}=null"
-    name = key.lstrip("+")
-    is_path = name in PATH_KEYS or name.endswith(".run") or name.startswith("seats.")
-    quoted = value[:1] in ("'", '"')
-    if _parses(argument) and (quoted or not is_path or (sweeping and "," in value)):
-        return argument
-    if is_path and value.startswith("[") and value.endswith("]"):
-        items = (item.strip().strip("'\"") for item in LIST_ITEM.findall(value[1:-1]))
-        argument = f"{key}=[{','.join(_quote(item) for item in items if item)}]"
-    elif sweeping and "," in value and name != "run_dir":
-        choices = value[7:-1] if value.startswith("choice(") and value.endswith(")") else value
-        argument = f"{key}={_quote_words(choices)}"
-    elif is_path or not (quoted or value.startswith(("[", "{"))):
-        argument = f"{key}={_quote(value)}"
-    else:
-        argument = f"{key}={_quote_words(value)}"
-    if not _parses(argument):
-        if not "".join([key, *re.findall(KEY, value)]).isascii():
-            raise MaddpgError(f"Hydra takes only ASCII keys here. Set {name} in a YAML preset.")
-        raise MaddpgError(f"Cannot read '{key}={value}'. Check its brackets and quotes.")
-    return argument
+    return key.lstrip("+"), text
 
 
-def parse(argument: str) -> Override:
-    return OverridesParser.create().parse_override(argument)
+def read(key: str, text: str) -> Any:
+    try:
+        if not PATH_KEY.fullmatch(key):
+            return _value(text)
+        if key == "runs" and text.startswith("[") and text.endswith("]"):
+            return [_path(item.strip()) for item in items(text[1:-1]) if item.strip()]
+        return _path(text)
+    except (ValueError, TypeError):
+        raise MaddpgError(f"Cannot read '{key}={text}'. Check its brackets and quotes.") from None
 
 
 def values(arguments: Sequence[str]) -> dict[str, Any]:
     """The arguments as a mapping with dotted keys."""
-    overrides = [parse(tidy(argument)) for argument in arguments]
-    for override in overrides:
-        if override.is_sweep_override():
-            raise MaddpgError(f"{override.input_line} gives several values. Write a list as [a,b].")
-    return {override.key_or_group: override.value() for override in overrides}
+    pairs = dict(map(divide, arguments))
+    for key, text in pairs.items():
+        if re.fullmatch(r"[\w./+-]+(,[\w./+-]+)+", text) and not PATH_KEY.fullmatch(key):
+            raise MaddpgError(
+                f"{key}={text} gives several values. Write a list as [a,b], and text as \"'a,b'\". "
+                "To train with each in turn, add -m."
+            )
+    return {key: read(key, text) for key, text in pairs.items()}
 
 
 def settings(schema: type[T], arguments: Sequence[str]) -> T:
     """A command's checked settings."""
-    return check(schema, merge({}, values(arguments), dots=True))
+    return check(schema, nest(values(arguments)))
 
 
-def written(value: Any) -> str:
-    """`value` as it must be typed to be read back."""
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{written(item)}" for key, item in value.items()) + "}"
+def written(key: Key, value: Any) -> str:
+    """The argument that gives `key` this `value`."""
+    for argument in (f"{key}={_text(value, str)}", f"{key}={_text(value, _quote)}"):
+        with suppress(MaddpgError):
+            if [(k.path, v) for k, v in flatten(values([argument]))] == [(key.path, value)]:
+                return argument
+    return f"{key.path[0]}={_text(nest({key: value})[key.path[0]], _quote)}"
+
+
+def items(text: str) -> list[str]:
+    """What lies between the commas that are outside all brackets and quotes."""
+    found, start, depth = [], 0, 0
+    for mark in MARK.finditer(text):
+        depth += (mark[0] in "[{") - (mark[0] in "]}")
+        if depth > MAX_DEPTH:
+            break
+        if mark[0] == "," and not depth:
+            found.append(text[start : mark.start()])
+            start = mark.end()
+    return [*found, text[start:]]
+
+
+def _value(text: str, depth: int = 0) -> Any:
+    text = text.strip()
+    if not text.startswith(("[", "{")):
+        return load_yaml(text) if MAYBE_NOT_TEXT.fullmatch(text) and text != "None" else _path(text)
+    if text[0] + text[-1] not in ("[]", "{}") or depth > MAX_DEPTH:
+        raise ValueError(text)
+    inside = [item for item in items(text[1:-1]) if item.strip()]
+    if text[0] == "[":
+        return [_value(item, depth + 1) for item in inside]
+    pairs = [pair.groups() for item in inside if (pair := PAIR.fullmatch(item))]
+    if len(pairs) < len(inside):
+        raise ValueError(text)
+    return {_value(name, depth + 1): _value(item, depth + 1) for name, item in pairs}
+
+
+def _path(text: str) -> str | None:
+    if text in ("None", "null"):  # W&B writes the first
+        return None
+    if not re.fullmatch(QUOTED, text, re.DOTALL):
+        return text
+    return text[1:-1].replace("''", "'") if text[0] == "'" else load_yaml(text)
+
+
+def _text(value: Any, word: Callable[[str], str]) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{_text(k, word)}:{_text(value[k], word)}" for k in value) + "}"
     if isinstance(value, list | tuple):
-        return f"[{','.join(map(written, value))}]"
-    if isinstance(value, str):
-        is_word = re.fullmatch(r"[\w./:-]+", value) and values([f"key={value}"])["key"] == value
-        return value if is_word else _quote(value)
-    return "null" if value is None else str(value).lower()
+        return f"[{','.join(_text(item, word) for item in value)}]"
+    return word(value) if isinstance(value, str) else dump_yaml(value, width=math.inf).split()[0]
 
 
 def _quote(text: str) -> str:
-    return QuotedString(text, Quote.single).with_quotes()
-
-
-def _quote_words(text: str) -> str:
-    """Quote the values that the grammar rejects. Numbers stay numbers, and keys stay bare."""
-    kept = f"{QUOTED}|{KEY}" if "{" in text else QUOTED
-
-    def quote(found: re.Match[str]) -> str:
-        word = found[1]
-        return found[0] if word is None or _parses(f"key={word}") else _quote(word.rstrip())
-
-    return re.sub(f"{kept}|({WORD})", quote, text)
-
-
-def _parses(argument: str) -> bool:
-    try:
-        parse(argument)
-    except HydraException:
-        return False
-    return True
+    return "'" + text.replace("'", "''") + "'"

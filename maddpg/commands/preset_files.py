@@ -1,7 +1,11 @@
-"""Hydra's plugins for reading presets as people write and save them."""
+"""Hydra's plugins for reading presets as people write and save them.
 
+Hydra gets a file's settings as one sealed text. What it composes is then a list of layers.
+"""
+
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -10,18 +14,41 @@ from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.object_type import ObjectType
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.plugins.search_path_plugin import SearchPathPlugin
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from yaml import YAMLError
 
-from maddpg.core.checks import flatten, merge
+from maddpg.core.checks import flatten, nest
 from maddpg.core.errors import MaddpgError
-from maddpg.envs.config import upgrade_env
+from maddpg.core.exact import from_json, to_json
+from maddpg.core.presets import CONF, load_yaml
+from maddpg.core.variables import LABELS
+from maddpg.settings.layers import GROUPS, Layer
 
 SCHEME = "presets"
 SUFFIXES = (".yaml", ".yml")
-DEFAULT_ENV = "tennis"
-FREE_NAMES = ("env.kwargs.", "env.teams.", "hydra.")  # in these, a dot is part of a name
+SEALED = "file "
+VISIBLE = ("seed", "device", "run_dir", *LABELS)  # what Hydra's own settings may refer to
+
+
+def layers_in(composed: DictConfig) -> list[Layer]:
+    """In the order in which Hydra met them."""
+    layers: list[Layer] = []
+    for name, package, (by_user, values) in reversed([*_sealed(OmegaConf.to_container(composed))]):
+        group = name.partition("/")[0] if name.partition("/")[0] in GROUPS else ""
+        if package == (group,) and (group == "experiment" or group in values):
+            raise MaddpgError(f"Start your {group} preset with the line: # @package _global_")
+        if name == "agent/_plain" and layers and layers[0].group == "experiment":  # its base
+            group = "experiment"
+        layers.insert(0, Layer(name, nest(dict(flatten(values, package))), group, by_user))
+    return layers
+
+
+def _sealed(node: Any, package: tuple[str, ...] = ()) -> Iterator[tuple[str, tuple, Any]]:
+    for key, value in node.items():
+        if str(key).startswith(SEALED):
+            yield key.removeprefix(SEALED), package, from_json(json.loads(value))
+        elif isinstance(value, dict):
+            yield from _sealed(value, (*package, key))
 
 
 def address(place: str) -> str:
@@ -50,24 +77,24 @@ class PresetFiles(ConfigSource):
     def load_config(self, config_path: str) -> ConfigResult:
         file = self._files(config_path)[0]
         try:
+            values = load_yaml(file.read_bytes()) or {}
+            if not isinstance(values, dict):
+                raise ValueError("it must hold keys and their values")
             package = _package(file.read_text(encoding="utf-8-sig"))
-            values: Any = OmegaConf.to_container(OmegaConf.load(file))
-        except (OSError, ValueError, YAMLError, OmegaConfBaseException) as error:
+            if not (package or config_path).startswith("hydra"):
+                values = self._seal(config_path, values)
+            config = OmegaConf.create(values)
+        except (OSError, ValueError, TypeError, OmegaConfBaseException) as error:
             raise MaddpgError(f"Cannot read {file}: {error}") from error
-        if isinstance(values, dict):
-            place = package or ".".join(Path(config_path).parent.parts)
-            prefix = f"{place}.".removeprefix("_global_").lstrip(".")
-            values = _nested(values, prefix)
-            if prefix == "env.":
-                values = upgrade_env(values)
-            elif not prefix and isinstance(values.get("env"), dict):
-                values["env"] = upgrade_env(values["env"])
-            if dict(flatten(values, prefix)).get("env.id") not in (None, DEFAULT_ENV):
-                defaults = values.setdefault("defaults", ["_self_"])
-                if isinstance(defaults, list):  # Hydra refuses anything else
-                    defaults.append({"override /default_env": "custom"})
-        config = OmegaConf.create(values)
         return ConfigResult(self.provider, self.full_path(), config, {"package": package})
+
+    def _seal(self, name: str, values: dict[Any, Any]) -> dict[str, Any]:
+        hydras = ("defaults", "hydra")
+        own = {key: x for key, x in values.items() if str(key).partition(".")[0] not in hydras}
+        seen = {key: x for key, x in flatten(values) if key.path[0] in hydras or key in VISIBLE}
+        # With a $ in it, OmegaConf would look for an interpolation.
+        text = json.dumps(to_json([Path(self.path) != CONF, own])).replace("$", r"\u0024")
+        return nest(seen) | {SEALED + name: text}
 
     def available(self) -> bool:
         return self.is_group("")
@@ -99,16 +126,3 @@ def _package(text: str) -> str | None:
     header = "\n".join(takewhile(lambda line: line[:1] in ("", "#", "%"), lines))
     found = re.search(r"^#+ *@package +(\S+)", header, re.MULTILINE)
     return found[1] if found else None
-
-
-def _nested(values: Mapping[Any, Any], prefix: str) -> dict[Any, Any]:
-    """`values`, which lie under `prefix`, with a level for each part of a dotted key."""
-    if prefix.startswith(FREE_NAMES):
-        return dict(values)
-    nested: dict[Any, Any] = {}
-    for key, value in values.items():
-        if isinstance(value, Mapping):
-            value = _nested(value, f"{prefix}{key}.")
-        dotted = isinstance(key, str) and "." in key
-        nested = merge(nested, {key: value}, dots=dotted)
-    return nested

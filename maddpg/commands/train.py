@@ -3,7 +3,7 @@
 Examples
   maddpg train agent=maddpg env=tennis
   maddpg train env=mpe/tag teams.prey.agent=ddpg train.max_seconds=120
-  maddpg train env=custom env.id=my_env.py:make +env.kwargs.size=6 env.workers=2
+  maddpg train env=custom env.id=my_env.py:make env.kwargs.size=6 env.workers=2
   maddpg train experiment=reacher_ddpg logger=wandb
   maddpg train -m seed=0,1,2 agent=maddpg,ddpg
   maddpg train -m seed=0,1,2,3 hydra/launcher=joblib run_dir=runs/four
@@ -25,7 +25,7 @@ Common keys
   agent.memory=gru  agent.encoder=entities  agent.mixer=sum  agent.curiosity=1
   agent.algorithm=file.py:Class  train.callbacks=[file.py:name]  teams.NAME.script=file.py:name
 
-`--cfg job` prints every key with its value. `--config-dir DIR` adds your own presets.
+`--cfg job` prints every key that the run uses. `--config-dir DIR` adds your own presets.
 """
 
 import signal
@@ -38,8 +38,6 @@ from typing import TYPE_CHECKING, Any
 from maddpg.core.errors import MaddpgError
 
 if TYPE_CHECKING:
-    from omegaconf import DictConfig
-
     from maddpg.settings.config import Config
 
 
@@ -67,12 +65,11 @@ def main(arguments: Sequence[str]) -> None:
         raise
 
 
-def task(composed: "DictConfig") -> float | None:
+def task(config: "Config", seeds: list[int] | None) -> float | None:
     """A single run or trial, and its score."""
-    from maddpg.commands import hydra_app
     from maddpg.runs.wandb_identity import with_sweep_project
 
-    config, seeds = with_sweep_project(hydra_app.to_config(composed)), hydra_app.to_seeds(composed)
+    config = with_sweep_project(config)
     if seeds is None:
         return run(config)["eval_score"]
     from maddpg.training.trial import run_trial
@@ -88,12 +85,12 @@ def run(config: "Config", resume: bool = False) -> dict[str, Any]:
 
 
 def _launch(arguments: Sequence[str]) -> None:
-    from maddpg.commands import hydra_app
+    from maddpg.commands.hydra_app import CommandLine
     from maddpg.commands.multirun import Multirun
 
-    multirun = Multirun(hydra_app.split(arguments)[0])
+    multirun = Multirun(line := CommandLine(arguments))
     try:
-        hydra_app.launch(task, [*multirun.settings(), *arguments], multirun.job)
+        line.launch(task, multirun.job)
     except BaseException:
         with suppress(MaddpgError):  # the launcher's own failure is the one to show
             multirun.conclude()

@@ -2,13 +2,24 @@
 
 import difflib
 import importlib
+import re
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
+
+SECRETS: dict[str, str] = {}  # what settings took from environment variables, and each reference
+SHORTEST_SECRET = 4  # hiding "1" would garble every message
+FAILED_ALLOCATION = re.compile(
+    r"can(no|')t allocate memory|out of memory|bad_alloc|failed to map segment", re.IGNORECASE
+)
 
 
 class MaddpgError(Exception):
     """Something is wrong with a setting, a file or an environment; the message says what."""
+
+    def __str__(self) -> str:
+        return hide(super().__str__())
 
 
 class EnvError(MaddpgError):
@@ -17,6 +28,32 @@ class EnvError(MaddpgError):
 
 class NotFiniteError(MaddpgError):
     """A NaN or an infinity turned up, so nothing more may be saved."""
+
+
+def hide(text: str) -> str:
+    """`text` with a reference in place of each variable's value, however it is escaped."""
+    spellings = {
+        spelling: reference
+        for value, reference in SECRETS.items()
+        if len(value) >= SHORTEST_SECRET
+        for spelling in (value, repr(value)[1:-1], " ".join(value.split()) or value, reference)
+    }
+    pattern = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
+    return re.sub(pattern, lambda found: spellings[found[0]], text) if pattern else text
+
+
+@contextmanager
+def within_memory() -> Iterator[None]:
+    """A limit such as `ulimit -v` shows only when an allocation fails."""
+    try:
+        yield
+    except (MemoryError, RuntimeError, OSError, ImportError) as error:
+        if not isinstance(error, MemoryError) and not FAILED_ALLOCATION.search(str(error)):
+            raise
+        raise MaddpgError(
+            f"Out of memory ({describe(error)}). Lower agent.buffer_size, agent.batch_size, "
+            "agent.hidden or env.num_envs, or allow the process more."
+        ) from error
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
@@ -33,7 +70,7 @@ def describe(error: BaseException) -> str:
     # The frozen frames are Python's importer, whose errors name their own place.
     placed = frames and not frames[-1].filename.startswith("<frozen importlib")
     place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if placed else ""
-    return f"{type(error).__name__}: {' '.join(str(error).split())}{place}"
+    return hide(f"{type(error).__name__}: {' '.join(str(error).split())}{place}")
 
 
 def install_hint(extra: str) -> str:

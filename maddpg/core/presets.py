@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from functools import reduce
 from importlib import resources
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -56,7 +57,7 @@ class _Dumper(yaml.SafeDumper):
         return True
 
 
-# As in Hydra, 1e-3 is a number and a date is text. A tuple stays a tuple.
+# As in Hydra, 1e-3 is a number and a date is text.
 for _side in (_Loader, _Dumper):
     _side.yaml_implicit_resolvers = {
         first: [(tag, pattern) for tag, pattern in known if not tag.endswith("timestamp")]
@@ -65,8 +66,7 @@ for _side in (_Loader, _Dumper):
     _side.add_implicit_resolver(
         "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
     )
-_Loader.add_constructor("!tuple", lambda loader, node: tuple(loader.construct_sequence(node, True)))
-_Dumper.add_representer(tuple, lambda dumper, items: dumper.represent_sequence("!tuple", items))
+_Dumper.add_multi_representer(str, lambda dumper, text: dumper.represent_str(str(text)))
 
 
 def load_yaml(text: bytes | str) -> Any:
@@ -79,14 +79,17 @@ def load_yaml(text: bytes | str) -> Any:
         raise ValueError(" ".join(str(error).split())) from error
 
 
-def dump_yaml(values: Any) -> str:
-    return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+def dump_yaml(values: Any, **style: Any) -> str:
+    return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, **style)
 
 
 class Preset(NamedTuple):
-    values: dict[str, Any]  # its own, over those of the files that it includes
+    files: dict[str, dict[str, Any]]  # those that it includes, then itself, each with its values
     chosen: dict[str, str]  # the presets that it picks in other groups
-    untuned: bool  # it undoes an env preset's tuning
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return reduce(merge, self.files.values(), {})
 
 
 def names(group: str) -> list[str]:
@@ -98,21 +101,17 @@ def names(group: str) -> list[str]:
 def read(group: str, name: str) -> Preset:
     if name not in names(group):
         raise MaddpgError(f"Unknown {group} preset '{name}'. {suggest(name, names(group))}")
-    return _load(CONF / group / f"{name}.yaml")
+    return _load(f"{group}/{name}")
 
 
-def _load(file: Path) -> Preset:
-    own = load_yaml(file.read_bytes())
-    values: dict[str, Any] = {}
-    chosen: dict[str, str] = {}
-    untuned = False
+def _load(name: str) -> Preset:
+    own, preset = load_yaml((CONF / f"{name}.yaml").read_bytes()), Preset({}, {})
     for entry in own.pop("defaults", []):
         if isinstance(entry, dict):
-            chosen |= {key.removeprefix("override /"): name for key, name in entry.items()}
-        elif entry == "/untuned":
-            untuned = True
+            preset.chosen.update({key.removeprefix("override /"): entry[key] for key in entry})
         elif entry != "_self_":
-            included = _load(CONF / f"{entry.lstrip('/')}.yaml")
-            values, untuned = merge(values, included.values), untuned or included.untuned
-            chosen |= included.chosen
-    return Preset(merge(values, own), chosen, untuned)
+            included = _load(entry.lstrip("/"))
+            preset.files.update(included.files)
+            preset.chosen.update(included.chosen)
+    preset.files[name] = own
+    return preset

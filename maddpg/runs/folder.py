@@ -5,7 +5,7 @@ import json
 import os
 import platform
 import re
-import shlex
+import sys
 import time
 from contextlib import suppress
 from importlib import metadata
@@ -18,6 +18,7 @@ from filelock import FileLock, Timeout
 
 from maddpg.core import files
 from maddpg.core.errors import MaddpgError
+from maddpg.core.text import quoted
 from maddpg.settings.config import Config, plain
 from maddpg.settings.stored import CONFIG, write_config
 
@@ -28,7 +29,9 @@ LIBRARIES = ("maddpg", "torch", "numpy", "gymnasium", "pettingzoo")
 
 def new_path(config: Config) -> Path:
     """Claim an unused folder under runs/."""
-    label = re.sub(r"[^\w.-]+", "_", config.name or f"{config.env.name}-{config.agent['name']}")
+    name = config.name or f"{config.env.name}-{config.agent['name']}"
+    encoding = sys.getfilesystemencoding()
+    label = re.sub(r"[^\w.-]+", "_", name.encode(encoding, "replace").decode(encoding))[:50]
     stem = f"{label}-{time.strftime('%Y%m%d-%H%M%S')}"
     for number in count():
         path = Path("runs", f"{stem}-{number}" if number else stem)
@@ -44,7 +47,7 @@ def new_path(config: Config) -> Path:
 
 def check_unused(path: Path) -> None:
     if (path / CONFIG).exists():
-        resume = shlex.quote(f"resume={path}")
+        resume = quoted(f"resume={path}")
         raise MaddpgError(f"{path} already holds a run. Choose another run_dir, or pass {resume}")
     # Hidden files are what a launcher, or a start that was killed, may have left.
     if path.is_file() or any(not entry.name.startswith(".") for entry in path.glob("*")):

@@ -1,37 +1,21 @@
 """Every setting of a training run. Those under `agent` are in each algorithm's own file."""
 
 from collections.abc import Mapping
-from dataclasses import field, fields, is_dataclass
+from dataclasses import field, fields, is_dataclass, replace
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, create_model
+from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic.dataclasses import dataclass
 
-from maddpg.algorithms import ALGORITHMS, find
-from maddpg.core.checks import CHECKED, Count, Fraction, Positive, Seed, check
-from maddpg.core.code import is_code
+from maddpg.core.checks import CHECKED, Count, Fraction, Key, Positive, Seed, flatten, merge
+from maddpg.core.errors import hide
+from maddpg.core.exact import to_json
 from maddpg.core.user_code import Code, name_of
+from maddpg.core.variables import References
 from maddpg.envs.config import EnvConfig
 
-# A preset tunes a task for whichever algorithm meets it, and teams may differ in theirs. So the
-# `agent` section holds the keys of all, and each algorithm takes its own. The defaults here
-# are those of the first that has the key.
-_FIELDS: dict[str, Any] = {}
-for _algorithm in ALGORITHMS.values():
-    for _key, _field in _algorithm.Settings.model_fields.items():
-        _FIELDS.setdefault(_key, (_field.annotation, _field))
-AnySettings: Any = create_model("AnySettings", __config__=CHECKED, **_FIELDS)
-
-
-def _check_agent(values: dict[str, Any]) -> dict[str, Any]:
-    """This runs no user's code, so the keys of a user's algorithm are checked later."""
-    algorithm, own = values.get("algorithm", "maddpg"), {}
-    if callable(algorithm) or is_code(str(algorithm)):
-        own = {key: value for key, value in values.items() if key not in AnySettings.model_fields}
-    else:
-        find(algorithm)
-    known = {key: value for key, value in values.items() if key not in own}
-    return check(AnySettings, known, "agent.").model_dump() | own
+DEFAULT_AGENT = {"name": "maddpg", "algorithm": "maddpg"}
+UNSTORED = ("references", "choices")
 
 
 def _listed(value: Any) -> Any:
@@ -92,20 +76,49 @@ class Config:
     init: str | None = None  # a run or a policy whose actors this run starts from
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     env: EnvConfig = field(default_factory=EnvConfig)
-    agent: Annotated[dict[str, Any], AfterValidator(_check_agent)] = field(
-        default_factory=lambda: AnySettings().model_dump()
+    agent: Annotated[dict[str, Any], AfterValidator(lambda own: DEFAULT_AGENT | own)] = field(
+        default_factory=DEFAULT_AGENT.copy
     )
     teams: dict[str, dict[str, Any]] = field(default_factory=dict)  # name -> TeamConfig keys
     train: TrainConfig = field(default_factory=TrainConfig)
     logger: LoggerConfig = field(default_factory=LoggerConfig)
+    references: Any = field(default_factory=dict, compare=False)  # what `plain` gives for secrets
+    # The keys that must have an effect. An agent key has the teams that it reaches: effects.py.
+    choices: Any = field(default_factory=dict, compare=False)
+
+
+def with_references(config: Config, references: References) -> Config:
+    """`config.env` keeps its own, since it is also saved alone."""
+    kept = dict(flatten(_data(config)))
+    own = {key: references[key] for key in references if key in kept and key.path[0] != "env"}
+    return replace(config, env=env_with_references(config.env, references), references=own)
+
+
+def env_with_references(env: EnvConfig, references: References) -> EnvConfig:
+    own = {Key(key.path[1:]): value for key, value in references.items() if key.path[0] == "env"}
+    return replace(env, references=own)
 
 
 def plain(settings: Any) -> Any:
-    """Settings as data to save or show, with code by its name."""
-    if callable(settings):
-        return name_of(settings)
-    if is_dataclass(settings):
-        return {each.name: plain(getattr(settings, each.name)) for each in fields(settings)}
-    if isinstance(settings, Mapping):
-        return {key: plain(value) for key, value in settings.items()}
-    return [plain(value) for value in settings] if isinstance(settings, list) else settings
+    """Settings as data to save or show, with code by its name and secrets by their reference."""
+    return to_json(shown(settings))
+
+
+def shown(settings: Any) -> Any:
+    """As `plain`, but an environment's arguments keep their types."""
+    data = _data(settings)
+    if isinstance(settings, Config) and settings.run_dir:
+        data["run_dir"] = hide(settings.run_dir)
+    return data
+
+
+def _data(value: Any) -> Any:
+    if callable(value):
+        return name_of(value)
+    if is_dataclass(value):
+        own = {f.name: getattr(value, f.name) for f in fields(value) if f.name not in UNSTORED}
+        data = _data(own) | ({"kwargs": value.kwargs} if isinstance(value, EnvConfig) else {})
+        return merge(data, getattr(value, "references", {}), dots=True)
+    if isinstance(value, Mapping):
+        return {key: _data(item) for key, item in value.items()}
+    return [_data(item) for item in value] if isinstance(value, list) else value

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from maddpg.core.checks import merge
-from maddpg.envs.config import upgrade_env
+from maddpg.core.checks import flatten, merge
+from maddpg.core.exact import from_json
+from maddpg.settings.layers import choose_schedules
 
 # How a run behaved before a setting existed, whatever that setting's default has since become.
 BEFORE_THE_SETTING: dict[str, Any] = {
@@ -30,9 +31,53 @@ BEFORE_THE_SETTING: dict[str, Any] = {
     "train": {"callbacks": [], "eval_opponent": "trained", "eval_sample": False, "compile": False},
 }
 
+# Formats 1 and 2 stored only the name of a team's preset. These are what the names then meant.
+_MADDPG: dict[str, Any] = {"algorithm": "maddpg", "critic_scope": "everyone", "mixer": "none"}
+_MADDPG |= {"twin_critics": False, "target_noise": 0.0, "policy_delay": 1}
+_DQN = {"algorithm": "dqn", "epsilon": {"start": 1.0, "end": 0.02, "duration": 10_000}}
+_VDN = _DQN | {"mixer": "sum", "double_dqn": True, "n_step": 1}
+_CONSTANT = {"start": 1.0, "end": 1.0, "decay": None, "unit": "steps"}
+_MAPPO = {"algorithm": "mappo", "actor_lr": 1e-3, "critic_lr": 1e-3, "lr_scale": _CONSTANT}
+_NO_EPSILON = {"epsilon": {"start": 0.0, "end": 0.0}}
+TEAM_PRESETS: dict[str, dict[str, Any]] = {
+    "maddpg": {},
+    "ddpg": {"critic_scope": "own"},
+    "facmac": {"mixer": "monotonic"},
+    "matd3": {"twin_critics": True, "target_noise": 0.1, "policy_delay": 2},
+    "masac": {"algorithm": "masac", "twin_critics": True, "target_actor": False} | _NO_EPSILON,
+    "dqn": _DQN,
+    "vdn": _VDN,
+    "qmix": _VDN | {"mixer": "monotonic"},
+    "mappo": _MAPPO,
+    "ippo": _MAPPO | {"critic_scope": "own"},
+    "maddpg_paper": _NO_EPSILON
+    | {"hidden": [64, 64], "actor_lr": 0.01, "critic_lr": 0.01, "tau": 0.01, "gamma": 0.95}
+    | {"buffer_size": 10**6, "batch_size": 1024, "update_every": 100, "warmup_steps": 25_600}
+    | {"grad_clip": 0.5, "logit_penalty": 1e-3, "discrete_penalty": 1e-3, "n_step": 1}
+    | {"straight_through": False, "noise": {"start": 0.1, "end": 0.1}, "reward_scale": 1.0}
+    | {"normalize_observations": False, "critic_norm": "none", "teammate_actions": "played"}
+    | {"gumbel_temperature": 1.0, "agent_id": False, "random_warmup": False},
+}
+
 
 def upgrade_settings(values: Mapping[str, Any]) -> dict[str, Any]:
-    values = merge(BEFORE_THE_SETTING, values)
-    if isinstance(env := values.get("env"), Mapping):
-        values["env"] = upgrade_env(env)
-    return values
+    """Stored settings, or just their `env`, with every value as it was given."""
+    teams = values.get("teams", {})
+    sections = [teams, *(values.get(name, {}) for name in ("env", "agent", "train"))]
+    if not all(type(x) is dict for x in sections) or any(type(teams[t]) is not dict for t in teams):
+        raise ValueError("a section holds no keys")
+    if "compile" in values.get("train", {}):  # it came with format 3, whose `agent` is complete
+        return from_json(merge(BEFORE_THE_SETTING | {"agent": {}}, values))
+    values = from_json(merge(BEFORE_THE_SETTING, values))
+    if "twin" in values["env"]:
+        values["env"]["vectorized"] = values["env"].pop("twin")
+    return values | {"teams": {name: _team(values["agent"], teams[name]) for name in teams}}
+
+
+def _team(run: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """A team's preset lay over the run's settings, and its own keys over both."""
+    if (preset := str(own.get("agent"))) in TEAM_PRESETS:
+        run = {} if preset == "maddpg_paper" else run
+        run = merge({**run, "name": preset} | _MADDPG, TEAM_PRESETS[preset])
+    whole = choose_schedules(merge(run, own), dict(flatten(own)), "")
+    return whole if preset in TEAM_PRESETS or "algorithm" in own else {k: whole[k] for k in own}

@@ -1,43 +1,53 @@
-"""From presets and a user's changes to a run's settings, and to each team's.
+"""From layers to a run's checked settings. The command line and Python both come through here."""
 
-The order is Hydra's: the defaults, env, agent, experiment, then the user's overrides.
-"""
-
-import sys
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from maddpg import algorithms
-from maddpg.acting import policy_files
-from maddpg.core import presets
-from maddpg.core.checks import check, flatten, merge
-from maddpg.core.code import is_code
+from maddpg.core.checks import Key, check, flatten, merge, nest
 from maddpg.core.errors import MaddpgError, suggest
-from maddpg.envs.config import EnvConfig
-from maddpg.envs.factory import why_not_vectorized
-from maddpg.settings.config import AnySettings, Config, TeamConfig, plain
-
-# What tells the agent presets apart. A team that names a preset inherits none of these.
-FAMILY_KEYS = (
-    *("name", "algorithm", "critic_scope", "mixer"),
-    *("twin_critics", "target_noise", "policy_delay"),
+from maddpg.core.exact import from_json
+from maddpg.core.variables import fill, reveal
+from maddpg.settings import effects, starting_policy
+from maddpg.settings.config import UNSTORED, Config, plain, with_references
+from maddpg.settings.layers import (
+    DIRECTIVES,
+    REMOVED,
+    Layer,
+    Merged,
+    agent_keys,
+    choose_schedules,
+    lay,
+    of_presets,
+    section,
+    shipped,
+    tuned,
+    typed,
+    with_default_env,
 )
+from maddpg.settings.migrations import upgrade_settings
+from maddpg.settings.teams import SEAT_KEYS, Team, actor_networks, seat_of, stand_ins, team_settings
 
-MIXING_PRESETS = ("facmac", "vdn", "qmix")
-CENTRAL_KEYS = {"critic", "critic_scope", "critic_network", "infer_policies", "batch_of"}
+__all__ = ["actor_networks", "compose", "resolve", "stand_ins", "team_settings"]
+
+IDENTITY = ("name", "algorithm")  # what an agent preset is, as against how it is tuned
 
 
-class Team(NamedTuple):
-    seat: TeamConfig
+def defaults_of(algorithm: type[algorithms.Algorithm]) -> dict[str, Any]:
+    return algorithm.Settings.model_construct().model_dump()
+
+
+def built_in_defaults() -> list[dict[str, Any]]:
+    return [defaults_of(algorithm) for algorithm in algorithms.ALGORITHMS.values()]
+
+
+class _Section(NamedTuple):
+    """The agent keys of the run, or of one team."""
+
     algorithm: type[algorithms.Algorithm]
-    settings: Any  # of that algorithm
-
-
-def untuned() -> dict[str, Any]:
-    """What a recipe includes, as `/untuned`, to undo an env preset's tuning."""
-    return {section: plain(Config())[section] for section in ("agent", "train")}
+    merged: Merged
+    inherited: dict[Key, Any]  # what they would be without the user's layers
 
 
 def compose(
@@ -46,181 +56,204 @@ def compose(
     experiment: str | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> Config:
-    """The checked settings for these presets. The keys of `overrides` may be dotted."""
-    values = merge(_layers(env, agent, experiment), overrides or {}, dots=True)
-    return settle(values, dict(flatten(overrides or {})))
+    """`resolve` for our own presets. The keys of `overrides` may be dotted."""
+    return resolve([*of_presets(env, agent, experiment), typed(overrides or {})])
 
 
-def settle(values: Mapping[str, Any], typed: Iterable[str]) -> Config:
-    """Check a new run's settings, and let what the user chose win over what was only inherited.
+def resolve(layers: Sequence[Layer], interpolate: bool = False) -> Config:
+    """Later layers win. With `interpolate`, a value may refer to another, as `${agent.tau}`."""
+    layers = with_default_env([_prepared(layer) for layer in layers])
+    _refuse_strays(layers)
+    everything = lay((layer, layer.values) for layer in tuned(layers))
+    values = merge(plain(Config()), everything.values)
+    values = _without(values, DIRECTIVES)
 
-    The user chose the `typed` keys, and any that our own presets would have set otherwise.
-    """
-    config = check(Config, values)
-    labels = {"env": config.env.name, "agent": config.agent["name"], "experiment": config.name}
-    ours = (name if name in presets.names(group) else None for group, name in labels.items())
-    env, *others = ours
-    inherited = dict(flatten(_layers(env or "custom", *others)["agent"]))
-    given = {key for key, value in flatten(config.agent) if inherited.get(key, ...) != value}
-    given |= {key.removeprefix("agent.") for key in typed if key.startswith("agent.")}
+    def read(value: Any, *path: str) -> Any:  # for what must be known before the rest is merged
+        return fill(Key(path), value, values, interpolate)
 
-    agent = choose_schedules(config.agent, given, "agent.")
-    chosen, usual = {key.partition(".")[0] for key in given}, AnySettings().model_dump()
-    for key, field in algorithms.find(agent["algorithm"]).Settings.model_fields.items():
-        untouched = key not in chosen and agent.get(key) == usual.get(key)
-        if untouched and not field.is_required():  # an algorithm may have defaults of its own
-            agent[key] = plain(field.get_default(call_default_factory=True))
-    config = replace(config, agent=_giving_way(agent, chosen, config.env))
-    if config.init is not None:
-        config = _shaped_like_init(config, chosen)
-    _warn_of_unused(config, chosen)
-    return config
-
-
-def team_settings(config: Config, team: str | None) -> Team:
-    """Who plays for `team`, and `config.agent` as that team's own keys change it."""
-    prefix, own = f"teams.{team}.", config.teams.get(team or "", {})
-    seat_keys = {key: value for key, value in own.items() if key in TeamConfig.__annotations__}
-    seat = check(TeamConfig, seat_keys, prefix)
-    if sum(source is not None for source in (seat.agent, seat.run, seat.script, seat.pool)) > 1:
-        raise MaddpgError(f"Give only one of {prefix}agent, run, script and pool.")
-    values = dict(config.agent)
-    if seat.agent not in (None, "random"):
-        values |= {key: AnySettings.model_fields[key].default for key in FAMILY_KEYS}
-        values = _lay_over({"agent": values}, presets.read("agent", str(seat.agent)))["agent"]
-    changes = {key: value for key, value in own.items() if key not in seat_keys}
-    values = choose_schedules(merge(values, changes), dict(flatten(changes)), prefix)
-    prefix = prefix if own else "agent."
-    algorithm = algorithms.find(values["algorithm"], f"{prefix}algorithm")
-    known = algorithm.Settings.model_fields
-    for key in changes.keys() - known.keys() - AnySettings.model_fields.keys():
-        hint = suggest(key, [*known, *TeamConfig.__annotations__])
-        raise MaddpgError(f"Unknown key '{prefix}{key}'. {hint}")
-    values = {key: value for key, value in values.items() if key in known}
-    return Team(seat, algorithm, check(algorithm.Settings, values, prefix))
-
-
-def actor_networks(config: Config) -> list[Any]:
-    """The user's modules that a policy of this run needs."""
-    given = (section.get("actor_network") for section in (config.agent, *config.teams.values()))
-    return [network for network in dict.fromkeys(given) if network is not None]
-
-
-def stand_ins(config: Config) -> dict[str, Any]:
-    """By team: a script, or "random" for a pool. They play in place of the policy when scoring."""
+    shapes = {}
+    if (init := read(values["init"], "init")) is not None:
+        policy = starting_policy.describe(init)
+        shapes = starting_policy.shapes(policy)
+        if not any(key.startswith("env.entities") for key in everything.by_user()):
+            values["env"] |= {"entities": starting_policy.entities(policy, values["env"])}
+    first = next(iter(shapes.values()), {})
+    entries: dict[str, Any] = {team: {} for team in shapes if shapes[team] != first}
+    teams = section(whole := Layer("", values), "teams")
+    entries |= {team: section(whole, "teams", team) for team in teams}
     seats = {
-        team: own.get("script") or (own.get("pool") and "random")
-        for team, own in config.teams.items()
+        team: seat_of({key: read(own[key], "teams", team, key) for key in SEAT_KEYS & own}, team)
+        for team, own in entries.items()
     }
-    return {team: player for team, player in seats.items() if player}
+    sections: dict[str | None, _Section] = {}
+    for team in (None, *(team for team, seat in seats.items() if seat.learns)):
+        stack = _layers_of(team, seats[team].agent, layers) if team else layers
+        named = lay((layer, section(layer, "agent")) for layer in tuned(stack)).values
+        kind = read(named.get("algorithm", "maddpg"), *_place(team), "algorithm")
+        algorithm = algorithms.find(kind, f"{Key(_place(team))}.algorithm")
+        sections[team] = _merge(stack, algorithm, shapes.get(team or "", first), not team)
+
+    values["agent"] = sections[None].merged.values
+    values["teams"] = {
+        team: {k: own[k] for k in own if k in SEAT_KEYS or k == "actor_network"}
+        | (sections[team].merged.values if team in sections else {})
+        for team, own in entries.items()
+    }
+    values, references = reveal(values, interpolate)
+    config = check(Config, values)
+    frozen_memory = any(seat.run for seat in seats.values())  # perhaps, until they are loaded
+    config = _keep_used(config, sections, frozen_memory)
+    config = replace(config, choices=_choices(values, layers, everything, sections))
+    everyone_is_set = bool(config.env.teams) and config.env.teams.keys() <= config.teams.keys()
+    learners = {team: () for team in sections if team or not everyone_is_set}
+    effects.refuse_unused(config, learners, frozen_memory)
+    return with_references(config, references)
 
 
-def _layers(env: str | None, agent: str | None, experiment: str | None) -> dict[str, Any]:
-    recipe = presets.read("experiment", experiment) if experiment else presets.Preset({}, {}, False)
-    values = plain(Config())
-    values = _lay_over(values, presets.read("env", env or recipe.chosen.get("env", "tennis")))
-    values = _lay_over(values, presets.read("agent", agent or recipe.chosen.get("agent", "maddpg")))
-    return _lay_over(values, recipe)
+def _refuse_strays(layers: Sequence[Layer]) -> None:
+    """What the schema would let by: the removal of a key that nothing sets, and its own notes."""
+    known = {key for keys in built_in_defaults() for key, _ in flatten(keys, ("agent",))}
+    known |= dict(flatten(plain(Config()))).keys()
+    for layer in layers:
+        for key, value in flatten(layer.values):
+            absent = value is REMOVED and not any(f"{k}.".startswith(f"{key}.") for k in known)
+            if absent or key.removeprefix("env.").partition(".")[0] in UNSTORED:
+                raise MaddpgError(f"Unknown key '{key}'. {suggest(key, known)}")
+            known.add(key)
 
 
-def _lay_over(values: Mapping[str, Any], preset: presets.Preset) -> dict[str, Any]:
-    return merge(merge(values, untuned()) if preset.untuned else values, preset.values)
+def _prepared(layer: Layer) -> Layer:
+    values = layer.values
+    if all(key in values for key in ("seed", "run_dir", "device", "env", "agent", "teams")) and (
+        section(layer, "env").keys() >= {"name", "id", "kwargs", "wrappers", "frame_stack"}
+    ):  # A whole config.yaml. It tells what a run had, and does not ask for each key.
+        try:
+            return Layer(layer.name, upgrade_settings(_without(values, ["resume"])))
+        except ValueError as error:
+            raise MaddpgError(f"Cannot read {layer.name}: {error}.") from error
+    return layer._replace(values=with_whole_names(from_json(values)))
 
 
-def choose_schedules(agent: Mapping[str, Any], given: Collection[str], prefix: str) -> dict:
-    """A schedule follows its `decay` or its `duration`, whichever the user gave."""
-    agent = dict(agent)
-    for key, schedule in agent.items():
-        if not (isinstance(schedule, Mapping) and "decay" in schedule):
+def with_whole_names(values: Mapping[str, Any]) -> dict[str, Any]:
+    """`teams.robot.1.script` is of "robot.1": a name runs on to the first part that is a key."""
+    known = {*SEAT_KEYS, *(key for keys in built_in_defaults() for key in keys)}
+    whole = {}
+    for key, value in flatten(values):
+        if (path := key.path)[0] == "teams" and len(path) > 2:
+            end = next((n for n in range(2, len(path)) if path[n] in known), 2)
+            key = Key(("teams", str(Key(path[1:end])), *path[end:]))
+        whole[key] = value
+    return nest(whole)
+
+
+def _place(team: str | None) -> tuple[str, ...]:
+    return ("teams", team) if team else ("agent",)
+
+
+def _layers_of(team: str, preset: str | None, layers: Sequence[Layer]) -> list[Layer]:
+    """The run's, with the team's preset in place of the run's, and then the team's own keys."""
+    own = [
+        Layer(f"teams.{team}", {"agent": keys}, layer.group and "team", layer.binds)
+        for layer in layers
+        if (keys := _without(section(layer, "teams", team), SEAT_KEYS))
+    ]
+    if preset is None:
+        return [*layers, *own]
+    task = [layer for layer in layers if layer.group == "env"]
+    rest = [
+        layer._replace(values=layer.values | {"agent": _without(section(layer, "agent"), IDENTITY)})
+        for layer in layers
+        if layer.group not in ("env", "agent")
+    ]
+    return [*task, *shipped("agent", preset), *rest, *own]
+
+
+def _without(values: Mapping[str, Any], keys: Any) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if key not in keys}
+
+
+def _merge(
+    layers: Sequence[Layer], algorithm: Any, shape: Mapping[str, Any], tell: bool
+) -> _Section:
+    """The keys that shape the actors follow the starting policy, unless the user set them."""
+    layers = [Layer("defaults", {"agent": defaults_of(algorithm)}), *layers]
+    chosen = agent_keys(layers, algorithm.family).by_user()
+    layers.append(Layer("init", {"agent": _without(shape, chosen)}))
+    inherited = agent_keys([layer for layer in layers if not layer.binds], algorithm.family)
+    merged = agent_keys(layers, algorithm.family, tell)
+    return _Section(algorithm, merged, dict(flatten(inherited.values)))
+
+
+def _keep_used(
+    config: Config, sections: Mapping[str | None, _Section], frozen_memory: bool
+) -> Config:
+    """Check each algorithm's keys, and leave out those that it does not use."""
+    plans, given = {}, {}
+    built_in = {key for keys in built_in_defaults() for key in keys}
+    known = {key for each in sections.values() for key in each.algorithm.Settings.model_fields}
+    for team, own in [(None, config.agent), *config.teams.items()]:
+        prefix = f"{Key(_place(team))}."
+        allowed = known | (SEAT_KEYS if team else set())
+        for key in (str(key) for key in own if key not in built_in | allowed):
+            hint = suggest(prefix + key, [prefix + name for name in allowed])
+            raise MaddpgError(f"Unknown key '{prefix}{key}'. {hint}")
+        if team in sections:
+            algorithm, merged, _ = sections[team]
+            given[team] = {key: own[key] for key in algorithm.Settings.model_fields if key in own}
+            values = choose_schedules(given[team], merged.by_user(), prefix)
+            settings = check(algorithm.Settings, values, prefix)
+            plans[team] = Team(seat_of(own if team else {}, team), algorithm, settings)
+
+    any_memory = frozen_memory or any(plan.settings.memory != "none" for plan in plans.values())
+    used: dict[str | None, dict[str, Any]] = {}
+    for team, plan in plans.items():
+        unused = effects.unused_by(plan, (), any_memory)
+        # A user's own keys stay as given, since what they become may not be plain data.
+        checked = plan.settings.model_dump() | _without(given[team], built_in)
+        used[team] = {k: value for k, value in flatten(checked) if not effects.why_not(k, unused)}
+    teams = dict(config.teams)
+    for team in (team for team in used if team):
+        whole = plans[team].seat.agent or used[team]["algorithm"] != used[None]["algorithm"]
+        own = {k: v for k, v in used[team].items() if whole or used[None].get(k, ...) != v}
+        teams[team] = {key: value for key, value in teams[team].items() if key in SEAT_KEYS}
+        teams[team] |= nest(own)
+    return replace(config, agent=nest(used[None]), teams=teams)
+
+
+def _choices(
+    values: Mapping[str, Any],
+    layers: Sequence[Layer],
+    everything: Merged,
+    sections: Mapping[str | None, _Section],
+) -> dict[str, Any]:
+    """The user's keys, less those that say what a default or a preset of ours says anyway."""
+    usual = [dict(flatten(keys)) for keys in built_in_defaults()]
+    ours = lay((layer, layer.values) for layer in tuned(layers) if not layer.binds).values
+    seats = {"teams": {team: plain(seat_of({}, team)) for team in values["teams"]}}
+    harmless = [dict(flatten(each)) for each in (plain(Config()) | seats, ours)]
+    choices: dict[str, Any] = {}
+    for key, value in flatten(everything.values):
+        if key not in everything.origins or not everything.origins[key].binds:
             continue
-        if f"{key}.duration" in given:
-            if f"{key}.decay" in given and schedule["decay"] is not None:
-                raise MaddpgError(
-                    f"Give {prefix}{key}.decay or {prefix}{key}.duration, not both: a schedule is "
-                    "either exponential or linear."
-                )
-            agent[key] = {**schedule, "decay": None}
-        paced = any(f"{key}.{pace}" in given and schedule[pace] for pace in ("duration", "decay"))
-        if paced and schedule.get("unit") == "run":
-            if f"{key}.unit" in given:
-                raise MaddpgError(f"With {prefix}{key}.unit=run, give no duration or decay.")
-            agent[key] = {**agent[key], "unit": "steps"}
-    return agent
-
-
-def _giving_way(agent: dict[str, Any], chosen: set[str], env: EnvConfig) -> dict[str, Any]:
-    """An env preset's mixer and entities give way to a user's choice that they would undo."""
-    changes: dict[str, str] = {}
-    if agent["mixer"] != "none" and "mixer" not in chosen and agent["name"] not in MIXING_PRESETS:
-        unmixed = not issubclass(algorithms.find(agent["algorithm"]), algorithms.Maddpg)
-        changes |= {"mixer": "none"} if unmixed or chosen & CENTRAL_KEYS else {}
-    if agent["encoder"] == "entities" and "encoder" not in chosen:
-        # They divide the vector of the preset's own task, unwrapped and with known options.
-        usual = presets.read("env", env.name).values["env"]["id"]
-        reshaped = env.id != usual or why_not_vectorized(replace(env, max_steps=None))
-        own = agent["actor_network"] or agent["critic_network"]
-        changes |= {"encoder": "auto"} if reshaped or own else {}
-    if changes:
-        keys = " ".join(f"agent.{key}={value}" for key, value in changes.items())
-        print(f"Using {keys}: what env={env.name} has does not suit your keys.", file=sys.stderr)
-    return agent | changes
-
-
-def _shaped_like_init(config: Config, chosen: Collection[str]) -> Config:
-    """Keys that shape the actors follow the starting policy, unless the user set them."""
-    stored = policy_files.describe(policy_files.policy_folder(Path(str(config.init)).expanduser()))
-    shapes: dict[str, dict[str, Any]] = {}
-    for team, members in stored["teams"].items():
-        plans = [a["architecture"] for a in stored["actors"] if a["agents"][0] in members]
-        for plan in (plan for plan in plans if not plan.random):
-            shapes[team] = {
-                "hidden": plan.hidden,
-                "activation": plan.activation,
-                "actor_norm": plan.norm,
-                "encoder": plan.encoder,
-                "normalize_observations": plan.normalize,
-                "share_parameters": plan.shared,
-                "ensemble": plan.ensemble,
-                "memory": "gru" if plan.memory else "none",
-            } | ({"agent_id": any(plan.identities for plan in plans)} if plan.shared else {})
-            shapes[team] |= {"memory_size": plan.memory} if plan.memory else {}
-            if plan.entity_width:
-                shapes[team] |= {"entity_width": plan.entity_width, "nearest": plan.nearest}
-    agent, teams = dict(config.agent), dict(config.teams)
-    for number, (team, shape) in enumerate(shapes.items()):
-        shape = {key: value for key, value in shape.items() if key not in chosen}
-        if not number:
-            agent |= shape
-        elif own := {key: value for key, value in shape.items() if value != agent[key]}:
-            teams[team] = own | teams.get(team, {})
-    return replace(config, agent=agent, teams=teams)
-
-
-def _warn_of_unused(config: Config, chosen: Collection[str]) -> None:
-    """Released configs may set keys that their algorithm ignores, so that is no refusal."""
-    teams = {name: team_settings(config, name) for name in config.teams}
-    everyone_is_set = bool(config.env.teams) and config.env.teams.keys() <= teams.keys()
-    learners = [team for team in teams.values() if team.seat.learns]
-    learners += [] if everyone_is_set else [team_settings(config, None)]
-    used = {key for team in learners for key in _used(team)}
-    declared = {key for team in learners for key in team.algorithm.Settings.model_fields}
-    for key in set(chosen) - declared - AnySettings.model_fields.keys():
-        hint = suggest(f"agent.{key}", [f"agent.{name}" for name in declared])
-        raise MaddpgError(f"Unknown key 'agent.{key}'. {hint}")
-    unused = [f"agent.{key}" for key in sorted(chosen) if learners and key not in used]
-    for name, team in teams.items():
-        kept = {*TeamConfig.__annotations__, *(_used(team) if team.seat.learns else ())}
-        kept |= {"actor_network"} if team.seat.run else set()
-        unused += [f"teams.{name}.{key}" for key in config.teams[name] if key not in kept]
-    if unused:
-        kinds = (plain(team.settings.algorithm) for team in learners)
-        names = " or ".join(dict.fromkeys(k.rpartition(":")[2] if is_code(k) else k for k in kinds))
-        print(
-            f"Warning: {', '.join(unused)} will have no effect: as set up, {names} does not use "
-            f"{'it' if len(unused) == 1 else 'them'}.",
-            file=sys.stderr,
+        team = key.path[1] if key.path[0] == "teams" and len(key.path) > 2 else None
+        if key.path[0] != "agent" and (not team or key.path[2] in SEAT_KEYS):
+            if not any(str(each.get(key, ...)) == str(value) for each in harmless):
+                choices[key] = None
+            continue
+        name = Key(key.path[len(_place(team)) :])
+        others = [each.inherited for t, each in sections.items() if team in (None, t)]
+        frozen_network = name == "actor_network" and any(
+            own.get("run") for t, own in values["teams"].items() if team in (None, t)
         )
-
-
-def _used(team: Team) -> set[str]:
-    return team.algorithm.Settings.model_fields.keys() - team.settings.unused()
+        if (
+            not frozen_network
+            and name not in IDENTITY
+            and not any(each.get(name, ...) == value for each in (*usual, *others))
+        ):
+            source = f"teams.{team}" if team else everything.origins[key].name
+            choices[key] = {
+                t: name
+                for t, each in sections.items()
+                if name in each.merged.origins and each.merged.origins[name].name == source
+            }
+    return choices

@@ -9,7 +9,7 @@ from typing import Any
 from maddpg.acting.policy import Policy
 from maddpg.core.checks import flatten
 from maddpg.core.code import importing
-from maddpg.core.errors import MaddpgError
+from maddpg.core.errors import MaddpgError, within_memory
 from maddpg.evaluation.sources import env_changes
 from maddpg.runs.wandb_identity import resumed_config
 from maddpg.settings import resolve
@@ -27,6 +27,7 @@ class Result:
         return self.summary["eval_score"]
 
 
+@within_memory()
 def train(
     env: str | Callable[..., Any] | None = None,
     steps: int | None = None,
@@ -66,11 +67,11 @@ def train(
         "init": None if init is None else str(init),
         "device": device,
     }
-    kwargs = {f"env.kwargs.{key}": value for key, value in recorded.get("kwargs", {}).items()}
-    changes = kwargs | dict(flatten(overrides or {}))
+    changes: dict[str, Any] = dict(flatten(recorded.get("kwargs", {}), ("env", "kwargs")))
+    changes |= flatten(overrides or {})
     changes |= {key: value for key, value in given.items() if value is not None}
     if resume is None:
-        preset = preset or ("custom" if "env.id" in changes else None)
+        preset = preset or ("custom" if "id" in recorded else None)
         config = resolve.compose(preset, agent, experiment, changes)
     else:
         labels = {"env.name": preset, "agent.name": agent, "name": experiment}

@@ -4,16 +4,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from maddpg.core.checks import check, flatten
+from maddpg.core.checks import Key, flatten
 from maddpg.core.errors import MaddpgError
 from maddpg.runs.folder import read_summary
 from maddpg.runs.observers import Observer
 from maddpg.settings.config import Config, plain
 from maddpg.settings.stored import CONFIG, read_config
+from maddpg.settings.teams import SEAT_KEYS
 from maddpg.training import session
 
 # Where and how a job runs, rather than what it learns.
-MAY_DIFFER = ("run_dir", "device", "logger.", "env.workers", "train.threads", "train.checkpoint_")
+MAY_DIFFER: tuple[str, ...] = ("run_dir", "device", "logger.", "env.workers")
+MAY_DIFFER += ("train.threads", "train.checkpoint_", "train.compile")
 
 
 def run_or_continue(
@@ -41,10 +43,14 @@ class Evaluations(Observer):
 
 
 def _check_same(config: Config, folder: Path) -> None:
-    kept, asked = (dict(flatten(plain(c))) for c in (check(Config, read_config(folder)), config))
+    kept, asked = (dict(flatten(plain(each))) for each in (read_config(folder), config))
     for key in {**kept, **asked}:
-        if kept.get(key) != asked.get(key) and not key.startswith(MAY_DIFFER):
+        # A team has the run's settings unless it has its own, and an unused one counts for nothing.
+        source = Key(("agent", *key.path[2:])) if key.path[0] == "teams" else key
+        was, now = (each.get(key, each.get(source)) for each in (kept, asked))
+        unused = source.path[0] == "agent" and key not in asked and source not in asked
+        seat = key.path[0] == "teams" and key.path[-1] in SEAT_KEYS
+        if was != now and (seat or not unused) and not key.startswith(MAY_DIFFER):
             raise MaddpgError(
-                f"{folder} holds a run with {key}={kept.get(key)}, not {asked.get(key)}. "
-                "Choose another run_dir."
+                f"{folder} holds a run with {key}={was}, not {now}. Choose another run_dir."
             )

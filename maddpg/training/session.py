@@ -21,8 +21,10 @@ from maddpg.runs.checkpoint import STATE
 from maddpg.runs.folder import RunFolder, check_unused, new_path
 from maddpg.runs.observers import Observer, Terminal
 from maddpg.runs.wandb_logger import WandbLogger
+from maddpg.settings import effects
 from maddpg.settings.config import Config
-from maddpg.training.assembly import assemble, global_generators, wants_state
+from maddpg.settings.stored import config_text
+from maddpg.training.assembly import Assembly, assemble, global_generators, wants_state
 from maddpg.training.callbacks import Callbacks
 from maddpg.training.trainer import Trainer
 
@@ -37,6 +39,7 @@ def run(
 ) -> tuple[Path, dict[str, Any]]:
     """Train, and return the run's folder and summary. Bad settings leave no folder behind."""
     callbacks = Callbacks(config.train.callbacks)
+    config_text(config)
     path = Path(config.run_dir).expanduser() if config.run_dir else None
     with ExitStack() as stack:
         folder = None
@@ -48,6 +51,7 @@ def run(
         stack.callback(_close_quietly, env.close)
         saved = folder is not None and (folder.has_work() or (folder.checkpoint / STATE).exists())
         parts = assemble(config, env, partial(_kept_copy, folder), saved)
+        _refuse_unused(config, parts)
         for generator in global_generators(parts.context.device):
             stack.callback(generator.set_state, generator.get_state())
             generator.manual_seed(derive(config.seed, Stream.GLOBAL))
@@ -78,6 +82,15 @@ def run(
             policy.save(_frozen_path(folder, team))
         summary = _train(trainer)
         return folder.path, summary
+
+
+def _refuse_unused(config: Config, parts: Assembly) -> None:
+    """Only now is it known what each team observes and does."""
+    layout = parts.context.layout
+    learners = {team: [layout[name] for name in a.names] for team, a in parts.algorithms.items()}
+    frozen = (actor for policy in parts.frozen.values() for actor in policy._actors)
+    effects.refuse_unused(config, learners, any(actor.architecture.memory for actor in frozen))
+    effects.refuse_empty_blocks(config, layout.names)
 
 
 def _train(trainer: Trainer) -> dict[str, Any]:

@@ -8,18 +8,20 @@ env:
   frame_stack: 4
   num_envs: 4
 agent:
-  hidden: [512]
   normalize_observations: false
   reward_clip: 1.0
-  reward_scale: 1.0
-  gamma: 0.99
-  double_dqn: true
-  critic_lr: 2.0e-4
-  tau: 1.0
-  target_every: 250
-  batch_size: 32
-  buffer_size: 100000
-  warmup_steps: 10000
+tuning:
+  dqn:
+    hidden: [512]
+    reward_scale: 1.0
+    gamma: 0.99
+    double_dqn: true
+    critic_lr: 2.0e-4
+    tau: 1.0
+    target_every: 250
+    batch_size: 32
+    buffer_size: 100000
+    warmup_steps: 10000
 train:
   steps: 400000
   log_every: 5000

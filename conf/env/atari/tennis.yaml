@@ -15,13 +15,14 @@ env:
   teams:
     first: [first_0]
     second: [second_0]
-agent:
-  hidden: [256]
-  actor_lr: 1.0e-4
-  critic_lr: 3.0e-4
-  update_every: 8
-  batch_size: 32
-  buffer_size: 50000
+tuning:
+  maddpg dqn:
+    hidden: [256]
+    actor_lr: 1.0e-4
+    critic_lr: 3.0e-4
+    update_every: 8
+    batch_size: 32
+    buffer_size: 50000
 train:
   eval_every: 25000
   eval_episodes: 2

@@ -4,10 +4,12 @@ env:
   num_envs: 32
 agent:
   critic_scope: team  # the player who waits sees nothing and does nothing
-  n_step: 1  # and on through the opponent's turn; further moves would count exploration's blunders
-  actor_lr: 5.0e-4
-  update_every: 32
-  epsilon: {start: 0.3, end: 0.3}  # or it meets only the positions of good play
+tuning:
+  maddpg dqn:
+    n_step: 1  # and on through the opponent's turn; further moves would count exploration's blunders
+    actor_lr: 5.0e-4
+    update_every: 32
+    epsilon: {start: 0.3, end: 0.3}  # or it meets only the positions of good play
 train:
   steps: 300000
   log_every: 5000

@@ -8,9 +8,10 @@ defaults:
 env:
   vectorized: true
   num_envs: 256
-agent:
-  update_every: 128
-  lr_scale: {end: 0.1, duration: 1600000}
+tuning:
+  maddpg dqn:
+    update_every: 128
+    lr_scale: {end: 0.1, duration: 1600000}
 train:
   steps: 1600000
   log_every: 16000

@@ -9,5 +9,6 @@ env:
   teams:
     friends: [alice_*, bob_*]
     eve: [eve_*]
-agent:
-  discrete_penalty: 0.05  # with less, Alice settles on sending the message in the clear
+tuning:
+  maddpg:
+    discrete_penalty: 0.05  # with less, Alice settles on sending the message in the clear

@@ -19,19 +19,33 @@ agent:
   agent_id: false
   encoder: entities
   nearest: 5
-  mixer: sum
-  activation: silu
-  reward_scale: auto
-  teammate_actions: current
-  gamma: 0.8
-  n_step: 6
-  tau: 0.2
-  update_every: 96
-  actor_lr: 5.0e-3
-  critic_lr: 1.0e-2
-  logit_penalty: 1.0e-3
-  lr_scale: {end: 0.01, unit: run}
-  noise: {start: 0.4, end: 0.3, unit: run}
+tuning:
+  maddpg:
+    mixer: sum
+    activation: silu
+    reward_scale: auto
+    teammate_actions: current
+    gamma: 0.8
+    n_step: 6
+    tau: 0.2
+    update_every: 96
+    actor_lr: 5.0e-3
+    critic_lr: 1.0e-2
+    logit_penalty: 1.0e-3
+    lr_scale: {end: 0.01, unit: run}
+    noise: {start: 0.4, end: 0.3, unit: run}
+unless:
+  mixer:  # it gives each agent a critic of its own
+    - agent.critic=invariant
+    - agent.critic_scope=*
+    - agent.critic_network=*
+    - agent.infer_policies=*
+    - agent.batch_of=agents
+  encoder:  # the entities above divide this task's own observation
+    - agent.*_network=*
+    - env.id=*
+    - env.wrappers=*
+    - env.kwargs.num_*_neighbors=*
 train:
   steps: 6000000
   eval_episodes: 128
