@@ -236,8 +236,8 @@ def test_one_algorithm_starts_from_anothers_policy():
 
 def test_the_table_has_a_cell_for_each_pair_that_can_work(capsys):
     keys = "tasks=[two_step]", "algorithms=[mappo,vdn]", "seeds=[0,1]"
-    command("benchmark", "what=algorithms", *keys, "overrides={train:{steps:8},agent:{mixer:sum}}")
+    command("benchmark", "what=algorithms", *keys, "overrides={train:{steps:8}}")
     *_, header, row = shown = capsys.readouterr().out.splitlines()
     assert header.split() == ["task", "vdn"] and row.split()[::2] == ["two_step", "+-"]
-    assert any("mappo has no action values" in line for line in shown)
+    assert any("agent.epsilon.end would have no effect" in line for line in shown)
     assert cell([1, 2, 3]) == "2.00 +- 2.48"  # t(0.975, 2) = 4.303, over the root of 3

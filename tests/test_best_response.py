@@ -44,8 +44,8 @@ def test_the_gain_is_measured_from_the_runs_own_opponent():
     assert result["gain"]["mean"] > 1.95
 
 
-@pytest.mark.parametrize(("team", "other"), [("left", "right"), ("right", "left")])
-def test_a_run_with_a_pool_lends_its_settings_but_not_its_logger(team, other):
+@pytest.mark.parametrize("team", ["left", "right"])
+def test_a_run_with_a_pool_lends_its_settings_but_not_its_logger(team):
     quick_train("tennis_versus", 128, {"agent.hidden": [12], "env.num_envs": 4}, run_dir="run")
     stored = read_config(Path("run"))
     stored["logger"] |= {"name": "wandb", "entity": "stranger"}
@@ -54,10 +54,8 @@ def test_a_run_with_a_pool_lends_its_settings_but_not_its_logger(team, other):
     config = read_config(Path("new"))
     assert (result["env_steps"], config["agent"]["hidden"]) == (128, [12])
     assert (config["logger"]["name"], config["logger"]["entity"]) == ("local", None)
-    assert config["teams"] == {
-        team: {"run": "run/policies/last"},
-        other: {"agent": "matd3", "name": "matd3", "policy_delay": 5},
-    }
+    assert config["teams"] == {team: {"run": "run/policies/last"}}
+    assert (config["agent"]["twin_critics"], config["agent"]["policy_delay"]) == (True, 5)
 
 
 @pytest.mark.parametrize(

@@ -183,7 +183,7 @@ def test_a_larger_team_starts_from_a_smaller_ones_weights():
     ],
 )
 def test_it_trains_and_resumes_under_any_algorithm(agent, env, settings):
-    settings = settings | ENTITIES | {"agent.lr_scale.duration": 99, "agent.noise.duration": 99}
+    settings = settings | ENTITIES | {"agent.lr_scale.duration": 99}
     whole, part = (train(env, agent, steps, settings).run_dir for steps in (200, 120))
     before, code = weights(part), {key: value for key, value in settings.items() if key in OWN}
     maddpg.train(env if callable(env) else None, 200, resume=part, overrides=code, quiet=True)
@@ -230,6 +230,7 @@ def test_a_wrong_declaration_is_refused(env, settings, message):
         ("mappo", {}, ("none", "entities")),
         ("ddpg", {}, ("none", "entities")),
         (None, {"agent.critic": "invariant"}, ("none", "entities")),
+        (None, {"agent.critic": "mlp", "env.id": "mpe/simple_spread"}, ("sum", "entities")),
         (None, OWN, ("none", "auto")),
         (None, {"env.kwargs.num_agent_neighbors": 1}, ("sum", "auto")),
     ],

@@ -141,7 +141,7 @@ def test_a_strangers_code_runs_only_once_it_is_confirmed(run, arguments):
             "seed: !!python/object/apply:os.mkdir [ran]",
             "config.yaml is cut off or damaged",
         ),
-        ("seed: 0", "seed: ${oc.env:HOME}", r"seed=\$\{oc.env:HOME\} is not valid"),
+        ("seed: 0", "seed: ${oc.env:HOME}", "Pass it again as seed="),
         ("wrappers: []", "wrappers: [{os.mkdir: {path: ran}}]", "Unknown wrapper 'os.mkdir'"),
     ],
 )

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import yaml
 
 import maddpg
 from maddpg.core.checks import check
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.factory import make_parallel
+from maddpg.settings.stored import read_config
 from tests.helpers import ROOT, metrics
 
 STORED = sorted(file.parent for file in (ROOT / "tests/fixtures").glob("format_*/*/expected.json"))
@@ -21,7 +21,7 @@ every_stored_run = pytest.mark.parametrize(
 
 
 def env_of(stored):
-    return yaml.safe_load((stored / "run/config.yaml").read_text())["env"]
+    return read_config(stored / "run")["env"]
 
 
 @every_stored_run

@@ -134,7 +134,7 @@ def test_measuring_changes_no_run():
 @pytest.mark.parametrize("seed", [203, 205, 211])
 def test_teammates_who_take_turns_to_miss_are_not_called_opposed(seed):
     untrained = {"agent.warmup_steps": 2000, "train.eval_episodes": 0}
-    (warning,) = warnings_of("tennis", 1000, untrained, seed=seed)
+    (warning,) = maddpg.train("tennis", 1000, seed=seed, overrides=untrained).summary["warnings"]
     assert "before the first update" in warning
 
 

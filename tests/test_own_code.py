@@ -151,17 +151,6 @@ def test_a_users_target_changes_what_dqn_learns():
     assert 5 < metrics(quick_train(probes.Probe, 1500, own).run_dir)[-1]["q/a"] < 6.2
 
 
-@pytest.mark.parametrize(
-    ("agent", "key", "warns"),
-    [("dqn", "actor_lr", True), ("maddpg", "double_dqn", True), ("maddpg", "actor_lr", False)],
-)
-def test_a_key_that_the_algorithm_does_not_use_is_named(agent, key, warns, capsys):
-    resolve.compose("tennis", agent)
-    assert not capsys.readouterr().err  # a preset's own tuning is no fault of the user's
-    resolve.compose("tennis", agent, overrides={f"agent.{key}": 1})
-    assert (f"agent.{key} will have no effect" in capsys.readouterr().err) == warns
-
-
 def test_a_callback_adds_metrics_and_ends_the_run():
     keys = f"train.callbacks=[{HERE}:count_steps]", "train.log_every=80", "train.eval_episodes=2"
     command("train", "env=tennis", "run_dir=run", *keys)

@@ -48,7 +48,8 @@ class Crowd(probes.Probe):
 def learner_on(env, agent=None, **settings):
     plain = {"normalize_observations": False, "reward_scale": 1, "critic_norm": "none"}
     plain |= {"hidden": [64, 64]}
-    plain = {key: value for key, value in plain.items() if agent != "dqn" or "critic" not in key}
+    if agent in ("dqn", "qmix") or "critic_network" in settings:
+        del plain["critic_norm"]
     overrides = {f"agent.{key}": value for key, value in (plain | settings).items()}
     parts = build(env, overrides, agent, steps=20)
     learner, generator = first_algorithm(parts), torch.Generator().manual_seed(0)
@@ -87,7 +88,8 @@ def first_critic(learner):
     ids=str,
 )
 def test_losses_gradients_and_updates_equal_a_plain_maddpg(settings, monkeypatch):
-    base = {"agent_id": False, "grad_clip": 0.5, "logit_penalty": 0.1, "tau": 0.3, "batch_size": 32}
+    base = {"grad_clip": 0.5, "logit_penalty": 0.1, "tau": 0.3, "batch_size": 32}
+    base |= {"agent_id": False} if "share_parameters" in settings else {}
     _, learner = learner_on(Crowd, **base | settings)
     plain, config, batches, gradients = PlainMaddpg(learner), learner.settings, [], {}
     update, step = learner.update, Optimizer.step

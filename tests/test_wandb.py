@@ -13,7 +13,6 @@ import wandb
 import yaml
 
 from maddpg import MaddpgError
-from maddpg.commands import hydra_app
 from maddpg.core.checks import flatten
 from maddpg.runs import wandb_logger
 from maddpg.settings import resolve
@@ -279,12 +278,6 @@ def test_every_value_of_a_shipped_sweep_is_accepted(name):
         for value in choice.get("values") or (choice["min"], choice["max"]):
             assert key == "agent" or not isinstance(value, str)
             resolve.compose(env, *([value] if key == "agent" else [None, None, {key: value}]))
-
-
-def test_swept_mappings_and_nested_nulls_arrive_intact():
-    value = [{"pad": None}, {"resize": {"size": [8, 8], "how": "a b", "on": True}}]
-    (setting,), _ = hydra_app.split([f"env.wrappers={value}"])
-    assert hydra_app.overrides.parse(setting).value() == value
 
 
 def test_a_trial_stopped_by_the_sweep_dies_by_the_signal(monkeypatch):

@@ -9,30 +9,28 @@ from typing import Any
 from maddpg.acting.policy import Policy
 from maddpg.acting.seating import Player, Source
 from maddpg.core import presets
-from maddpg.core.checks import check, merge
 from maddpg.core.code import short_name
 from maddpg.core.errors import MaddpgError
 from maddpg.core.user_code import name_of
-from maddpg.envs.config import EnvConfig, upgrade_env
-from maddpg.settings.migrations import upgrade_settings
-from maddpg.settings.stored import CONFIG, confirm_code, read_config
+from maddpg.envs.config import EnvConfig
+from maddpg.settings.stored import CONFIG, as_read, confirm_code, env_to_play, read_config
 
 
 def env_config(source: Source, player: Player, changes: Mapping[str, Any]) -> EnvConfig:
     """The environment that `player` trained on, if it did, with the user's `env.*` `changes`."""
-    changes = upgrade_env(changes)
+    changes = dict(changes)
     if "preset" in changes:
         stored = presets.read("env", str(changes.pop("preset"))).values["env"]
     elif isinstance(player, Policy):
         path = Path("The policy" if source is player else str(source)).expanduser()
         kept = source is not player and (path / CONFIG).is_file()
-        stored = (read_config(path) if kept else upgrade_settings({"env": player._env}))["env"]
+        stored = (read_config(path) if kept else as_read({"env": player._env}))["env"]
         confirm_code("env.id", stored.get("id"), changes.get("id"), path)
     elif "id" in changes:
         stored = {}
     else:
         raise MaddpgError("Say which environment to play on, as env=PRESET or env.id=...")
-    return check(EnvConfig, merge(stored, changes), "env.")
+    return env_to_play(stored, changes)
 
 
 def env_changes(env: str | Callable[..., Any] | None) -> dict[str, Any]:

@@ -203,7 +203,7 @@ def _check_room(needed: float, device: torch.device, layout: Layout, config: Con
         raise MaddpgError("train.cuda_graph=true needs a GPU: device=cuda.")
     if needed > (free := free_memory(device)):
         raise MaddpgError(
-            f"agent.hidden={config.agent['hidden']} needs over {needed / 1e9:,.0f} GB for "
+            f"agent.hidden={config.agent.get('hidden')} needs over {needed / 1e9:,.0f} GB for "
             f"{len(layout.names)} agents who observe {layout.width('features'):,} numbers, and "
             f"{free / 1e9:.0f} GB are free. Use smaller layers or batches, or for a large team "
             "agent.critic=invariant agent.share_parameters=true."

@@ -7,7 +7,6 @@ from typing import Any
 
 from maddpg.acting.policy import Policy, forced
 from maddpg.core import files
-from maddpg.core.checks import check, flatten, merge
 from maddpg.core.errors import MaddpgError, suggest
 from maddpg.core.text import printable
 from maddpg.envs.config import EnvConfig
@@ -17,10 +16,13 @@ from maddpg.evaluation.crossplay_tables import with_interval
 from maddpg.evaluation.rollout import make_env
 from maddpg.evaluation.sources import env_config
 from maddpg.evaluation.summary import estimate
-from maddpg.settings.config import Config, TeamConfig, plain
-from maddpg.settings.resolve import choose_schedules
-from maddpg.settings.stored import CONFIG, code_keys, confirm_code, read_config
+from maddpg.settings.config import Config, shown
+from maddpg.settings.layers import Layer
+from maddpg.settings.resolve import resolve
+from maddpg.settings.stored import CONFIG, read_config, retraining
 from maddpg.training import session
+
+AFRESH = {"cuda_graph": False, "callbacks": []}
 
 
 def best_response(config: BestResponseConfig) -> dict[str, Any]:
@@ -80,31 +82,16 @@ def _training_config(config: BestResponseConfig, task: EnvConfig) -> Config:
     path = Path(config.run).expanduser().resolve()
     home = path.parent.parent if path.parent.name == "policies" else path
     stored = read_config(home) if (home / CONFIG).is_file() else {}
-    run = check(Config, {key: stored[key] for key in ("agent", "teams", "train") if key in stored})
-
-    teams: dict[str, dict[str, Any]] = {config.team: {"run": config.run}}
-    for team in (name for name in task.teams if name != config.team):
-        own = run.teams.get(team, {})
-        kept = {key: value for key, value in own.items() if key not in TeamConfig.__annotations__}
-        preset = config.agent.get("name", own.get("agent"))
-        # The user's agent.* keys go here too, to win over the team's own and over its preset.
-        teams[team] = merge(kept, config.agent) | {"agent": None if preset == "random" else preset}
-    inherited = {
-        "name": f"best_response-{task.name}-{config.team}",
-        "env": plain(replace(task, solved_score=None)),  # it was the first team's threshold
-        "agent": run.agent,
-        "teams": teams,
-        "train": plain(replace(run.train, cuda_graph=False, callbacks=[])),
-    }
     keys = ("seed", "run_dir", "device", "agent", "teams", "train", "logger")
     changes = {key: getattr(config, key) for key in keys}
-    values, given = merge(inherited, changes), dict(flatten(changes))
-    own, named = dict(flatten(values)), {str(value) for value in given.values()}
-    for key in code_keys({section: values[section] for section in ("agent", "teams")}):
-        if own[key] not in named:
-            confirm_code(key, own[key], None, home)
-    typed = dict(flatten(config.agent))
-    return check(Config, values | {"agent": choose_schedules(values["agent"], typed, "agent.")})
+    changes["teams"] = {config.team: {"run": config.run}} | config.teams
+    opponents = [name for name in task.teams if name != config.team]
+    run = {
+        "name": f"best_response-{task.name}-{config.team}",
+        "env": shown(replace(task, solved_score=None)),  # it was the first team's threshold
+        "train": stored.get("train", {}) | AFRESH,
+    }
+    return resolve([Layer("run", run, "env"), *retraining(stored, opponents, changes, home)])
 
 
 def _describe(result: dict[str, Any]) -> str:
