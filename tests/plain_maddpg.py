@@ -39,13 +39,13 @@ def unstack(stacks, names, config, norm):
 class PlainMaddpg:
     def __init__(self, learner):
         self.config, self.layout = config, _ = learner.settings, learner.context.layout
-        self.groups = [group.names for group in learner.groups]
+        self.groups = [group.names for group in learner.roster.groups]
         self.actors = unstack(
             [a.state() for a in learner.actors], self.groups, config, config.actor_norm
         )
         self.critics = [
             unstack([c.state() for c in twin], self.groups, config, config.critic_norm)
-            for twin in zip(*learner.critics.values(), strict=True)
+            for twin in zip(*learner.nets.critic.each, strict=True)
         ]
         self.target_actors, self.target_critics = copy.deepcopy((self.actors, self.critics))
         self.optimizers = {

@@ -15,6 +15,7 @@ from maddpg.networks.mixer import MonotonicMixer
 from maddpg.networks.observations import Observations
 from tests import probes
 from tests.helpers import build, command, first_algorithm, metrics, weights
+from tests.learners import batch_at, figures_for, first_critic, targets_of
 from tests.test_learning import learn, mean_return
 from tests.test_memory import GRU, Pauses
 from tests.test_resume import timeless
@@ -40,9 +41,8 @@ def fix_output(network, value):
     network.state()["body.layers.2.bias"].copy_(torch.tensor(value))
 
 
-def first_batch(learner, row=0):
-    batch = learner.gather(learner.draw(np.full(2, row), learner.rule, learner.context.rng))
-    return batch, [batch.of(group.place) for group in learner.groups]
+def first_figures(learner):
+    return figures_for(learner, batch_at(learner, np.zeros(2, int)))
 
 
 class TwoSteps(probes.MaskInInfo):
@@ -53,19 +53,30 @@ class TwoSteps(probes.MaskInInfo):
 def test_masacs_target_and_losses():
     settings = {"agent.temperature": 0.1, "agent.choice_entropy": 0.5, "agent.discrete_penalty": 0}
     learner = first_algorithm(build(TwoSteps, PLAIN | settings, "masac", steps=2))
-    (group,), (batch, (own,)) = learner.groups, first_batch(learner)
-    fix_output(group.actor, 0.0)
-    for critic, value in zip(learner.critics[group], (10.0, 6.0), strict=True):
-        fix_output(learner.targets[critic], value)
+    fix_output(learner.actors[0], 0.0)
+    for critic, value in zip(learner.nets.critic.each[0], (10.0, 6.0), strict=True):
+        fix_output(critic, 3.0)
+        fix_output(targets_of(learner)[critic], value)
     target = 1 + 0.5 * (6 + 0.1 * math.log(2))  # the second step allows two actions
-    assert learner.td_targets(batch, [own])[0].flatten().tolist() == pytest.approx([target] * 4)
+    assert first_figures(learner)["targets"].flatten().tolist() == pytest.approx([target] * 4)
 
-    fix_output(group.actor, [math.log(2), 0, 0])  # a half and two quarters
-    (chosen,), _ = learner.current_actions(batch, [own], None)
-    loss = learner.actor_loss(own, torch.full((2, 2), 3.0), *chosen)
-    assert loss.tolist() == pytest.approx([-3 - 0.1 * 1.5 * math.log(2)] * 2)
-    loss = learner.temperature_loss(own, torch.ones(2, 2))
-    assert loss.tolist() == pytest.approx([math.log(0.1) * (1 - 0.5 * math.log(3))] * 2)
+    fix_output(learner.actors[0], [math.log(2), 0, 0])  # a half and two quarters
+    figures, entropy = first_figures(learner), 1.5 * math.log(2)
+    assert figures["actor_loss"].tolist() == pytest.approx([-3 - 0.1 * entropy] * 2)
+    loss = math.log(0.1) * (entropy - 0.5 * math.log(3))
+    assert figures["temperature_loss"].tolist() == pytest.approx([loss] * 2)
+
+
+def test_under_a_mixer_actors_weigh_value_and_entropy_as_the_target_does():
+    settings = {"agent.temperature": 0.1, "agent.discrete_penalty": 0, "agent.mixer": "sum"}
+    learner = first_algorithm(build(TwoSteps, PLAIN | settings, "masac", steps=2))
+    fix_output(learner.actors[0], 0.0)
+    for critic in learner.nets.critic.each[0]:
+        fix_output(critic, 3.0)
+        fix_output(targets_of(learner)[critic], 3.0)
+    figures = first_figures(learner)  # both are of the sum over two agents of Q + alpha * H
+    assert figures["targets"][0, 0].item() == pytest.approx(2 + 0.5 * 2 * (3 + 0.1 * math.log(2)))
+    assert figures["actor_loss"].tolist() == pytest.approx([-2 * (3 + 0.1 * math.log(3))] * 2)
 
 
 @pytest.mark.slow
@@ -103,14 +114,13 @@ class DiscreteLeaver(OneLeaves):
 @pytest.mark.parametrize(("agent", "env"), [("vdn", DiscreteLeaver), ("maddpg", OneLeaves)])
 def test_a_summed_value_counts_only_those_who_act(agent, env):
     learner = first_algorithm(build(env, PLAIN | {"agent.mixer": "sum"}, agent, steps=3))
-    (group,) = learner.groups
-    network = group.actor if agent == "vdn" else learner.critics[group][0]
+    network = learner.actors[0] if agent == "vdn" else first_critic(learner)
     fix_output(network, [[[1.0]], [[4.0]]])
-    fix_output(learner.targets[network], [[[100.0]], [[10.0]]])
-    learner.update(first_batch(learner)[0])
+    fix_output(targets_of(learner)[network], [[[100.0]], [[10.0]]])
+    figures = first_figures(learner)
     # Both earn 3 together, and `b` alone goes on: y = 3 + 10 / 2, against Q = 1 + 4.
     loss = 3 - 0.5 if agent == "vdn" else 3**2
-    assert group.latest[:2].tolist() == [[loss] * 2, [5] * 2]
+    assert [figures[key].tolist() for key in ("critic_loss", "q")] == [[loss] * 2, [5] * 2]
 
 
 def test_a_mixed_team_bootstraps_as_soon_as_any_of_it_acts():

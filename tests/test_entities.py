@@ -16,6 +16,7 @@ from maddpg.networks.entities import Entities
 from maddpg.settings import resolve
 from tests import probes
 from tests.helpers import build, command, first_algorithm, quick_train, weights
+from tests.learners import batch_at, targets_of
 from tests.test_algorithms import OWN, train
 
 ENTITIES = {"agent.encoder": "entities"}
@@ -95,25 +96,25 @@ def test_nearest_keeps_the_nearest_rows_that_are_there():
 def test_positions_keep_their_origin_and_share_one_scale():
     parts = build("mpe/spread", {"env.num_envs": 64}, steps=5)
     learner = first_algorithm(parts)
-    learner.standardize()
+    learner.measure()
     mean, scale = learner.actors[0].statistics()
     assert mean[:4].all() and not mean[4:].any()
     assert scale[4:14].tolist() == pytest.approx([(2 / 3) ** -0.5] * 10, rel=0.1)  # of U(-1, 1)s
     assert len(set(scale[4:14].tolist())) == 1
-    assert torch.equal(learner.targets[learner.actors[0]].statistics()[1], scale)
+    assert torch.equal(targets_of(learner)[learner.actors[0]].statistics()[1], scale)
 
 
 @pytest.mark.parametrize("agent", ["maddpg", "masac"])
 def test_an_actor_that_borrows_its_encoder_plays_as_it_was_trained(agent):
     learner = first_algorithm(build("mpe/spread", {"env.num_envs": 8}, agent, steps=9))
-    (group,), rng = learner.groups, learner.context.rng
-    before = group.actor.entities.kinds[0].first.weight.clone()
+    actors, layer = learner.nets.actor, learner.actors[0].entities.kinds[0].first
+    before = layer.weight.clone()
     learner.step()
-    batch = learner.gather(learner.draw(np.arange(16), learner.rule, rng))
-    own = group.place.own(batch.observations)
-    coded = learner.borrowed.add_codes(group, own, learner.critic_input(batch.observations))
-    assert coded.codes is not None and not before.equal(group.actor.entities.kinds[0].first.weight)
-    torch.testing.assert_close(group.actor.logits(coded), group.actor.logits(own))
+    joint = batch_at(learner, np.arange(16)).observations
+    assert actors.borrowed and not before.equal(layer.weight)
+    torch.testing.assert_close(
+        actors(joint, learner.nets.critic.view(joint)).logits, actors(joint).logits
+    )
 
 
 SMALL = {"env.num_envs": 8, "agent.nearest": 3}

@@ -28,7 +28,7 @@ def stored(parts, n_step=1):
     replay, rng = parts.context.replay, parts.context.rng
     rule = first_algorithm(parts).rule._replace(n_step=n_step, gamma=0.5)
     rows = np.flatnonzero(replay.links.forward != replay.links.none)
-    return replay.gather(replay.draw(rows, replay.links.look_ahead(rows, rule, rng)))
+    return replay.gather(rows, replay.links.look_ahead(rows, rule, rng))
 
 
 class Clock(probes.Probe):

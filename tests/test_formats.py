@@ -6,11 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import maddpg
 from maddpg.core.checks import check
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.factory import make_parallel
+from maddpg.learning import off_policy
+from maddpg.runs.checkpoint import Checkpoint
 from maddpg.settings.stored import read_config
 from tests.helpers import ROOT, metrics
 
@@ -18,6 +21,9 @@ STORED = sorted(file.parent for file in (ROOT / "tests/fixtures").glob("format_*
 every_stored_run = pytest.mark.parametrize(
     "stored", STORED, ids=lambda path: f"{path.parent.name}-{path.name}"
 )
+# Their updates have changed since: one draw gives MASAC's target its action and its entropy, and a
+# move that awaits its reply keeps its priority.
+MENDED = ("masac_entities", "turns")
 
 
 def env_of(stored):
@@ -39,13 +45,37 @@ def test_it_acts_the_same(stored):
 
 
 @every_stored_run
-def test_it_resumes_to_the_same_losses(stored, capsys):
+def test_it_resumes_to_the_same_losses(stored, capsys, monkeypatch):
+    monkeypatch.setattr(off_policy, "SAMPLED_BYTES", 0)  # one batch a draw, as the releases drew
     run, env_id = Path(shutil.copytree(stored / "run", "run")), env_of(stored)["id"]
     before = metrics(run)
     maddpg.train(env_id if ":" in env_id else None, 96, resume=run)
     assert "not deterministic" not in capsys.readouterr().out
     assert metrics(run)[: len(before)] == before
     expected = json.loads((stored / "expected.json").read_text())["metrics_at_96_steps"]
+    if stored.name in MENDED and stored.parent.name == "format_2":
+        expected = {"updates": expected["updates"]}
     assert {key: metrics(run)[-1][key] for key in expected} == pytest.approx(
         expected, rel=1e-3, abs=1e-5
     )
+
+
+@pytest.mark.parametrize(
+    "stored", [s for s in STORED if s.parent.name != "format_1"], ids=lambda path: path.name
+)
+def test_every_stored_tensor_is_restored(stored, monkeypatch):
+    run, env_id = Path(shutil.copytree(stored / "run", "run")), env_of(stored)["id"]
+    saved, restore = load_file(next(run.glob("checkpoint/*.safetensors"))), Checkpoint.restore
+    restored = {}
+
+    def restore_and_save(checkpoint, tree):
+        restore(checkpoint, tree)
+        Checkpoint(lambda: Path("copy")).save(tree)
+        restored.update(load_file(next(Path("copy").glob("*.safetensors"))))
+
+    Path("copy").mkdir()
+    monkeypatch.setattr(Checkpoint, "restore", restore_and_save)
+    maddpg.train(env_id if ":" in env_id else None, 72, resume=run, quiet=True)
+    for name in (name for name in saved if not name.startswith("history")):  # of the episodes
+        own = name if name in restored else name.replace("/target/", "/live/")  # input statistics
+        np.testing.assert_array_equal(restored[own], saved[name], name)

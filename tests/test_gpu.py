@@ -32,7 +32,7 @@ def test_a_graph_replays_the_same_update():
         parts = build("mpe/spread", {"device": "cuda", "train.cuda_graph": graph}, steps=10)
         for _ in range(10):
             first_algorithm(parts).step()
-        flats.append([network.flat for network in first_algorithm(parts).targets])
+        flats.append(first_algorithm(parts).engine.step.state.targets)
     torch.testing.assert_close(*flats, atol=1e-4, rtol=0)
 
 

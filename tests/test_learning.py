@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import maddpg
+from maddpg.data.batch import Batch
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.factory import make_parallel
 from maddpg.networks.observations import Observations
@@ -149,6 +150,7 @@ def test_inferred_models_come_to_predict_the_other_agent():
         learner.step()
     joint = Observations(torch.eye(3).repeat(50, 2))
     own = torch.full((150, 6), 0.25)
-    expected = learner.inferred.predict(learner.groups[0], learner.critic_input(joint), joint, own)
+    batch, seen = Batch(None, None, joint, None, False), learner.nets.critic.view(joint)
+    (expected,) = learner.target.inferred(batch, seen, own, torch.Generator())
     assert (expected[0, :, :3] == 0.25).all()  # `a` knows its own action
     assert (expected[0, :, 3:] * joint.features[:, 3:]).sum(1).mean() > 0.9

@@ -19,6 +19,7 @@ from maddpg.networks.head import ActionHead
 from maddpg.networks.mlp import tanh
 from tests import probes
 from tests.helpers import build, first_algorithm, metrics
+from tests.learners import spy_on
 from tests.test_learning import learn, mean_return
 from tests.test_memory import GRU, Pauses
 
@@ -102,12 +103,27 @@ def test_a_rollout_is_cut_within_episodes_and_loses_no_step(length):
 
 
 @pytest.mark.parametrize("settings", [{}, GRU | {"agent.ensemble": 2}], ids=str)
-def test_each_ratio_starts_at_1(settings):
-    keys = {"agent.rollout_steps": 160, "agent.epochs": 1, "agent.minibatches": 1}
-    learner = first_algorithm(build(Pauses, keys | settings, "mappo", steps=20))
-    learner.actors[0].flat.normal_(0, 0.1)
-    learner.learn()
-    assert learner.updates[0] == 1 and abs(learner.metrics()["kl/b"]) < 1e-6
+@pytest.mark.parametrize("standardized", [False, True])
+def test_the_old_probabilities_are_those_that_played(settings, standardized, monkeypatch):
+    keys = {"agent.rollout_steps": 96, "agent.epochs": 1, "agent.minibatches": 1}
+    keys |= {"agent.normalize_observations": standardized, "agent.actor_lr": 0.05}
+    parts = build(Pauses, keys | settings | ({"agent.burn_in": 2} if settings else {}), "mappo")
+    learner, drawn = first_algorithm(parts), spy_on(monkeypatch, Distribution, "sample")
+    learner.actors[0].flat.normal_(0, 0.3, generator=torch.Generator().manual_seed(0))
+    updates = spy_on(monkeypatch, learner, "update")
+    for _ in range(3):  # the weights and the input statistics move, in the middle of episodes
+        played = []
+        while not learner.rollout.is_full:
+            parts.step()
+            rows = learner.rollout.rows[len(played)]
+            actions = learner.roster.groups[0].actions.take(learner.replay.tables["actions"][rows])
+            acted = torch.from_numpy(learner.replay.links.status[rows] == ACTING).T
+            played.append(drawn[-1][0].log_probability(actions)[acted])
+        learner.learn()
+        batch = updates[-1][1]
+        old = batch.log_probabilities[batch.weights > 0]
+        torch.testing.assert_close(old.sort().values, torch.cat(played).sort().values)
+        assert standardized or abs(learner.metrics()["kl/b"]) < 1e-6
 
 
 def test_actors_that_stray_rest_and_slow_down():
@@ -115,7 +131,7 @@ def test_actors_that_stray_rest_and_slow_down():
         keys = {"agent.rollout_steps": 160, "agent.epochs": 10, "agent.actor_lr": 5e-3}
         learner = first_algorithm(build(Pauses, keys | {"agent.max_kl": max_kl}, "mappo", steps=20))
         learner.learn()
-        return learner.actor_optimizers[0].count.item(), learner.pace[0]
+        return learner.optimizers["actor/a"].weights.steps.item(), learner.pace[0]
 
     steps, pace = steps_and_pace(1e-4)
     assert 1 <= steps < 5 and pace == 0.8
@@ -130,7 +146,8 @@ def test_one_shared_value_serves_a_team_with_one_reward():
     }
     learner = first_algorithm(build(Pauses, settings, "mappo", steps=16))
     learner.learn()
-    (values,) = learner.values(learner.replay.read(np.arange(30))[0])
+    (seen,), actions = learner.replay.read([np.arange(30)], None)
+    (values,) = learner.nets.critic(seen, actions[:, :0]).twins
     assert values.shape == (2, 30) and values[0].equal(values[1]) and values.std() > 0
 
 

@@ -11,6 +11,7 @@ from maddpg.data import sequences
 from maddpg.networks.gru import Gru
 from tests import probes
 from tests.helpers import build, command, first_algorithm, quick_train
+from tests.learners import batch_at
 
 GRU = {"agent.memory": "gru", "agent.memory_size": 8}
 
@@ -75,15 +76,14 @@ def test_the_replay_recalls_the_memory_that_played(settings):
     learner.actors[0].flat.normal_(0, 0.2, generator=torch.Generator().manual_seed(0))
     for _ in range(30):
         parts.step()
-    rng, (group,) = parts.context.rng, learner.groups
-    draw = learner.draw(learner.recent_rows(64, None, rng), learner.rule, rng)
-    own = learner.gather(draw).of(group.place)
-    acted, again = own.weights > 0, group.actor.logits(own.observations).tanh()
+    (actor,), rows = learner.actors, learner.recent_rows(64, None, parts.context.rng)
+    own = batch_at(learner, rows).of(learner.roster.groups[0])
+    acted, again = own.weights > 0, actor.logits(own.observations).tanh()
     assert acted.any(1).all() and not acted.all()
     torch.testing.assert_close(again[acted], own.actions[acted])
-    forgotten = group.actor.logits(own.observations._replace(history=None)).tanh()
+    forgotten = actor.logits(own.observations._replace(history=None)).tanh()
     assert (forgotten - own.actions)[acted].abs().max() > 0.01
-    steps, _, at = own.next_observations.history
+    steps, _, at, *_ = own.next_observations.history
     assert torch.equal(steps.features[:, at], own.next_observations.features)
 
 

@@ -7,8 +7,9 @@ import torch
 import maddpg
 from tests import probes
 from tests.helpers import build, first_algorithm, quick_train, weights
+from tests.learners import first_critic, targets_of
 from tests.test_targets import first_targets
-from tests.test_update import Crowd, first_critic
+from tests.test_update import Crowd
 
 
 @pytest.mark.parametrize(("time_limits", "target"), [("bootstrap", 6), ("terminal", 1)])
@@ -32,7 +33,7 @@ def test_hidden_weights_may_start_by_fan_out_and_alike_for_all():
         largest = [tensors[f"body.layers.{n}.weight"].abs().max().item() for n in range(3)]
         assert largest[:2] == pytest.approx([0.1, 0.5], rel=0.03) and largest[2] <= 3e-3
         assert (network.flat == network.flat[0]).all()
-        assert learner.targets[network].flat.equal(network.flat)
+        assert targets_of(learner)[network].flat.equal(network.flat)
     assert tensors["action_weight"].abs().max().item() == pytest.approx(0.1, rel=0.03)
 
 

@@ -21,7 +21,7 @@ LAYOUT = Layout([Agent(name, probes.UNIT, probes.UNIT) for name in "ab"])
 
 def sample(replay, rows, n_step):
     rule, rng = ReturnRule(n_step, 0.9, np.arange(2)), np.random.default_rng(0)
-    return replay.gather(replay.draw(rows, replay.links.look_ahead(rows, rule, rng)))
+    return replay.gather(rows, replay.links.look_ahead(rows, rule, rng))
 
 
 def play_at_random(seed, copies, capacity, steps):

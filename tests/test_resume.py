@@ -30,7 +30,7 @@ CASES = {
 # in place, and an old checkpoint removed.
 VICTIM = """
 import json, os, pathlib, sys
-from maddpg.algorithms.off_policy import OffPolicy
+from maddpg.learning.off_policy import OffPolicy
 from tests.helpers import quick_train
 
 env, agent, overrides, place, left = json.loads(sys.argv[1])

@@ -8,25 +8,26 @@ from gymnasium import spaces
 from maddpg import MaddpgError
 from maddpg.core.schedules import Progress
 from maddpg.data.returns import ACTING, GONE, WAITING, Links, ReturnRule
+from maddpg.networks.critics import MlpCritic
 from maddpg.settings import resolve
 from tests import probes
 from tests.helpers import build, first_algorithm, quick_train
-from tests.test_update import Crowd, a_batch, first_critic, learner_on
+from tests.learners import batch_at, figures_for, first_critic, spy_on, targets_of
+from tests.test_update import Crowd, a_batch, learner_on
 
 
 def first_targets(env, steps, next_value, **settings):
     """Each agent's target for the first step, and the joint action that its target critic saw."""
     overrides = {f"agent.{key}": value for key, value in settings.items()}
     plain = {"env.num_envs": 1, "agent.reward_scale": 1, "agent.gamma": 0.5}
-    parts, seen = build(env, plain | overrides, steps=steps), []
-    learner = first_algorithm(parts)
-    target = learner.targets[first_critic(learner)]
-    target.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[1]))
+    learner = first_algorithm(build(env, plain | overrides, steps=steps))
+    target = targets_of(learner)[first_critic(learner)]
     target.state()["body.layers.2.weight"].zero_()
     target.state()["body.layers.2.bias"].fill_(next_value)
-    batch = learner.gather(learner.draw(np.zeros(2, int), learner.rule, parts.context.rng))
-    batches = [batch.of(group.place) for group in learner.groups]
-    return learner.td_targets(batch, batches)[0][:, 0].tolist(), seen
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        encoded = spy_on(monkeypatch, MlpCritic, "encode")
+        figures = figures_for(learner, batch_at(learner, np.zeros(2, int)))
+    return figures["targets"][:, 0].tolist(), [encoded[1][2]]
 
 
 class OneLeaves(probes.Probe):
@@ -89,10 +90,11 @@ def test_a_shared_critic_can_tell_agents_apart_by_a_constant_feature():
 def test_batch_norm_in_a_critic_leaves_a_gradient_for_the_mean_action():
     parts, learner = learner_on(Crowd, critic_norm="batch")
     batch, shift = a_batch(parts), torch.zeros((), requires_grad=True)
-    values = first_critic(learner)(batch.observations.features, batch.actions)
-    own = learner.groups[0].place.actions.take(batch.actions)
-    shifted = values.with_own_actions(own + shift)
-    torch.testing.assert_close(shifted, values.played)
+    critic = first_critic(learner).train()
+    encoded = critic.encode(batch.observations.features, batch.actions)
+    played, own = critic.finish(encoded), learner.roster.groups[0].actions.take(batch.actions)
+    shifted = critic.eval().with_own(encoded, batch.actions, own + shift)
+    torch.testing.assert_close(shifted, played)
     assert torch.autograd.grad(shifted.mean(), shift)[0].abs() > 1e-3
 
 

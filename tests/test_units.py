@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import maddpg
-from maddpg.algorithms.value_scale import ValueScale
 from maddpg.benchmark.probe import Probe
 from maddpg.data.returns import Outcomes
+from maddpg.learning.value_scale import ValueScale
 from tests import probes
 from tests.helpers import build, command, first_algorithm, quick_train
 

@@ -1,5 +1,6 @@
 """The update's maths, against a plain implementation and against numbers worked out by hand."""
 
+import copy
 import math
 
 import numpy as np
@@ -7,17 +8,23 @@ import pytest
 import torch
 from gymnasium import spaces
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from maddpg.algorithms.inferred import inference_loss
-from maddpg.algorithms.optimizer import Optimizer, OptimizerSettings
 from maddpg.core.schedules import Progress, Schedule
 from maddpg.core.spaces.actions import Segment
 from maddpg.data.batch import Batch
+from maddpg.learning.inferred import inference_loss
+from maddpg.learning.optimizer import Optimizer
+from maddpg.learning.settings import Settings
+from maddpg.learning.step import Plan
+from maddpg.networks.critics import MlpCritic
+from maddpg.networks.dice import Dice
 from maddpg.networks.linear import linear, linear_of_one_input
 from maddpg.networks.mlp import Mlp
 from maddpg.networks.network import Network
 from tests import probes
 from tests.helpers import build, first_algorithm, quick_train, weights
+from tests.learners import BOTH, batch_at, figures_for, first_critic, spy_on, targets_of
 from tests.plain_maddpg import PlainMaddpg, unstack
 
 CPU = torch.device("cpu")
@@ -53,7 +60,7 @@ def learner_on(env, agent=None, **settings):
     overrides = {f"agent.{key}": value for key, value in (plain | settings).items()}
     parts = build(env, overrides, agent, steps=20)
     learner, generator = first_algorithm(parts), torch.Generator().manual_seed(0)
-    for source, target in learner.targets.items():  # away from the start, where errors hide
+    for source, target in targets_of(learner).items():  # away from the start, where errors hide
         source.flat += 0.1 * torch.randn(source.flat.shape, generator=generator)
         target.flat.copy_(source.flat)
     return parts, learner
@@ -62,11 +69,7 @@ def learner_on(env, agent=None, **settings):
 def a_batch(parts, size=32):
     learner, rng = first_algorithm(parts), parts.context.rng
     rows = learner.replay.uniform(size, rng)
-    return learner.gather(learner.draw(rows, learner.rule._replace(n_step=1, gamma=0.9), rng))
-
-
-def first_critic(learner):
-    return learner.critics[learner.groups[0]][0]
+    return batch_at(learner, rows, n_step=1, gamma=0.9)
 
 
 @pytest.mark.parametrize(
@@ -91,31 +94,32 @@ def test_losses_gradients_and_updates_equal_a_plain_maddpg(settings, monkeypatch
     base = {"grad_clip": 0.5, "logit_penalty": 0.1, "tau": 0.3, "batch_size": 32}
     base |= {"agent_id": False} if "share_parameters" in settings else {}
     _, learner = learner_on(Crowd, **base | settings)
-    plain, config, batches, gradients = PlainMaddpg(learner), learner.settings, [], {}
-    update, step = learner.update, Optimizer.step
-    monkeypatch.setattr(learner, "update", lambda b: (batches.append(b), update(b))[1])
-    monkeypatch.setattr(
-        Optimizer, "step", lambda o, g: (gradients.update({o.network: g.clone()}), step(o, g))
-    )
+    plain, config, gradients, step = PlainMaddpg(learner), learner.settings, {}, Optimizer.step
+    updates = spy_on(monkeypatch, learner, "update")
+
+    def noting(optimizer, weights, gradient, lr):
+        gradients[optimizer.network] = gradient.clone()
+        return step(optimizer, weights, gradient, lr)
+
+    monkeypatch.setattr(Optimizer, "step", noting)
     families = [(learner.actors, config.actor_norm, plain.actors, plain.target_actors)]
-    for index, critics in enumerate(zip(*learner.critics.values(), strict=True)):
+    for index, critics in enumerate(zip(*learner.nets.critic.each, strict=True)):
         families += [
             (critics, config.critic_norm, plain.critics[index], plain.target_critics[index])
         ]
 
     for _ in range(3):
         learner.step()
-        expected = plain.update(batches[-1])
-        assert {key: learner.metrics()[key] for key in expected} == pytest.approx(
-            expected, rel=1e-3, abs=1e-5
-        )
+        expected = plain.update(updates[-1][1])
+        used, record = dict(gradients), learner.metrics()
+        assert {key: record[key] for key in expected} == pytest.approx(expected, rel=1e-3, abs=1e-5)
         for networks, norm, live, targets in families:
             ours, our_targets, slopes = (
                 unstack(stacks, plain.groups, config, norm)
                 for stacks in (
                     [network.state() for network in networks],
-                    [learner.targets[network].state() for network in networks],
-                    [network.split(gradients[network]) for network in networks],
+                    [targets_of(learner)[network].state() for network in networks],
+                    [network.split(used[network]) for network in networks],
                 )
             )
             for name in live:
@@ -131,9 +135,9 @@ def test_an_actor_cannot_depend_on_another_agents_observation(settings):
     parts, learner = learner_on(Crowd, **settings)
     joint, layout = a_batch(parts).observations, parts.context.layout
     joint.features.requires_grad_()
-    for group in learner.groups:
+    for index, group in enumerate(learner.roster.groups):
         for row, name in enumerate(group.names):
-            logits = group.actor.logits(group.place.own(joint))[row]
+            logits = learner.nets.actor(joint).logits[index][row]
             (slope,) = torch.autograd.grad(logits.sum(), joint.features)
             seen = slope.any(0).nonzero()[:, 0]
             assert seen.tolist() == layout.columns("features", [name]).tolist()
@@ -152,11 +156,13 @@ def test_an_actor_cannot_depend_on_another_agents_observation(settings):
 def test_swapping_in_an_agents_own_action_equals_a_full_pass(settings):
     parts, learner = learner_on(Crowd, **settings)
     batch, critic, own = a_batch(parts), first_critic(learner), torch.rand(3, 32, 2)
-    quick = critic(batch.observations.features, batch.actions).with_own_actions(own)
-    for row, name in enumerate(learner.groups[0].names):
+    quick = critic.with_own(
+        critic.encode(batch.observations.features, batch.actions), batch.actions, own
+    )
+    for row, name in enumerate(learner.actors[0].names):
         actions = batch.actions.clone()
         actions[:, parts.context.layout.span("actions", name)] = own[row]
-        assert_close(quick[row], critic(batch.observations.features, actions).played[row])
+        assert_close(quick[row], critic(batch.observations.features, actions)[row])
 
 
 def test_the_invariant_critic_ignores_the_order_of_teammates_but_not_what_they_do():
@@ -165,7 +171,7 @@ def test_the_invariant_critic_ignores_the_order_of_teammates_but_not_what_they_d
 
     def values(order, actions=batch.actions):
         features = batch.observations.features[:, layout.columns("features", order)]
-        return critic(features, actions[:, layout.columns("actions", order)]).played
+        return critic(features, actions[:, layout.columns("actions", order)])
 
     assert_close(values(["a", "odd", "c", "b"]), values(layout.names)[[0, 2, 1]])
     changed = batch.actions.clone()
@@ -183,20 +189,17 @@ def test_a_critics_scope(scope, sees):
         parts.context.layout,
     )
     joint = batch.observations.features.requires_grad_(), batch.actions.requires_grad_()
-    slopes = torch.autograd.grad(critic(*joint).played[0].sum(), joint)
+    slopes = torch.autograd.grad(critic(*joint)[0].sum(), joint)
     for kind, slope in zip(("features", "actions"), slopes, strict=True):
         assert "".join(n for n in "abc" if slope[:, layout.span(kind, n)].any()) == sees
 
 
 def test_masks_hold_in_the_target_and_in_the_actor_loss(monkeypatch):
     parts, learner = learner_on(probes.MaskInInfo)
-    batch, target, played = a_batch(parts, 256), learner.targets[first_critic(learner)], {}
-    target.register_forward_pre_hook(lambda _, inputs: played.update(next=inputs[1]))
-    loss = learner.actor_loss
-    monkeypatch.setattr(
-        learner, "actor_loss", lambda *given: (played.update(own=given[2]), loss(*given))[1]
-    )
-    learner.update(batch)
+    batch, encoded = a_batch(parts, 256), spy_on(monkeypatch, MlpCritic, "encode")
+    losses = spy_on(monkeypatch, learner, "actor_loss")
+    figures_for(learner, batch)
+    played = {"next": encoded[1][2], "own": losses[0][2]}
     for actions, seen in (
         (played["next"], batch.next_observations),
         (played["own"].transpose(0, 1).flatten(1), batch.observations),
@@ -206,16 +209,15 @@ def test_masks_hold_in_the_target_and_in_the_actor_loss(monkeypatch):
 
 def test_matd3_delays_its_actors_and_smooths_its_targets():
     parts, learner = learner_on(Crowd, "matd3", target_noise=5.0, target_noise_clip=0.2)
-    moved, group = [], learner.groups[0]
+    moved, actor = [], learner.actors[0]
     for _ in range(4):
-        before = group.actor.flat.clone()
+        before = actor.flat.clone()
         learner.step()
-        moved.append(not torch.equal(before, group.actor.flat))
+        moved.append(not torch.equal(before, actor.flat))
     assert moved == [False, True, False, True]
-    own = group.place.own(a_batch(parts).next_observations)
-    smooth = learner.target_actions(group, own)
-    learner.settings.target_noise = 0
-    assert (smooth - learner.target_actions(group, own)).abs().max().item() == pytest.approx(0.2)
+    policy = learner.nets.actor(a_batch(parts).next_observations).groups[0]
+    shift = learner.target_actions(policy, torch.Generator()) - policy.logits.tanh()
+    assert shift.abs().max().item() == pytest.approx(0.2)
 
 
 def test_an_ensemble_member_learns_only_from_its_own_episodes():
@@ -223,7 +225,7 @@ def test_an_ensemble_member_learns_only_from_its_own_episodes():
     batch, flat = a_batch(parts), learner.actors[0].flat
     before = flat.clone()
     batch.observations.member_draws[:] = 4  # member 1
-    learner.update(batch)
+    learner.update(learner.plan(), batch)
     assert (flat != before).any(1).view(3, 3).tolist() == [[False] * 3, [True] * 3, [False] * 3]
 
 
@@ -232,7 +234,7 @@ def test_hard_targets_are_copied_on_schedule():
     copied, (actor,) = [], learner.actors
     for _ in range(6):
         learner.step()
-        copied.append(torch.equal(learner.targets[actor].flat, actor.flat))
+        copied.append(torch.equal(targets_of(learner)[actor].flat, actor.flat))
     assert copied == [False, False, True] * 2
 
 
@@ -255,10 +257,9 @@ def test_rewards_are_clipped_summed_over_the_team_and_scaled(monkeypatch):
             return {"a": 5.0, "b": -0.25}[agent]
 
     _, learner = learner_on(Fixed, reward_clip=1, team_reward=True, reward_scale=10)
-    batches = []
-    monkeypatch.setattr(learner, "update", batches.append)
+    updates = spy_on(monkeypatch, learner, "update")
     learner.step()
-    assert (batches[0].returns == 7.5).all()
+    assert (updates[0][1].returns == 7.5).all()
 
 
 def test_losses_by_hand():
@@ -285,15 +286,16 @@ def test_losses_by_hand():
 )
 def test_double_dqn_chooses_with_one_network_and_values_with_the_other(double, allowed, value):
     parts, learner = learner_on(probes.MaskInInfo, "dqn", double_dqn=double)
-    (group,), batch = learner.groups, a_batch(parts)
+    (actor,), batch = learner.actors, a_batch(parts)
     for network, values in (
-        (group.actor, [8.0, 2, 0]),
-        (learner.targets[group.actor], [1.0, 5, 9]),
+        (actor, [8.0, 2, 0]),
+        (targets_of(learner)[actor], [1.0, 5, 9]),
     ):
         network.flat.zero_()
         network.state()["body.layers.2.bias"][:] = torch.tensor(values)
     batch.next_observations.masks[:] = torch.arange(6) % 3 < allowed
-    assert (learner.next_values(batch, [batch.of(group.place)])[0] == value).all()
+    batch.returns[:], batch.discounts[:] = 0, 1
+    assert (figures_for(learner, batch)["targets"] == value).all()
 
 
 def test_inference_loss_by_hand():
@@ -311,9 +313,9 @@ def test_centred_rmsprop_by_hand():
     network = Network()
     network.w = torch.nn.Parameter(torch.ones(1, 1))
     network.pack(1, CPU)
-    optimizer = Optimizer(network, OptimizerSettings(optimizer="rmsprop"), lr=0.1)
-    optimizer.step(torch.tensor([[2.0]]))
-    assert network.w.item() == pytest.approx(1 - 0.1 * 2 / math.sqrt(0.2 - 0.1**2 + 0.01))
+    optimizer = Optimizer(network, Settings(optimizer="rmsprop"), "critic", 0.1)
+    after = optimizer.step(optimizer.weights, torch.tensor([[2.0]]), torch.tensor(0.1))
+    assert after.flat.item() == pytest.approx(1 - 0.1 * 2 / math.sqrt(0.2 - 0.1**2 + 0.01))
 
 
 @torch.no_grad()
@@ -379,8 +381,8 @@ def test_observations_are_standardised_without_counting_absent_agents():
             return 3 * super().observe(agent) + 50
 
     learner = first_algorithm(build(Shifted, steps=200))
-    learner.standardize()
-    for standardizer in (learner.actors[0].input, learner.critic_input.standardizer):
+    learner.measure()
+    for standardizer in (learner.actors[0].input, learner.nets.critic.view.standardizer):
         mean, scale = standardizer.mean, standardizer.scale
         assert (mean - 50).abs().max() < 0.5 and (3 * scale - 1).abs().max() < 0.12
 
@@ -392,9 +394,7 @@ def test_one_seed_gives_one_set_of_weights(env):
 
 
 @pytest.mark.parametrize("agent", ["matd3", "dqn", "masac", "facmac", "qmix"])
-def test_the_update_never_reads_a_value_back_to_the_host(agent):
-    from torch.utils._python_dispatch import TorchDispatchMode
-
+def test_an_update_is_a_pure_function_that_never_reads_a_value_back_to_the_host(agent):
     calls = set()
 
     class Spy(TorchDispatchMode):
@@ -402,11 +402,13 @@ def test_the_update_never_reads_a_value_back_to_the_host(agent):
             calls.add(function.overloadpacket.__name__)
             return function(*args, **(kwargs or {}))
 
-    parts, learner = learner_on(probes.MaskInInfo, agent)
-    draw = learner.draw(
-        learner.replay.uniform(8, parts.context.rng), learner.rule, parts.context.rng
-    )
+    parts, learner = learner_on(probes.MaskInInfo, agent, actor_norm="batch")
+    step, dice = learner.engine.step, Dice(torch.Generator())
+    given = Plan(learner.objective, BOTH, 0.5), step.state, step.rates, a_batch(parts)
+    before = copy.deepcopy(step.state)
     with Spy():
-        learner._update(draw, True)
-    assert "_fused_adam_" in calls
+        first = step.apply(*given, dice)
     assert not calls & {"_local_scalar_dense", "nonzero", "masked_select", "equal", "lift_fresh"}
+    assert_close(step.apply(*given, Dice(None, dice.tensors)), first, atol=0, rtol=0)
+    assert_close(step.state, before, atol=0, rtol=0)
+    assert "baddbmm" in calls and not first[0].targets[0].equal(before.targets[0])

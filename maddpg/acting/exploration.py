@@ -10,9 +10,9 @@ from torch import Tensor
 from maddpg.acting.behaviour import Greedy
 from maddpg.core.schedules import Epsilon, Noise, Progress
 from maddpg.core.spaces.layout import Layout
-from maddpg.networks.actor import Actor
+from maddpg.networks.actor import MEMORY, Actor
 from maddpg.networks.network import Carry
-from maddpg.networks.observations import Observations
+from maddpg.networks.observations import Observations, Place
 
 
 class Exploration(NamedTuple):
@@ -20,6 +20,31 @@ class Exploration(NamedTuple):
     epsilon: Epsilon  # of discrete actions
     sample: bool  # draw from the actor's distribution, instead of taking its mode
     random_steps: int  # played uniformly at the start of a run
+
+
+class OnPolicy(Greedy):
+    """Draws from the actor as it is, and tells `remember` of the memory that it draws with."""
+
+    def __init__(
+        self,
+        actor: Actor,
+        layout: Layout,
+        generator: torch.Generator,
+        remember: Callable[[Place, Tensor], None],
+    ) -> None:
+        super().__init__(actor, layout, generator, True)
+        self.remember = remember
+
+    def act(self, joint: Observations, carry: Carry) -> tuple[Tensor, Carry]:
+        if MEMORY in carry:
+            self.remember(self.place, carry[MEMORY])
+        return super().act(joint, carry)
+
+    def predict(self, joint: Observations) -> Tensor:
+        return super().act(joint, self.initial_carry(len(joint.features)))[0]
+
+    def policy(self) -> list[Actor]:
+        return []  # its algorithm gives the actor
 
 
 class Explorer(Greedy):
@@ -31,10 +56,11 @@ class Explorer(Greedy):
         exploration: Exploration,
         progress: Progress,
         updates: np.ndarray,  # its algorithm's live count
+        expect: Callable[[Observations], Tensor] | None,  # None: critics expect its greedy actions
     ) -> None:
         super().__init__(actor, layout, generator)
         self.exploration, self.progress, self.updates = exploration, progress, updates
-        self.expect: Callable[[Observations], Tensor] | None = None  # None: its greedy actions
+        self.expect = expect
 
     def predict(self, joint: Observations) -> Tensor:
         own = self.place.own(joint)
@@ -43,7 +69,7 @@ class Explorer(Greedy):
         return self.actor.head.greedy(self.actor.logits(own), own.masks)
 
     def policy(self) -> list[Actor]:
-        return []  # its algorithm gives the actor
+        return []
 
     def initial_carry(self, copies: int) -> Carry:
         carry, actor = super().initial_carry(copies), self.actor

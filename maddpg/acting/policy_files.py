@@ -96,7 +96,7 @@ def read(folder: Path, networks: Sequence[Network]) -> tuple[list[Actor], dict[s
 def write(folder: Path, actors: Sequence[Actor], facts: Mapping[str, Any]) -> None:
     tensors, entries = dict[str, Any](), []
     for index, actor in enumerate(actors):
-        own = {f"{index}/{name}": tensor.clone() for name, tensor in actor.stacked().items()}
+        own = {f"{index}/{name}": tensor.clone() for name, tensor in actor.state().items()}
         if not all(tensor.isfinite().all() for tensor in own.values()):
             raise NotFiniteError(f"The weights of '{actor.names[0]}' are not finite.")
         tensors |= own
@@ -151,9 +151,9 @@ def _signature(actor: Actor) -> list[float]:
 
 def _load(actor: Actor, tensors: Mapping[str, Any], signature: Any, folder: Path) -> None:
     try:
-        if odd := sorted(tensors.keys() ^ actor.stacked().keys()):
+        if odd := sorted(tensors.keys() ^ actor.state().keys()):
             raise ValueError(f"only one of them has {odd[0]}")
-        actor.load_stacked(tensors)
+        actor.load(tensors)
         if signature and not np.allclose(_signature(actor), signature, rtol=0.01, atol=0.001):
             raise ValueError("the same weights give other outputs")
     except ValueError as error:

@@ -53,10 +53,9 @@ class Pool(Greedy):
             self.store([0, slot] if slot < self.size else [0])
 
     def store(self, slots: slice | list[int]) -> None:
-        tensors = self.actor.stacked()
-        for name, value in self.source.stacked().items():
+        tensors = self.actor.state()
+        for name, value in self.source.state().items():
             tensors[name].unflatten(0, (self.size, -1))[slots] = value
-        self.actor.load_stacked(tensors)
 
     def policy(self) -> list[Actor]:
         """The other team as it is now, seated on this side."""

@@ -5,7 +5,6 @@ Subclass one to change a loss, and pass the class as `agent.algorithm`.
 
 from typing import Any
 
-from maddpg.algorithms.base import Algorithm
 from maddpg.algorithms.dqn import Dqn
 from maddpg.algorithms.maddpg import Maddpg
 from maddpg.algorithms.mappo import Mappo
@@ -13,6 +12,7 @@ from maddpg.algorithms.masac import Masac
 from maddpg.core.code import is_code
 from maddpg.core.errors import MaddpgError, suggest
 from maddpg.core.user_code import name_of, resolve
+from maddpg.learning.algorithm import Algorithm
 
 __all__ = ["Dqn", "Maddpg", "Mappo", "Masac"]
 

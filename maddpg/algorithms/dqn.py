@@ -3,8 +3,8 @@
 With a mixer it is VDN or QMIX.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection
+from typing import Annotated, Any
 
 import torch
 import torch.nn.functional as F
@@ -12,14 +12,14 @@ from gymnasium import spaces
 from torch import Tensor
 
 from maddpg.acting.behaviour import Behaviour
-from maddpg.algorithms.base import Context, without_effect
-from maddpg.algorithms.off_policy import OffPolicy
-from maddpg.algorithms.optimizer import descend
-from maddpg.core.errors import MaddpgError
 from maddpg.core.schedules import Noise
-from maddpg.core.spaces.layout import Agent
 from maddpg.data.batch import Batch
-from maddpg.networks.head import FORBIDDEN
+from maddpg.learning.context import join
+from maddpg.learning.mixing import Mixer
+from maddpg.learning.off_policy import OffPolicy
+from maddpg.learning.settings import needs, refuse_if
+from maddpg.learning.step import Figures
+from maddpg.networks.dice import Dice
 
 
 class Dqn(OffPolicy):
@@ -28,65 +28,43 @@ class Dqn(OffPolicy):
 
     class Settings(OffPolicy.Settings):
         double_dqn: bool = False
+        critic_state: Annotated[bool, needs("mixer", "monotonic")] = False
 
-        def unused(self, agents: Sequence[Agent] = ()) -> dict[str, str]:
-            return super().unused(agents) | without_effect(
-                ("critic_state", self.mixer != "monotonic", "only a monotonic mixer reads it")
+    def build(self) -> None:
+        settings = self.settings
+        for name in self.names:
+            refuse_if(
+                not isinstance(space := self.context.layout[name].action.space, spaces.Discrete),
+                f"agent={settings.name} needs Discrete actions, but '{name}' has {space}. "
+                f"Use agent={'maddpg' if settings.mixer == 'none' else 'facmac'}.",
             )
+        plan = self.actors[0].architecture
+        self.add("mixer", Mixer(settings, self.context, self.roster, plan), "critic")
+        self.add("actor", self.team_actors, "critic")
 
-        def needs_state(self) -> bool:
-            return self.critic_state and self.mixer == "monotonic"
+    def losses(
+        self, nets: Any, fixed: Any, target: Any, batch: Batch, noise: Dice, due: Collection[str]
+    ) -> Figures:
+        # y is from Q'(o', a'), at the allowed a' that Q' ranks first, or in Double DQN, Q.
+        after = ranks = target.actor(batch.next_observations)
+        if self.settings.double_dqn:
+            ranks = fixed.actor(batch.next_observations)
+        best = [each.head.greedy(each.logits, each.masks) for each in ranks.groups]
+        y = self.td_targets(batch, target.mixer.next(_chosen(after.logits, best), batch))
 
-    def update(self, batch: Batch) -> list[Tensor]:
-        batches = [batch.of(group.place) for group in self.groups]
-        with self.autocast():
-            targets = self.td_targets(batch, batches)
-            estimates = self.mixing.now(self.played_values(batch, batches), batch, batches)
-        losses, errors = [], []
-        for group, own, values, y in zip(self.groups, batches, estimates, targets, strict=True):
-            loss = self.critic_loss(own, values, y)
-            group.report([loss, values.detach().mean(1)])
-            losses.append(self.total(loss))
-            errors.append(values.detach() - y)
-        descend(losses, list(self.optimizers.values()))
-        return errors
+        played = [own.actions for own in batch.groups]
+        values = nets.mixer(_chosen(nets.actor(batch.observations).logits, played), batch)
+        loss = self.by_group(self.critic_loss, batch, values, y)
+        return {"critic_loss": loss, "values": values, "targets": y}
 
     def critic_loss(self, batch: Batch, values: Tensor, targets: Tensor) -> Tensor:
         """The mean Huber loss, which clips the error's gradient to 1. (G, B) each -> (G,)."""
         return (batch.weights * F.huber_loss(values, targets, reduction="none")).mean(1)
 
-    def played_values(self, batch: Batch, batches: Sequence[Batch]) -> list[Tensor]:
-        """Q(o, a) for each group."""
-        return [
-            (group.actor.logits(own.observations) * own.actions).sum(-1)
-            for group, own in zip(self.groups, batches, strict=True)
-        ]
-
-    @torch.inference_mode()
-    def next_values(self, batch: Batch, batches: Sequence[Batch]) -> list[Tensor]:
-        """Q'(o', a') for each group, at the allowed a' that Q' ranks first, or in Double DQN, Q."""
-        best = []
-        for group, own in zip(self.groups, batches, strict=True):
-            after = own.next_observations
-            values = ranks = self.targets[group.actor].logits(after)
-            if self.settings.double_dqn:
-                with group.actor.frozen():
-                    ranks = group.actor.logits(after)
-            if after.masks is not None:
-                ranks = torch.where(after.masks, ranks, FORBIDDEN)
-            best.append(values.gather(-1, ranks.argmax(-1, keepdim=True))[..., 0])
-        return best
-
-    def __init__(self, settings: Any, names: Sequence[str], context: Context) -> None:
-        for name in names:
-            if not isinstance(space := context.layout[name].action.space, spaces.Discrete):
-                raise MaddpgError(
-                    f"agent={settings.name} needs Discrete actions, but '{name}' has {space}. "
-                    f"Use agent={'maddpg' if settings.mixer == 'none' else 'facmac'}."
-                )
-        super().__init__(settings, names, context)
-        for actor in self.actors:
-            self.add_critic(f"actor/{actor.names[0]}", actor)
-
     def behaviours(self) -> list[Behaviour]:
-        return [self.explorer(actor, Noise(), sample=False) for actor in self.actors]
+        return self.explorers(Noise())
+
+
+def _chosen(values: list[Tensor], actions: list[Tensor]) -> Tensor:
+    """Each group's (G, B, A) values and one-hots -> (N, B)."""
+    return join([each.sum(-1) for each in map(torch.mul, values, actions)])

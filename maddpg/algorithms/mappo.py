@@ -3,8 +3,7 @@
 Tensors are (G agents, B samples, ...). Each rollout is learned from once, and then forgotten.
 """
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Collection
 from typing import Annotated, Any
 
 import numpy as np
@@ -13,61 +12,57 @@ from pydantic import Field
 from torch import Tensor
 
 from maddpg.acting.behaviour import Behaviour
-from maddpg.acting.exploration import Exploration, Explorer
-from maddpg.algorithms.actor_critic import ActorCritic
-from maddpg.algorithms.base import Context, lacking, refuse_if
-from maddpg.algorithms.diagnostics import FIGURES, compare
-from maddpg.algorithms.learner import Group
-from maddpg.algorithms.optimizer import descend
+from maddpg.acting.exploration import OnPolicy
+from maddpg.acting.policy import Policy
 from maddpg.core.checks import Count, Fraction, NonNegative, Positive
-from maddpg.core.schedules import Epsilon, Noise
-from maddpg.core.spaces.layout import Agent
 from maddpg.data.advantages import lambda_returns
 from maddpg.data.returns import ACTING, WAITING
 from maddpg.data.rollout import Rollout, Steps
 from maddpg.data.trajectory import Trajectory
-from maddpg.networks.observations import Observations
+from maddpg.learning.actors import Policies, penalties
+from maddpg.learning.algorithm import Algorithm
+from maddpg.learning.context import join
+from maddpg.learning.critics import Critics
+from maddpg.learning.diagnostics import FIGURES, compare
+from maddpg.learning.settings import BOXES, CHOICES, CriticSettings, refuse_if
+from maddpg.learning.step import Figures, Plan
+from maddpg.networks.dice import Dice
 
 SHORTEST_ROLLOUT = 16  # steps in each copy, however many copies there are
 RESCALE_SAMPLES = 1024
 MOST_LOG_RATIO = 20
 SLOWER, FASTER, SLOWEST = 0.8, 1.05, 0.02  # the actors' pace, after a rollout past `max_kl` or not
+INITIAL_STD = 0.6
 
 
-class Mappo(ActorCritic):
+class Mappo(Algorithm):
     family = "mappo"
     reported = ("critic_loss", "actor_loss", "entropy", "kl")
-    draws, critics_see_actions, warm_start_updates = "everything", False, 200
+    draws, warm_start_updates = "everything", 200
 
-    class Settings(ActorCritic.Settings):
+    class Settings(CriticSettings, Algorithm.Settings):
         rollout_steps: Annotated[int, Field(ge=2, le=2**24)] = 2048  # in all copies together
         epochs: Annotated[int, Field(ge=1, le=1000)] = 4  # passes over a rollout
         minibatches: Count = 4  # in a pass
         clip: Positive = 0.2
         max_kl: Positive | None = 0.05  # past it, actors rest until the next rollout and slow down
         gae_lambda: Fraction = 0.95
-        entropy_bonus: NonNegative = 0.01  # of discrete actions
-        initial_std: Annotated[float, Field(ge=0.01, le=2.5)] = 0.6  # of Boxes, before tanh
-
+        entropy_bonus: Annotated[NonNegative, CHOICES] = 0.01
+        # Of Boxes, before tanh. null: 0.6, or that of the policy given as `init`.
+        initial_std: Annotated[Annotated[float, Field(ge=0.01, le=2.5)] | None, BOXES] = None
         actor_lr: Positive = 1e-3
 
-        def unused(self, agents: Sequence[Agent] = ()) -> dict[str, str]:
-            return super().unused(agents) | lacking(agents, "initial_std", "entropy_bonus")
-
         def check(self, copies: int) -> None:
-            super().check(copies)
-            name, norms = f"agent={self.name}", (self.actor_norm, self.critic_norm)
+            name = f"agent={self.name}"
+            refuse_if(self.mixer != "none", f"{name} has no action values for agent.mixer to mix.")
             refuse_if(
-                (self.mixer != "none", f"{name} has no action values for agent.mixer to mix."),
-                (
-                    self.dropout or "batch" in norms,
-                    f"{name} cannot have agent.dropout or batch normalisation: an action's "
-                    "probability must be the same when it is played and when it is learned from.",
-                ),
-                (
-                    self.minibatches > self.rollout_steps // 2,
-                    "agent.minibatches must be at most half of agent.rollout_steps.",
-                ),
+                self.dropout or "batch" in (self.actor_norm, self.critic_norm),
+                f"{name} cannot have agent.dropout or batch normalisation: an action's "
+                "probability must be the same when it is played and when it is learned from.",
+            )
+            refuse_if(
+                self.minibatches > self.rollout_steps // 2,
+                "agent.minibatches must be at most half of agent.rollout_steps.",
             )
 
         def rollout_length(self, copies: int) -> int:
@@ -81,50 +76,70 @@ class Mappo(ActorCritic):
         def batch_shape(self, agents: int) -> tuple[int, int]:
             return self.rollout_steps // self.minibatches, agents
 
+    def build(self) -> None:
+        settings, plans = self.settings, [actor.architecture for actor in self.actors]
+        self.add("critic", Critics(settings, self.context, self.roster, plans, False), "critic")
+        self.add("actor", self.team_actors, "actor")
+        self.penalties = penalties(self.actors, settings.logit_penalty, 0.0)
+        self.rollout = Rollout(
+            self.replay, settings.rollout_length(len(self.replay.latest)), plans[0]
+        )
+        self.pace, self.figures = (
+            np.ones(1),
+            np.full((len(FIGURES), len(self.context.layout.names)), np.nan),
+        )
+        self._set_spread(settings.initial_std or INITIAL_STD)
+
     def learn(self) -> None:
         if not self.rollout.is_full:
             return
-        settings, rng = self.settings, self.context.rng
-        self.standardize()
-        self.set_rates()
-        for optimizer in self.actor_optimizers:
-            optimizer.lr *= self.pace[0]
-        self._strayed = False
-        length = 1 if self.burn_in is None else settings.sequence_length
-        sequences = self.rollout.cut(length)
+        settings, context = self.settings, self.context
+        rounds = context.train.steps / self.rollout.rows.size
+        self.engine.decide(
+            rounds * settings.epochs * settings.minibatches, 1, self.burn_in is not None
+        )
+        self.largest_reward[0] = self.rewards_reach()
+        self.standardize_critics()
+        sequences = self.rollout.cut(1 if self.burn_in is None else settings.sequence_length)
         numbers = self.assess(sequences)
+        self.team_actors.standardize(context)  # only now: `assess` needs the actors that played
+        self.set_rates(self.pace[0])
+        plan, strayed = (
+            Plan(self.objective, (("critic", "actor"),)),
+            numbers.new_zeros((), dtype=torch.bool),
+        )
         for _ in range(settings.epochs):
-            for part in self._parts(sequences[:, rng.permutation(sequences.shape[1])]):
-                self.update(self.rollout.steps(part, self.burn_in, numbers))
+            even = self.engine.compiles
+            for part in self.rollout.deal(sequences, settings.minibatches, context.rng, even):
+                batch = self.rollout.steps(part, self.burn_in, numbers, even)
+                strayed = self.update(plan, batch._replace(strayed=strayed))["actor_rests"]
                 self.updates += 1
-        self.pace[:] = np.clip(self.pace * (SLOWER if self._strayed else FASTER), SLOWEST, 1)
+        self.pace[:] = np.clip(self.pace * (SLOWER if strayed else FASTER), SLOWEST, 1)
         self.rollout.clear()
         self.check_finite()
 
-    def update(self, batch: Steps) -> None:
-        losses: list[Tensor] = []
-        with self.autocast():
-            for group, values in zip(self.groups, self.values(batch.observations), strict=True):
-                own = batch.of(group.place)
-                logits = group.actor.logits(own.observations)
-                policy = group.actor.distribution(logits, own.observations)
-                change = policy.log_probability(own.actions) - own.log_probabilities
-                change = (change * own.weights).clamp(max=MOST_LOG_RATIO)
-                ratios, entropy = change.exp(), policy.discrete_entropy()
-                pair = (
-                    self.critic_loss(own, values, own.returns),
-                    self.actor_loss(own, ratios, entropy, logits),
-                )
-                losses += pair
-                with torch.no_grad():
-                    shares = own.weights / own.weights.sum(1, keepdim=True).clamp(min=1)
-                    figures = policy.entropy(own.actions), ratios - 1 - change
-                    group.report([*pair, *((x * shares).sum(1) for x in figures)])
-        # Clipping alone lets a sharp policy run away: on spread it lost all that it had learned.
-        most = self.settings.max_kl or np.inf
-        self._strayed |= any(group.latest[-1].mean() > most for group in self.groups)
-        moving = self.critic_optimizers + self.actor_optimizers * (not self._strayed)
-        descend([self.total(loss) for loss in losses], moving)
+    def losses(
+        self, nets: Any, fixed: Any, target: Any, batch: Steps, noise: Dice, due: Collection[str]
+    ) -> Figures:
+        (values,) = nets.critic(batch.observations, batch.actions[:, :0]).twins
+        policy = nets.actor(batch.observations)
+        change, bonus = _log_ratios(policy, batch), policy.discrete_entropy()
+        returns = [own.returns for own in batch.groups]
+        figures = {
+            "critic_loss": self.by_group(self.critic_loss, batch, values, returns),
+            "actor_loss": self.by_group(self.actor_loss, batch, change.exp(), bonus, policy.logits),
+        }
+        with torch.no_grad():
+            if self.settings.actor_network:  # its dropout's noise is no move of the policy
+                change = _log_ratios(fixed.actor(batch.observations), batch)
+            acted = join([own.weights for own in batch.groups])
+            shares = acted / acted.sum(1, keepdim=True).clamp(min=1)
+            kl = ((change.exp() - 1 - change) * shares).sum(1)
+            entropy = (policy.entropy([own.actions for own in batch.groups]) * shares).sum(1)
+            # Clipping alone lets a sharp policy run away: on spread it unlearned everything.
+            furthest = torch.stack([own.mean() for own in self.roster.split(kl)]).max()
+            rests = (furthest > (self.settings.max_kl or np.inf)) | batch.strayed
+        return figures | {"entropy": entropy, "kl": kl, "actor_rests": rests}
 
     def critic_loss(self, batch: Steps, values: Tensor, targets: Tensor) -> Tensor:
         """The mean of (V - G)^2, over agents that act or wait. (G, B) each -> (G,)."""
@@ -138,16 +153,8 @@ class Mappo(ActorCritic):
         settings = self.settings
         clipped = ratios.clamp(1 - settings.clip, 1 + settings.clip)
         gain = torch.minimum(ratios * batch.advantages, clipped * batch.advantages)
-        penalty = logits.square() @ self.penalties[batch.agents[0]]
+        penalty = (logits.square() * self.penalties[batch.agents[0]]).sum(2)
         return (batch.weights * (penalty - gain - settings.entropy_bonus * entropy)).mean(1)
-
-    def values(self, joint: Observations) -> list[Tensor]:
-        """V(x) for each group, (G, B)."""
-        x = self.critic_input(joint)
-        return [
-            critic(x, x[:, :0]).played.expand(len(group.names), -1)
-            for group, (critic,) in self.critics.items()
-        ]
 
     def assess(self, sequences: np.ndarray) -> Tensor:
         """What the losses need for each step of the rollout, before any network changes."""
@@ -155,7 +162,7 @@ class Mappo(ActorCritic):
         sample = self.context.rng.choice(rollout.rows.ravel(), RESCALE_SAMPLES)
         scale.measure(links.look_ahead(sample, self.far_rule(1), self.context.rng))
         status, next_status = links.status[rollout.rows], links.status[rollout.following]
-        values, next_values, log_probabilities, bonus = self._replay_networks(sequences)
+        (values, next_values, log_probabilities, bonus), outputs = self._replay_networks(sequences)
 
         # Until returns have varied, a critic's outputs are noise in no unit.
         rewards = links.paid(rollout.rows, rule) + (1 - rule.gamma) * scale.unit() * bonus
@@ -167,35 +174,21 @@ class Mappo(ActorCritic):
         for pool in (pool for pool in scale.pools if acted[..., pool].any()):
             own = advantages[..., pool][acted[..., pool]]
             advantages[..., pool] = (advantages[..., pool] - own.mean()) / (own.std() + 1e-6)
-        self._diagnose(values, returns, acted)
+        for index, head, logits in outputs:
+            pair = (x[..., index][acted[..., index]] for x in (values, returns))
+            self.figures[:, index] = [*compare(next(pair), next(pair), logits, head).values()]
         targets = (returns - scale.mean) / scale.unit()
         numbers = [acted, acted | (status == WAITING), targets, advantages, log_probabilities]
         return torch.from_numpy(np.array(numbers, np.float32)).flatten(1, 2).to(self.device)
 
-    def __init__(self, settings: Any, names: Sequence[str], context: Context) -> None:
-        refuse_if((context.cuda_graph, f"train.cuda_graph cannot go with agent={settings.name}."))
-        super().__init__(settings, names, context)
-        self.rollout = Rollout(self.replay, settings.rollout_length(len(self.replay.latest)))
-        self.pace, self._strayed = np.ones(1), False
-        self.figures = np.full((len(FIGURES), len(context.layout.names)), np.nan)
-        self._logits: dict[Group, tuple[Tensor, Tensor]] = {}  # of some steps, and who acted
-        self.penalties = {
-            actor.names[0]: actor.head.continuous * settings.logit_penalty / actor.head.width
-            for actor in self.actors
-        }
-        for actor in (actor for actor in self.actors if actor.log_std is not None):
-            actor.state()["log_std"].fill_(np.log(settings.initial_std))
-
     def behaviours(self) -> list[Behaviour]:
-        plain, context = Exploration(Noise(), Epsilon(start=0, end=0), True, 0), self.context
-        explorers = []
-        for group in self.groups:
-            explorer = Explorer(
-                group.actor, context.layout, self.generator, plain, context.progress, self.updates
-            )
-            explorer.expect = partial(self._draw, group)
-            explorers.append(explorer)
-        return [*explorers]
+        shared = self.context.layout, self.context.generator, self.rollout.remember
+        return [OnPolicy(actor, *shared) for actor in self.actors]
+
+    def start_from(self, policy: Policy) -> None:
+        super().start_from(policy)
+        if self.settings.initial_std:
+            self._set_spread(self.settings.initial_std)
 
     def observe(self, trajectory: Trajectory) -> None:
         self.rollout.extend()
@@ -213,42 +206,45 @@ class Mappo(ActorCritic):
         own = {"rollout": self.rollout.state(), "figures": self.figures, "pace": self.pace}
         return super().state() | own
 
-    def _draw(self, group: Group, own: Observations) -> Tensor:
-        return group.actor.distribution(group.actor.logits(own), own).sample(self.generator)
+    def _set_spread(self, std: float) -> None:
+        for actor in (actor for actor in self.actors if actor.log_std is not None):
+            actor.state()["log_std"].fill_(np.log(std))
 
-    def _parts(self, sequences: np.ndarray) -> list[np.ndarray]:
-        return np.array_split(sequences, min(self.settings.minibatches, sequences.shape[1]), 1)
+    def _replay_networks(self, sequences: np.ndarray) -> tuple[np.ndarray, list[tuple]]:
+        """(4, T, E, N): values now and next, log-probabilities of what was played, and novelty.
 
-    def _replay_networks(self, sequences: np.ndarray) -> np.ndarray:
-        """(4, T, E, N): values now and next, log-probabilities of what was played, and novelty."""
-        rollout, links = self.rollout, self.replay.links
-        found = torch.zeros(4, rollout.rows.size + 1, links.status.shape[1], device=self.device)
+        Also, for each agent: its index, its action head, and its logits at some steps.
+        """
+        rollout, layout, nets = self.rollout, self.context.layout, self.nets
+        found = torch.zeros(4, rollout.rows.size + 1, len(layout.names), device=self.device)
+        agents = layout.columns("agents", self.roster.names).tolist()
         # In a random order, since novelty is measured against the rest of each part.
-        for part in self._parts(sequences[:, self.context.rng.permutation(sequences.shape[1])]):
-            (now, actions), after = rollout.read(part, self.burn_in)
+        for part in rollout.deal(sequences, self.settings.minibatches, self.context.rng):
+            (now, actions), after = (
+                rollout.read(part, self.burn_in),
+                rollout.read_next(part, self.burn_in),
+            )
             numbers = found.new_zeros(4, part.size, found.shape[2])
-            acting = rollout.acting(part, rollout.rows)
-            with torch.no_grad(), self.autocast():
-                for group, *values in zip(
-                    self.groups, self.values(now), self.values(after), strict=True
-                ):
-                    own = group.place.own(now)
-                    policy = group.actor.distribution(group.actor.logits(own), own)
-                    values.append(policy.log_probability(group.place.actions.take(actions)))
-                    for row, value in zip(numbers, values, strict=False):
-                        group.place.agents.put(row, value[..., None])
-                    self._logits[group] = policy.logits, acting
+            with torch.no_grad():
+                policy = nets.actor(now)
+                values = [nets.critic(x, actions[:, :0]).twins[0] for x in (now, after)]
+                played = policy.log_probability(
+                    [place.actions.take(actions) for place in self.roster.groups]
+                )
+            numbers[:3, :, agents] = torch.stack([*values, played]).mT
             if self.curiosity:
                 numbers[3] = self.curiosity.bonus(after, rollout.acting(part, rollout.following))
             found[:, torch.from_numpy(part.ravel()).to(self.device)] = numbers
-        return found[:, :-1].cpu().double().numpy().reshape(4, *rollout.rows.shape, -1)
+        acting = rollout.acting(part, rollout.rows) > 0
+        each = ((group.head, logits) for group in policy.groups for logits in group.logits)
+        outputs = [
+            (i, head, logits[acting[:, i]]) for i, (head, logits) in zip(agents, each, strict=True)
+        ]
+        return found[:, :-1].cpu().double().numpy().reshape(4, *rollout.rows.shape, -1), outputs
 
-    def _diagnose(self, values: np.ndarray, returns: np.ndarray, acted: np.ndarray) -> None:
-        self.figures[:] = np.nan
-        for group, (logits, acting) in self._logits.items():
-            for row, name in enumerate(group.names):
-                index = self.context.layout.index[name]
-                if (counts := acted[..., index]).any():
-                    predicted, real = (x[..., index][counts] for x in (values, returns))
-                    outputs = logits[row, acting[:, index] > 0]
-                    self.figures[:, index] = compare(predicted, real, outputs, group.actor.head)
+
+def _log_ratios(policy: Policies, batch: Steps) -> Tensor:
+    """(N, B): log pi(a) - log pi_old(a), and 0 for an agent that did not act."""
+    change = policy.log_probability([own.actions for own in batch.groups])
+    change = change - join([own.log_probabilities for own in batch.groups])
+    return (change * join([own.weights for own in batch.groups]).sign()).clamp(max=MOST_LOG_RATIO)

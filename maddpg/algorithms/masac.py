@@ -4,32 +4,43 @@ It is MADDPG whose actors draw their actions, and are paid a learned temperature
 """
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
-from maddpg.algorithms.base import Context, lacking
-from maddpg.algorithms.learner import Group
 from maddpg.algorithms.maddpg import Maddpg
-from maddpg.algorithms.optimizer import descend
-from maddpg.core.checks import Fraction, Positive
-from maddpg.core.spaces.layout import Agent
+from maddpg.core.checks import Fraction, NonNegative, Positive
+from maddpg.core.schedules import Noise
 from maddpg.data.batch import Batch
+from maddpg.learning.actors import Policies
+from maddpg.learning.context import Roster, join
+from maddpg.learning.critics import Values
+from maddpg.learning.settings import BOXES, CHOICES, Needs
+from maddpg.learning.step import Figures
+from maddpg.networks.distribution import Distribution
 from maddpg.networks.network import Network
 
 LOG_TEMPERATURE_RANGE = (-12.0, 3.0)  # a target that cannot be met must not send it to infinity
+DRAWN = Needs(lambda *_: False, "MASAC's actors draw their own actions")
 
 
-class Temperature(Network):
-    def __init__(self, sets: int, start: float, device: torch.device) -> None:
+class Temperatures(nn.ModuleList):
+    def __init__(self, settings: Any, roster: Roster, device: torch.device) -> None:
         super().__init__()
-        self.log = nn.Parameter(torch.full((sets, 1), math.log(start)))
-        self.pack(sets, device)
+        self.sizes, self.networks = [len(group.names) for group in roster.groups], dict[str, Any]()
+        for group in roster.groups:
+            network, sets = Network(), 1 if settings.share_parameters else len(group.names)
+            network.log = nn.Parameter(torch.full((sets, 1), math.log(settings.temperature)))
+            network.pack(sets, device)
+            self.networks[f"temperature/{group.names[0]}"] = network
+        self.extend(self.networks.values())
 
     def forward(self) -> Tensor:
-        return self.log.detach().exp()
+        """(N, 1): log(alpha)."""
+        each = zip(self.networks.values(), self.sizes, strict=True)
+        return join([network.log.expand(size, 1) for network, size in each])
 
 
 class Masac(Maddpg):
@@ -39,82 +50,47 @@ class Masac(Maddpg):
     class Settings(Maddpg.Settings):
         temperature: Positive = 0.01  # at the start, in the critic's units
         temperature_lr: Positive = 1e-3
-        box_entropy: float = -1.0  # the target, for each number in a Box
-        choice_entropy: Fraction = 0.5  # the target, as a share of uniform play's
+        box_entropy: Annotated[float, BOXES] = -1.0  # the target, for each number in a Box
+        choice_entropy: Annotated[Fraction, CHOICES] = 0.5  # the same, as a share of uniform play's
+        noise: Annotated[Noise, DRAWN] = Field(default_factory=Noise)
+        target_noise: Annotated[NonNegative, DRAWN] = 0.0
 
-        def unused(self, agents: Sequence[Agent] = ()) -> dict[str, str]:
-            unused = super().unused(agents) | lacking(agents, "box_entropy", "choice_entropy")
-            return unused | {"noise": "its actors draw their actions"}
+    def build(self) -> None:
+        super().build()
+        part, lr = (
+            Temperatures(self.settings, self.roster, self.device),
+            self.settings.temperature_lr,
+        )
+        self.add("temperature", part, "actor", lr, bounds=LOG_TEMPERATURE_RANGE)
 
-    def update(self, batch: Batch) -> list[Tensor]:
-        errors = super().update(batch)
-        if self.actors_are_due:
-            losses = []
-            for group in self.groups:
-                own, entropy = batch.of(group.place), self._entropies.pop(group).detach()
-                losses.append(self.total(self.temperature_loss(own, entropy)))
-                group.latest[-2] = (entropy * own.weights).sum(1) / own.weights.sum(1).clamp(min=1)
-                group.latest[-1] = self.temperatures[group]()[:, 0]
-            descend(losses, self.temperature_optimizers)
-            for temperature in self.temperatures.values():
-                temperature.flat.clamp_(*LOG_TEMPERATURE_RANGE)
-        return errors
+    def worth(self, nets: Any, values: Tensor, policy: Policies, actions: list[Tensor]) -> Tensor:
+        """Q + alpha * H(pi(o))."""
+        return values + nets.temperature().exp() * policy.entropy(actions)
 
-    def current_actions(
-        self, batch: Batch, batches: Sequence[Batch], observations: Tensor
-    ) -> tuple[list[tuple[Tensor, Tensor]], Tensor | None]:
-        chosen, joint = super().current_actions(batch, batches, observations)
-        for group, own, (actions, logits) in zip(self.groups, batches, chosen, strict=True):
-            self._entropies[group] = group.actor.distribution(logits, own.observations).entropy(
-                actions
-            )
-        return chosen, joint
-
-    def actor_loss(self, batch: Batch, values: Tensor, actions: Tensor, logits: Tensor) -> Tensor:
-        """MADDPG's, with Q + alpha * H(pi(o)) in place of Q."""
-        group = self._group_of[batch.agents[0]]
-        # Under a mixer, every agent's loss holds the whole team's value.
-        times = 1 if self.settings.mixer == "none" else len(self.names)
-        soft = values + times * self.temperatures[group]() * self._entropies[group]
-        return super().actor_loss(batch, soft, actions, logits)
-
-    def temperature_loss(self, batch: Batch, entropy: Tensor) -> Tensor:
-        """The mean of log(alpha) * (H - the target). (G, B) -> (G,)."""
-        group, settings = self._group_of[batch.agents[0]], self.settings
-        uniform = group.actor.distribution(torch.zeros_like(batch.actions), batch.observations)
-        target = settings.choice_entropy * uniform.discrete_entropy()
-        target = target + settings.box_entropy * group.actor.head.continuous.sum()
-        return (batch.weights * self.temperatures[group].log * (entropy - target)).mean(1)
-
-    @torch.inference_mode()
-    def next_values(self, batch: Batch, batches: Sequence[Batch]) -> list[Tensor]:
-        """Q'(x', a') + alpha * H(pi(o')) for each group."""
-        soft = []
-        for group, own, q in zip(
-            self.groups, batches, super().next_values(batch, batches), strict=True
-        ):
-            after = own.next_observations
-            policy = group.actor.distribution(group.actor.logits(after), after)
-            soft.append(
-                q + self.temperatures[group]() * policy.entropy(policy.sample(self.generator))
-            )
-        return soft
-
-    def __init__(self, settings: Any, names: Sequence[str], context: Context) -> None:
-        super().__init__(settings, names, context)
-        known = len(self.optimizers)
-        self.temperatures = {
-            group: self.add_network(
-                f"temperature/{group.names[0]}",
-                Temperature(
-                    1 if settings.share_parameters else len(group.names),
-                    settings.temperature,
-                    self.device,
-                ),
-                settings.temperature_lr,
-            )
-            for group in self.groups
+    def actor_losses(
+        self,
+        nets: Any,
+        fixed: Any,
+        batch: Batch,
+        q: Values,
+        policy: Policies,
+        actions: list[Tensor],
+    ) -> Figures:
+        log_alpha, entropy = nets.temperature(), policy.entropy(actions).detach()
+        acted = join([own.weights for own in batch.groups])
+        return super().actor_losses(nets, fixed, batch, q, policy, actions) | {
+            "temperature_loss": self.by_group(
+                self.temperature_loss, batch, log_alpha, entropy, policy.groups
+            ),
+            "entropy": (entropy * acted).sum(1) / acted.sum(1).clamp(min=1),
+            "temperature": log_alpha[:, 0].exp(),
         }
-        self.temperature_optimizers = list(self.optimizers.values())[known:]
-        self._group_of = {group.names[0]: group for group in self.groups}
-        self._entropies: dict[Group, Tensor] = {}  # from the update under way
+
+    def temperature_loss(
+        self, batch: Batch, log_alpha: Tensor, entropy: Tensor, policy: Distribution
+    ) -> Tensor:
+        """The mean of log(alpha) * (H - the target). (G, 1), (G, B) -> (G,)."""
+        uniform = policy._replace(logits=torch.zeros_like(batch.actions))
+        target = self.settings.choice_entropy * uniform.discrete_entropy()
+        target = target + self.settings.box_entropy * policy.head.continuous.sum()
+        return (batch.weights * log_alpha * (entropy - target)).mean(1)

@@ -35,7 +35,7 @@ def _often(steps: int, every: int, episodes: int, **agent: Any) -> dict[str, Any
 
 def _foraging(name: str, enough: float) -> Task:
     settings = _often(2_000_000, 100_000, 100) | {"env.id": name, "env.num_envs": 32}
-    return Task("foraging", ("mappo",), settings | {"train.eval_sample": True}, enough)
+    return Task("foraging", ("mappo",), settings, enough)
 
 
 RECALL, TWO_STEP = (f"maddpg.benchmark.games:{name}" for name in ("Recall", "TwoStep"))
@@ -97,8 +97,6 @@ def attempt(task: Task, agent: str, seed: int, config: BenchmarkConfig) -> dict[
     torch.set_num_threads(1)
     enough = np.inf if task.enough is None else task.enough
     settings = {"train.threads": 1} | task.settings | dict(flatten(config.overrides))
-    if agent in ("dqn", "vdn", "qmix"):  # they have nothing to draw from
-        settings.pop("train.eval_sample", None)
     with tempfile.TemporaryDirectory() as folder:
         run = train(
             task.env,
@@ -110,9 +108,7 @@ def attempt(task: Task, agent: str, seed: int, config: BenchmarkConfig) -> dict[
             overrides=settings,
             quiet=True,
         )
-    same, sample = {"env.id": run.policy._env["id"]}, bool(settings.get("train.eval_sample"))
-    figures = {
-        "score": evaluate(run.policy, episodes=task.episodes, sample=sample, overrides=same).score
-    }
+    same = {"env.id": run.policy._env["id"]}
+    figures = {"score": evaluate(run.policy, episodes=task.episodes, overrides=same).score}
     keys = "env_steps", "seconds", "solved_episode", "solved_seconds"
     return figures | {key: run.summary[key] for key in keys if run.summary[key] is not None}

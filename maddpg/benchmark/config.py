@@ -9,6 +9,8 @@ from maddpg.core.checks import CHECKED, Count, Positive, Seed
 
 Measure = Literal[
     "update",
+    "whole_run",
+    "start",
     "loop",
     "collect",
     "workers",

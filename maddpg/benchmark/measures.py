@@ -18,6 +18,7 @@ MEASURES: dict[str, Callable[[BenchmarkConfig], list[Row]]] = {
         *(updates.update, updates.scaling, updates.entities, updates.priority),
         *(throughput.loop, throughput.collect, throughput.workers, throughput.ray),
         *(adapters.adapters, throughput.mappo, comparison.algorithms),
+        *(runs.whole_run, runs.start),
         *(runs.learning, runs.memory, runs.multirun, paper.paper, suite.suite),
     )
 }

@@ -1,6 +1,8 @@
 """Whole training runs: their results, their memory and their use of two cores."""
 
+import json
 import multiprocessing
+import shlex
 import statistics
 import subprocess
 import sys
@@ -9,6 +11,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +32,8 @@ from maddpg.runs.observers import Observer
 from maddpg.settings import resolve
 from maddpg.training import session
 from maddpg.training.assembly import assemble
+
+TRAIN = [sys.executable, "-m", "maddpg", "train"]
 
 
 class _Milestones(Observer):
@@ -93,18 +98,44 @@ def memory(config: BenchmarkConfig) -> list[Row]:
         return list(pool.map(_fill_replay, config.steps))
 
 
+def whole_run(config: BenchmarkConfig) -> list[Row]:
+    """Updates a second with the paper's networks. A peer is another checkout's `train` command."""
+    keys = ["agent=maddpg_paper", "env=mpe/spread", "agent.batch_size=256", "agent.update_every=4"]
+    keys += [f"train.steps={min(config.steps)}", "train.threads=1", f"device={config.device}"]
+    commands = {"ours": TRAIN} | {name: shlex.split(line) for name, line in config.peers.items()}
+    runs = {name: partial(_updates_a_second, [*line, *keys]) for name, line in commands.items()}
+    rates = take_turns(runs, config)
+    return [{"run of": n, "updates/s": r, "ours is x": rates["ours"] / r} for n, r in rates.items()]
+
+
+def start(config: BenchmarkConfig) -> list[Row]:
+    """Wall time of a run that ends at its first update. The first round may fill the cache."""
+    keys = ["agent=maddpg_paper", "env=mpe/spread", "agent.warmup_steps=1100", "train.steps=1200"]
+    runs = {k: partial(_seconds, [*TRAIN, *keys, f"train.compile={k}"]) for k in ("false", "true")}
+    times = take_turns(runs, config)
+    return [
+        {"compile": k, "seconds": s, "over eager": s - times["false"]} for k, s in times.items()
+    ]
+
+
 def multirun(config: BenchmarkConfig) -> list[Row]:
     """Wall time of `train -m` under joblib, for one seed and for two."""
+    line = [*TRAIN, "-m", "hydra/launcher=joblib"]
+    times = take_turns({s: partial(_seconds, [*line, f"seed={s}"]) for s in ("0", "0,1")}, config)
+    return [{"seeds": name, "seconds": s, "x one": s / times["0"]} for name, s in times.items()]
 
-    def seconds(seeds: str) -> float:
-        with tempfile.TemporaryDirectory() as folder:
-            line = [sys.executable, "-m", "maddpg", "train", "-m", "hydra/launcher=joblib"]
-            start = time.perf_counter()
-            subprocess.run([*line, f"seed={seeds}"], cwd=folder, check=True, capture_output=True)
-            return time.perf_counter() - start
 
-    times = take_turns({"one": lambda: seconds("0"), "two": lambda: seconds("0,1")}, config)
-    return [{"seeds": name, "seconds": s, "x one": s / times["one"]} for name, s in times.items()]
+def _seconds(line: list[str]) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        begun = time.perf_counter()
+        subprocess.run(line, cwd=folder, check=True, capture_output=True)
+        return time.perf_counter() - begun
+
+
+def _updates_a_second(line: list[str]) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        seconds = _seconds([*line, f"run_dir={folder}"])
+        return json.loads(Path(folder, "summary.json").read_bytes())["updates"] / seconds
 
 
 def fresh_results(task: EnvConfig, policy: Policy, episodes: int) -> dict[str, float]:
@@ -135,12 +166,8 @@ def _fill_replay(steps: int) -> Row:
         "mpe/spread", None, None, settings | {"device": "cpu", "env.num_envs": 64}
     )
     parts = assemble(run, make_batched(run.env))
-    replay, progress, width = (
-        parts.context.replay,
-        parts.context.progress,
-        parts.context.layout.width,
-    )
-    assert replay is not None
+    replay, progress = parts.context.replay, parts.context.progress
+    width = parts.context.layout.width
 
     def resident_after(total: float) -> float:
         while progress.steps < total:

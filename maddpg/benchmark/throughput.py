@@ -20,7 +20,7 @@ SLOW_STEP_SECONDS = 0.005
 
 def loop(config: BenchmarkConfig) -> list[Row]:
     """Collection and updates together, on the paper's schedule."""
-    parts = spread(config, {})
+    parts = spread(config, {"train.compile": True})
 
     def episodes() -> None:
         for _ in range(EPISODE):
@@ -38,7 +38,7 @@ def mappo(config: BenchmarkConfig) -> list[Row]:
     layers = {"hidden": [256, 256], "activation": "tanh", "critic_norm": "none"}
     rounds = {"rollout_steps": 6000, "epochs": 45, "minibatches": 15}
     agent = layers | rounds | {"share_parameters": True, "agent_id": False, "team_reward": True}
-    settings = {"env": task, "agent": agent, "device": config.device}
+    settings = {"env": task, "agent": agent, "device": config.device, "train": {"compile": True}}
     run = resolve.compose("custom", "mappo", None, merge(settings, config.overrides))
     parts = assemble(run, make_batched(run.env))
 

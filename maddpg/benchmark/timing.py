@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 
-from maddpg.algorithms.off_policy import OffPolicy
 from maddpg.benchmark.config import BenchmarkConfig
 from maddpg.core.errors import MaddpgError
 from maddpg.envs.factory import make_batched
+from maddpg.learning.off_policy import OffPolicy
 from maddpg.settings import resolve
 from maddpg.training.assembly import Assembly, assemble
 
@@ -70,7 +70,10 @@ def peers(config: BenchmarkConfig, what: str, key: str) -> dict[str, Contender]:
 
 
 def spread(
-    config: BenchmarkConfig, overrides: Mapping[str, Any], agent: str = "maddpg_paper"
+    config: BenchmarkConfig,
+    overrides: Mapping[str, Any],
+    agent: str = "maddpg_paper",
+    stored: int = 0,
 ) -> Assembly:
     """A run's parts on spread, past the warm-up and with enough stored to fill a batch."""
     settings = {
@@ -82,13 +85,19 @@ def spread(
     }
     run = resolve.compose("mpe/spread", agent, None, settings | dict(overrides))
     parts = assemble(run, make_batched(run.env))
-    while parts.collector.progress.steps < 2 * run.agent["batch_size"]:
+    while parts.collector.progress.steps < max(2 * run.agent["batch_size"], stored):
         parts.step()
     return parts
 
 
-def learner(parts: Assembly) -> OffPolicy:
-    """Its `step` is one update, sampling included."""
+def learner(
+    config: BenchmarkConfig,
+    overrides: Mapping[str, Any],
+    agent: str = "maddpg_paper",
+    stored: int = 0,
+) -> OffPolicy:
+    """As no round ever falls due, its `step` is one update, sampling included."""
+    parts = spread(config, {"agent.update_every": 10**9, **overrides}, agent, stored)
     (algorithm,) = parts.algorithms.values()
     assert isinstance(algorithm, OffPolicy)
     return algorithm

@@ -15,8 +15,15 @@ VERSION_2 = ("memory.max", "memory.current", "")
 
 
 def available() -> int:
-    """In bytes: the least that the host, any cgroup above this process, and Slurm leave."""
-    return max(0, min([psutil.virtual_memory().available, *_under_cgroups(), *_under_slurm()]))
+    """In bytes: the least that the host, any cgroup above this process, Slurm and ulimit leave."""
+    limits = [*_under_cgroups(), *_under_slurm(), *_under_ulimit()]
+    return max(0, min([psutil.virtual_memory().available, *limits]))
+
+
+def _under_ulimit() -> Iterator[int]:
+    process = psutil.Process()
+    if hasattr(process, "rlimit") and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
+        yield limit - process.memory_info().vms
 
 
 def _under_cgroups() -> Iterator[int]:

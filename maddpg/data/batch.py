@@ -9,25 +9,6 @@ from torch import Tensor
 from maddpg.networks.observations import History, Observations, Place
 
 
-class Tape(NamedTuple):
-    """The T * S rows of a `History`."""
-
-    frames: Tensor  # (T * S, stack)
-    acting: Tensor  # (T * S, N)
-    sequences: int
-    at: Tensor  # (2, B): where the observations lie, and the next ones
-
-
-class Draw(NamedTuple):
-    """Which rows to read. It is worked out on the host, so the device is never waited for."""
-
-    before: Tensor  # (B, stack): the rows of the observation's frames, oldest first
-    after: Tensor  # (B, stack): the same for the observation that is bootstrapped from
-    outcomes: Tensor  # (5, B, N): as in `Batch`
-    uneven: bool
-    tape: Tape | None = None
-
-
 class Batch(NamedTuple):
     """Joint rows (B, width), or one group's part of them: (G, B, width), and (G, B) for numbers."""
 
@@ -37,6 +18,8 @@ class Batch(NamedTuple):
     outcomes: Tensor  # the five properties below, stacked so that one copy moves them all
     uneven: bool  # in some sample, an agent is done or waits while another acts
     agents: Sequence[str] = ()  # of a group's part
+    next_actions: Any = None  # (B, A): those expected of agents outside the learning team
+    groups: Sequence["Batch"] = ()  # each group's part, in `losses`
 
     @property
     def returns(self) -> Tensor:
@@ -73,6 +56,20 @@ class Batch(NamedTuple):
             self.uneven,
             place.names,
         )
+
+    def split(self, count: int) -> list["Batch"]:
+        """Into so many equal batches. One with a history cannot be."""
+
+        def chunks(x: Any, axis: int = 0) -> Any:
+            if isinstance(x, Observations):
+                return map(Observations, *map(chunks, x))
+            return x.chunk(count, axis) if isinstance(x, Tensor) else [x] * count
+
+        if count == 1:
+            return [self]
+        return [
+            *map(Batch, *map(chunks, self[:3]), chunks(self.outcomes, 1), *map(chunks, self[4:]))
+        ]
 
     def one_agent_each(self, generator: torch.Generator) -> "Batch":
         """Keep one agent, drawn at random, of each sample. All must have the same spaces."""

@@ -13,7 +13,7 @@ from torch import Tensor
 from maddpg.core.errors import MaddpgError
 from maddpg.core.spaces.layout import Layout
 from maddpg.data import sequences
-from maddpg.data.batch import Batch, Draw, Tape
+from maddpg.data.batch import Batch
 from maddpg.data.priorities import Priorities
 from maddpg.data.returns import ACTING, TRUNCATED, WAITING, Links, Outcomes
 from maddpg.data.trajectory import Trajectory
@@ -23,6 +23,7 @@ from maddpg.networks.observations import History, Observations
 
 Spec = dict[str, tuple[int, Any]]  # table -> width and dtype
 LINK_BYTES, AGENT_BYTES = 9, 5  # what `Links` holds for a row, and for each agent in it
+EVEN_LENGTH = 8
 
 
 def table_spec(layout: Layout, example: Observation, frame_stack: int, ensembles: bool) -> Spec:
@@ -55,6 +56,7 @@ class Replay:
     ) -> None:
         _check_memory(bytes_needed(layout, spec, capacity), capacity, device)
         self.capacity, self.frame_stack, self.device = capacity, frame_stack, device
+        self.row_bytes = bytes_needed(layout, spec, 1) * (frame_stack if "pixels" in spec else 1)
         # NumPy's zeros take memory only once written. The extra row stays blank, to pad stacks.
         self.tables = {
             name: torch.from_numpy(np.zeros((capacity + 1, width), dtype)).to(device)
@@ -102,33 +104,37 @@ class Replay:
             rows = np.concatenate([rows, drawn[self.links.forward[drawn] != self.links.none]])
         return rows[:count]
 
-    def draw(self, rows: np.ndarray, outcomes: Outcomes, burn_in: int | None = None) -> Draw:
-        """Send a sample to the device. `outcomes` is what `links.look_ahead` found.
-
-        With a `burn_in` it gets a history, and `rows` is (L, S): S sequences.
-        """
+    def gather(
+        self, rows: np.ndarray, outcomes: Outcomes, burn_in: int | None = None, even: bool = False
+    ) -> Batch:
+        """`outcomes` is what `links.look_ahead` found for `rows`. The rest is as for `read`."""
         o = outcomes
         numbers = np.array([o.returns, o.discounts, o.weights, o.continues, o.acts_next], "f4")
-        before, after = self._send(self._stack(rows.ravel())), self._send(self._stack(o.ends))
-        tape = None if burn_in is None else self._tape([rows, o.ends.reshape(rows.shape)], burn_in)
-        return Draw(before, after, self._send(numbers), o.uneven, tape)
+        (before, after), actions = self.read([rows, o.ends.reshape(rows.shape)], burn_in, even)
+        return Batch(before, actions, after, self._send(numbers), o.uneven)
 
-    def read(self, rows: np.ndarray, burn_in: int | None = None) -> tuple[Observations, Tensor]:
-        """The observations in `rows`, given as for `draw`, and the actions taken from them."""
-        stack = self._send(self._stack(rows.ravel()))
-        observations = self._observations(stack)
+    def read(
+        self, wanted: list[np.ndarray], burn_in: int | None, even: bool = False
+    ) -> tuple[list[Observations], Tensor]:
+        """The observations in each array of rows, and the actions taken from the first.
+
+        With a `burn_in` they get a history, and rows are (L, S): S sequences. Histories that are
+        `even` come in few lengths.
+        """
+        stacks = [self._send(self._stack(rows.ravel())) for rows in wanted]
+        found = [self._observations(stack) for stack in stacks]
         if burn_in is not None:
-            (history,) = self._histories(self._tape([rows], burn_in))
-            observations = observations._replace(history=history)
-        return observations, self.tables["actions"].index_select(0, stack[:, -1])
-
-    def gather(self, draw: Draw) -> Batch:
-        before, after = self._observations(draw.before), self._observations(draw.after)
-        if draw.tape is not None:
-            past, longer = self._histories(draw.tape)
-            before, after = before._replace(history=past), after._replace(history=longer)
-        actions = self.tables["actions"].index_select(0, draw.before[:, -1])
-        return Batch(before, actions, after, draw.outcomes, draw.uneven)
+            every = np.vstack(wanted)
+            ages = (self.written[0] - 1 - every) % self.capacity
+            tape, at = sequences.tape(self.links, every, ages, burn_in, EVEN_LENGTH if even else 1)
+            steps = self._observations(self._send(self._stack(tape.ravel())))
+            steps = steps._replace(acting=self._send(self.links.status[tape.ravel()] == ACTING))
+            places = self._send(at.reshape(len(wanted), -1))
+            found = [
+                x._replace(history=History(steps, tape.shape[1], own))
+                for x, own in zip(found, places, strict=True)
+            ]
+        return found, self.tables["actions"].index_select(0, stacks[0][:, -1])
 
     def state(self) -> dict:
         """Views of what has been written. Restore `written` first, then ask again."""
@@ -176,18 +182,6 @@ class Replay:
         for position in reversed(range(self.frame_stack - 1)):
             stack[:, position] = self.links.back[stack[:, position + 1]]
         return stack
-
-    def _tape(self, wanted: list[np.ndarray], burn_in: int) -> Tape:
-        every = np.vstack(wanted)
-        ages = (self.written[0] - 1 - every) % self.capacity
-        rows, at = sequences.tape(self.links, every, ages, burn_in)
-        frames, acting = self._stack(rows.ravel()), self.links.status[rows.ravel()] == ACTING
-        places = self._send(at.reshape(len(wanted), -1))
-        return Tape(self._send(frames), self._send(acting), rows.shape[1], places)
-
-    def _histories(self, tape: Tape) -> list[History]:
-        steps = self._observations(tape.frames)._replace(acting=tape.acting)
-        return [History(steps, tape.sequences, at) for at in tape.at]
 
     def _observations(self, stack: Tensor) -> Observations:
         rows = stack[:, -1]

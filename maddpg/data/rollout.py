@@ -9,9 +9,11 @@ from torch import Tensor
 
 from maddpg.data.replay import Replay
 from maddpg.data.returns import ACTING
+from maddpg.networks.actor import Architecture
 from maddpg.networks.observations import Observations, Place
 
 PADDING = -1
+EVEN_WIDTH = 8  # sequences, so that minibatches come in few shapes
 
 
 class Steps(NamedTuple):
@@ -25,20 +27,24 @@ class Steps(NamedTuple):
     advantages: Tensor  # with a mean of 0 and a spread of 1 over the rollout
     log_probabilities: Tensor  # of the actions, under the policy that played them
     agents: Sequence[str] = ()  # of a group's part
+    strayed: Any = None  # the actors have moved as far from the rollout's as they may
+    groups: Sequence["Steps"] = ()  # each group's part, in `losses`
 
     def of(self, place: Place) -> "Steps":
         """What belongs to one group's own agents."""
-        numbers: list[Any] = [x[:, place.agents.index].T for x in self[2:-1]] + [place.names]
+        numbers: list[Any] = [x[:, place.agents.index].T for x in self[2:7]] + [place.names]
         return Steps(place.own(self.observations), place.actions.take(self.actions), *numbers)
 
 
 class Rollout:
     """The steps lie in the replay, and this knows where. A step's *number* is time * E + copy."""
 
-    def __init__(self, replay: Replay, length: int) -> None:
+    def __init__(self, replay: Replay, length: int, actors: Architecture) -> None:
         self.replay = replay
         self.rows = np.zeros((length, len(replay.latest)), np.int64)
         self.filled = np.zeros(1, np.int64)
+        shape = *self.rows.shape, replay.links.status.shape[1], actors.ensemble, actors.memory
+        self.memories = torch.zeros(shape, device=replay.device)  # with which each step was played
 
     @property
     def is_full(self) -> bool:
@@ -53,6 +59,11 @@ class Rollout:
     def goes_on(self) -> np.ndarray:
         """(T, E): whether the rollout holds the next step of that episode."""
         return np.pad(self.following[:-1] == self.rows[1:], ((0, 1), (0, 0)))
+
+    def remember(self, place: Place, memory: Tensor) -> None:
+        """A group's (members * agents, E, size), before the step that it is about to take."""
+        each = memory.unflatten(0, (self.memories.shape[3], -1)).permute(2, 1, 0, 3)
+        self.memories[self.filled[0]][:, place.agents.index] = each
 
     def extend(self) -> None:
         """Take in the step that the replay has just been given."""
@@ -72,18 +83,46 @@ class Rollout:
         numbers[places, runs] = np.arange(places.size).reshape(places.shape)
         return numbers
 
-    def steps(self, numbers: np.ndarray, burn_in: int | None, table: Tensor) -> Steps:
+    def deal(
+        self, sequences: np.ndarray, count: int, rng: np.random.Generator, even: bool = False
+    ) -> list[np.ndarray]:
+        """Shuffle them into about so many parts. Those that are `even` are padded to one shape."""
+        order = rng.permutation(sequences.shape[1])
+        parts = np.array_split(sequences[:, order], min(count, len(order)), 1)
+        width = parts[0].shape[1] + -parts[0].shape[1] % (EVEN_WIDTH if len(sequences) > 1 else 1)
+        pads = (((0, 0), (0, even * (width - part.shape[1]))) for part in parts)
+        return [np.pad(*each, constant_values=PADDING) for each in zip(parts, pads, strict=True)]
+
+    def steps(self, numbers: np.ndarray, burn_in: int | None, table: Tensor, even: bool) -> Steps:
         """`table` is (5, T * E, N), and holds the numbers of `Steps` in their order."""
         index = torch.from_numpy(numbers.ravel()).to(table.device)
-        chosen = table[:, index] * (index != PADDING)[:, None]
-        return Steps(*self.replay.read(self._at(numbers, self.rows), burn_in), *chosen)
+        chosen = table.index_select(1, index.clamp(min=0)) * (index != PADDING)[:, None]
+        chosen[:2] /= np.mean(numbers[0] != PADDING)  # so that evening out changes no mean
+        return Steps(*self.read(numbers, burn_in, even), *chosen)
 
     def read(
-        self, numbers: np.ndarray, burn_in: int | None
-    ) -> tuple[tuple[Observations, Tensor], Observations]:
-        """The observations and actions of these steps, and the next observations."""
-        now, after = (self._at(numbers, rows) for rows in (self.rows, self.following))
-        return self.replay.read(now, burn_in), self.replay.read(after, burn_in)[0]
+        self, numbers: np.ndarray, burn_in: int | None, even: bool = False
+    ) -> tuple[Observations, Tensor]:
+        """The observations and actions of these steps, with the memories that played them."""
+        (now,), actions = self.replay.read([self._at(numbers, self.rows)], burn_in, even)
+        if now.history is None or not self.memories.numel():
+            return now, actions
+        (time, copy), goes_on = (
+            np.divmod(numbers[0] % self.rows.size, self.rows.shape[1]),
+            self.goes_on,
+        )
+        back = np.zeros_like(time)  # to the first row of each history that is in the rollout
+        for _ in range(burn_in or 0):
+            back += goes_on[time - back - 1, copy]
+        steps, count, at, *_ = now.history
+        first = at[:count] // count - torch.from_numpy(back).to(at.device)
+        started = torch.arange(len(steps.features) // count, device=at.device)[:, None] >= first
+        start = self.memories[time - back, copy].permute(1, 2, 0, 3)
+        history = now.history._replace(start=start, started=started.view(-1, 1))
+        return now._replace(history=history), actions
+
+    def read_next(self, numbers: np.ndarray, burn_in: int | None) -> Observations:
+        return self.replay.read([self._at(numbers, self.following)], burn_in)[0][0]
 
     def acting(self, numbers: np.ndarray, rows: np.ndarray) -> Tensor:
         """(B, N): 1 for who acts in `rows`, at these steps."""
@@ -92,7 +131,7 @@ class Rollout:
         return torch.from_numpy(acts).float().to(self.replay.device)
 
     def state(self) -> dict:
-        return {"rows": self.rows, "filled": self.filled}
+        return {"rows": self.rows, "filled": self.filled, "memories": self.memories}
 
     def _at(self, numbers: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return rows.ravel()[np.where(numbers == PADDING, numbers[0], numbers)]

@@ -28,12 +28,12 @@ def around(links: Links, rows: np.ndarray, length: int, rng: np.random.Generator
 
 
 def tape(
-    links: Links, wanted: np.ndarray, ages: np.ndarray, burn_in: int
+    links: Links, wanted: np.ndarray, ages: np.ndarray, burn_in: int, multiple: int = 1
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each column of `wanted`, (K, S), holds rows of one episode, of these `ages`.
 
     Returns (T, S) consecutive rows that hold them and up to `burn_in` before, padded with
-    `links.none`; and for each of `wanted`, its place among those T * S.
+    `links.none` to a `multiple`; and for each of `wanted`, its place among those T * S.
     """
     columns = np.arange(wanted.shape[1])
     first = wanted[ages.argmax(0), columns]
@@ -42,7 +42,7 @@ def tape(
             break
         first = np.where(moves, earlier, first)
     last, rows = wanted[ages.argmin(0), columns], [first]
-    while (going := (rows[-1] != last) & (rows[-1] != links.none)).any():
+    while (going := (rows[-1] != last) & (rows[-1] != links.none)).any() or len(rows) % multiple:
         rows.append(np.where(going, links.forward[rows[-1]], links.none))
     found = np.array(rows, np.int64)
     return found, (found[:, None] == wanted).argmax(0) * len(columns) + columns

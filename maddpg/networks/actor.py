@@ -111,9 +111,11 @@ class Actor(Network):
             carry = {MEMORY: self.gru(x, self._acting(own), carry[MEMORY])}
             x = torch.cat([x, carry[MEMORY]], -1)
         else:
-            steps, sequences, at = own.history
-            x = self._inputs(steps)
-            memories = self.gru.unroll(x, self._acting(steps), sequences)
+            steps, sequences, at, start, started = own.history
+            x, acting = self._inputs(steps), self._acting(steps)
+            if start is not None:
+                start, acting = start.transpose(0, 1).flatten(0, 1), acting & started  # type: ignore[operator]
+            memories = self.gru.unroll(x, acting, sequences, start)
             x = torch.cat([x.index_select(1, at), memories.index_select(1, at)], -1)
         return self._of_member(self.body.forward(x).float(), own), carry
 
@@ -159,18 +161,18 @@ class Actor(Network):
         self, agents: Sequence[Agent], rows: Sequence[int], device: torch.device = CPU
     ) -> "Actor":
         """A copy in which each of `agents` plays as this actor's agent number `rows[i]` does."""
-        actor, tensors = self.like(agents, self.architecture.ensemble, device), self.stacked()
+        actor, tensors = self.like(agents, self.architecture.ensemble, device), self.state()
         for name, value in tensors.items():
             if name == "body.identity":
                 tensors[name] = value[:, rows]
             elif not self.architecture.shared:
                 tensors[name] = value.unflatten(0, (-1, len(self.agents)))[:, rows].flatten(0, 1)
-        actor.load_stacked(tensors)
+        actor.load(tensors)
         return actor
 
     def load_agents(self, each: Sequence["Actor"]) -> None:
         """Take over actors that play for one of its agents each. The reverse of `copy_for`."""
-        parts, own = [actor.stacked() for actor in each], self.stacked()
+        parts, own = [actor.state() for actor in each], self.state()
         if odd := {name for part in parts for name in part.keys() ^ own.keys()} - {"log_std"}:
             raise ValueError(f"only one of them has {min(odd)}")
         if any(actor.architecture.activation != self.architecture.activation for actor in each):
@@ -185,7 +187,7 @@ class Actor(Network):
                 own[name] = values[0]
             else:
                 raise ValueError("its agents do not share their parameters")
-        self.load_stacked(own)
+        self.load(own)
 
     def snapshot(self) -> "Actor":
         return self.copy_for(self.agents, range(len(self.agents)))

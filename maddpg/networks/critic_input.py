@@ -1,6 +1,6 @@
 """What a team's critics see of the joint observation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -128,6 +128,7 @@ class CriticInput(nn.Module):
         for names in layout.groups(seen) if plan.memory else ():
             self.memories[names[0]] = MemoryEncoder(self, names, plan.memory, generator)
             self._add_codes(names, plan.memory)
+        self.encoders = nn.ModuleList(self.networks.values())
 
     @property
     def networks(self) -> dict[str, Network]:
@@ -138,12 +139,7 @@ class CriticInput(nn.Module):
         }
         return {f"{k}/{name}": net for k, each in kinds.items() for name, net in each.items()}
 
-    def forward(self, joint: Observations, targets: Mapping[Any, Any] | None = None) -> Tensor:
-        """With `targets`, each of its networks' targets stands in for it."""
-
-        def run(networks: Mapping[str, Network], *inputs: Any) -> list[Tensor]:
-            return [(targets[each] if targets else each)(*inputs) for each in networks.values()]
-
+    def forward(self, joint: Observations) -> Tensor:
         history = joint.history if self.memories else None
         rows = joint if history is None else history.steps
         x = rows.features[:, :0] if self.entities else rows.features
@@ -152,12 +148,12 @@ class CriticInput(nn.Module):
         if self.normalize:
             x = self.standardizer.forward(x)
         if self.entities or self.images:
-            x = torch.cat(
-                [x, *run(self.entities, rows.features), *run(self.images, rows.pixels)], 1
-            )
+            codes = [encoder(rows.features) for encoder in self.entities.values()]
+            x = torch.cat([x, *codes, *(each(rows.pixels) for each in self.images.values())], 1)
         if history is None:
             return x
-        return torch.cat([x.index_select(0, history.at), *run(self.memories, x, history)], 1)
+        memories = (encoder(x, history) for encoder in self.memories.values())
+        return torch.cat([x.index_select(0, history.at), *memories], 1)
 
     def measure(self, statistics: Statistics, everyone: Layout, pooled: bool) -> None:
         """Set the standardisers. Shared critics need each group's statistics `pooled`.

@@ -31,32 +31,6 @@ class CriticArchitecture(NamedTuple):
         return Mlp(sizes, sets, generator, self.activation, self.norm, self.dropout, momentum=1)
 
 
-class Values:
-    """What a critic makes of a batch of joint observations and actions."""
-
-    def __init__(self, critic: "Critic", observations: Tensor, actions: Tensor) -> None:
-        self._critic, self._observations, self._actions = critic, observations, actions
-        self._encoded = critic.encode(observations, actions)
-        self.played = critic.finish(self._encoded)  # (G, B): Q_i(x, a)
-
-    def with_own_actions(self, own: Tensor, joint: Tensor | None = None) -> Tensor:
-        """(G, B, a) -> (G, B): Q_i(x, a) with a_i replaced. Only `own` gets a gradient.
-
-        The others act as in `joint`, by default as they played. The first layer is linear in the
-        actions, so it is amended and not computed again. With a large team that layer is most of a
-        critic's work.
-        """
-        critic, actions, encoded = self._critic, self._actions, self._encoded
-        if joint is not None:
-            with torch.no_grad(), critic.frozen():
-                actions, encoded = joint, critic.encode(self._observations, joint)
-        index = critic.own_actions.expand(-1, own.shape[1], -1)
-        change = own - actions.expand(len(own), -1, -1).gather(2, index)
-        with critic.frozen():
-            encoded = critic.amend([part.detach() for part in encoded], change)
-            return critic.finish(encoded)
-
-
 class Critic(Network):
     """A subclass splits its pass into `encode` and `finish`, with `amend` to go between."""
 
@@ -69,11 +43,22 @@ class Critic(Network):
         columns = np.stack([view.action_columns([name]) for name in names])
         self.own_actions = torch.from_numpy(columns[:, None]).to(view.device)
 
-    def forward(self, observations: Tensor, actions: Tensor) -> Values:
-        """(B, W) from `CriticInput`, and (B, A) joint actions or (G, B, A), one for each agent."""
-        return Values(self, observations, actions)
+    def forward(self, observations: Tensor, actions: Tensor) -> Tensor:
+        """(G, B): Q_i(x, a)."""
+        return self.finish(self.encode(observations, actions))
+
+    def with_own(self, encoded: list[Tensor], actions: Tensor, own: Tensor) -> Tensor:
+        """(G, B): Q_i(x, a), where x and `actions` are `encoded`, with a_i replaced by `own`.
+
+        The first layer is linear in the actions, so it is amended and not computed again. With a
+        large team that layer is most of a critic's work.
+        """
+        index = self.own_actions.expand(-1, own.shape[1], -1)
+        change = own - actions.expand(len(own), -1, -1).gather(2, index)
+        return self.finish(self.amend(encoded, change))
 
     def encode(self, observations: Tensor, actions: Tensor) -> list[Tensor]:
+        """(B, W) from `CriticInput`, and (B, A) joint actions or (G, B, A), one for each agent."""
         raise NotImplementedError
 
     def amend(self, encoded: list[Tensor], change: Tensor) -> list[Tensor]:

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from maddpg.networks.dice import Source, roll
 from maddpg.networks.head import FORBIDDEN, ActionHead, Relaxation
 
 REACH = 5.0  # before tanh. Up to here, a stored float32 action still tells which draw it was
@@ -25,13 +26,13 @@ class Distribution(NamedTuple):
     masks: Tensor | None
     log_std: Tensor | None  # None: Boxes are deterministic
 
-    def sample(self, generator: torch.Generator, relaxation: Relaxation | None = None) -> Tensor:
+    def sample(self, noise: Source, relaxation: Relaxation | None = None) -> Tensor:
         logits, head = self.logits, self.head
         if self.log_std is not None:
-            noise = torch.randn(logits.shape, generator=generator, device=logits.device)
-            drawn = torch.addcmul(logits, noise, self.log_std.exp()).clamp(-REACH, REACH)
+            normal = roll(torch.randn, logits, noise)
+            drawn = torch.addcmul(logits, normal, self.log_std.exp()).clamp(-REACH, REACH)
             logits = torch.where(head.continuous, drawn, logits) if head.has_discrete else drawn
-        return head.sample(logits, self.masks, generator, relaxation)
+        return head.sample(logits, self.masks, noise, relaxation)
 
     def log_probability(self, actions: Tensor) -> Tensor:
         """For Boxes it is that of the draw before tanh, whose slope cancels in a ratio."""

@@ -105,6 +105,19 @@ class Entities(nn.Module):
         )
         self.width = sum(p.width for p in self.parts if p.role == "own") + width * len(kinds)
 
+    @property
+    def messages(self) -> int:
+        """How many pass between the rows of one observation."""
+        rows = {
+            part.name: min(part.rows, self.nearest or part.rows)
+            if self.positions[part.name]
+            else part.rows
+            for part in self.parts
+            if part.role == "rows"
+        }
+        placed = {name: rows[name] if position else 1 for name, position in self.positions.items()}
+        return sum(rows[s] * placed[name] for name, heard in self.hears.items() for s in heard)
+
     def forward(self, features: Tensor, parts: Sequence[Part] | None = None) -> Tensor:
         """`parts` divide features that have other numbers of rows than it was built for."""
         parts, columns = parts or self.parts, features.mT.contiguous()
@@ -193,20 +206,9 @@ def _apply(layer: Linear, x: Tensor) -> Tensor:
 
 
 def _largest(x: Tensor) -> Tensor:
-    """Over axis 2."""
-    return _Largest.apply(x) if x.requires_grad and torch.is_grad_enabled() else x.amax(2)
-
-
-class _Largest(torch.autograd.Function):
-    """`amax`, whose own gradient goes through booleans and takes several times as long."""
-
-    @staticmethod
-    def forward(context: Any, x: Tensor) -> Tensor:
-        context.save_for_backward(x, largest := x.amax(2))
-        return largest
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> Tensor:
-        x, largest = context.saved_tensors
-        wins = (x - largest.unsqueeze(2)).sign_().add_(1)
-        return wins.mul_((gradients[0] / wins.sum(2)).unsqueeze(2))
+    """Over axis 2. The gradient of `amax` goes through booleans, and is several times slower."""
+    largest = x.detach().amax(2, keepdim=True)
+    if not (x.requires_grad and torch.is_grad_enabled()):
+        return largest[:, :, 0]
+    wins = (x.detach() - largest).sign_().add_(1)
+    return (x * wins).sum(2) / wins.sum(2)

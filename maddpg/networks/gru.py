@@ -1,7 +1,5 @@
 """A gated recurrent unit (Cho et al., 2014) over (agents, batch, width) tensors."""
 
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -28,18 +26,23 @@ class Gru(nn.Module):
 
     def forward(self, x: Tensor, acting: Tensor | None, memory: Tensor) -> Tensor:
         """One step. (A, B, inputs), (A, B, 1) and (A, B, size) -> (A, B, size)."""
-        given, split = self._gates(x, acting), 2 * self.size
-        recalled = regroup(regroup(memory, self.sets) @ self.weight, x.shape[0])
-        reset, keep = (given[..., :split] + recalled[..., :split]).sigmoid().chunk(2, -1)
-        candidate = (given[..., split:] + reset * recalled[..., split:]).tanh()
-        return (1 - keep) * candidate + keep * memory
+        given = regroup(self._gates(x, acting), self.sets).split(2 * self.size, -1)
+        weights = self.weight.split(2 * self.size, -1)
+        return regroup(_step(regroup(memory, self.sets), *given, *weights), x.shape[0])
 
-    def unroll(self, x: Tensor, acting: Tensor | None, sequences: int) -> Tensor:
-        """S sequences of T steps, from blank memories. (A, T * S, inputs) -> (A, T * S, size)."""
-        agents, steps = len(x), x.shape[1] // sequences
+    def unroll(
+        self, x: Tensor, acting: Tensor | None, sequences: int, start: Tensor | None = None
+    ) -> Tensor:
+        """S sequences, from `start` or from blank. (A, T * S, inputs) -> (A, T * S, size)."""
+        agents, steps, split = len(x), x.shape[1] // sequences, 2 * self.size
         gates = self._gates(x, acting).view(agents, steps, sequences, -1).transpose(0, 1)
-        memories = _Unroll.apply(gates.reshape(steps, self.sets, -1, 3 * self.size), self.weight)
-        return memories.view(steps, agents, sequences, -1).transpose(0, 1).flatten(1, 2)
+        gates = gates.reshape(steps, self.sets, -1, 3 * self.size)
+        start = gates.new_zeros(agents, sequences, self.size) if start is None else start
+        memories, weights = [regroup(start, self.sets)], self.weight.split(split, -1)
+        for given in zip(*gates.split(split, -1), strict=True):
+            memories.append(_step(memories[-1], *given, *weights))
+        each = torch.stack(memories[1:]).view(steps, agents, sequences, -1)
+        return each.transpose(0, 1).flatten(1, 2)
 
     def _gates(self, x: Tensor, acting: Tensor | None) -> Tensor:
         gates = regroup(self.input.forward(regroup(x, self.sets)), x.shape[0]).float()
@@ -49,42 +52,9 @@ class Gru(nn.Module):
         return torch.addcmul(gates, (~acting).float(), shut).contiguous()
 
 
-class _Unroll(torch.autograd.Function):
-    """`Gru.forward` in a loop. Autograd would spend most of an update on recording its steps."""
-
-    @staticmethod
-    def forward(context: Any, given: Tensor, weight: Tensor) -> Tensor:
-        size = weight.shape[1]
-        memories = given.new_zeros(len(given) + 1, *given.shape[1:3], size)
-        gates, candidates = given[..., : 2 * size].clone(), given[..., 2 * size :].clone()
-        recalled = torch.empty_like(given)
-        parts = recalled, *recalled.split(2 * size, -1), gates, *gates.chunk(2, -1), candidates
-        for before, after, whole, for_gates, for_candidate, both, reset, keep, candidate in zip(
-            memories[:-1], memories[1:], *parts, strict=True
-        ):
-            torch.bmm(before, weight, out=whole)
-            both.add_(for_gates).sigmoid_()
-            candidate.addcmul_(reset, for_candidate).tanh_()
-            torch.lerp(candidate, before, keep, out=after)
-        context.save_for_backward(weight, memories, gates, candidates, recalled)
-        return memories[1:].clone()
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor]:
-        weight, memories, gates, candidates, recalled = context.saved_tensors
-        (reset, keep), before, size = gates.chunk(2, -1), memories[:-1], weight.shape[1]
-        # The slope of a step's memory in each third of what was recalled, for all steps at once.
-        by_candidate = (1 - keep) * (1 - candidates.square())
-        by_recalled = by_candidate * reset
-        by_reset = by_recalled * recalled[..., 2 * size :] * (1 - reset)
-        slopes = torch.stack([by_reset, (before - candidates) * keep * (1 - keep), by_recalled], 3)
-        totals, flat = gradients[0].contiguous().clone(), slopes.flatten(3)
-        steps = [*zip(totals, totals[..., None, :], slopes, flat, keep, strict=True)]
-        transposed = weight.mT.contiguous()
-        for time in reversed(range(len(steps))):
-            total, spread, slope, flat_slope, kept = steps[time]
-            slope.mul_(spread)
-            if time:
-                steps[time - 1][0].addcmul_(total, kept).baddbmm_(flat_slope, transposed)
-        by_weight = before.transpose(0, 1).flatten(1, 2).mT @ flat.transpose(0, 1).flatten(1, 2)
-        return torch.cat([flat[..., : 2 * size], totals * by_candidate], -1), by_weight
+def _step(
+    memory: Tensor, gates: Tensor, candidate: Tensor, to_gates: Tensor, to_candidate: Tensor
+) -> Tensor:
+    reset, keep = torch.baddbmm(gates, memory, to_gates).float().sigmoid_().chunk(2, -1)
+    candidate = torch.addcmul(candidate, reset, torch.bmm(memory, to_candidate)).tanh_()
+    return candidate.lerp(memory, keep)

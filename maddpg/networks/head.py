@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from maddpg.core.spaces.actions import ActionCodec
+from maddpg.networks.dice import Source, roll
 
 FORBIDDEN = -1e9  # finite, so that a fully masked agent gives no NaN
 
@@ -34,27 +35,24 @@ class ActionHead:
         self,
         logits: Tensor,
         masks: Tensor | None,
-        generator: torch.Generator,
+        noise: Source,
         relaxation: Relaxation | None = None,
     ) -> Tensor:
         """Discrete parts are drawn by the Gumbel trick; Boxes stay deterministic.
 
         With a `relaxation`, the gradient is that of the Gumbel-softmax.
         """
-        draw = self._rand(logits, generator).clamp_(min=1e-9) if self.has_discrete else None
+        draw = roll(torch.rand, logits, noise).clamp(min=1e-9) if self.has_discrete else None
         return self._squash(logits, masks, draw, relaxation)
 
     def random(self, like: Tensor, masks: Tensor | None, generator: torch.Generator) -> Tensor:
         """Uniform over the Boxes and over the allowed options."""
         options = self.sample(torch.zeros_like(like), masks, generator)
-        return torch.where(self.continuous, 2 * self._rand(like, generator) - 1, options)
+        return torch.where(self.continuous, 2 * roll(torch.rand, like, generator) - 1, options)
 
     def perturb(self, actions: Tensor, noise: Tensor) -> Tensor:
         """Add `noise` to the Boxes, which may then leave their range."""
         return actions + (noise * self.continuous if self.has_discrete else noise)
-
-    def _rand(self, like: Tensor, generator: torch.Generator) -> Tensor:
-        return torch.rand(like.shape, generator=generator, device=like.device)
 
     def _squash(
         self,

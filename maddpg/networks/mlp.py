@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -36,7 +36,7 @@ class Mlp(nn.Module):
         momentum: float = 0.1,  # of batch norm
     ) -> None:
         super().__init__()
-        self.sizes, self.sets, self.dropout, self.needs_mode = sizes, sets, dropout, dropout > 0
+        self.sizes, self.sets, self.dropout = sizes, sets, dropout
         self.activation: Callable[[Tensor], Tensor] = (
             tanh if activation == "tanh" else getattr(F, activation)
         )
@@ -90,19 +90,7 @@ class Mlp(nn.Module):
 
 
 def tanh(x: Tensor) -> Tensor:
+    """torch's own goes through MKL, and takes five times as long on AMD."""
     if torch.compiler.is_compiling() or not x.is_cpu or x.dtype != torch.float32:
         return x.tanh()
-    return _Tanh.apply(x) if x.numel() > MANY else x.tanh()
-
-
-class _Tanh(torch.autograd.Function):
-    """As 2 sigmoid(2x) - 1. torch's own goes through MKL, and takes five times as long on AMD."""
-
-    @staticmethod
-    def forward(context: Any, x: Tensor) -> Tensor:
-        context.save_for_backward(y := (2 * x).sigmoid_().mul_(2).sub_(1))
-        return y
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> Tensor:
-        return torch.ops.aten.tanh_backward(gradients[0], *context.saved_tensors)
+    return (2 * x).sigmoid_().mul(2).sub_(1) if x.numel() > MANY else x.tanh()

@@ -15,6 +15,7 @@ def standardize(x: Tensor, mean: Tensor, scale: Tensor) -> Tensor:
 class Standardizer(nn.Module):
     """Its statistics are measured rather than learned: an algorithm sets them."""
 
+    measured = True
     mean: Tensor
     scale: Tensor
 
@@ -42,7 +43,7 @@ class LayerNorm(nn.Module):
 class BatchNorm(LayerNorm):
     """In evaluation mode it uses running statistics. With `momentum=1`, the latest batch's."""
 
-    needs_mode = True
+    changes_buffers = True
     mean: Tensor
     variance: Tensor
 

@@ -36,6 +36,9 @@ class History(NamedTuple):
     steps: Observations
     sequences: int
     at: Tensor  # (B,): the row of each observation that this is the history of
+    # On-policy actors go on from the memories that they had in play, and not from blank ones.
+    start: Tensor | None = None  # (N, members, S, size)
+    started: Tensor | None = None  # (T * S, 1): false in the rows before those memories
 
 
 class Columns:
@@ -70,7 +73,9 @@ class Place:
 
     def own(self, joint: Observations) -> Observations:
         """Each agent's own observation, and nobody else's: all that an actor is given."""
-        history = joint.history
+        if (history := joint.history) is not None:
+            start = None if history.start is None else history.start[self.agents.index]
+            history = history._replace(steps=self.own(history.steps), start=start)
         return Observations(
             self.features.take(joint.features),
             None if joint.pixels is None else self.pixels.take(joint.pixels),
@@ -78,5 +83,5 @@ class Place:
             None if joint.member_draws is None else self.agents.take(joint.member_draws),
             None,
             None if joint.acting is None else self.agents.take(joint.acting),
-            None if history is None else history._replace(steps=self.own(history.steps)),
+            history,
         )

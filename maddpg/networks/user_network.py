@@ -1,5 +1,7 @@
 """A user's module, written for one agent, made to look like a built-in network."""
 
+import copy
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -8,15 +10,19 @@ from torch import Tensor, nn
 from maddpg.core.errors import MaddpgError
 from maddpg.core.user_code import blame, name_of
 from maddpg.networks.linear import regroup
+from maddpg.networks.network import evaluating, slots_in
 
 Factory = Callable[[int, int], nn.Module]  # (inputs, outputs) -> a module
 PROBE_ROWS = 3
 
 
 class UserNetwork(nn.Module):
-    """One copy for each set. With `identities`, that many more inputs hold the agent's one-hot."""
+    """`module` holds every set's tensors, stacked, and is run on one set's at a time or by vmap.
 
-    needs_mode = True
+    With `identities`, that many more inputs hold the agent's one-hot.
+    """
+
+    changes_buffers = True
     identity: Tensor
 
     def __init__(
@@ -30,7 +36,7 @@ class UserNetwork(nn.Module):
         generator: torch.Generator | None,
     ) -> None:
         super().__init__()
-        self.name, self.identities = name_of(factory), identities
+        self.name, self.identities, self.sets = name_of(factory), identities, sets
         self.inputs = inputs + identities
         if isinstance(factory, nn.Module):
             raise MaddpgError(f"Pass the class {type(factory).__name__}, not an instance of it.")
@@ -40,38 +46,72 @@ class UserNetwork(nn.Module):
         seed = 0 if generator is None else int(torch.randint(2**62, (), generator=generator))
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            self.copies = nn.ModuleList(self._build(factory, outputs) for _ in range(sets))
+            *copies, self.module = (self._build(factory, outputs) for _ in range(sets + 1))
             if generator is not None:
-                self._check_saved_whole(self._build(factory, outputs))
+                first = self._probe(copies[0])
+            for own, *each in zip(*map(_tensors_of, (self.module, *copies)), strict=True):
+                own.data = torch.stack(each).detach()
+            self._slots = slots_in(self.module)
+            if generator is not None and not torch.allclose(
+                self.signature(), first, equal_nan=True
+            ):
+                raise MaddpgError(
+                    f"{self.name} has random values that would not be saved with it. Keep tensors "
+                    "with register_buffer, and lists of layers in a torch.nn.ModuleList."
+                )
+            self.batched = sets > 1 and copy.deepcopy(self)._can_batch()
 
-    def signature(self, module: nn.Module | None = None) -> Tensor:
+    def signature(self) -> Tensor:
         """Its outputs for fixed inputs. Parameters alone do not say which code ran them."""
-        module = self.copies[0] if module is None else module
-        x, mode = torch.arange(PROBE_ROWS * self.inputs).view(PROBE_ROWS, -1).sin(), module.training
-        with torch.random.fork_rng(devices=[]), torch.no_grad():
-            torch.default_generator.manual_seed(0)
-            outputs = module.eval()(x)
-        module.train(mode)
-        return outputs
+        with evaluating(self.module):
+            return self._probe(lambda x: self._run([t[0].clone() for t in self._tensors()], x))
 
     def forward(self, x: Tensor) -> Tensor:
-        agents = x.shape[0]
+        agents, tensors = x.shape[0], self._tensors()
         if self.identities:
             x = torch.cat([x, self.identity.reshape(agents, 1, -1).expand(-1, x.shape[1], -1)], 2)
-        rows = regroup(x, len(self.copies)).contiguous()
+        rows = regroup(x, self.sets).contiguous()
         with blame(f"The network {self.name}", MaddpgError):
-            outputs = [module(own) for module, own in zip(self.copies, rows.unbind(), strict=True)]
+            if self.batched and not torch.compiler.is_compiling():
+                return regroup(torch.vmap(self._run, randomness="different")(tensors, rows), agents)
+            outputs = [self._run([t[i] for t in tensors], rows[i]) for i in range(self.sets)]
         return regroup(torch.stack(outputs), agents)
 
-    def _check_saved_whole(self, fresh: nn.Module) -> None:
-        fresh.load_state_dict(self.copies[0].state_dict())
-        for own, first in zip(fresh.buffers(), self.copies[0].buffers(), strict=True):
-            own.copy_(first)  # we save those that are not persistent too
-        if not torch.allclose(self.signature(fresh), self.signature(), equal_nan=True):
-            raise MaddpgError(
-                f"{self.name} has random values that would not be saved with it. Keep tensors with "
-                "register_buffer, and lists of layers in a torch.nn.ModuleList."
-            )
+    def _tensors(self) -> list[Tensor]:
+        return [table[name] for table, name, _ in self._slots]
+
+    def _run(self, tensors: list[Tensor], x: Tensor) -> Tensor:
+        stacked = self._tensors()
+        try:
+            for (table, name, _), tensor in zip(self._slots, tensors, strict=True):
+                table[name] = tensor
+            outputs = self.module(x)
+            for given, left in zip(tensors, self._tensors(), strict=True):
+                if left is not given:  # a buffer that the module replaced
+                    given.copy_(left.detach())
+            return outputs
+        finally:
+            for (table, name, _), tensor in zip(self._slots, stacked, strict=True):
+                table[name] = tensor
+
+    def _can_batch(self) -> bool:
+        """vmap refuses some code, such as an `if` on a tensor, and warns where it would be slow."""
+        x = torch.zeros(self.sets, PROBE_ROWS, self.inputs)
+        try:
+            for training in (True, False):
+                self.module.train(training)
+                with warnings.catch_warnings(action="error"):
+                    torch.vmap(self._run, randomness="different")(
+                        [t.clone() for t in self._tensors()], x
+                    )
+        except Exception:
+            return False
+        return True
+
+    def _probe(self, module: Callable[[Tensor], Tensor]) -> Tensor:
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            torch.default_generator.manual_seed(0)
+            return module(torch.arange(PROBE_ROWS * self.inputs).view(PROBE_ROWS, -1).sin())
 
     def _build(self, factory: Factory, outputs: int) -> nn.Module:
         inputs = self.inputs
@@ -89,4 +129,8 @@ class UserNetwork(nn.Module):
             )
         if {p.dtype for p in module.parameters() if p.requires_grad} != {torch.float32}:
             raise MaddpgError(f"{self.name} must have parameters to learn, all of them float32.")
-        return module.train()
+        return module
+
+
+def _tensors_of(module: nn.Module) -> list[Tensor]:
+    return [*module.parameters(), *module.buffers()]

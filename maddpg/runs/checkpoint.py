@@ -18,6 +18,7 @@ from maddpg.runs.format_1 import tensors_from_format_1
 
 FORMAT_VERSION = 3
 STATE = "state.json"
+STACKED = "/body.module."  # a user's network, of which format 2 held a copy for each set
 
 
 class Checkpoint:
@@ -68,13 +69,16 @@ class Checkpoint:
                     keys = self.values[name] if older else vars(leaf)
                     vars(leaf).update({k: self.values[name][k] for k in keys if k in vars(leaf)})
         with files.reading(stored.file):
-            wanted = (
-                name
+            tensors = (
+                (
+                    name,
+                    stored[name] if name in stored or not older else _stacked(name, leaf, stored),
+                )
                 for name, leaf in leaves.items()
                 # A stream saved on another kind of device cannot go on, so it keeps its seed.
-                if name in stored or (not older and isinstance(leaf, torch.Tensor | np.ndarray))
+                if name in stored
+                or (STACKED in name if older else isinstance(leaf, torch.Tensor | np.ndarray))
             )
-            tensors: Iterator = ((name, stored[name]) for name in wanted)
             try:
                 for name, saved in (
                     tensors_from_format_1(stored, tree) if self.version == 1 else tensors
@@ -94,6 +98,12 @@ class Checkpoint:
             for file in self._locate().glob(pattern):
                 if file != self._file(self.number):
                     file.unlink()
+
+
+def _stacked(name: str, leaf: Any, stored: TensorFile) -> torch.Tensor:
+    return torch.stack(
+        [stored[name.replace(STACKED, f"/body.copies.{i}.")] for i in range(len(leaf))]
+    )
 
 
 def _put(name: str, saved: torch.Tensor, leaf: Any) -> None:

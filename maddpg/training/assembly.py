@@ -12,7 +12,6 @@ from maddpg.acting.behaviour import Behaviour, LineUp
 from maddpg.acting.policy import Policy
 from maddpg.acting.pool import Pool
 from maddpg.acting.seating import Player, behaviours_of
-from maddpg.algorithms.base import Algorithm, Context
 from maddpg.core.errors import MaddpgError, suggest
 from maddpg.core.schedules import Progress
 from maddpg.core.spaces.layout import Layout
@@ -23,6 +22,8 @@ from maddpg.envs.episodes import Stream, check_shapes, derive, episode_seeds
 from maddpg.envs.factory import blame_env
 from maddpg.envs.protocol import BatchedEnv, Observation
 from maddpg.envs.teams import Score, find_teams
+from maddpg.learning.algorithm import Algorithm
+from maddpg.learning.context import Context
 from maddpg.networks.devices import choose_device, free_memory
 from maddpg.settings.config import Config
 from maddpg.settings.resolve import Team, actor_networks, team_settings
@@ -48,8 +49,7 @@ class Assembly:
         trajectory, finished = self.collector.collect()
         for transition in trajectory:
             self.context.moments.observe(transition.observation)
-        if self.context.replay is not None:
-            self.context.replay.add(trajectory)
+        self.context.replay.add(trajectory)
         for algorithm in self.algorithms.values():
             algorithm.observe(trajectory)
         return finished
@@ -78,7 +78,7 @@ class Assembly:
             "generator": context.generator,
             "global_generator": {g.device.type: g for g in global_generators(context.device)},
             "rng": context.rng,
-            "written": None if context.replay is None else context.replay.written,
+            "written": context.replay.written,
         }
 
 
@@ -164,8 +164,6 @@ def assemble(
     score = Score(config.env, layout.names, next(iter(algorithms)))
     rivals = list(algorithms)[1:] if config.train.eval_opponent == "random" else []
     opponents |= {name: None for team in rivals for name in members[team]}
-    if pools or rivals:
-        score.meaning += ", against random play in evaluation"
     cores = min(torch.get_num_threads(), psutil.cpu_count(logical=False) or 1, MAX_THREADS)
     threads = int(np.clip(max(cost.work for cost in costs) // WORK_PER_THREAD, 1, cores))
     choice = f"{device} ({reason})"
@@ -219,24 +217,23 @@ def _context(
     ensembles: bool,
     learning: Mapping[str, Team],
 ) -> Context:
-    spec, replay = table_spec(layout, example, config.env.frame_stack, ensembles), None
+    spec = table_spec(layout, example, config.env.frame_stack, ensembles)
     if not wants_state(config):
         spec.pop("state", None)
     shape = len(example.alive), config.env.frame_stack
-    if capacity := max(plan.settings.replay_size(*shape) for plan in learning.values()):
-        replay = Replay(layout, spec, capacity, *shape, device)
+    capacity = max(plan.settings.replay_size(*shape) for plan in learning.values())
     return Context(
         layout,
         teams,
         device,
         Progress(),
         Moments(layout, spec["state"][0] if "state" in spec else 0),
-        replay,
+        Replay(layout, spec, capacity, *shape, device),
         initializer=torch.Generator().manual_seed(derive(config.seed, Stream.PARAMETERS)),
         generator=torch.Generator(device).manual_seed(derive(config.seed, Stream.NOISE)),
         rng=np.random.default_rng(derive(config.seed, Stream.SAMPLING)),
         warm_start=config.init is not None,
-        cuda_graph=config.train.cuda_graph,
+        train=config.train,
         entities=config.env.entities,
     )
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from maddpg.algorithms.base import Algorithm
 from maddpg.core.errors import EnvError
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.teams import is_zero_sum, opposition
+from maddpg.learning.algorithm import Algorithm
 from maddpg.training.ledger import Ledger
 
 PATIENCE = 3  # records or validations in a row, so that a passing dip stays quiet

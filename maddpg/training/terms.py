@@ -58,5 +58,5 @@ def _who(player: Player) -> str:
     if not isinstance(player, Policy):
         return "random play" if player is None else f"the script {short_name(name_of(player))}"
     # By its weights, since a path may differ for one policy and be the same for two.
-    weights = (x for actor in player._actors for _, x in sorted(actor.stacked().items()))
+    weights = (x for actor in player._actors for _, x in sorted(actor.state().items()))
     return f"the frozen policy {zlib.crc32(b''.join(x.numpy().tobytes() for x in weights)):08x}"

@@ -4,6 +4,7 @@ import shutil
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,7 @@ class Trainer:
         self.recent = np.zeros((WINDOW, len(parts.context.layout.names)))  # a ring of returns
         self.checkpoint = Checkpoint(lambda: folder.checkpoint)
         self.signals = StopSignals()
+        parts.context.announce = cache(self.note)  # once, though each team's algorithm says it
         self.judge = Judge(config, parts, eval_env, self._clock, self.signals.check, self.warn)
         self.health = Health(list(parts.algorithms.values()), config.env, self.ledger, self.warn)
         self._next_save, self._meaning = MIN_SAVE_SECONDS, score_meaning(config, parts)
@@ -298,8 +300,7 @@ class Trainer:
         return {"ledger": self.ledger, "recent": self.recent} | self.parts.state()
 
     def _replay_state(self) -> dict[str, Any]:
-        replay = self.parts.context.replay
-        return {"replay": replay.state() if replay is not None else {}}
+        return {"replay": self.parts.context.replay.state()}
 
     def _clock(self) -> float:
         self.ledger.seconds = time.perf_counter() - self._start

@@ -1,0 +1,1 @@
+"""What the algorithms are made of: the gradient step, and the parts that their losses call."""

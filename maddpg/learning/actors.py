@@ -1,0 +1,196 @@
+"""A team's actors as one part, whatever groups they fall into."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from maddpg.acting.policy import Policy, seat
+from maddpg.core.errors import MaddpgError
+from maddpg.core.spaces.entities import blocks_of, checked_parts
+from maddpg.core.user_code import name_of, resolve
+from maddpg.learning.context import Context, Roster, join
+from maddpg.learning.settings import Settings, refuse_if
+from maddpg.networks.actor import Actor, Architecture, Draws
+from maddpg.networks.critic_input import CriticInput
+from maddpg.networks.devices import free_memory
+from maddpg.networks.dice import Source
+from maddpg.networks.distribution import Distribution
+from maddpg.networks.head import Relaxation
+from maddpg.networks.observations import Columns, Observations
+
+INHERITED_OBSERVATIONS = 100_000  # what a starting policy's input statistics count for
+BYTES_A_MESSAGE = 200  # from one entity to another in one sample, with its gradient
+
+
+class Policies(NamedTuple):
+    """Actions are a (G, B, A) tensor for each group, and numbers are (N, B)."""
+
+    groups: list[Distribution]
+
+    @property
+    def logits(self) -> list[Tensor]:
+        return [group.logits for group in self.groups]
+
+    def sample(self, noise: Source, relaxation: Relaxation | None = None) -> list[Tensor]:
+        return [group.sample(noise, relaxation) for group in self.groups]
+
+    def log_probability(self, actions: Sequence[Tensor]) -> Tensor:
+        return join([*map(Distribution.log_probability, self.groups, actions)])
+
+    def entropy(self, drawn: Sequence[Tensor]) -> Tensor:
+        return join([*map(Distribution.entropy, self.groups, drawn)])
+
+    def discrete_entropy(self) -> Tensor:
+        return join([group.discrete_entropy() for group in self.groups])
+
+
+class Actors(nn.Module):
+    def __init__(
+        self,
+        settings: Settings,
+        context: Context,
+        roster: Roster,
+        names: Sequence[str],
+        draws: Draws,
+    ) -> None:
+        super().__init__()
+        self.places = roster.groups
+        self.each = [
+            _new_actor(settings, context, group, draws) for group in context.layout.groups(names)
+        ]
+        self.modules_ = nn.ModuleList(self.each)
+        self.borrowed: dict[int, Columns] = {}  # by group: its codes, in what the critics read
+        self._copies: list[tuple[Tensor, Tensor]] = []  # a borrowed parameter, and its source
+        if settings.encoder == "entities":
+            _check_entities(settings, context, self.each, len(names))
+
+    @property
+    def networks(self) -> dict[str, Actor]:
+        return {f"actor/{actor.names[0]}": actor for actor in self.each}
+
+    def forward(self, joint: Observations, seen: Tensor | None = None) -> Policies:
+        """`seen` is what the critics read of the same observations."""
+        groups = []
+        for index, (actor, place) in enumerate(zip(self.each, self.places, strict=True)):
+            own = place.own(joint)
+            if seen is not None and index in self.borrowed:
+                own = own._replace(codes=self.borrowed[index].take(seen.detach()))
+            groups.append(actor.distribution(actor.logits(own), own))
+        return Policies(groups)
+
+    def borrow(self, view: CriticInput) -> None:
+        """Take the critics' entity encoder where that can be, which nearly halves an update's work.
+
+        Their loss alone then trains it, and `catch_up` copies it.
+        """
+        for index, (actor, place) in enumerate(zip(self.each, self.places, strict=True)):
+            source, own = view.entities.get(place.names[0]), actor.entities
+            if own is None or source is None or actor.sets > 1 or actor.gru is not None:
+                continue
+            if source.place.names == place.names:  # with others in it, its statistics would differ
+                columns = np.stack([view.entity_columns[name] for name in place.names])
+                self.borrowed[index] = Columns(columns, view.device)
+                self._copies += zip(own.parameters(), source.parameters(), strict=True)
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        for own, source in self._copies:
+            own.detach().copy_(source.detach())
+
+    def standardize(self, context: Context) -> None:
+        """Bring the input statistics up to date. Shared networks get pooled ones."""
+        statistics = context.moments.mean_and_scale
+        for actor in (actor for actor in self.each if actor.architecture.normalize):
+            agents, plan = len(actor.names), actor.architecture
+            columns = context.layout.columns("features", actor.names)
+            columns = columns.reshape(*((1, agents) if plan.shared else (agents, 1)), -1)
+            if actor.entities is not None:
+                actor.entities.measure(statistics, columns)
+            elif actor.input is not None:
+                mean, scale = statistics(columns.transpose(1, 0, 2)[:, :, None])
+                actor.input.mean.copy_(mean.repeat(plan.ensemble, 1, 1))
+                actor.input.scale.copy_(scale.repeat(plan.ensemble, 1, 1))
+
+    def start_from(self, policy: Policy, context: Context) -> None:
+        """Take over a trained policy's parameters and input statistics."""
+        for actor in self.each:
+            each = [seat(policy, [name], context.layout)[0] for name in actor.names]
+            try:
+                actor.load_agents(each)
+            except ValueError as error:
+                raise MaddpgError(
+                    f"The policy's network for '{actor.names[0]}' is not of the shape that the "
+                    f"agent.* keys ask for: {error}. Leave out the keys that shape the actor."
+                ) from error
+            for source in (source for source in each if source.architecture.normalize):
+                columns = context.layout.columns("features", source.names)
+                context.moments.assume(columns, *source.statistics(), INHERITED_OBSERVATIONS)
+
+
+def penalties(actors: Sequence[Actor], on_boxes: float, on_choices: float) -> dict[str, Tensor]:
+    """By each group's first agent: the weight of each squared logit in its loss."""
+    return {
+        actor.names[0]: torch.where(actor.head.continuous, on_boxes, on_choices) / actor.head.width
+        for actor in actors
+    }
+
+
+def _new_actor(settings: Settings, context: Context, names: Sequence[str], draws: Draws) -> Actor:
+    own = settings.actor_network
+    told_apart = settings.share_parameters and settings.agent_id and len(names) > 1
+    architecture = Architecture(
+        hidden=settings.hidden,
+        activation=settings.activation,
+        norm=settings.actor_norm,
+        dropout=settings.dropout,
+        encoder=settings.encoder,
+        normalize=settings.normalize_observations,
+        shared=settings.share_parameters,
+        identities=len(names) * told_apart,
+        ensemble=settings.ensemble,
+        network=None if own is None else name_of(own),
+        memory=settings.memory_size * (settings.memory != "none"),
+        draws=draws,
+    )
+    if settings.encoder == "entities":
+        blocks, width = blocks_of(names[0], context.entities), settings.entity_width
+        architecture = replace(
+            architecture, entities=blocks, entity_width=width, nearest=settings.nearest
+        )
+    factory: Any = None if own is None else resolve(own, "agent.actor_network")
+    agents = [context.layout[name] for name in names]
+    return Actor(agents, architecture, context.initializer, context.device, factory)
+
+
+def _check_entities(
+    settings: Settings, context: Context, actors: Sequence[Actor], agents: int
+) -> None:
+    parts = (
+        part
+        for agent in context.layout.agents
+        for part in checked_parts(agent.observation, blocks_of(agent.name, context.entities))
+    )
+    refuse_if(
+        not any(part.role == "rows" for part in parts),
+        "agent.encoder=entities found no rows. Give the observation a 2-D Box, or divide a flat "
+        "one with env.entities.",
+    )
+    refuse_if(
+        settings.nearest and not any(block.position for block in context.entities.values()),
+        "agent.nearest needs to know where rows are: set env.entities.NAME.position.",
+    )
+    samples, agents = settings.batch_shape(agents)
+    if settings.memory != "none":
+        samples *= 1 + settings.burn_in // settings.sequence_length
+    messages = max(actor.entities.messages for actor in actors if actor.entities)
+    needed, free = BYTES_A_MESSAGE * messages * samples * agents, free_memory(context.device)
+    refuse_if(
+        needed > free,
+        f"An agent's entities exchange {messages:,} messages, so an update needs "
+        f"{needed / 1e9:,.1f} GB, and {free / 1e9:.1f} GB are free. Keep fewer rows with "
+        "agent.nearest, or use smaller batches.",
+    )

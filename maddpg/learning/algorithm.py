@@ -1,0 +1,291 @@
+"""What every algorithm has: its parts and their optimisers, its returns, and its metrics."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from maddpg.acting.behaviour import Behaviour
+from maddpg.acting.policy import Policy
+from maddpg.core.errors import NotFiniteError
+from maddpg.core.spaces.layout import Layout
+from maddpg.data.returns import ReturnRule
+from maddpg.data.trajectory import Trajectory
+from maddpg.learning import settings as keys
+from maddpg.learning.actors import Actors
+from maddpg.learning.compiling import Engine
+from maddpg.learning.context import Context, Roster, join
+from maddpg.learning.curiosity import MOST_NOVEL, Curiosity
+from maddpg.learning.optimizer import Optimizer
+from maddpg.learning.step import Figures, Plan, Step
+from maddpg.learning.value_scale import ValueScale
+from maddpg.networks.actor import MEMORY, Actor, Draws
+from maddpg.networks.dice import Dice
+from maddpg.networks.initial import redraw_by_fan_out
+from maddpg.networks.linear import keep_freed_memory
+from maddpg.networks.observations import Place
+
+MAX_HORIZON = 200  # steps that a measurement of returns looks ahead
+HORIZON_SHARE, HORIZON_RANGE = 0.4, (10, 100)  # gamma=auto: 1 / (1 - gamma), of the time limit
+LOGGED = "log/"  # starts the name of a figure that came from `log`
+
+
+class Algorithm(ABC):
+    """Learns for the agents `names` of one team. A subclass has its own `Settings`."""
+
+    family: str  # a task's tuning is for one family: maddpg, dqn or mappo
+    reported: tuple[str, ...]  # the figures of `losses` that a run logs for each agent
+    draws: Draws = "nothing"  # which parts of an action its policy can draw at random
+    warm_start_updates = 2000  # over which trained actors' rate rises, while new critics catch up
+
+    Settings: Any = keys.Settings
+
+    def __init__(self, settings: Any, names: Sequence[str], context: Context) -> None:
+        keep_freed_memory()
+        self.settings, self.names, self.context = settings, list(names), context
+        self.replay, self.device, layout = context.replay, context.device, context.layout
+        self.updates, self.largest_reward = np.zeros(1, np.int64), np.zeros(1)
+        team = next(members for members in context.teams.values() if names[0] in members)
+        batch_layout, groups = self.batch_agents()
+        self.roster = Roster(
+            batch_layout, [Place(batch_layout, g, self.device) for g in groups], team
+        )
+
+        jointly = settings.mixer != "none"
+        self.as_team = settings.team_reward or jointly
+        learners, paid = (layout.columns("agents", agents) for agents in (names, team))
+        self._paid = learners, paid if self.as_team else None, settings.reward_clip, jointly
+        pools = [layout.columns("agents", group) for group in layout.groups(names)]
+        if self.as_team or not settings.share_parameters:
+            pools = [learners] if self.as_team else list(learners[:, None])
+        self.scale = ValueScale(len(layout.names), pools)
+
+        self.nets: Any = nn.Module()  # the parts, by name
+        self.optimizers: dict[str, Optimizer] = {}
+        self.team_actors = Actors(settings, context, self.roster, names, self.draws)
+        self.actors: list[Actor] = self.team_actors.each
+        self.curiosity = None
+        if settings.curiosity:
+            self.curiosity = Curiosity(settings, context, self.roster, self.actors)
+        self.build()
+        self.nets.eval()
+        self.target: Any = self.new_target()
+        own_code = settings.actor_network or getattr(settings, "critic_network", None)
+        own_code = own_code or not type(self).__module__.startswith("maddpg.algorithms.")
+        step = Step(self.nets, list(self.optimizers.values()), self.target)
+        self.engine = Engine(step, context, self.updates, bool(own_code))
+
+        # Each set of parameters gets the gradient of a mean over the agents that share it.
+        shares = [1 / len(g) if settings.share_parameters else 1.0 for g in groups for _ in g]
+        self._shares = torch.tensor(shares, device=self.device)
+        self.latest = {kind: torch.zeros_like(self._shares) for kind in self.reported}
+        self.logged, self._logging = Figures(), Figures()
+
+    @abstractmethod
+    def build(self) -> None:
+        """`add` each part, `self.team_actors` among them."""
+
+    @abstractmethod
+    def losses(
+        self, nets: Any, fixed: Any, target: Any, batch: Any, noise: Dice, due: Collection[str]
+    ) -> Figures:
+        """(N,) figures by name, of which those that end in "_loss" are descended.
+
+        `nets`, `fixed` and `target` each hold every part: see `Step`. `due` holds the roles that
+        will move. It must be a function of these and of the settings alone.
+        """
+
+    @abstractmethod
+    def behaviours(self) -> list[Behaviour]:
+        """How its agents play while they learn."""
+
+    @abstractmethod
+    def observe(self, trajectory: Trajectory) -> None:
+        """Take in what has just been played. The replay has it already."""
+
+    @abstractmethod
+    def learn(self) -> None:
+        """Make the updates that are due. Calling it twice does no more than calling it once."""
+
+    @abstractmethod
+    def diagnose(self) -> dict[str, float]:
+        """The figures of diagnostics.py."""
+
+    def batch_agents(self) -> tuple[Layout, list[list[str]]]:
+        """The agents of a batch, and those of them that each actor plays for."""
+        return self.context.layout, self.context.layout.groups(self.names)
+
+    def new_target(self) -> nn.Module | None:
+        return None
+
+    def add(self, name: str, part: Any, role: str, lr: float | None = None, **options: Any) -> None:
+        """Make `part`, a module with named `networks`, `nets.NAME`. It moves when `role` is due."""
+        settings, critic = self.settings, role == "critic"
+        self.nets.add_module(name, part)
+        options["decay"] = settings.weight_decay * critic
+        options["clipped"] = name != "actor" or getattr(settings, "grad_clip_of", "all") == "all"
+        lr = lr or (settings.critic_lr if critic else settings.actor_lr)
+        for key, network in part.networks.items():
+            if settings.weight_init == "fan_out":
+                redraw_by_fan_out(network, self.context.initializer)
+            if settings.same_start:
+                network.flat[1:] = network.flat[0]
+            self.optimizers[key] = Optimizer(network, settings, role, lr, **options)
+
+    def by_group(self, method: Callable[..., Tensor], batch: Any, *arguments: Any) -> Tensor:
+        """(N,) from a loss that takes one group's part of the batch and of each argument."""
+        split = (self.roster.split(x) if isinstance(x, Tensor) else x for x in arguments)
+        results = [*map(method, batch.groups, *split)]
+        for own, result in zip(batch.groups, results, strict=True):
+            shape = getattr(result, "shape", None)
+            keys.refuse_if(
+                shape != (len(own.agents),),
+                f"A loss must return a number for each agent, of shape ({len(own.agents)},), not "
+                f"{type(result).__name__ if shape is None else tuple(shape)}. "
+                "Average over axis 1 alone.",
+            )
+        return join(results)
+
+    def log(self, name: str, value: Tensor | float) -> None:
+        """Put the mean of `value`, from the latest update, in the run's metrics."""
+        self._logging[LOGGED + name] = torch.as_tensor(value).float().mean()
+
+    def objective(
+        self, nets: Any, fixed: Any, target: Any, batch: Any, *rest: Any
+    ) -> tuple[Tensor, Figures]:
+        """`losses` as `Step` needs them."""
+        batch = batch._replace(groups=[batch.of(place) for place in self.roster.groups])
+        self._logging = {}
+        with torch.autocast(
+            self.device.type, torch.bfloat16, self.settings.precision == "bf16", False
+        ):
+            figures = self.losses(nets, fixed, target, batch, *rest)
+        first, *others = (value for name, value in figures.items() if name.endswith("_loss"))
+        return (sum(others, first) * self._shares).sum(), figures | self._logging
+
+    def update(self, plan: Plan, batch: Any) -> Figures:
+        figures = self.engine(plan, batch)
+        for name, value in figures.items():
+            if name in self.latest:
+                self.latest[name] = value
+            elif name.startswith(LOGGED):
+                self.logged[name.removeprefix(LOGGED)] = value
+        return figures
+
+    def set_rates(self, actors_pace: float = 1) -> None:
+        step, updates = self.engine.step, self.updates[0]
+        scale = self.settings.lr_scale.value(self.context.progress, updates)
+        if self.context.warm_start:
+            actors_pace *= min(1, updates / self.warm_start_updates) ** 2
+        rates = [o.lr * scale * (actors_pace if o.role == "actor" else 1) for o in step.optimizers]
+        step.rates.copy_(torch.tensor(rates))
+
+    @property
+    def rule(self) -> ReturnRule:
+        if (gamma := self.settings.gamma) == "auto":
+            shortest, longest = HORIZON_RANGE
+            horizon = HORIZON_SHARE * self.context.progress.time_limit or longest
+            gamma = 1 - 1 / min(max(horizon, shortest), longest)
+        steps, bootstrap = (
+            getattr(self.settings, "n_step", 1),
+            self.settings.time_limits == "bootstrap",
+        )
+        return ReturnRule(steps, gamma, *self._paid, bootstrap)
+
+    def far_rule(self, horizons: int) -> ReturnRule:
+        """Returns that look so many times 1 / (1 - gamma) steps ahead."""
+        horizon = min(1 / max(1 - self.rule.gamma, 1e-9), MAX_HORIZON)
+        return self.rule._replace(n_step=round(horizons * horizon))
+
+    @cached_property
+    def burn_in(self) -> int | None:
+        """None if samples need no history. Other teams' memories count: targets may ask them."""
+        remembers = any(MEMORY in each.initial_carry(1) for each in self.context.behaviours)
+        return self.settings.burn_in if remembers else None
+
+    def views(self) -> dict[str, Any]:
+        """What critics and mixers read, by name."""
+        return {
+            k: v for part in self.nets.children() for k, v in getattr(part, "views", {}).items()
+        }
+
+    def standardize_critics(self) -> None:
+        statistics, layout = self.context.moments.mean_and_scale, self.context.layout
+        for view in (view for view in self.views().values() if view.normalize):
+            view.measure(statistics, layout, self.settings.share_parameters)
+        if self.curiosity:
+            self.curiosity.standardize()
+
+    def start_from(self, policy: Policy) -> None:
+        self.team_actors.start_from(policy, self.context)
+
+    def policy(self) -> list[Actor]:
+        """Copies of the actors as they are now."""
+        return [actor.snapshot() for actor in self.actors]
+
+    def metrics(self) -> dict[str, float]:
+        if not self.updates[0]:
+            return {}
+        record = {
+            f"{kind}/{name}": value
+            for kind, row in self.latest.items()
+            for name, value in zip(self.roster.names, row.tolist(), strict=True)
+        }
+        if self.settings.gamma == "auto":
+            record["gamma"] = self.rule.gamma
+        for name, optimizer in self.optimizers.items():
+            if np.isfinite(norm := optimizer.weights.norms.mean().item()):
+                record[f"grad_norm/{name}"] = norm
+        return record | self.diagnose() | {name: x.item() for name, x in self.logged.items()}
+
+    def rewards_reach(self) -> float:
+        """The largest so far. The replay forgets, and values do so far more slowly."""
+        rewards = self.replay.links.rewards[: len(self.replay)]
+        return float(max(self.largest_reward[0], rewards.max(initial=0), -rewards.min(initial=0)))
+
+    def largest_value(self) -> float:
+        """No right value is further from 0, in the environment's units."""
+        rule, novelty = self.rule, MOST_NOVEL * self.settings.curiosity
+        paying = len(rule.team) if rule.team is not None else 1
+        horizon = min(1 / max(1 - rule.gamma, 1e-9), self.context.progress.steps)
+        return self.rewards_reach() * paying * horizon + novelty * self.scale.unit().max()
+
+    def is_finite(self) -> bool:
+        return all(each.network.flat.isfinite().all() for each in self.optimizers.values())
+
+    def check_finite(self) -> None:
+        if not (finite := np.isfinite(torch.stack([*self.latest.values()]).cpu().numpy())).all():
+            kind, row = np.argwhere(~finite)[0]
+            fixed = getattr(self.settings, "reward_scale", "auto") != "auto"
+            raise NotFiniteError(
+                f"The {self.reported[kind].replace('_', ' ')} of '{self.roster.names[row]}' is not "
+                f"finite at step {self.context.progress.steps}. Lower the learning rates"
+                f"{', or use agent.reward_scale=auto' * fixed}."
+            )
+
+    def state(self) -> dict:
+        """Everything that changes, as a tree of live arrays that a checkpoint restores in place."""
+        latest = zip(*map(self.roster.split, self.latest.values()), strict=True)
+        inputs = {
+            k: view.standardizer.state_dict(prefix="standardizer.")
+            for k, view in self.views().items()
+        }
+        return inputs | {
+            "updates": self.updates,
+            "compiled_from": self.engine.first,
+            "largest_reward": self.largest_reward,
+            "networks": {
+                name: {"live": optimizer.network.state(), "optimizer": optimizer.state()}
+                for name, optimizer in self.optimizers.items()
+            },
+            "latest": {
+                group.names[0]: dict(zip(self.reported, rows, strict=True))
+                for group, rows in zip(self.roster.groups, latest, strict=True)
+            },
+            "scale": self.scale.state(),
+            "curiosity": self.curiosity.state() if self.curiosity else {},
+        }

@@ -1,0 +1,198 @@
+"""Running `Step` through torch.compile, and choosing whether to.
+
+The step is first traced to one flat graph of forward, backward and optimiser. torch.compile then
+has no Python to read, so a cached start takes seconds and a call checks nothing but shapes.
+"""
+
+import logging
+import os
+import shutil
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from maddpg.core.errors import MaddpgError, describe
+from maddpg.learning.context import Context
+from maddpg.learning.diagnostics import leaving_no_trace
+from maddpg.learning.settings import refuse_if
+from maddpg.learning.step import Figures, Plan, Step
+from maddpg.networks.dice import Dice
+
+# A first compilation takes about as long as so many compiled updates save.
+ENOUGH_UPDATES, ENOUGH_SECONDS = 15_000, 180
+TRIAL_UPDATES = 2000  # made eagerly first, by a run that may end at any moment
+NARROW = 16  # columns
+UNDECIDED, NEVER = -1, 2**62
+Kernel = Callable[..., Figures]  # of a batch's tensors
+
+
+class Engine:
+    """Takes steps, eagerly or compiled. Its choice follows from the run's settings and steps, never
+    from the clock or the cache, since the two round differently and a seed must repeat."""
+
+    def __init__(self, step: Step, context: Context, updates: np.ndarray, own_code: bool) -> None:
+        self.step, self.context, self.updates, self.own_code = step, context, updates, own_code
+        self.wanted = context.train.cuda_graph or context.train.compile
+        self.first = np.full(1, UNDECIDED)  # the update from which `auto` compiles
+        self._kernels: dict[tuple, Kernel] = {}
+        refuse_if(
+            context.train.cuda_graph and context.train.compile is False,
+            "train.cuda_graph=true compiles the update, so it cannot go with train.compile=false.",
+        )
+        if self.wanted is True and (missing := _missing_compiler()):
+            self._give_up(missing)
+
+    def decide(self, updates: float, graphs: int, remembers: bool) -> None:
+        """Before the first of about so many `updates`, which need so many `graphs`."""
+        train, progress = self.context.train, self.context.progress
+        if self.wanted != "auto" or self.first[0] != UNDECIDED:
+            return
+        if train.episodes and progress.episodes:
+            updates *= min(1, train.episodes / progress.episodes * progress.steps / train.steps)
+        self.first[0] = NEVER
+        if (
+            updates < graphs * ENOUGH_UPDATES
+            or (train.max_seconds or np.inf) < graphs * ENOUGH_SECONDS
+        ):
+            self.context.announce("Updates run eagerly: the run is too short to gain by compiling.")
+        elif remembers:
+            self._give_up("a memory takes minutes to compile, which train.compile=true accepts")
+        elif self.own_code and train.callbacks:
+            self._give_up("a callback could change a value that your code reads")
+        elif missing := _missing_compiler():
+            self._give_up(missing)
+        else:
+            self.first[0] = TRIAL_UPDATES * bool(train.callbacks or train.stop_when_solved)
+
+    @property
+    def compiles(self) -> bool:
+        return 0 <= self.first[0] <= self.updates[0] if self.wanted == "auto" else self.wanted
+
+    def __call__(self, plan: Plan, batch: Any) -> Figures:
+        generator = self.context.generator
+        if not self.compiles:
+            return self.step(plan, batch, generator)
+        tensors: dict[Tensor, int] = {}
+        key = plan, _swap(batch, lambda x: (tensors.setdefault(x, len(tensors)), x.shape))
+        if key not in self._kernels:
+            self.context.announce("Compiling the update. The first time takes a minute or so.")
+            try:
+                with leaving_no_trace(generator), warnings.catch_warnings(action="ignore"):
+                    self._kernels[key] = self._compile(plan, batch)
+            except Exception as error:
+                if isinstance(error, MaddpgError) and error.__cause__ is None:
+                    raise
+                self._give_up(
+                    f"it cannot be traced or compiled. {describe(error.__cause__ or error)[:300]}"
+                )
+                return self.step(plan, batch, generator)
+        return self._kernels[key](*(x.contiguous() for x in tensors))
+
+    def _compile(self, plan: Plan, batch: Any) -> Kernel:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "maddpg")
+        os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache.absolute()))
+        from torch.fx.experimental.proxy_tensor import make_fx
+
+        logging.getLogger("torch._subclasses.fake_tensor").disabled = True  # it prints tracebacks
+        step, dice, on_gpu = self.step, Dice(self.context.generator), self.step.rates.is_cuda
+        step.apply(plan, step.state, step.rates, batch, dice)  # to learn what it draws
+        given, live, places = (
+            (step.state, step.rates, batch, dice.tensors),
+            list[Tensor](),
+            dict[Tensor, int](),
+        )
+        _swap(given[:2], live.append)
+        _swap(given, lambda x: places.setdefault(x, len(places)))
+        copies = [x.detach().clone(memory_format=torch.contiguous_format) for x in places]
+
+        def flat(*tensors: Tensor) -> Figures:
+            state, rates, own, drawn = _swap(given, lambda x: tensors[places[x]])
+            return step.take(plan, state, rates, own, Dice(dice.generator, drawn))
+
+        trace = make_fx(flat, {} if on_gpu else CPU_KERNELS, "fake", _allow_non_fake_inputs=True)
+        graph = trace(*copies)
+        if self.own_code:  # tracing turns every number that is not a tensor into a constant
+            with self._much_later():
+                if not _same(graph, trace(*copies)):
+                    raise ValueError("your code reads a number that changes between updates")
+        graph.graph.eliminate_dead_code()
+        graph.recompile()
+        options: Any = (
+            {"triton.cudagraphs": True} if on_gpu else {"cpp_wrapper": True, "size_asserts": False}
+        )
+        compiled = torch.compile(graph.forward, fullgraph=True, dynamic=False, options=options)
+        compiled(*copies)
+
+        def kernel(*tensors: Tensor) -> Figures:
+            figures = compiled(*live, *tensors, *dice.again())
+            # A CUDA graph's next replay overwrites its outputs.
+            return {name: x.clone() for name, x in figures.items()} if on_gpu else figures
+
+        for tensor in live if on_gpu else ():
+            torch._dynamo.mark_static_address(tensor)
+        return kernel
+
+    @contextmanager
+    def _much_later(self) -> Iterator[None]:
+        progress = self.context.progress
+        now, updates = dict(vars(progress)), self.updates[0]
+        vars(progress).update(steps=10**12 + 1, episodes=10**12 + 1, spent=1.0)
+        self.updates[0] += 10**12 + 1
+        try:
+            yield
+        finally:
+            vars(progress).update(now)
+            self.updates[0] = updates
+
+    def _give_up(self, reason: str) -> None:
+        refuse_if(
+            self.wanted is True, f"The update cannot be compiled: {reason}. Use train.compile=auto."
+        )
+        self.first[0] = NEVER
+        self.context.announce(f"Updates run eagerly: {reason}.")
+
+
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    if a.shape[2] == 1:
+        return a * b
+    if b.shape[2] == 1:  # these two fuse with their neighbours
+        return (a * b.mT).sum(2, keepdim=True)
+    if b.shape[2] < min(
+        NARROW, a.shape[1]
+    ):  # BLAS is four times as fast with the narrow side first
+        return torch.bmm(b.mT, a.mT).mT.contiguous()
+    return NotImplemented  # torch's own, then
+
+
+CPU_KERNELS = {  # faster ways to the same numbers
+    torch.ops.aten.bmm.default: _product,
+    torch.ops.aten.baddbmm.default: lambda bias, a, b: torch.bmm(a, b) + bias,
+    torch.ops.aten.tanh.default: lambda x: (2 * (2 * x.float()).sigmoid() - 1).to(x.dtype),
+}
+
+
+def _missing_compiler() -> str | None:
+    compiler = os.environ.get("CXX") or ("cl" if os.name == "nt" else "g++")
+    return None if shutil.which(compiler) else f"there is no C++ compiler ({compiler})"
+
+
+def _swap(tree: Any, change: Callable[[Tensor], Any]) -> Any:
+    """Nested tuples and lists, with each tensor changed. torch's pytrees take ten times as long."""
+    if isinstance(tree, Tensor):
+        return change(tree)
+    if isinstance(tree, tuple | list):
+        return getattr(tree, "_make", tuple)([_swap(part, change) for part in tree])
+    return tree
+
+
+def _same(first: Any, second: Any) -> bool:
+    constants = (node.target for node in first.graph.nodes if node.op == "get_attr")
+    return first.code == second.code and all(
+        torch.equal(getattr(first, name), getattr(second, name)) for name in constants
+    )

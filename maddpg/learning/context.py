@@ -1,0 +1,58 @@
+"""What an algorithm is given: the run that it is part of, and the agents that it learns for."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from maddpg.acting.behaviour import Behaviour
+from maddpg.core.schedules import Progress
+from maddpg.core.spaces.entities import Blocks
+from maddpg.core.spaces.layout import Layout
+from maddpg.data.moments import Moments
+from maddpg.data.replay import Replay
+from maddpg.networks.observations import Place
+
+
+@dataclass
+class Context:
+    """What all of a run's algorithms have in common."""
+
+    layout: Layout
+    teams: dict[str, list[str]]
+    device: torch.device
+    progress: Progress
+    moments: Moments
+    replay: Replay
+    initializer: torch.Generator  # on the CPU, so that parameters start the same on any device
+    generator: torch.Generator
+    rng: np.random.Generator
+    train: Any  # the `train.*` settings
+    warm_start: bool = False  # the actors begin as a trained policy
+    entities: Blocks = field(default_factory=dict)
+    behaviours: list[Behaviour] = field(default_factory=list)  # of every team
+    announce: Callable[[str], None] = lambda message: None  # one line for the user
+
+
+class Roster(NamedTuple):
+    """The learners as a batch holds them. Their (N, B) numbers come group by group."""
+
+    layout: Layout  # of a batch
+    groups: Sequence[Place]  # teammates with the same spaces
+    team: Sequence[str]  # with any who do not learn
+
+    @property
+    def names(self) -> list[str]:
+        return [name for group in self.groups for name in group.names]
+
+    def split(self, numbers: torch.Tensor) -> Sequence[torch.Tensor]:
+        """(N, ...) -> (G, ...) for each group."""
+        sizes = [len(group.names) for group in self.groups]
+        return numbers.split(sizes) if len(sizes) > 1 else [numbers]
+
+
+def join(parts: Sequence[torch.Tensor]) -> torch.Tensor:
+    """The reverse of `Roster.split`."""
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts))

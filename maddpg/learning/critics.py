@@ -1,0 +1,161 @@
+"""A team's critics as one part, with their twins and whatever groups they fall into."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from maddpg.core.user_code import resolve
+from maddpg.data.batch import Batch
+from maddpg.learning.context import Context, Roster, join
+from maddpg.learning.mixing import new_view
+from maddpg.learning.settings import refuse_if
+from maddpg.networks.actor import Architecture
+from maddpg.networks.critics import Critic, CriticArchitecture, MlpCritic, UserCritic
+from maddpg.networks.invariant_critic import InvariantCritic
+from maddpg.networks.network import Network, evaluating
+from maddpg.networks.observations import Observations
+
+
+class Values(NamedTuple):
+    """What the critics make of a batch."""
+
+    seen: Tensor  # (B, W): what they read of the observations
+    twins: list[Tensor]  # (N, B) each
+    encoded: list[list[Tensor]]  # each group's first critic, as far as the actions
+
+
+class Critics(nn.Module):
+    """Q(x, a), or V(x) without `actions`. Each group has `twins` of them."""
+
+    def __init__(
+        self,
+        settings: Any,
+        context: Context,
+        roster: Roster,
+        plans: Sequence[Architecture],
+        actions: bool,
+        twins: int = 1,
+    ) -> None:
+        super().__init__()
+        local, invariant = settings.is_local(), settings.critic == "invariant"
+        refuse_if(
+            invariant and not settings.share_parameters,
+            "agent.critic=invariant needs agent.share_parameters=true.",
+        )
+        refuse_if(
+            invariant and local,
+            "agent.critic=invariant cannot have agent.critic_scope=own, or an agent.mixer.",
+        )
+        everyone = settings.critic_scope == "everyone" and not local
+        self.view = new_view(
+            settings, context, roster, plans[0], plans[0].memory, everyone, actions
+        )
+        self.places, self.views = roster.groups, {"critic_input": self.view}
+        self.owners = torch.from_numpy(roster.layout.owners("actions")).to(context.device)
+        boxes = np.concatenate([agent.action.continuous for agent in roster.layout.agents])
+        self.continuous = torch.from_numpy(boxes).to(context.device)
+        own = roster.layout.columns("actions", roster.names)
+        self.sees_boxes = not local and len(roster.names) > 1 and boxes[own].any()  # of teammates
+        self.networks: dict[str, Network] = dict(self.view.networks)
+        self.each: list[list[Critic]] = []  # by group, then by twin
+        for place, plan in zip(roster.groups, plans, strict=True):
+            self.each.append(
+                [self._new(settings, context, place.names, plan) for _ in range(twins)]
+            )
+            names = (f"{kind}/{place.names[0]}" for kind in ("critic", "second_critic"))
+            self.networks |= zip(names, self.each[-1], strict=False)
+        self.modules_ = nn.ModuleList(critic for own in self.each for critic in own)
+
+    def forward(self, observations: Observations, actions: Tensor) -> Values:
+        seen = self.view(observations)
+        encoded = [[critic.encode(seen, actions) for critic in own] for own in self.each]
+        groups = [
+            [critic.finish(x).expand(len(place.names), -1) for critic, x in zip(*own, strict=True)]
+            for place, *own in zip(self.places, self.each, encoded, strict=True)
+        ]
+        return Values(seen, [*map(join, zip(*groups, strict=True))], [own[0] for own in encoded])
+
+    def with_own(self, q: Values, batch: Batch, own: Sequence[Tensor], current: bool) -> Tensor:
+        """(N, B): each first critic, with its agent's action replaced by `own`.
+
+        The others act as they played, or with `current` as in `own`, where that is a Box.
+        """
+        joint, encoded = batch.actions, q.encoded
+        if current and self.sees_boxes:
+            joint = joint.clone()
+            for place, actions in zip(self.places, own, strict=True):
+                place.actions.put(joint, actions.detach())
+            # Discrete ones stay as played: redrawing them kept a speaker from learning.
+            redone = (batch.weights > 0).index_select(1, self.owners) & self.continuous
+            joint = torch.where(redone, joint, batch.actions)
+            encoded = [critic.encode(q.seen.detach(), joint) for critic, *_ in self.each]
+        return join(
+            [
+                critic.with_own([part.detach() for part in x], joint, actions)
+                for (critic, *_), x, actions in zip(self.each, encoded, own, strict=True)
+            ]
+        )
+
+    def joint_actions(self, batch: Batch, own: Sequence[Tensor]) -> Tensor:
+        """(B, A) at the next observations: the team's `own`, and what is expected of the others."""
+        joint = batch.next_actions.clone()
+        for place, actions in zip(self.places, own, strict=True):
+            place.actions.put(joint, actions)
+        return joint
+
+    def lowest_next(
+        self, batch: Batch, seen: Tensor, joint: Tensor, inferred: Sequence[Tensor] = ()
+    ) -> Tensor:
+        """(N, B): the lower twin at the next observations, which it has `seen`.
+
+        With `inferred`, each group's (G, B, A) stand in for the `joint` action.
+        """
+        acts_next, groups = batch.acts_next.index_select(1, self.owners), []
+        for index, (place, critics) in enumerate(zip(self.places, self.each, strict=True)):
+            expected, values = (inferred[index] if inferred else joint) * acts_next, []
+            for critic in critics:
+                if critic.normalizes_actions:  # by the played ones, or it would not see their mean
+                    critic(self.view(batch.observations), batch.actions)
+                with evaluating(critic, critic.normalizes_actions):
+                    encoded = critic.encode(seen, expected)
+                    # One who is cut off alone is valued as if it played on, but not by teammates.
+                    values.append(
+                        critic.with_own(encoded, expected, place.actions.take(joint))
+                        if batch.uneven
+                        else critic.finish(encoded)
+                    )
+            groups.append(reduce(torch.minimum, values))
+        return join(groups)
+
+    def _new(
+        self, settings: Any, context: Context, names: Sequence[str], actor: Architecture
+    ) -> Critic:
+        view, local = self.view, settings.is_local()
+        # A shared V(x) of the team's reward is the same for every agent, so one serves the group.
+        alike = (
+            settings.team_reward and settings.share_parameters and not (local or view.with_actions)
+        )
+        architecture = CriticArchitecture(
+            hidden=settings.critic_hidden or settings.hidden,
+            activation=settings.activation,
+            norm=settings.critic_norm,
+            dropout=settings.dropout,
+            action_layer=settings.action_layer if view.with_actions else 0,
+            shared=settings.share_parameters,
+            agent_id=bool(actor.identities),
+            local=local,
+        )
+        refuse_if(
+            architecture.action_layer
+            >= (1 if settings.critic == "invariant" else len(architecture.hidden)),
+            "agent.action_layer must be below the number of hidden layers, and 0 with "
+            "agent.critic=invariant.",
+        )
+        parts = view, names[:1] if alike else names, architecture, context.initializer
+        if settings.critic_network is not None:
+            return UserCritic(*parts, resolve(settings.critic_network, "agent.critic_network"))
+        return InvariantCritic(*parts) if settings.critic == "invariant" else MlpCritic(*parts)

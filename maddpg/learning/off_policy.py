@@ -1,0 +1,274 @@
+"""Learning from the replay: exploring, sampling, and which update comes when."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from maddpg.acting.behaviour import Behaviour
+from maddpg.acting.exploration import Exploration, Explorer
+from maddpg.acting.policy import Policy
+from maddpg.core.schedules import Noise
+from maddpg.core.spaces.layout import Layout
+from maddpg.data import sequences
+from maddpg.data.batch import Batch
+from maddpg.data.priorities import Priorities
+from maddpg.data.returns import ACTING, ReturnRule
+from maddpg.data.trajectory import Trajectory
+from maddpg.learning.algorithm import Algorithm
+from maddpg.learning.context import Context, join
+from maddpg.learning.diagnostics import compare, leaving_no_trace
+from maddpg.learning.schedule import Clock
+from maddpg.learning.settings import ReplaySettings, refuse_if
+from maddpg.learning.step import Figures, Plan
+from maddpg.networks.dice import Dice
+from maddpg.networks.network import duplicate
+
+STANDARDIZE_EVERY = 32  # updates between readings of the observations' moments
+RESCALE_EVERY, RESCALE_SAMPLES = 128, 512  # the same for the returns'
+SAMPLED_BYTES = 2**22  # at once, for as many updates as that serves: it stays in the cache
+DIAGNOSED, RECENT_STEPS = 256, 10_000
+HORIZONS = 2  # of real rewards, which are then 86% of a return; the critic gives the rest
+
+
+class OffPolicy(Algorithm):
+    """Each part gets a target. `losses` must also give (N, B) "values" and their "targets"."""
+
+    Settings: Any = ReplaySettings
+
+    def __init__(self, settings: Any, names: Sequence[str], context: Context) -> None:
+        super().__init__(settings, names, context)
+        self.clock, self.priorities = Clock(settings, context.progress), None
+        if settings.priority.enabled:
+            self.priorities = Priorities(self.replay.capacity, settings.priority)
+            self.replay.priorities.append(self.priorities)
+        self.uneven = np.zeros(1, bool)  # once a batch is, all count as such: one graph serves
+
+    def learn(self) -> None:
+        if (due := self.clock.due()) > self.updates[0]:
+            graphs = 1 + (self.settings.policy_delay * self.settings.target_every > 1)
+            expected = self.clock.expected(self.context.train.steps)
+            self.engine.decide(expected, graphs, self.burn_in is not None)
+            self.set_rates()
+            while self.updates[0] < due:
+                self.step()
+            self.check_finite()
+
+    def step(self) -> None:
+        """Sample once, for one update or for many of those that are due, and make them."""
+        settings, rng, importance = self.settings, self.context.rng, None
+        self.measure()
+        if self.priorities is not None:  # each draw follows the errors of the update before it
+            size, steps = self._sequences_in(settings.batch_size), self.context.progress.steps
+            rows, importance = self.priorities.draw(size, steps, rng)
+            rows, count = self._widen(rows, rng), 1
+            importance = np.broadcast_to(importance, rows.shape).ravel()
+        else:
+            count = self._updates_at_once()
+            rows = self.recent_rows(count * settings.batch_size, None, rng)
+        batches = self.sample(rows, self.rule, rng, importance)
+        self.uneven |= batches.uneven
+        if self.curiosity:  # the last of a return's steps stands for them all
+            bonus = self.curiosity.bonus(batches.next_observations, batches.continues)
+            batches.returns.addcmul_(bonus, 1 - batches.discounts)
+        for batch in batches._replace(uneven=bool(self.uneven[0])).split(count):
+            self.updates += 1
+            figures = self.update(self.plan(), batch)
+            self.after_update()
+        self.team_actors.catch_up()
+        if self.priorities is not None:
+            self._prioritise(self.priorities, rows.ravel(), figures["errors"].cpu().numpy())
+
+    def plan(self) -> Plan:
+        """Critics move in every update. Actors and targets wait for their turns."""
+        settings, updates = self.settings, self.updates[0]
+        phases: tuple[tuple[str, ...], ...] = (("critic",),)
+        if updates % settings.policy_delay == 0:
+            first = getattr(settings, "critic_first", False)
+            phases = (("critic",), ("actor",)) if first else (("critic", "actor"),)
+        follows = updates % (settings.policy_delay * settings.target_every) == 0
+        return Plan(self.objective, phases, settings.tau * bool(follows))
+
+    def after_update(self) -> None:
+        pass
+
+    def td_target(self, batch: Batch, next_values: Tensor) -> Tensor:
+        """y = R + gamma^n Q'. A group's batch and (G, B) -> (G, B)."""
+        if next_values.shape != batch.returns.shape:  # it would broadcast in silence
+            raise ValueError(f"next_values must have the shape {[*batch.returns.shape]}")
+        return torch.addcmul(batch.returns, batch.discounts, next_values)
+
+    def td_targets(self, batch: Batch, next_values: Tensor) -> Tensor:
+        """(N, B) each. Under `team_reward`, an agent that has left takes its teammates' value."""
+        if batch.uneven and self.as_team:
+            staying = join([own.continues for own in batch.groups])
+            team = (next_values * staying).sum(0) / staying.sum(0).clamp(min=1)
+            next_values = torch.where(staying > 0, next_values, team)
+        return join([*map(self.td_target, batch.groups, self.roster.split(next_values))])
+
+    def objective(
+        self, nets: Any, fixed: Any, target: Any, batch: Any, *rest: Any
+    ) -> tuple[Tensor, Figures]:
+        loss, figures = super().objective(nets, fixed, target, batch, *rest)
+        if "values" in figures:
+            figures["q"] = (values := figures["values"].detach()).mean(1)
+        if "values" in figures and self.priorities is not None:
+            acted = (
+                join([place.agents.take(batch.weights)[..., 0] for place in self.roster.groups]) > 0
+            )
+            figures["errors"] = ((values - figures["targets"]).abs() * acted).sum(0) / acted.sum(0)
+        return loss, figures
+
+    def sample(
+        self,
+        rows: np.ndarray,
+        rule: ReturnRule,
+        rng: np.random.Generator,
+        importance: np.ndarray | None = None,
+    ) -> Batch:
+        outcomes = self.replay.links.look_ahead(rows.ravel(), rule, rng)
+        if self.settings.reward_scale == "auto":
+            outcomes.returns = self.scale.to_critic_units(outcomes)
+        else:
+            outcomes.returns *= self.settings.reward_scale
+        if importance is not None:
+            outcomes.weights = outcomes.weights * importance[:, None]
+        batch = self.replay.gather(rows, outcomes, self.burn_in, even=self.engine.compiles)
+        if self.settings.batch_of == "agents":
+            batch = batch.one_agent_each(self.context.generator)
+        joint = torch.zeros_like(batch.actions)
+        with torch.no_grad():
+            for other in self.others():
+                other.columns.put(joint, other.predict(batch.next_observations))
+        return batch._replace(next_actions=joint)
+
+    def others(self) -> list[Behaviour]:
+        """Those outside this algorithm whose next actions its critics need."""
+        return []
+
+    def recent_rows(self, count: int, latest: int | None, rng: np.random.Generator) -> np.ndarray:
+        """About `count` rows, from the `latest` or from all. With a memory, (L, S) sequences."""
+        return self._widen(self.replay.uniform(self._sequences_in(count), rng, latest), rng)
+
+    def measure(self) -> None:
+        """Now and then, bring the units of inputs and of values up to date."""
+        if self.updates[0] % STANDARDIZE_EVERY == 0:
+            self.team_actors.standardize(self.context)
+            self.standardize_critics()
+        if self.updates[0] % RESCALE_EVERY == 0:
+            self.largest_reward[0], rng = self.rewards_reach(), self.context.rng
+            if self.settings.reward_scale == "auto":
+                rows = self.replay.uniform(RESCALE_SAMPLES, rng)
+                self.scale.measure(self.replay.links.look_ahead(rows, self.far_rule(1), rng))
+
+    def batch_agents(self) -> tuple[Layout, list[list[str]]]:
+        """With batch_of=agents, the first stands for all of them."""
+        (layout, groups), settings = super().batch_agents(), self.settings
+        if settings.batch_of != "agents":
+            return layout, groups
+        refuse_if(
+            groups != [layout.names] or not settings.share_parameters or settings.agent_id,
+            "agent.batch_of=agents needs one team whose agents have the same spaces, "
+            "agent.share_parameters=true and agent.agent_id=false.",
+        )
+        return Layout(layout.agents[:1]), [layout.names[:1]]
+
+    def new_target(self) -> nn.Module:
+        return duplicate(self.nets)
+
+    def explorers(
+        self, noise: Noise, expect: Callable[..., Tensor] | None = None
+    ) -> list[Behaviour]:
+        """`expect` gives other teams' critics the actions of a group, by its number."""
+        settings, context = self.settings, self.context
+        random_steps = settings.warmup_steps * (settings.random_warmup and not context.warm_start)
+        exploration = Exploration(noise, settings.epsilon, self.draws != "nothing", random_steps)
+        shared = context.layout, context.generator, exploration, context.progress, self.updates
+        return [
+            Explorer(actor, *shared, expect and partial(expect, index))
+            for index, actor in enumerate(self.actors)
+        ]
+
+    def observe(self, trajectory: Trajectory) -> None:
+        self.clock.observe(trajectory)
+
+    def start_from(self, policy: Policy) -> None:
+        super().start_from(policy)
+        for actor, target in zip(self.actors, self.target.actor.each, strict=True):
+            target.load(actor.state())
+
+    def metrics(self) -> dict[str, float]:
+        record = super().metrics()
+        if record and self.settings.reward_scale == "auto":  # a number scales `q` too
+            for name in self.roster.names:
+                record[f"q/{name}"] = float(self.to_env_units(name, record[f"q/{name}"]))
+        return record
+
+    def diagnose(self) -> dict[str, float]:
+        """From an update on recent steps with far longer returns, whose result is thrown away."""
+        rng, step = np.random.default_rng(self.context.progress.steps), self.engine.step
+        with leaving_no_trace(generator := self.context.generator):
+            rows = self.recent_rows(DIAGNOSED, RECENT_STEPS, rng)
+            batch, plan = (
+                self.sample(rows, self.far_rule(HORIZONS), rng),
+                Plan(self.objective, (("critic",),)),
+            )
+            _, figures = step.apply(plan, step.state, step.rates, batch, Dice(generator))
+            with torch.no_grad():
+                groups = self.nets.actor(batch.observations).groups
+        record, policies = (
+            dict[str, float](),
+            [(each.head, logits) for each in groups for logits in each.logits],
+        )
+        for row, (name, (head, logits)) in enumerate(zip(self.roster.names, policies, strict=True)):
+            acted = batch.weights[:, self.roster.layout.index[name]] > 0
+            pair = (
+                figures[key][row, acted].double().cpu().numpy() for key in ("values", "targets")
+            )
+            predicted, real = (self.to_env_units(name, x) for x in pair)
+            found = compare(predicted, real, logits[acted], head)
+            record |= {f"{kind}/{name}": x for kind, x in found.items() if np.isfinite(x)}
+        return record
+
+    def to_env_units(self, name: str, values: Any) -> Any:
+        """Values of `name`'s critic, as sums of the environment's rewards."""
+        if self.settings.reward_scale != "auto":
+            return values / self.settings.reward_scale
+        index = self.context.layout.index[name]
+        return self.scale.mean[index] + self.scale.unit()[index] * values
+
+    def state(self) -> dict:
+        state = super().state()
+        for part in self.target.children():
+            for name, network in part.networks.items():
+                live, own = state["networks"][name]["live"], network.state().items()
+                apart = {key: x for key, x in own if x.data_ptr() != live[key].data_ptr()}
+                state["networks"][name]["target"] = apart  # input statistics are shared
+        priorities = self.priorities.state() if self.priorities else {}
+        return state | self.clock.state() | {"uneven": self.uneven, "priorities": priorities}
+
+    def _updates_at_once(self) -> int:
+        if self.burn_in is not None or self.curiosity:
+            return 1
+        size = 2 * self.settings.batch_size * self.replay.row_bytes
+        until_measured = STANDARDIZE_EVERY - self.updates[0] % STANDARDIZE_EVERY
+        return int(
+            max(1, min(self.clock.due() - self.updates[0], until_measured, SAMPLED_BYTES // size))
+        )
+
+    def _prioritise(self, priorities: Priorities, rows: np.ndarray, errors: np.ndarray) -> None:
+        """A row with no error, such as a move that awaits its reply, keeps its priority."""
+        idle = ~(self.replay.links.status[rows][:, self.rule.learners] == ACTING).any(1)
+        known = idle | ~np.isnan(errors)
+        priorities.learn(rows[known], np.where(idle, 0, errors)[known])
+
+    def _sequences_in(self, count: int) -> int:
+        return count if self.burn_in is None else -(-count // self.settings.sequence_length)
+
+    def _widen(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if self.burn_in is None:
+            return rows
+        return sequences.around(self.replay.links, rows, self.settings.sequence_length, rng)

@@ -1,0 +1,74 @@
+"""One network's rule for turning a gradient into new weights."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from maddpg.learning.settings import Settings
+from maddpg.networks.network import Network
+
+BETAS, EPSILON = (0.9, 0.999), 1e-8
+
+
+class Weights(NamedTuple):
+    """A network's (sets, parameters) values, with what its optimiser remembers."""
+
+    flat: Tensor
+    mean: Tensor
+    square: Tensor
+    steps: Tensor
+    norms: Tensor  # (sets, 1): of the latest gradient, before clipping
+
+
+@dataclass(eq=False)
+class Optimizer:
+    """Each set of parameters is clipped on its own."""
+
+    network: Network
+    settings: Settings
+    role: str  # it moves when this is due
+    lr: float
+    decay: float = 0
+    clipped: bool = True
+    bounds: tuple[float, float] | None = None
+
+    def __post_init__(self) -> None:
+        flat, zeros = self.network.flat, self.network.flat.new_zeros
+        self.weights = Weights(
+            flat, zeros(flat.shape), zeros(flat.shape), zeros(()), zeros(len(flat), 1)
+        )
+
+    def step(self, weights: Weights, gradient: Tensor, lr: Tensor) -> Weights:
+        """It changes nothing but `gradient`."""
+        settings, (flat, mean, square, count, _) = self.settings, weights
+        norms, count = torch.linalg.vector_norm(gradient, dim=1, keepdim=True), count + 1
+        if (clip := settings.grad_clip) and self.clipped and settings.grad_clip_by == "value":
+            gradient.clamp_(-clip, clip)
+        elif clip and self.clipped:
+            gradient.mul_(clip / norms.clamp(min=clip))
+        if self.decay:
+            gradient.add_(flat, alpha=self.decay)
+
+        adam = settings.optimizer == "adam"
+        first, second = BETAS if adam else [settings.rmsprop_decay] * 2
+        mean = mean.lerp(gradient, 1 - first)
+        square = square.mul(second).addcmul_(gradient, gradient, value=1 - second)
+        if adam:
+            unbias = (1 - second**count).sqrt()
+            # Stacked, or a compiler would work these two out again for every weight.
+            floor, rate = torch.stack([EPSILON * unbias, lr * unbias / (1 - first**count)])
+            change = mean.div(square.sqrt().add_(floor)).mul_(rate)
+        else:  # centred RMSProp with epsilon under the root, as in the DQN paper
+            variance = square.addcmul(mean, mean, value=-1).clamp_(min=0)
+            change = variance.add_(settings.rmsprop_epsilon).rsqrt_().mul_(gradient).mul_(lr)
+        flat = flat - change
+        return Weights(
+            flat.clamp_(*self.bounds) if self.bounds else flat, mean, square, count, norms
+        )
+
+    def state(self) -> dict:
+        _, mean, square, count, norms = self.weights
+        split = self.network.split
+        return {"mean": split(mean), "square": split(square), "count": count, "norms": norms}

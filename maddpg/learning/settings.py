@@ -1,0 +1,242 @@
+"""The `agent.*` keys that algorithms share. Each says, beside its range, what it needs to count."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import BaseModel, Field
+
+from maddpg.core.checks import CHECKED, Count, Fraction, Natural, NonNegative, Positive
+from maddpg.core.errors import MaddpgError
+from maddpg.core.schedules import Epsilon, Schedule
+from maddpg.core.spaces.layout import Agent, Layout
+from maddpg.core.user_code import Code
+from maddpg.data.priorities import PrioritySettings
+from maddpg.networks.mlp import Activation, Norm
+
+BYTES_A_PARAMETER = 20  # itself, its gradient, its target and two moments
+WORK_A_PIXEL = 300  # multiplications in a convolutional encoder, roughly
+
+
+class Needs(NamedTuple):
+    """Unless `holds` for the settings and the agents, a key has no effect, or its `parts` none."""
+
+    holds: Callable[[Any, Sequence[Agent]], object]
+    reason: str
+    parts: Sequence[str] = ()
+
+
+def needs(key: str, value: str | None = None) -> Needs:
+    reason = f"it needs agent.{key}" + (f"={value}" if value else "")
+    return Needs(lambda s, _: getattr(s, key) == value if value else getattr(s, key), reason)
+
+
+def _acts(continuous: bool, reason: str) -> Needs:
+    return Needs(
+        lambda _, team: not team or any(continuous in a.action.continuous for a in team), reason
+    )
+
+
+def _has_layers(settings: Any, critic_key: str = "") -> bool:
+    critic = not (getattr(settings, "critic_network", True) or getattr(settings, critic_key, None))
+    return critic or not settings.actor_network or getattr(settings, "infer_policies", False)
+
+
+BOXES, CHOICES = _acts(True, "no action is a Box"), _acts(False, "no action is discrete")
+MEMORY, ENTITIES = needs("memory", "gru"), needs("encoder", "entities")
+REPLACED = "your own network replaces those layers"
+LAYERS = Needs(lambda s, _: _has_layers(s), REPLACED)
+CRITIC_LAYERS = Needs(lambda s, _: not s.critic_network, REPLACED)
+IMAGES = Needs(
+    lambda s, team: s.encoder == "entities" or not team or any(a.observation.images for a in team),
+    "nobody observes an image",
+)
+PRIORITIES = Needs(
+    lambda s, _: s.priority.enabled,
+    "it needs agent.priority.enabled=true",
+    ("alpha", "beta", "beta_steps", "floor"),
+)
+Width = Annotated[int, Field(ge=1, le=4096)]
+Steps = Annotated[int, Field(ge=1, le=1000)]
+Layers = Annotated[list[Annotated[int, Field(ge=1, le=16_384)]], Field(min_length=1, max_length=32)]
+
+
+class Cost(NamedTuple):
+    """A rough lower bound, known before anything is built."""
+
+    memory: float = 0  # bytes
+    work: float = 0  # multiplications in a forward pass of one update
+
+
+class Settings(BaseModel):
+    """Of every algorithm."""
+
+    model_config = CHECKED
+
+    name: str = "maddpg"  # the preset, as a label
+    algorithm: Any = "maddpg"  # a built-in name, or a subclass
+
+    hidden: Annotated[Layers, Needs(lambda s, _: _has_layers(s, "critic_hidden"), REPLACED)] = [
+        128,
+        128,
+    ]
+    activation: Annotated[Activation, LAYERS] = "relu"
+    actor_norm: Annotated[Norm, Needs(lambda s, _: not s.actor_network, REPLACED)] = "none"
+    dropout: Annotated[float, Field(ge=0, lt=1), LAYERS] = 0.0
+    actor_network: Code | None = None  # a module of your own in place of those layers
+    # Images get nature from 64x64 up and small below, unless one of these two is named.
+    encoder: Annotated[Literal["auto", "nature", "small", "entities"], IMAGES] = "auto"
+    entity_width: Annotated[Width, ENTITIES] = 32
+    nearest: Annotated[Width | None, ENTITIES] = None  # rows kept of each kind
+    memory: Literal["none", "gru"] = "none"  # of actors and critics, within an episode
+    memory_size: Annotated[Width, MEMORY] = 64
+    # With a memory, a sample is so many steps with a loss, after so many that only fill it.
+    sequence_length: Annotated[Steps, MEMORY] = 8
+    burn_in: Annotated[int, Field(ge=0, le=1000), MEMORY] = 24
+    normalize_observations: bool = True
+    share_parameters: bool = False  # one network for teammates with the same spaces
+    agent_id: Annotated[bool, needs("share_parameters")] = True  # it is told whom it serves
+    ensemble: Annotated[int, Field(ge=1, le=64)] = 1  # section 4.3 of the MADDPG paper
+    weight_init: Literal["fan_in", "fan_out"] = "fan_in"  # hidden weights: ±1/sqrt of this
+    same_start: bool = False  # a group's unshared networks start from the same weights
+
+    gamma: Fraction | Literal["auto"] = "auto"  # auto: by the episodes' time limit
+    reward_clip: Positive | None = None
+    time_limits: Literal["bootstrap", "terminal"] = "bootstrap"  # terminal: worth 0 from there
+    team_reward: bool = False  # learn from the sum of the team's rewards
+    mixer: Literal["none", "sum", "monotonic"] = "none"  # one value for the team: mixing.py
+    critic_state: bool = False  # critics and a monotonic mixer also see state()
+    curiosity: NonNegative = 0.0  # the weight of a novelty bonus: curiosity.py
+
+    optimizer: Literal["adam", "rmsprop"] = "adam"
+    rmsprop_decay: Annotated[Fraction, needs("optimizer", "rmsprop")] = 0.95
+    rmsprop_epsilon: Annotated[Positive, needs("optimizer", "rmsprop")] = 0.01
+    critic_lr: Positive = 1e-3  # also of DQN's network
+    lr_scale: Schedule = Field(default_factory=Schedule)  # multiplies every rate
+    weight_decay: NonNegative = 0.0  # L2, on critics and DQN's network
+    grad_clip: Positive | None = 10.0
+    grad_clip_by: Annotated[Literal["norm", "value"], needs("grad_clip")] = "norm"
+    precision: Literal["fp32", "bf16"] = "fp32"  # of an update's matrix products
+
+    def unused(self, agents: Sequence[Agent] = ()) -> dict[str, str]:
+        """Its keys that have no effect, as the others are set or for these agents, and why."""
+        return {
+            key: need.reason
+            for name, field in type(self).model_fields.items()
+            for need in field.metadata
+            if isinstance(need, Needs) and not need.holds(self, agents)
+            for key in [f"{name}.{part}" for part in need.parts] or [name]
+        }
+
+    def check(self, copies: int) -> None:
+        """Refuse keys that cannot go together."""
+
+    def replay_size(self, copies: int, frame_stack: int) -> int:
+        raise NotImplementedError
+
+    def batch_shape(self, agents: int) -> tuple[int, int]:
+        """The samples in an update, and how many of the `agents` each holds."""
+        raise NotImplementedError
+
+    def needs_state(self) -> bool:
+        return self.critic_state and "critic_state" not in self.unused()
+
+    def critic_size(self, layout: Layout, names: Sequence[str]) -> int:
+        """The parameters of one agent's critics."""
+        return 0
+
+    def cost(self, layout: Layout, names: Sequence[str]) -> Cost:
+        samples, agents = self.batch_shape(len(names))
+        # Even a shared critic lays out its first layer, and that gradient, for each agent.
+        work = agents * self.critic_size(layout, names[:agents])
+        memory = work * (8 if self.share_parameters else BYTES_A_PARAMETER)
+        for group in layout.groups(names[:agents]):
+            widths, sets = layout[group[0]].widths, 1 if self.share_parameters else len(group)
+            size = _parameters_in(widths["features"], *self.hidden, widths["actions"])
+            size += 3 * self.memory_size**2 * (self.memory != "none")
+            memory += BYTES_A_PARAMETER * self.ensemble * sets * size
+            work += self.ensemble * len(group) * (size + WORK_A_PIXEL * widths["pixels"])
+        row = 2 * layout.width("features") + self.ensemble * agents * sum(self.hidden)
+        return Cost(memory + 8 * samples * row, samples * work)
+
+
+class ReplaySettings(Settings):
+    """Of the algorithms that learn from the replay."""
+
+    n_step: Steps = 3
+    reward_scale: Positive | Literal["auto"] = "auto"  # auto: see value_scale.py
+    tau: Annotated[float, Field(gt=0, le=1)] = 0.05  # 1 makes each target update a hard copy
+    target_every: Count = 1  # updates between target updates
+    policy_delay: Count = 1  # targets, and a critic's actors, move once in so many updates
+
+    buffer_size: Count = 200_000
+    batch_size: Annotated[int, Field(ge=2, le=2**20)] = 128
+    batch_of: Literal["steps", "agents"] = "steps"  # agents: a sample is one agent's step
+    priority: Annotated[PrioritySettings, PRIORITIES] = Field(default_factory=PrioritySettings)
+    warmup_steps: Natural = 1000  # before the first update
+    random_warmup: Annotated[bool, needs("warmup_steps")] = True
+    update_every: Count | None = 4  # steps between rounds of updates
+    # episode: those steps count from each episode's first
+    update_clock: Annotated[Literal["run", "episode"], needs("update_every")] = "run"
+    update_every_episodes: Count | None = None  # episodes between rounds; the two add up
+    updates: Count = 1  # in a round
+    epsilon: Annotated[Epsilon, CHOICES] = Field(default_factory=Epsilon)
+
+    def check(self, copies: int) -> None:
+        refuse_if(
+            not (self.update_every or self.update_every_episodes),
+            "Set agent.update_every or agent.update_every_episodes, or nothing is learned.",
+        )
+        refuse_if(
+            self.buffer_size < 4 * copies,
+            f"agent.buffer_size must be {4 * copies} or more: 4 times env.num_envs.",
+        )
+        refuse_if(
+            self.mixer != "none" and self.batch_of == "agents",
+            "agent.mixer needs the whole team in each sample: agent.batch_of=steps.",
+        )
+
+    def replay_size(self, copies: int, frame_stack: int) -> int:
+        return self.buffer_size
+
+    def batch_shape(self, agents: int) -> tuple[int, int]:
+        return self.batch_size, 1 if self.batch_of == "agents" else agents
+
+
+class CriticSettings(BaseModel):
+    """The further keys of an algorithm whose actors have critics."""
+
+    critic: Annotated[Literal["mlp", "invariant"], CRITIC_LAYERS] = "mlp"
+    critic_hidden: Annotated[Layers | None, CRITIC_LAYERS] = None  # null: the same as `hidden`
+    critic_norm: Annotated[Norm, CRITIC_LAYERS] = "layer"
+    critic_network: Code | None = None  # a module of your own in place of those layers
+    critic_scope: Annotated[
+        Literal["own", "team", "everyone"],
+        Needs(lambda s, _: s.mixer == "none", "under a mixer, each critic sees its own agent"),
+    ] = "everyone"
+    actor_lr: Positive = 2e-4
+    logit_penalty: Annotated[NonNegative, BOXES] = 0.01  # on squared outputs before tanh
+    grad_clip_of: Annotated[Literal["all", "critics"], needs("grad_clip")] = "all"
+
+    def is_local(self: Any) -> bool:
+        return self.critic_scope == "own" or self.mixer != "none"
+
+    def critic_size(self: Any, layout: Layout, names: Sequence[str]) -> int:
+        seen = names if self.critic_scope == "team" else layout.names
+        if (
+            self.is_local()
+            or self.critic == "invariant"
+            or getattr(self, "batch_of", 0) == "agents"
+        ):
+            seen = names[:1]
+        inputs = sum(layout[n].widths["features"] + layout[n].widths["actions"] for n in seen)
+        return _parameters_in(inputs, *(self.critic_hidden or self.hidden))
+
+
+def _parameters_in(*sizes: int) -> int:
+    return sum(inputs * outputs for inputs, outputs in pairwise(sizes))
+
+
+def refuse_if(broken: object, message: str) -> None:
+    if broken:
+        raise MaddpgError(message)

@@ -1,0 +1,106 @@
+"""One update: batch -> losses -> gradients -> optimisers -> targets.
+
+`Step.apply` is a pure function of tensors with fixed shapes, which is all that is ever compiled.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from maddpg.learning.optimizer import Optimizer, Weights
+from maddpg.learning.shadow import Shadow
+from maddpg.networks.dice import Dice
+from maddpg.networks.network import networks_in
+
+Figures = dict[str, Tensor]
+# (nets, fixed, target, batch, noise, the roles that are due) -> a loss, and figures to report.
+Objective = Callable[[Any, Any, Any, Any, Dice, Collection[str]], tuple[Tensor, Figures]]
+
+
+class State(NamedTuple):
+    """All that an update reads of the networks, and all that it may change."""
+
+    weights: list[Weights]
+    targets: list[Tensor]
+    buffers: list[Tensor]  # of both, such as input statistics and a batch norm's
+
+
+class Plan(NamedTuple):
+    objective: Objective
+    phases: tuple[tuple[str, ...], ...]  # for each, the roles that move on one backward pass
+    tau: float = 0  # how far the targets then follow
+
+
+class Step:
+    """Losses never run the networks that play, but stand-ins that are bound to a `State`:
+
+    `nets` learn, `fixed` are the same weights with no gradient and in evaluation mode, and
+    `target` are the targets.
+    """
+
+    def __init__(
+        self, nets: nn.Module, optimizers: Sequence[Optimizer], target: nn.Module | None
+    ) -> None:
+        target = nn.Module() if target is None else target
+        by_network = {optimizer.network: optimizer for optimizer in optimizers}
+        self.optimizers = [by_network[network] for network in networks_in(nets)]
+        self.rates = optimizers[0].network.flat.new_tensor([each.lr for each in self.optimizers])
+        both = nn.ModuleList([nets, target])
+        buffers = [*both.buffers(), *(p for p in both.parameters() if not p.requires_grad)]
+        changed = {b for m in both.modules() if hasattr(m, "changes_buffers") for b in m.buffers()}
+        self._changes = [buffer in changed for buffer in buffers]
+        weights = [optimizer.weights for optimizer in self.optimizers]
+        self.state = State(weights, [network.flat for network in networks_in(target)], buffers)
+        self.nets = Shadow(nets, buffers, training=True, learns=True)
+        self.fixed, self.target = Shadow(nets, buffers, False), Shadow(target, buffers, True)
+
+    def apply(
+        self, plan: Plan, state: State, rates: Tensor, batch: Any, noise: Dice
+    ) -> tuple[State, Figures]:
+        """The next state. What does not change comes back as the same tensor."""
+        weights, figures = list(state.weights), Figures()
+        buffers = [
+            x.clone() if own else x for x, own in zip(state.buffers, self._changes, strict=True)
+        ]
+        target = self.target.bind(state.targets, buffers)
+        for due in plan.phases:
+            flats = [each.flat for each in weights]
+            nets, fixed = self.nets.bind(flats, buffers), self.fixed.bind(flats, buffers)
+            loss, found = plan.objective(nets, fixed, target, batch, noise, due)
+            figures |= {name: value.detach() for name, value in found.items()}
+
+            moving = [index for index, each in enumerate(self.optimizers) if each.role in due]
+            leaves = [leaf for index in moving for leaf in self.nets.leaves[index]]
+            gradients = iter(torch.autograd.grad(loss, leaves, materialize_grads=True))
+            for index in moving:
+                optimizer, old = self.optimizers[index], weights[index]
+                new = optimizer.step(old, optimizer.network.join(gradients), rates[index])
+                if (rests := figures.get(f"{optimizer.role}_rests")) is not None:
+                    new = Weights(
+                        *(torch.where(rests, *pair) for pair in zip(old, new, strict=True))
+                    )
+                weights[index] = new
+
+        targets = state.targets
+        if plan.tau:
+            targets = [
+                old.lerp(new.flat, plan.tau) for old, new in zip(targets, weights, strict=True)
+            ]
+        return State(weights, targets, buffers), figures
+
+    def take(self, plan: Plan, state: State, rates: Tensor, batch: Any, noise: Dice) -> Figures:
+        """`apply`, with the next state written over `state`."""
+        after, figures = self.apply(plan, state, rates, batch, noise)
+        for old, new in zip(_tensors(state), _tensors(after), strict=True):
+            if new is not old:
+                old.copy_(new)
+        return figures
+
+    def __call__(self, plan: Plan, batch: Any, generator: torch.Generator) -> Figures:
+        return self.take(plan, self.state, self.rates, batch, Dice(generator))
+
+
+def _tensors(state: State) -> list[Tensor]:
+    return [tensor for part in (*state.weights, *state[1:]) for tensor in part]

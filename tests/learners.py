@@ -1,0 +1,37 @@
+"""Ways into a built algorithm, for tests of its maths."""
+
+from maddpg.learning.step import Plan
+from maddpg.networks.dice import Dice
+from maddpg.networks.network import networks_in
+
+BOTH = (("critic", "actor"),)
+
+
+def targets_of(learner):
+    return dict(zip(networks_in(learner.nets), networks_in(learner.target), strict=True))
+
+
+def first_critic(learner):
+    return learner.nets.critic.each[0][0]
+
+
+def batch_at(learner, rows, **rule):
+    return learner.sample(rows, learner.rule._replace(**rule), learner.context.rng)
+
+
+def figures_for(learner, batch):
+    """What an update on `batch` would report. Nothing is learned."""
+    step, plan = learner.engine.step, Plan(learner.objective, BOTH)
+    return step.apply(plan, step.state, step.rates, batch, Dice(learner.context.generator))[1]
+
+
+def spy_on(monkeypatch, owner, name):
+    """A list that gets the arguments of each call."""
+    calls, real = [], getattr(owner, name)
+
+    def spy(*arguments):
+        calls.append(arguments)
+        return real(*arguments)
+
+    monkeypatch.setattr(owner, name, spy)
+    return calls
