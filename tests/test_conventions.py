@@ -277,6 +277,12 @@ def test_real_environments_are_recognised_and_train(env, convention, agents, cap
     )
 
 
+def test_a_foraging_episode_does_not_depend_on_the_one_before():
+    env = maddpg.envs.make("foraging")
+    first = env.reset(seed=3)[0]
+    np.testing.assert_equal(env.reset(seed=3)[0], first)
+
+
 def test_gyms_spaces_are_read_as_gymnasiums():
     def nested(kind):
         inner = kind.Tuple([kind.MultiBinary(2), kind.MultiDiscrete([2, 3])])

@@ -28,6 +28,11 @@ def attribute(env: Any, name: str) -> Any:
     return getattr(older.innermost(env), name, None) if value is None else value
 
 
+def is_a(env: Any, kind: str) -> bool:
+    """By the name of a class, whose library need not be installed."""
+    return any(each.__name__ == kind for each in type(env).__mro__)
+
+
 class Adapter(ParallelEnv):
     convention: str  # as `check_env` names it
 

@@ -13,7 +13,7 @@ from maddpg.core.errors import EnvError, MaddpgError
 from maddpg.core.spaces.actions import with_range
 from maddpg.core.spaces.layout import Agent
 from maddpg.envs.adapters import older
-from maddpg.envs.adapters.base import Adapter, attribute, idle_action
+from maddpg.envs.adapters.base import Adapter, attribute, idle_action, is_a
 from maddpg.envs.adapters.parallel import Parallel
 from maddpg.envs.adapters.rllib import Rllib
 from maddpg.envs.adapters.single import TeamOfOne
@@ -40,9 +40,8 @@ def _convention(env: Any, config: EnvConfig) -> Callable[[Any, str | None], Adap
     if isinstance(env, ParallelEnv) or callable(getattr(env, "observation_space", None)):
         return Parallel
     inner = older.innermost(env)
-    if any(kind.__name__ == "MultiAgentEnv" for kind in type(inner).__mro__) and (
-        not isinstance(entries(env, "action"), list)  # the first particle tasks took the name too
-    ):
+    # The first particle tasks, whose spaces are in a list, took RLlib's name too.
+    if is_a(inner, "MultiAgentEnv") and not isinstance(entries(env, "action"), list):
         return Rllib
     if isinstance(attribute(env, "observation_spaces"), Mapping):
         return Rllib

@@ -9,7 +9,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 
 from maddpg.core.errors import EnvError
 from maddpg.envs.adapters import older
-from maddpg.envs.adapters.base import FINAL_KEYS, Adapter, Result
+from maddpg.envs.adapters.base import FINAL_KEYS, Adapter, Result, is_a
 
 AGENT = "agent_0"
 
@@ -18,7 +18,7 @@ class TeamOfOne(Adapter):
     convention = "Gymnasium, with one agent"
 
     def __init__(self, env: Any, render_mode: str | None) -> None:
-        self._is_vector = any(k.__name__ == "VectorEnv" for k in type(env).__mro__)
+        self._is_vector = is_a(env, "VectorEnv")
         if self._is_vector and env.num_envs != 1:
             raise EnvError(
                 f"env.id gave a vector environment of {env.num_envs} copies. Return one plain "

@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from maddpg.envs.adapters import older
-from maddpg.envs.adapters.base import Adapter, Result, attribute, end_all, idle_action
+from maddpg.envs.adapters.base import Adapter, Result, attribute, end_all, idle_action, is_a
 
 
 def entries(env: Any, kind: str) -> Any:
@@ -28,6 +28,10 @@ class Tuples(Adapter):
         self.pays_each = False  # a step has given a reward for each agent
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
+        if is_a(self.unwrapped, "ForagingEnv"):
+            # lbforaging spawns nobody where a player stood when the last episode ended.
+            for player in self.unwrapped.players:
+                player.position = (-1, -1)
         observations, infos = self._read_reset(self._reset(seed, options), self._second)
         self.agents = list(self.possible_agents)
         return observations, self._with_masks(infos)
