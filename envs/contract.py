@@ -63,6 +63,17 @@ FINDINGS = {
         "'{key}' stays in env.agents after it is terminated or truncated. It counts as gone.",
         Severity.HARMLESS,
     ),
+    # Only `check_env` looks for the rest.
+    "seed": Finding(
+        "The same seed and actions gave a different episode, so runs cannot be repeated or resumed "
+        "exactly. Draw all randomness from reset()'s seed."
+    ),
+    "endless": Finding("No episode ended in {what} steps. If none ever does, set env.max_steps."),
+    "allows nothing": Finding("The mask of '{key}' allows nothing, so its first option is played."),
+    "bounds": Finding(
+        "The observation of '{key}' leaves the bounds of its Box. Widen them; only images are read "
+        "by their bounds."
+    ),
 }
 
 
@@ -98,7 +109,7 @@ class Watch:
                 same = value.astype(np.float32) == other.astype(np.float32)
                 if (lost := same & (np.abs(value.astype(float) - other) > SMALLEST_CHANGE)).any():
                     first, second = other[lost][0], value[lost][0]
-                    self.note("large", codec.agent, what=_path(leaf), first=first, second=second)
+                    self.note("large", codec.agent, what=leaf.label, first=first, second=second)
 
     def mask(self, agent: Agent, mask: Mask | None, observation: Any, info: Any) -> None:
         if mask is None:
@@ -148,11 +159,7 @@ class Watch:
                 clipped = gaps[worst] > FEW_LEVELS * step
                 kind = "no picture" if faint or narrow or clipped else "rounded"
                 first, second = known[levels[worst]], values[worst]
-                self.note(kind, codec.agent, what=_path(leaf), first=first, second=second)
-
-
-def _path(leaf: Leaf) -> str:
-    return "".join(f"[{key!r}]" for key in leaf.path)
+                self.note(kind, codec.agent, what=leaf.label, first=first, second=second)
 
 
 def _names(source: Any, depth: int = 3) -> Iterator[str]:

@@ -51,16 +51,15 @@ def check_env(config: Config) -> None:
         adapter = single.copies[0] if isinstance(single, PettingZooBatch) else ParallelView
         older = ", in the older API" if getattr(adapter, "older_api", False) else ""
         _say(f"Convention{older}: {getattr(adapter, 'convention', None)}.")
-    findings = list(inspector.found.values())
+    findings = list(inspector.watch.findings.values())
     if opposed := _opposition(inspector, teams, layout.names):
         findings.append(Finding(opposed))
     if failure:
         findings.insert(0, Finding(str(failure), Severity.FATAL))
     for message, severity in findings:
         _say(f"{'Broken' if severity == Severity.FATAL else 'Warning'}: {message}")
-    for message, severity in findings:
-        if severity == Severity.FATAL:
-            raise EnvError(printable(message)) from failure
+    if fatal := [message for message, severity in findings if severity == Severity.FATAL]:
+        raise EnvError(printable(fatal[0])) from failure
     _say("Ready to train." if findings else "No broken contracts. Ready to train.")
 
 

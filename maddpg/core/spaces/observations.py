@@ -62,6 +62,10 @@ class Leaf:
     one_hot: bool
 
     @property
+    def label(self) -> str:
+        return "".join(f"[{key!r}]" for key in self.path)
+
+    @property
     def is_lossy(self) -> bool:
         """Whether its row may hold two of its values as one."""
         if self.image:
@@ -114,14 +118,13 @@ class ObservationCodec:
                 return value
             return _conform(as_numbers(value), leaf)
         except (LookupError, TypeError, ValueError) as error:
-            part = "".join(f"[{key!r}]" for key in leaf.path)
             problem = f"it {error}"
             if isinstance(error, KeyError):
                 problem = f"{error} is missing"
             elif not isinstance(error, ValueError):
                 problem = f"{observation!r:.60} came"
             raise EnvError(
-                f"The observation{part} of '{self.agent}' does not fit its declared space, "
+                f"The observation{leaf.label} of '{self.agent}' does not fit its declared space, "
                 f"{leaf.space}: {problem}. Make its observation_space and the observation agree."
             ) from error
 
