@@ -88,11 +88,11 @@ def make_batched(
 
 def why_not_vectorized(config: EnvConfig) -> str | None:
     """Why the vectorized version cannot stand in for this environment, or None if it can."""
-    if _task(config) not in particles.TASKS:
+    if (task := particles.TASKS.get(_task(config))) is None:
         return f"{config.id} has no vectorized version"
     if _is_wrapped(config):
         return "the vectorized version takes no wrappers"
-    if missing := particles.missing_options(_task(config), config.kwargs):
+    if missing := [name for name in config.kwargs if name not in task.defaults]:
         return f"the vectorized version lacks {', '.join(missing)}"
     return None
 

@@ -8,7 +8,9 @@ import maddpg
 from maddpg.benchmark import paper
 from maddpg.benchmark.config import BenchmarkConfig
 from maddpg.core.errors import MaddpgError
-from maddpg.envs.tasks.particles import TASKS, missing_options, with_metrics
+from maddpg.envs.config import EnvConfig
+from maddpg.envs.factory import why_not_vectorized
+from maddpg.envs.tasks.particles import TASKS, with_metrics
 
 CASES = [
     *((env_id, {}) for env_id in TASKS),
@@ -228,17 +230,19 @@ def test_returned_arrays_are_not_reused(env_id):
 
 def test_missing_options_are_those_our_version_lacks():
     options = {"N": 4, "max_cycles": 9, "curriculum": True}
-    assert missing_options("mpe/simple_spread", options) == ["curriculum"]
-    assert missing_options("mpe/simple_tag", options) == ["N", "curriculum"]
+    for task, missing in (("spread", "curriculum"), ("tag", "N, curriculum")):
+        config = EnvConfig(id=f"mpe/simple_{task}", kwargs=options)
+        assert why_not_vectorized(config) == f"the vectorized version lacks {missing}"
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"N": 0}, "N must be a whole number of at least 1, not 0"),
-        ({"max_cycles": 2.5}, "max_cycles must be a whole number"),
-        ({"local_ratio": 1.5}, "local_ratio must be a number from 0 to 1"),
-        ({"continuous_actions": "no"}, "continuous_actions must be true or false"),
+        ({"N": 0}, "N=0 is not valid.* greater than or equal to 1"),
+        ({"max_cycles": 2.5}, "max_cycles=2.5 is not valid.* integer"),
+        ({"local_ratio": 1.5}, "local_ratio=1.5 is not valid.* less than or equal to 1"),
+        ({"local_ratio": np.nan}, "local_ratio=nan is not valid"),
+        ({"continuous_actions": "no"}, "continuous_actions=no is not valid.* boolean"),
         ({"max_cycle": 5}, "Did you mean 'max_cycles'"),
     ],
 )

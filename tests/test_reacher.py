@@ -170,7 +170,7 @@ def test_actions_are_clipped_and_bad_input_is_refused():
     with pytest.raises(MaddpgError, match="NaN"):
         env.step(np.full((1, 4), np.nan, np.float32))
     for arms in (0, 2.5, "3"):
-        with pytest.raises(MaddpgError, match="arms must be a positive integer"):
+        with pytest.raises(MaddpgError, match=f"arms={arms} is not valid"):
             Reacher(1, arms=arms)
 
 

@@ -16,8 +16,10 @@ A rebuild on MuJoCo of the Unity ML-Agents 0.4 task, with y up. Its modelling ch
 import numpy as np
 from gymnasium import spaces
 
-from maddpg.core.errors import EnvError, MaddpgError, require
+from maddpg.core.checks import Count
+from maddpg.core.errors import EnvError, require
 from maddpg.envs.protocol import BatchedEnv, Observation, Step
+from maddpg.envs.tasks import check_option
 from maddpg.envs.tasks.reacher_render import draw_arms
 
 PHYSICS_STEP = 0.02
@@ -56,11 +58,9 @@ class Reacher(BatchedEnv):
     _limit = EPISODE_ACTIONS
 
     def __init__(self, num_envs: int, arms: int = 20) -> None:
-        for name, count in (("num_envs", num_envs), ("arms", arms)):
-            if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < 1:
-                raise MaddpgError(f"Reacher's {name} must be a positive integer, not {count!r}.")
+        check_option("arms", arms, Count)
         mujoco = require("mujoco", "mujoco")
-        self.num_envs = num_envs
+        self.num_envs, self.arms = num_envs, arms
         self.agents = [f"arm_{index}" for index in range(arms)]
         self.observation_spaces = {
             name: spaces.Box(-np.inf, np.inf, (33,), np.float32) for name in self.agents
@@ -128,10 +128,6 @@ class Reacher(BatchedEnv):
     def render(self) -> np.ndarray:
         elbows, scores = self._joints[0, :, 1], REWARD * self._steps_in_goal[0]
         return draw_arms(elbows, self._hands[0], self._goals[0], self._in_goal[0], scores)
-
-    @property
-    def arms(self) -> int:
-        return len(self.agents)
 
     def _measure(self) -> None:
         """Work out all that follows from the joints' state and the goals' angles."""

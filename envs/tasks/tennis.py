@@ -3,8 +3,8 @@
 import numpy as np
 from gymnasium import spaces
 
-from maddpg.core.errors import MaddpgError
 from maddpg.envs.protocol import BatchedEnv, Observation, Step
+from maddpg.envs.tasks import check_option
 from maddpg.envs.tasks.tennis_court import Court, Event
 
 SUBSTEPS, MAX_ACTIONS = 5, 1000
@@ -18,8 +18,7 @@ class Tennis(BatchedEnv):
     render_fps, _limit = 10, MAX_ACTIONS
 
     def __init__(self, num_envs: int, ball_velocity: bool = True) -> None:
-        if not isinstance(ball_velocity, bool):
-            raise MaddpgError(f"ball_velocity must be true or false, not {ball_velocity!r}.")
+        check_option("ball_velocity", ball_velocity, bool)
         self.num_envs, self.ball_velocity = num_envs, ball_velocity
         size = (FRAMES * FRAME_WIDTH,)
         self.observation_spaces = {a: spaces.Box(-np.inf, np.inf, size) for a in self.agents}

@@ -1,8 +1,5 @@
 """Vectorized NumPy versions of the six mpe2 tasks in the MADDPG paper, and the paper's metrics."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from pettingzoo import ParallelEnv
 
 from maddpg.envs.tasks.particles import tasks
@@ -17,11 +14,6 @@ TASKS: dict[str, type[ParticleTask]] = {
     "mpe/simple_push": tasks.Push,
     "mpe/simple_crypto": tasks.Crypto,
 }
-
-
-def missing_options(env_id: str, kwargs: Mapping[str, Any]) -> list[str]:
-    """The names in `kwargs` that our version of `env_id` does not take."""
-    return [name for name in kwargs if name not in TASKS[env_id].defaults]
 
 
 def with_metrics(env_id: str, parallel_env: ParallelEnv) -> ParallelEnv:

@@ -2,20 +2,23 @@
 
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Callable
-from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium import spaces
 
+from maddpg.core.checks import Count, Fraction, Natural
 from maddpg.core.errors import MaddpgError, suggest
 from maddpg.envs.protocol import BatchedEnv, Observation, Step
-from maddpg.envs.tasks.particles.metrics import SUMMED, Metrics
+from maddpg.envs.tasks import check_option
 from maddpg.envs.tasks.particles.physics import Body, Particles
 
+Metrics = dict[str, np.ndarray]
+
+SUMMED = frozenset({"collisions", "touches", "adversary_on_goal", "agent_on_goal"})
 MOVES = 5  # stay, left, right, down, up
 COMMON_OPTIONS = {"max_cycles": 25, "continuous_actions": False}
+KINDS = {"continuous_actions": bool, "local_ratio": Fraction, "num_obstacles": Natural}
 
 
 class ParticleTask(BatchedEnv):
@@ -25,7 +28,6 @@ class ParticleTask(BatchedEnv):
     draws: ClassVar[tuple[str, ...]] = ()  # the `Particles` fields drawn as a landmark's index
     symbols = 0  # the length of an utterance
     landmark_extent = 1.0  # landmarks start within this of the centre on each axis
-    score: ClassVar[Callable[[Particles], Metrics]]
 
     @abstractmethod
     def bodies(self) -> tuple[list[Body], list[Body]]:
@@ -42,14 +44,18 @@ class ParticleTask(BatchedEnv):
     def reward(self, world: Particles) -> np.ndarray:
         """(E, N)."""
 
+    @staticmethod
+    @abstractmethod
+    def score(world: Particles) -> Metrics:
+        """Of one moment. An episode reports the sum of those in `SUMMED`, and the others' last."""
+
     def __init__(self, num_envs: int, **options: Any) -> None:
         for name, value in options.items():
             if name not in self.defaults:
                 raise MaddpgError(
                     f"{type(self).__name__} has no option '{name}'. {suggest(name, self.defaults)}"
                 )
-            _check_option(name, value)
-        _check_option("num_envs", num_envs)
+            check_option(name, value, KINDS.get(name, Count))
         self.num_envs, self.options = num_envs, self.defaults | options
         agents, landmarks = self.bodies()
         self.agents = [agent.name for agent in agents]
@@ -108,7 +114,7 @@ class ParticleTask(BatchedEnv):
         self._steps += 1
         over = self._steps >= self.options["max_cycles"]
         truncated = over[:, None].repeat(world.num_agents, 1)
-        metrics = type(self).score(world)
+        metrics = self.score(world)
         for name in SUMMED.intersection(metrics):
             self._totals[name] += metrics[name]
             metrics[name] = self._totals[name]
@@ -137,16 +143,3 @@ def _columns(part: np.ndarray) -> np.ndarray:
         part = part.astype(np.complex64, order="C").view(np.float32)
         return part if part.ndim == 3 else part.reshape(len(part), -1, 2)
     return part
-
-
-def _check_option(name: str, value: Any) -> None:
-    if name == "continuous_actions":
-        valid, wanted = isinstance(value, bool | np.bool_), "true or false"
-    elif name == "local_ratio":
-        valid, wanted = isinstance(value, Real) and 0 <= float(value) <= 1, "a number from 0 to 1"
-    else:
-        least = 0 if name == "num_obstacles" else 1
-        valid = isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
-        wanted = f"a whole number of at least {least}"
-    if not valid:
-        raise MaddpgError(f"The option {name} must be {wanted}, not {value!r}.")

@@ -1,22 +1,21 @@
-"""The six tasks of the MADDPG paper, as mpe2 1.2 defines them."""
+"""The six tasks of the MADDPG paper (Lowe et al. 2017) as mpe2 1.2 has them, and its metrics."""
 
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from maddpg.envs.tasks.particles import metrics
 from maddpg.envs.tasks.particles.physics import Body, Particles
-from maddpg.envs.tasks.particles.task import COMMON_OPTIONS, ParticleTask
+from maddpg.envs.tasks.particles.task import COMMON_OPTIONS, Metrics, ParticleTask
 
 Parts = list[list[np.ndarray]]
+TARGET_RADIUS, GOAL_RADIUS = 0.15, 0.16
 
 
 class Spread(ParticleTask):
     """Cooperative navigation: cover every landmark without colliding."""
 
     defaults = COMMON_OPTIONS | {"N": 3, "local_ratio": 0.5}
-    score = metrics.spread
 
     def bodies(self) -> tuple[list[Body], list[Body]]:
         count = self.options["N"]
@@ -32,13 +31,23 @@ class Spread(ParticleTask):
         uncovered = world.landmark_gaps().sum(1, keepdims=True)
         return -(1 - local) * uncovered - local * world.touching().sum(2)
 
+    @staticmethod
+    def score(world: Particles) -> Metrics:
+        """`distance`: the mean over landmarks of the nearest agent's distance at the end.
+
+        `collisions`: overlapping pairs of agents, each pair once a step, summed over the episode.
+        """
+        return {
+            "distance": world.landmark_gaps().mean(1),
+            "collisions": world.touching().sum((1, 2)) / 2,
+        }
+
 
 class SpeakerListener(ParticleTask):
     """Cooperative communication: the speaker knows the target, and only the listener moves."""
 
     draws = ("goal",)
     symbols = 3
-    score = metrics.speaker_listener
     colours = 0.15 + 0.5 * np.eye(3)
 
     def bodies(self) -> tuple[list[Body], list[Body]]:
@@ -53,13 +62,21 @@ class SpeakerListener(ParticleTask):
     def reward(self, world: Particles) -> np.ndarray:
         return -(world.goal_distances()[:, [1, 1]] ** 2)
 
+    @staticmethod
+    def score(world: Particles) -> Metrics:
+        """`distance`: from the listener to its target at the end.
+
+        `target_reached`: 1 if that is under 0.15, else 0.
+        """
+        distance = world.goal_distances()[:, 1]
+        return {"target_reached": distance < TARGET_RADIUS, "distance": distance}
+
 
 class Adversary(ParticleTask):
     """Physical deception: reach the goal without showing the adversary which landmark it is."""
 
     defaults = COMMON_OPTIONS | {"N": 2}
     draws = ("goal",)
-    score = metrics.adversary
 
     def bodies(self) -> tuple[list[Body], list[Body]]:
         count = self.options["N"]
@@ -75,6 +92,15 @@ class Adversary(ParticleTask):
         rewards[:, 1:] = distances[:, :1] - distances[:, 1:].min(1, keepdims=True)
         return rewards
 
+    @staticmethod
+    def score(world: Particles) -> Metrics:
+        """`agent_success`: 1 if any good agent ends within 0.16 of the goal, else 0.
+
+        `adversary_success`: the same for the adversary.
+        """
+        on_goal = world.goal_distances() < GOAL_RADIUS
+        return {"agent_success": on_goal[:, 1:].max(1), "adversary_success": on_goal[:, 0]}
+
 
 class Deception(Adversary):
     """With the paper's physics, which mpe2 does not have: a push moves an agent at once."""
@@ -89,7 +115,6 @@ class Tag(ParticleTask):
 
     defaults = COMMON_OPTIONS | {"num_good": 1, "num_adversaries": 3, "num_obstacles": 2}
     landmark_extent = 0.9
-    score = metrics.tag
 
     def bodies(self) -> tuple[list[Body], list[Body]]:
         predators = [
@@ -121,12 +146,17 @@ class Tag(ParticleTask):
         shared = caught.sum(1, keepdims=True).repeat(split, 1)
         return np.concatenate([shared, -caught - penalty], 1)
 
+    @staticmethod
+    def score(world: Particles) -> Metrics:
+        """`touches`: overlapping pairs of a predator and a prey, summed over the episode."""
+        predators = world.num_adversaries
+        return {"touches": world.touching()[:, :predators, predators:].sum((1, 2))}
+
 
 class Push(ParticleTask):
     """Keep-away: the adversary, who is not told the goal, shoves the agent off it."""
 
     draws = ("goal",)
-    score = metrics.push
     # By goal: the agent's own colour, which names it. Then the two landmarks' colours.
     agent_colours = np.array([[0.25, 0.75, 0.25], [0.25, 0.25, 0.75]])
     landmark_colours = np.array([[[0.1, 0.9, 0.1, 0.1, 0.1, 0.9]]])
@@ -149,13 +179,18 @@ class Push(ParticleTask):
         adversary, agent = world.goal_distances().T
         return np.stack([agent - adversary, -agent], 1)
 
+    @staticmethod
+    def score(world: Particles) -> Metrics:
+        """`adversary_on_goal`, `agent_on_goal`: the steps each ends within 0.16 of the goal."""
+        on_goal = world.goal_distances() < GOAL_RADIUS
+        return {"adversary_on_goal": on_goal[:, 0], "agent_on_goal": on_goal[:, 1]}
+
 
 class Crypto(ParticleTask):
     """Covert communication: Alice tells Bob a message under a shared key while Eve listens."""
 
     draws = ("goal", "key")
     symbols = 4
-    score = metrics.crypto
     one_hot = np.eye(4)
 
     def bodies(self) -> tuple[list[Body], list[Body]]:
@@ -171,6 +206,15 @@ class Crypto(ParticleTask):
         errors = ((guesses - self.one_hot[world.goal, None]) ** 2).sum(2)
         eve, bob = (errors * guesses.any(2)).T  # in mpe2 an all-zero guess costs nothing
         return np.stack([-eve, eve - bob, eve - bob], 1)
+
+    @staticmethod
+    def score(world: Particles) -> Metrics:
+        """`bob_success`, `eve_success`: 1 if the argmax of their last utterance is the message.
+
+        There are two messages, so a guess scores 0.5.
+        """
+        correct = world.utterances.argmax(2) == world.goal[:, None]
+        return {"bob_success": correct[:, 1], "eve_success": correct[:, 0]}
 
 
 def _xy(points: np.ndarray) -> np.ndarray:

@@ -7,8 +7,8 @@ import numpy as np
 from pettingzoo import ParallelEnv
 from pettingzoo.utils.wrappers import BaseParallelWrapper
 
-from maddpg.envs.tasks.particles.metrics import SUMMED, Metrics
 from maddpg.envs.tasks.particles.physics import Body, Particles
+from maddpg.envs.tasks.particles.task import SUMMED, Metrics
 
 
 class MetricsWrapper(BaseParallelWrapper):
