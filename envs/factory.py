@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from pettingzoo import ParallelEnv
 
@@ -59,7 +58,12 @@ def make_parallel(
             kwargs["num_envs"] = 1
         elif render_mode is not None and takes(builder, "render_mode"):
             kwargs["render_mode"] = render_mode
-        env = _as_parallel(builder(**kwargs), config, render_mode)
+        env = builder(**kwargs)
+        if isinstance(env, BatchedEnv):
+            env.lengthen(config.max_steps or 0)
+            env = ParallelView(_ranged(env, config), render_mode)
+        else:
+            env = adapt(env, config, render_mode)
         return wrappers.apply(particles.with_metrics(_task(config), env), config, watch or Watch())
 
 
@@ -99,13 +103,6 @@ def why_not_vectorized(config: EnvConfig) -> str | None:
 
 def _make_shard(config: EnvConfig, builder: Builder | None, state: bool, copies: int) -> BatchedEnv:
     return make_batched(replace(config, num_envs=copies, workers=0), builder, state=state)
-
-
-def _as_parallel(env: Any, config: EnvConfig, render_mode: str | None) -> ParallelEnv:
-    if isinstance(env, BatchedEnv):
-        env.lengthen(config.max_steps or 0)
-        return ParallelView(_ranged(env, config), render_mode)
-    return adapt(env, config, render_mode)
 
 
 def _ranged(env: BatchedEnv, config: EnvConfig) -> BatchedEnv:

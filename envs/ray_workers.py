@@ -3,17 +3,15 @@
 import copy
 import os
 import sys
-from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
-
-import numpy as np
 
 from maddpg.core.errors import EnvError, require
 from maddpg.core.spaces.layout import Layout
 from maddpg.envs.episodes import EpisodeLog, copy_of, splice
-from maddpg.envs.protocol import BatchedEnv, Observation, Step
+from maddpg.envs.protocol import Observation
 from maddpg.envs.workers import CLOSE_SECONDS, Host, result_of
 
 REPLACEMENTS = 3  # of one actor within one call. More means that the call itself kills it
@@ -86,7 +84,8 @@ class RayWorker:
             self._call(*self._build)
         if self.current is not None:
             going = ~self.current.over
-            if not self.log.replay(_Calls(self._call), self.current)[going].all():
+            env: Any = SimpleNamespace(**{n: partial(self._call, n) for n in ("reset", "step")})
+            if not self.log.replay(env, self.current)[going].all():
                 fault = "did not replay" if self.log.kept[going].all() else "are too long to replay"
                 raise EnvError(
                     f"Ray worker {self.number} was lost, and its episodes {fault} from their seeds "
@@ -96,17 +95,6 @@ class RayWorker:
 
     def _call(self, *message: Any) -> Any:
         return result_of(self.ray.get(self.actor.answer.remote(message)), self.number)
-
-
-class _Calls(BatchedEnv):
-    def __init__(self, call: Callable[..., Any]) -> None:
-        self.call = call
-
-    def reset(self, indices: np.ndarray, seeds: np.ndarray) -> Observation:
-        return self.call("reset", indices, seeds)
-
-    def step(self, actions: np.ndarray) -> Step:
-        return self.call("step", actions)
 
 
 def _connect(ray: Any) -> None:

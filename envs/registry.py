@@ -23,6 +23,8 @@ BUILT_IN = {
     "reacher": "maddpg.envs.tasks.reacher:Reacher",
     "deception": "maddpg.envs.tasks.particles.tasks:Deception",
 }
+# Gymnasium's checker refuses a reward for each agent. `check_env` is ours.
+UNCHECKED: dict[str, Any] = {"disable_env_checker": True}
 
 
 def unversioned(env_id: str) -> str:
@@ -58,7 +60,7 @@ def find(env_id: str | None) -> Builder:
             return partial(_make_pettingzoo, kind, env_id)
         known += ids
     if env_id in gymnasium.registry:
-        return partial(_make_gymnasium, env_id)
+        return partial(gymnasium.make, env_id, **UNCHECKED)
     raise MaddpgError(f"Unknown env.id '{env_id}'. {_hint(env_id, known)}")
 
 
@@ -72,13 +74,8 @@ def _hint(env_id: str, ids: list[str]) -> str:
     return suggest(env_id, ids)
 
 
-def _make_gymnasium(env_id: str, /, **kwargs: Any) -> Any:
-    # Its checker refuses a reward for each agent. `check_env` is ours.
-    return gymnasium.make(env_id, **{"disable_env_checker": True} | kwargs)
-
-
 def _make_gym(env_id: str, /, render_mode: str | None = None, **kwargs: Any) -> Any:
-    return sys.modules["gym"].make(env_id, **{"disable_env_checker": True} | kwargs)
+    return sys.modules["gym"].make(env_id, **UNCHECKED | kwargs)
 
 
 def _make_atari(env_id: str, /, terminal_on_life_loss: bool = False, **kwargs: Any) -> Any:
@@ -108,7 +105,7 @@ def _load_callable(env_id: str) -> Builder:
     if source:
         code.load_module(source, "env.id")  # it may register `name`
     if name in gymnasium.registry and source != "gym":  # Gymnasium's own "module:Name-v0"
-        return partial(_make_gymnasium, name)
+        return partial(gymnasium.make, name, **UNCHECKED)
     if "gym" in sys.modules and name in sys.modules["gym"].envs.registry:
         return partial(_make_gym, name)
     target = code.load(env_id, "env.id")

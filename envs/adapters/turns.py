@@ -44,21 +44,17 @@ class Turns(Adapter):
                     "self.rewards, then call self._accumulate_rewards()."
                 )
         terminated, truncated = self._flags()
-        observations = {}
+        observations, plays_on = {}, bool(env.agents)
         if any(terminated.values()) or any(truncated.values()):
             # Their empty turns will remove them from these dicts.
             rewards, terminated, truncated, infos = map(
                 dict, (rewards, terminated, truncated, infos)
             )
             observations = {key: env.observe(key) for key, cut in truncated.items() if cut}
-            if not self._retire(terminated, truncated):
-                self.agents = []
-                return observations, rewards, terminated, truncated, infos
-        elif not env.agents:
-            self.agents = []
-            return observations, rewards, terminated, truncated, infos
-        self.agents = [key := env.agent_selection]
-        observations[key] = self.env.observe(key)
+            plays_on = self._retire(terminated, truncated)
+        self.agents = [env.agent_selection] if plays_on else []
+        for key in self.agents:
+            observations[key] = self.env.observe(key)
         return observations, rewards, terminated, truncated, self._with_masks(infos)
 
     def waiting(self) -> dict:

@@ -1,5 +1,6 @@
 """A batched environment seen as a plain PettingZoo `ParallelEnv`."""
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -81,36 +82,27 @@ class ParallelView(ParallelEnv):
         if self._window is not None:
             self._window.close()
 
-    def _as_given(self, agent: Agent, allowed: np.ndarray) -> np.ndarray:
-        """Gymnasium's form, in which a free bit is a 2."""
-        bits = isinstance(agent.action.space, spaces.MultiBinary)
-        return allowed[~agent.action.continuous].astype(np.int8) * (1 + bits)
+    def _own(self, rows: np.ndarray | None, kind: str, name: str) -> Any:
+        return None if rows is None else rows[0, self.layout.span(kind, name)]
+
+    def _info(self, agent: Agent, seen: Observation) -> dict:
+        allowed, discrete = self._own(seen.masks, "actions", agent.name), ~agent.action.continuous
+        if allowed is None or not discrete.any() or self._own(seen.unmasked, "agents", agent.name):
+            return {}
+        bits = isinstance(agent.action.space, spaces.MultiBinary)  # in Gymnasium a free bit is a 2
+        return {"action_mask": allowed[discrete].astype(np.int8) * (1 + bits)}
 
     def _show(self, observation: Observation) -> tuple[dict, dict]:
         """The observations and infos of everyone who was, or now is, in play."""
         self._last = observation
         before, self._present = self._present, observation.in_world[0].copy()
-        self.agents = [n for i, n in enumerate(self.possible_agents) if observation.alive[0, i]]
-        observations: dict[str, Any] = {}
-        infos: dict[str, dict] = {}
-        for agent, shown in zip(self.layout.agents, before | self._present, strict=True):
-            if shown:
-                features, pixels, mask = (
-                    None if rows is None else rows[0, self.layout.span(kind, agent.name)]
-                    for kind, rows in (
-                        ("features", observation.features),
-                        ("pixels", observation.pixels),
-                        ("actions", observation.masks),
-                    )
-                )
-                observations[agent.name] = agent.observation.decode(features, pixels)
-                unmasked = observation.unmasked
-                given = unmasked is None or not unmasked[0, self.layout.index[agent.name]]
-                infos[agent.name] = (
-                    {}
-                    if mask is None or not given or agent.action.continuous.all()
-                    else {"action_mask": self._as_given(agent, mask)}
-                )
+        self.agents = list(compress(self.possible_agents, observation.alive[0]))
+        observations, infos = {}, {}
+        for agent in compress(self.layout.agents, before | self._present):
+            features = self._own(observation.features, "features", agent.name)
+            pixels = self._own(observation.pixels, "pixels", agent.name)
+            observations[agent.name] = agent.observation.decode(features, pixels)
+            infos[agent.name] = self._info(agent, observation)
         if self._window is not None:
             self.render()
         return observations, infos
