@@ -87,10 +87,8 @@ class Adapter(ParallelEnv):
         """From a method, a dict or a list by agent, or one space for all."""
         name = f"{kind}_space"
         single, inherited = getattr(self.env, name, None), getattr(type(self.env), name, None)
-        if callable(single) and inherited not in (
-            getattr(ParallelEnv, name),
-            getattr(AECEnv, name),
-        ):
+        defaults = getattr(ParallelEnv, name), getattr(AECEnv, name)
+        if callable(single) and inherited not in defaults:
             return single(key)
         held = self._upgraded(attribute(self.env, f"{name}s") or single)
         if isinstance(held, list | tuple) and len(held) == len(self.possible_agents):

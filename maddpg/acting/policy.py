@@ -374,5 +374,5 @@ def _one_copy(value: Any, copy: int) -> Any:
 
 def _stacked(agent: Agent, actions: list[Any]) -> Any:
     space = agent.action.space
-    parts = (np.stack([pick(action, path) for action in actions]) for path, _ in leaves(space, ""))
+    parts = (np.stack([pick(action, path) for action in actions]) for path, _ in leaves(space))
     return assemble(space, parts)

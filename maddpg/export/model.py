@@ -83,7 +83,7 @@ class Deployed(nn.Module):
                     self.rules.append((len(self.inputs), -1, discrete, -FORBIDDEN))
                 port = self._port(MASK, None, spaces.MultiBinary(len(discrete)))
                 self.inputs.append(port._replace(optional=not needs_mask))
-        for path, space in leaves(action.space, ""):
+        for path, space in leaves(action.space):
             self.outputs.append(self._port("action", path, space))
         if actor.gru is not None:
             self.outputs.append(self._port(NEXT_MEMORY, None, memory))

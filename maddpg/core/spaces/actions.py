@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from maddpg.core.errors import EnvError
-from maddpg.core.spaces.tree import assemble, check_size, leaves, pick
+from maddpg.core.spaces.tree import assemble, check_space, leaves, pick
 
 MAX_BOUND = 1e30  # float32's maximum is a common way to write "unbounded"
 MAX_WIDTH = 2**20
@@ -23,13 +23,13 @@ class ActionCodec:
     """Networks give a Box in [-1, 1]; `unit * scale + offset` is in the environment's units."""
 
     def __init__(self, space: Space, agent: str) -> None:
-        check_size(space, f"The action space of '{agent}'", MAX_WIDTH)
+        check_space(space, f"The action space of '{agent}'", MAX_WIDTH)
         self.space, self.agent = space, agent
         self.leaves: list[tuple[Any, slice]] = []
         self.segments: list[Segment] = []
         self.width = 0
         self._first_option = int(space.start) if isinstance(space, spaces.Discrete) else None
-        for _, leaf in leaves(space, ""):
+        for _, leaf in leaves(space):
             start = self.width
             kind, widths = _parts(leaf)
             for width in widths:
@@ -72,7 +72,7 @@ class ActionCodec:
     def encode(self, action: Any) -> np.ndarray:
         """The row that a network would give for `action`. A Box is clipped to its bounds."""
         parts = []
-        for path, leaf in leaves(self.space, ""):
+        for path, leaf in leaves(self.space):
             value: Any = np.reshape(pick(action, path), leaf.shape)
             if not isinstance(leaf, spaces.Box):
                 if (value % 1).any() or not leaf.contains(value := value.astype(leaf.dtype)):

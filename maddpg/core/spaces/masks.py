@@ -36,10 +36,7 @@ class _Part:
             self.children = {index: _Part(space[index]) for index in range(len(space))}
         self.is_bits = isinstance(space, spaces.MultiBinary)
         self.discrete: np.ndarray = np.concatenate(
-            [
-                np.full(spaces.flatdim(leaf), not isinstance(leaf, spaces.Box))
-                for _, leaf in leaves(space, "")
-            ]
+            [np.full(spaces.flatdim(s), not isinstance(s, spaces.Box)) for _, s in leaves(space)]
         )
         self.options = int(self.discrete.sum())
 
@@ -82,10 +79,10 @@ class _Part:
 class MaskReader:
     def __init__(self, observation_space: Space, action_space: Space, agent: str) -> None:
         self.agent, self._root = agent, _Part(action_space)
-        self._has_bits = any(isinstance(s, spaces.MultiBinary) for _, s in leaves(action_space, ""))
+        self._has_bits = any(isinstance(s, spaces.MultiBinary) for _, s in leaves(action_space))
         self.path: Path | None = None  # of a mask that the observation space declares
         self.declares_fixing = False  # its bits can be a 2, so a 1 fixes one
-        declared = list(leaves(observation_space, ""))
+        declared = list(leaves(observation_space))
         for key in MASK_KEYS + LIKELY_KEYS:
             found = [(p[: p.index(key) + 1], leaf) for p, leaf in declared if key in p]
             path = min((path for path, _ in found), key=len, default=None)

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from maddpg.core.errors import EnvError
-from maddpg.core.spaces.tree import Path, assemble, check_size, leaves, pick
+from maddpg.core.spaces.tree import Path, assemble, check_space, leaves, pick
 from maddpg.core.spaces.values import as_numbers
 
 MIN_BYTE_IMAGE_SIDE = 8
@@ -75,12 +75,12 @@ class Leaf:
 
 class ObservationCodec:
     def __init__(self, space: Space, agent: str) -> None:
-        check_size(space, f"The observation space of '{agent}'", MAX_WIDTH)
+        check_space(space, f"The observation space of '{agent}'", MAX_WIDTH)
         self.space, self.agent = space, agent
         self.leaves: list[Leaf] = []
         self.features = self.pixels = 0
         self._bare = not isinstance(space, spaces.Dict)
-        for path, leaf in leaves(space, ""):
+        for path, leaf in leaves(space):
             image, width = ImageFormat.of(leaf), spaces.flatdim(leaf)
             start = self.pixels if image else self.features
             columns = slice(start, start + width)

@@ -19,11 +19,8 @@ def to_json(space: Any) -> dict[str, Any]:
     if isinstance(space, spaces.Box):
         bounds = {"low": _bound(space.low), "high": _bound(space.high)}
         return {"type": "Box", "shape": list(space.shape), "dtype": dtype} | bounds
-    kind, n = (
-        ("Discrete", space.n)
-        if isinstance(space, spaces.Discrete)
-        else ("MultiDiscrete", space.nvec)
-    )
+    single = isinstance(space, spaces.Discrete)
+    kind, n = ("Discrete", space.n) if single else ("MultiDiscrete", space.nvec)
     return {"type": kind, "n": n.tolist(), "start": space.start.tolist(), "dtype": dtype}
 
 

@@ -10,34 +10,32 @@ from maddpg.core.errors import EnvError
 
 Path = tuple[Any, ...]  # the keys and positions that lead to a leaf
 
-LEAF_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
-
-def leaves(space: Space, owner: str, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+def leaves(space: Space, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     """Each leaf of `space` with its path, in the order of `gymnasium.spaces.flatten`."""
     if isinstance(space, spaces.Dict):
         for key, child in space.spaces.items():
-            yield from leaves(child, owner, (*path, key))
+            yield from leaves(child, (*path, key))
     elif isinstance(space, spaces.Tuple):
         for position, child in enumerate(space.spaces):
-            yield from leaves(child, owner, (*path, position))
-    elif isinstance(space, LEAF_SPACES):
-        yield path, space
+            yield from leaves(child, (*path, position))
     else:
-        raise EnvError(
-            f"{owner} uses {type(space).__name__}, which is not supported. Wrap the environment "
-            "to use Gymnasium's Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple."
-        )
+        yield path, space
 
 
-def check_size(space: Space, owner: str, limit: int) -> None:
-    """Refuse a space whose flat row would be too long, before any such row is made."""
+def check_space(space: Space, owner: str, limit: int) -> None:
+    """Refuse a space that has no flat row, or too long a one, before any such row is made."""
     size = 0.0
-    for _, leaf in leaves(space, owner):
-        options = leaf.n if isinstance(leaf, spaces.Discrete) else getattr(leaf, "nvec", None)
-        size += (
-            np.prod(leaf.shape, dtype=float) if options is None else np.sum(options, dtype=float)
-        )
+    for _, leaf in leaves(space):
+        if isinstance(leaf, spaces.Box | spaces.MultiBinary):
+            size += np.prod(leaf.shape, dtype=float)
+        elif isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+            size += np.sum(leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec, dtype=float)
+        else:
+            raise EnvError(
+                f"{owner} uses {type(leaf).__name__}, which is not supported. Wrap the environment "
+                "to use Gymnasium's Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple."
+            )
     if size > limit:
         raise EnvError(
             f"{owner} is too large: it takes {size:,.0f} numbers, with one for each option of a "
