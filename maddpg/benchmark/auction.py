@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import spaces
 
 from maddpg.benchmark.games import Game
 
@@ -15,38 +15,20 @@ class Auction(Game):
     earns about a half. Up to half of the rows are padding.
     """
 
-    metadata = {"name": "auction"}
     possible_agents = ["agent_0", "agent_1"]
-    rounds = 5
+    length, acts = 5, spaces.Box(0, 1, (1,))
 
     def __init__(self, lots: int = 16) -> None:
         self.lots = lots
+        self.sees = spaces.Dict(lots=spaces.Box(0, 1, (lots, 3)), round=spaces.Box(0, 1, (1,)))
 
-    def observation_space(self, agent: str) -> Space:
-        return spaces.Dict(lots=spaces.Box(0, 1, (self.lots, 3)), round=spaces.Box(0, 1, (1,)))
+    def advance(self, actions: list[Any]) -> list[float]:
+        misses = [abs(float(bid[0]) - best) for bid, best in zip(actions, self.best, strict=True)]
+        return [max(1 - 4 * miss, 0) / self.length for miss in misses]
 
-    def action_space(self, agent: str) -> Space:
-        return spaces.Box(0, 1, (1,))
-
-    def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
-        self.rng, self.time, self.agents = np.random.default_rng(seed), 0, [*self.possible_agents]
-        return self._observe(), {name: {} for name in self.agents}
-
-    def step(self, actions: dict[str, Any]) -> tuple[dict, dict, dict, dict, dict]:
-        names = self.possible_agents
-        misses = [
-            abs(float(actions[n][0]) - best) for n, best in zip(names, self.best, strict=True)
-        ]
-        self.time += 1
-        rewards = [max(1 - 4 * miss, 0) / self.rounds for miss in misses]
-        return self._outcome(rewards, over=self.time >= self.rounds)
-
-    def _observe(self) -> dict[str, Any]:
+    def views(self) -> list[dict[str, np.ndarray]]:
         lots = self.rng.random((2, self.lots, 3), np.float32)
         lots *= np.arange(self.lots)[:, None] <= self.rng.uniform(0.5, 1, (2, 1, 1)) * self.lots
         self.best = (lots[..., 0] * lots[..., 1] - lots[..., 2] / 2).max(1).clip(min=0)
-        time = np.array([self.time / self.rounds], np.float32)
-        return {
-            n: {"lots": own, "round": time}
-            for n, own in zip(self.possible_agents, lots, strict=True)
-        }
+        time = np.array([self.time / self.length], np.float32)
+        return [{"lots": own, "round": time} for own in lots]

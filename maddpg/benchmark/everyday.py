@@ -7,59 +7,32 @@ thumb. No preset is tuned for any of them.
 from typing import Any
 
 import numpy as np
-from gymnasium import Space, spaces
-from pettingzoo import ParallelEnv
+from gymnasium import spaces
+
+from maddpg.benchmark.games import Game
 
 
-class _Task(ParallelEnv):
+class _Task(Game):
     """A subclass keeps its state in arrays with an entry for each agent."""
 
-    metadata = {"name": "everyday"}
-    length: int
-    observed: int
-    acts: Space
+    truncates, sees = True, spaces.Box(-np.inf, np.inf, (4,))
 
-    def start(self) -> None:
-        raise NotImplementedError
-
-    def advance(self, actions: np.ndarray) -> np.ndarray:
-        """Returns each agent's cost."""
+    def costs(self, actions: np.ndarray) -> np.ndarray:
+        """Play a step, and give each agent's cost."""
         raise NotImplementedError
 
     def readings(self) -> list[Any]:
         raise NotImplementedError
 
-    def observation_space(self, agent: str) -> Space:
-        return spaces.Box(-np.inf, np.inf, (self.observed,))
+    def advance(self, actions: list[Any]) -> np.ndarray:
+        return -self.costs(np.ravel(actions))
 
-    def action_space(self, agent: str) -> Space:
-        return self.acts
+    def views(self) -> np.ndarray:
+        return np.column_stack(np.broadcast_arrays(*self.readings())).astype(np.float32)
 
-    def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
-        self.rng, self.time = np.random.default_rng(seed), 0
-        self.agents = list(self.possible_agents)
-        self.start()
-        return self._observe(), {name: {} for name in self.agents}
-
-    def step(self, actions: dict) -> tuple[dict, dict, dict, dict, dict]:
-        names = self.possible_agents
-        costs = self.advance(np.ravel([actions[name] for name in names]))
-        self.time += 1
-        over = self.time == self.length
-        self.agents = [] if over else self.agents
-        return (
-            self._observe(),
-            dict(zip(names, -costs, strict=True)),
-            dict.fromkeys(names, False),
-            dict.fromkeys(names, over),
-            {name: {} for name in names},
-        )
-
-    def _observe(self) -> dict[str, np.ndarray]:
-        rows = np.empty((len(self.possible_agents), self.observed), np.float32)
-        for column, values in enumerate(self.readings()):
-            rows[:, column] = values
-        return dict(zip(self.possible_agents, rows, strict=True))
+    @staticmethod
+    def idle(observations: dict) -> dict:
+        return {name: np.zeros(1, np.float32) for name in observations}
 
 
 class Batteries(_Task):
@@ -69,13 +42,13 @@ class Batteries(_Task):
     """
 
     possible_agents = ["mill", "bakery", "foundry"]
-    length, observed, acts = 240, 4, spaces.Box(-100, 100, (1,))
+    length, acts = 240, spaces.Box(-100, 100, (1,))
 
     def start(self) -> None:
         self.charge = self.rng.uniform(0, 100, 3)
         self._draw()
 
-    def advance(self, actions: np.ndarray) -> np.ndarray:
+    def costs(self, actions: np.ndarray) -> np.ndarray:
         power = np.clip(actions, -self.charge, 400 - self.charge)
         self.charge = self.charge + power
         bought = self.load + np.where(power > 0, power / 0.92, power * 0.92)
@@ -92,10 +65,6 @@ class Batteries(_Task):
         self.load = np.array([900, 500, 1400]) * (1 + 0.3 * peak + self.rng.normal(0, 0.05, 3))
 
     @staticmethod
-    def idle(observations: dict) -> dict:
-        return {name: np.zeros(1, np.float32) for name in observations}
-
-    @staticmethod
     def heuristic(observations: dict) -> dict:
         """Charge at night and drain in the evening."""
         return {
@@ -108,12 +77,12 @@ class Inventory(_Task):
     """Two shops order stock that takes two days to come, for a year of weekly demand."""
 
     possible_agents = ["north", "south"]
-    length, observed, acts = 365, 4, spaces.Box(0, 500, (1,))
+    length, acts = 365, spaces.Box(0, 500, (1,))
 
     def start(self) -> None:
         self.stock, self.coming = self.rng.uniform(50, 200, 2), np.full((2, 2), 80.0)
 
-    def advance(self, actions: np.ndarray) -> np.ndarray:
+    def costs(self, actions: np.ndarray) -> np.ndarray:
         demand = self.rng.poisson(np.array([70, 100]) * (1.5 if self.time % 7 > 4 else 1))
         available = self.stock + self.coming[0]
         self.stock = np.clip(available - demand, 0, 2000)
@@ -122,10 +91,6 @@ class Inventory(_Task):
 
     def readings(self) -> list[Any]:
         return [self.time % 7, self.stock, *self.coming]
-
-    @staticmethod
-    def idle(observations: dict) -> dict:
-        return {name: np.zeros(1, np.float32) for name in observations}
 
     @staticmethod
     def heuristic(observations: dict) -> dict:
@@ -144,14 +109,14 @@ class Traffic(_Task):
     """
 
     possible_agents = ["west", "centre", "east"]
-    length, observed, acts = 360, 4, spaces.Discrete(3)
+    length, acts = 360, spaces.Discrete(3)
 
     def start(self) -> None:
         self.queues = self.rng.integers(0, 10, (2, 3)).astype(float)  # the avenue, the side street
         self.green, self.held = np.zeros(3, int), np.zeros(3)
         self.rates = self.rng.uniform(0.8, 2.2, 4)
 
-    def advance(self, actions: np.ndarray) -> np.ndarray:
+    def costs(self, actions: np.ndarray) -> np.ndarray:
         switching = (actions == 2) | ((actions == 0) & (self.held >= 5))
         self.green, self.held = self.green ^ switching, (self.held + 1) * ~switching
         is_open = (np.arange(2)[:, None] == self.green) & ~switching

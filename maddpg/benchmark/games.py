@@ -1,5 +1,6 @@
-"""Two tiny games, each of which tells some algorithms from the others."""
+"""What our small tasks share, and two tiny games that tell some algorithms from the others."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,73 +9,85 @@ from pettingzoo import ParallelEnv
 
 
 class Game(ParallelEnv):
+    """Everyone acts for `length` steps. Actions, rewards and views are in the agents' order."""
+
+    metadata = {"name": "game"}
     possible_agents = ["a", "b"]
+    truncates = False  # whether `length` is a time limit, and not the game's own end
+    length: int
+    sees: Space
+    acts: Space
 
-    def _outcome(self, rewards: list[float], over: bool) -> tuple[dict, dict, dict, dict, dict]:
-        names = self.possible_agents
-        self.agents = [] if over else list(names)
-        flags = dict.fromkeys(names, over), dict.fromkeys(names, False)
-        paid = dict(zip(names, rewards, strict=True))
-        return self._observe(), paid, *flags, {name: {} for name in names}
+    def start(self) -> None:
+        """Set up an episode, with the random numbers of `rng`."""
 
-    def _observe(self) -> dict[str, Any]:
+    def advance(self, actions: list[Any]) -> Iterable[float]:
+        """Play step number `time`, and give the rewards."""
         raise NotImplementedError
+
+    def views(self) -> Iterable[Any]:
+        raise NotImplementedError
+
+    def observation_space(self, agent: str) -> Space:
+        return self.sees
+
+    def action_space(self, agent: str) -> Space:
+        return self.acts
+
+    def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
+        self.rng, self.time = np.random.default_rng(seed), 0
+        self.agents = list(self.possible_agents)
+        self.start()
+        return dict(zip(self.agents, self.views(), strict=True)), {name: {} for name in self.agents}
+
+    def step(self, actions: dict[str, Any]) -> tuple[dict, dict, dict, dict, dict]:
+        names = self.possible_agents
+        rewards = self.advance([actions[name] for name in names])
+        self.time += 1
+        over = self.time >= self.length
+        self.agents = [] if over else self.agents
+        return (
+            dict(zip(names, self.views(), strict=True)),
+            dict(zip(names, rewards, strict=True)),
+            dict.fromkeys(names, over and not self.truncates),
+            dict.fromkeys(names, over and self.truncates),
+            {name: {} for name in names},
+        )
 
 
 class Recall(Game):
     """Each agent is shown one of four cues, and must name it `delay` steps later. Chance is 1/4."""
 
-    metadata = {"name": "recall"}
+    sees, acts = spaces.Discrete(6), spaces.Discrete(4)  # it sees a cue, nothing, or the question
 
     def __init__(self, delay: int = 10) -> None:
-        self.delay = delay
+        self.delay, self.length = delay, delay + 1
 
-    def observation_space(self, agent: str) -> Space:
-        return spaces.Discrete(6)  # a cue, nothing, or the question
+    def start(self) -> None:
+        self.cues = self.rng.integers(4, size=2).tolist()
 
-    def action_space(self, agent: str) -> Space:
-        return spaces.Discrete(4)
+    def advance(self, actions: list[Any]) -> list[float]:
+        asked = self.time == self.delay
+        return [float(asked and said == cue) for said, cue in zip(actions, self.cues, strict=True)]
 
-    def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
-        cues = np.random.default_rng(seed).integers(4, size=2)
-        self.time, self.cues = 0, dict(zip(self.possible_agents, cues.tolist(), strict=True))
-        observations, *_, infos = self._outcome([0, 0], False)
-        return observations, infos
-
-    def step(self, actions: dict[str, Any]) -> tuple[dict, dict, dict, dict, dict]:
-        asked, self.time = self.time == self.delay, self.time + 1
-        return self._outcome(
-            [float(asked and actions[n] == c) for n, c in self.cues.items()], asked
-        )
-
-    def _observe(self) -> dict[str, Any]:
-        later = 4 + (self.time == self.delay)
-        return {name: later if self.time else cue for name, cue in self.cues.items()}
+    def views(self) -> list[int]:
+        return [4 + (self.time == self.delay)] * 2 if self.time else self.cues
 
 
 class TwoStep(Game):
     """From the QMIX paper. `a` picks a game that pays 7, or one that pays 8 only if both take their
     second action, and 0 or 1 otherwise. No sum of two values can describe the latter."""
 
-    metadata = {"name": "two_step"}
+    length, sees, acts = 2, spaces.Discrete(3), spaces.Discrete(2)
 
-    def observation_space(self, agent: str) -> Space:
-        return spaces.Discrete(3)
-
-    def action_space(self, agent: str) -> Space:
-        return spaces.Discrete(2)
-
-    def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
+    def start(self) -> None:
         self.stage = 0
-        observations, *_, infos = self._outcome([0, 0], False)
-        return observations, infos
 
-    def step(self, actions: dict[str, Any]) -> tuple[dict, dict, dict, dict, dict]:
+    def advance(self, actions: list[Any]) -> list[float]:
         if self.stage == 0:
-            self.stage = 1 + int(actions["a"])
-            return self._outcome([0, 0], False)
-        reward = 7 if self.stage == 1 else (0, 1, 8)[actions["a"] + actions["b"]]
-        return self._outcome([reward, reward], True)
+            self.stage = 1 + int(actions[0])
+            return [0, 0]
+        return [7 if self.stage == 1 else (0, 1, 8)[sum(actions)]] * 2
 
-    def _observe(self) -> dict[str, Any]:
-        return dict.fromkeys(self.possible_agents, self.stage)
+    def views(self) -> list[int]:
+        return [self.stage] * 2
