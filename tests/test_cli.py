@@ -99,6 +99,7 @@ def test_help_has_examples_and_imports_nothing_heavy(name):
         ("evaluate", "run is missing"),
         ("evaluate run=pretrained/tennis episode=3", "Did you mean 'episodes'"),
         ("evaluate run=pretrained/tennis video=a.avi", "must end in .gif or .mp4"),
+        ("benchmark what=[update,sweet]", "no measure .sweet.*suite"),
         ("evaluate run=pretrained/tennis seats.left=random", "neither a team nor an agent"),
         ("evaluate run=pretrained/tennis out=.", "is a folder"),
         ("train env=my_env.py:make", "pass env.id=my_env.py:make"),

@@ -150,6 +150,8 @@ def test_an_ensembles_member_gets_a_single_policys_experience_in_the_papers_benc
     assert three.train.steps == 3 * single.train.steps
     assert three.agent["batch_size"] == 3 * single.agent["batch_size"]
     assert three.agent["update_every"] == 3 * single.agent["update_every"]
+    with pytest.raises(MaddpgError, match="needs an agent with a replay"):
+        paper.run_of(next(paper.line_ups()), 0, BenchmarkConfig(agent="mappo"))
 
 
 def test_continuous_actions_are_clipped_and_silence_is_free_as_in_mpe2():

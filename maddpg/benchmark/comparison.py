@@ -1,31 +1,24 @@
 """A table of algorithms by tasks."""
 
-import multiprocessing
-import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
-from maddpg.benchmark.config import BenchmarkConfig
+from maddpg.benchmark.config import BenchmarkConfig, check_known
+from maddpg.benchmark.seeds import Figures, over_seeds, train_until
 from maddpg.benchmark.timing import Row
 from maddpg.core import presets
-from maddpg.core.checks import flatten
-from maddpg.core.errors import MaddpgError, suggest
+from maddpg.core.errors import MaddpgError
 from maddpg.evaluation.evaluate import evaluate
 from maddpg.evaluation.summary import estimate
-from maddpg.training.api import train
-
-EPISODES = 500
 
 
 class Task(NamedTuple):
     env: str
     algorithms: tuple[str, ...] = ("maddpg", "mappo", "masac")
     settings: dict[str, Any] = {}
-    enough: float | None = None  # a validation score that ends the run early
-    episodes: int = EPISODES
+    enough: float = np.inf  # a validation score that ends the run early
+    episodes: int = 500
 
 
 def _often(steps: int, every: int, episodes: int, **agent: Any) -> dict[str, Any]:
@@ -59,31 +52,21 @@ TASKS = {
 
 def algorithms(config: BenchmarkConfig) -> list[Row]:
     """Each cell is the mean over seeds of a saved policy's score, with its 95% interval."""
-    known = [*TASKS, *presets.names("env")]
-    for name in (name for name in config.tasks if name not in known):
-        raise MaddpgError(f"'{name}' is neither a task nor an env preset. {suggest(name, known)}")
+    check_known("task", config.tasks, [*TASKS, *presets.names("env")])
     for name in config.algorithms:
         presets.read("agent", name)
-    tasks = {name: TASKS.get(name, Task(name)) for name in config.tasks or TASKS}
-    rows: dict[str, Row] = {name: {"task": name} for name in tasks}
-    with ProcessPoolExecutor(config.jobs, multiprocessing.get_context("spawn")) as pool:
-        jobs = {
-            (name, agent): [
-                pool.submit(attempt, task, agent, seed, config) for seed in config.seeds
-            ]
-            for name, task in tasks.items()
-            for agent in config.algorithms or task.algorithms
-        }
-        for (name, agent), futures in jobs.items():
-            try:
-                runs = [future.result() for future in futures]
-            except MaddpgError as error:  # one pair that cannot work must not lose the table
-                print(f"{name}, {agent}: {error}", flush=True)
-                continue
-            for seed, run in zip(config.seeds, runs, strict=True):
-                figures = ", ".join(f"{key} {value:.6g}" for key, value in run.items())
-                print(f"{name}, {agent}, seed {seed}: {figures}", flush=True)
-            rows[name][agent] = cell([run["score"] for run in runs])
+    rows: dict[str, Row] = {name: {"task": name} for name in config.tasks or TASKS}
+    pairs = [(n, agent) for n in rows for agent in config.algorithms or _task(n).algorithms]
+    for (name, agent), results in zip(pairs, over_seeds(_attempt, pairs, config), strict=True):
+        try:
+            runs = list(results)
+        except MaddpgError as error:  # one pair that cannot work must not lose the table
+            print(f"{name}, {agent}: {error}", flush=True)
+            continue
+        for seed, run in zip(config.seeds, runs, strict=True):
+            figures = ", ".join(f"{key} {value:.6g}" for key, value in run.items())
+            print(f"{name}, {agent}, seed {seed}: {figures}", flush=True)
+        rows[name][agent] = cell([run["score"] for run in runs])
     return list(rows.values())
 
 
@@ -93,21 +76,13 @@ def cell(scores: list[float]) -> str:
     return f"{mean:.2f}" if high is None else f"{mean:.2f} +- {high - mean:.2f}"
 
 
-def attempt(task: Task, agent: str, seed: int, config: BenchmarkConfig) -> dict[str, float]:
-    torch.set_num_threads(1)
-    enough = np.inf if task.enough is None else task.enough
-    settings = {"train.threads": 1} | task.settings | dict(flatten(config.overrides))
-    with tempfile.TemporaryDirectory() as folder:
-        run = train(
-            task.env,
-            agent=agent,
-            seed=seed,
-            run_dir=folder,
-            device=config.device,
-            callbacks=[lambda record, policy: record.get("eval_score", -np.inf) >= enough],
-            overrides=settings,
-            quiet=True,
-        )
+def _task(name: str) -> Task:
+    return TASKS.get(name, Task(name))  # any env preset is a task too
+
+
+def _attempt(pair: tuple[str, str], config: BenchmarkConfig, seed: int) -> Figures:
+    task, agent = _task(pair[0]), pair[1]
+    run = train_until(task.enough, task.settings, config, env=task.env, agent=agent, seed=seed)
     same = {"env.id": run.policy._env["id"]}
     figures = {"score": evaluate(run.policy, episodes=task.episodes, overrides=same).score}
     keys = "env_steps", "seconds", "solved_episode", "solved_seconds"

@@ -1,37 +1,18 @@
 """The settings of `benchmark`."""
 
+from collections.abc import Collection, Iterable
 from dataclasses import field
-from typing import Any, Literal
+from typing import Any
 
 from pydantic.dataclasses import dataclass
 
 from maddpg.core.checks import CHECKED, Count, Positive, Seed
-
-Measure = Literal[
-    "update",
-    "whole_run",
-    "start",
-    "loop",
-    "collect",
-    "workers",
-    "ray",
-    "adapters",
-    "scaling",
-    "entities",
-    "priority",
-    "memory",
-    "learning",
-    "multirun",
-    "paper",
-    "suite",
-    "algorithms",
-    "mappo",
-]
+from maddpg.core.errors import MaddpgError, suggest
 
 
 @dataclass(config=CHECKED)
 class BenchmarkConfig:
-    what: Measure | list[Measure] = field(default_factory=lambda: ["update", "loop", "collect"])
+    what: str | list[str] = field(default_factory=lambda: ["update", "loop", "collect"])
     agents: Count = 3
     batch: Count = 1024
     seconds: Positive = 2.0  # for each contender in each round
@@ -50,3 +31,8 @@ class BenchmarkConfig:
     at: list[Positive] = field(default_factory=list)
     overrides: dict[str, Any] = field(default_factory=dict)
     out: str | None = None
+
+
+def check_known(kind: str, names: Iterable[str], known: Collection[str]) -> None:
+    for name in (name for name in names if name not in known):
+        raise MaddpgError(f"This benchmark has no {kind} '{name}'. {suggest(name, set(known))}")

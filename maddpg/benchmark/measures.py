@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from maddpg.benchmark import adapters, comparison, paper, runs, suite, throughput, updates
-from maddpg.benchmark.config import BenchmarkConfig
+from maddpg.benchmark.config import BenchmarkConfig, check_known
 from maddpg.benchmark.timing import Row
 from maddpg.core import files
 from maddpg.runs.folder import versions
@@ -25,6 +25,8 @@ MEASURES: dict[str, Callable[[BenchmarkConfig], list[Row]]] = {
 
 
 def benchmark(config: BenchmarkConfig) -> None:
+    chosen = [config.what] if isinstance(config.what, str) else config.what
+    check_known("measure", chosen, MEASURES)
     torch.set_num_threads(1)
     machine = {
         "cores": os.cpu_count(),
@@ -32,7 +34,7 @@ def benchmark(config: BenchmarkConfig) -> None:
     } | versions()
     print(", ".join(f"{key} {value}" for key, value in machine.items()), flush=True)
     results = {}
-    for name in [config.what] if isinstance(config.what, str) else config.what:
+    for name in chosen:
         results[name] = MEASURES[name](config)
         print(f"\n{table(results[name])}", flush=True)
     if config.out:

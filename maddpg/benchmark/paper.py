@@ -1,9 +1,7 @@
 """The comparisons of the MADDPG paper, on its six tasks."""
 
-import multiprocessing
 import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from itertools import permutations
 from typing import Any, NamedTuple
@@ -11,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from maddpg.acting.policy import Policy
-from maddpg.benchmark.config import BenchmarkConfig
+from maddpg.benchmark.config import BenchmarkConfig, check_known
 from maddpg.benchmark.runs import fresh_results
+from maddpg.benchmark.seeds import Figures, over_seeds
 from maddpg.benchmark.timing import Row
 from maddpg.core.checks import flatten
-from maddpg.core.errors import MaddpgError, suggest
+from maddpg.core.errors import MaddpgError
 from maddpg.evaluation.summary import estimate
 from maddpg.settings import resolve
 from maddpg.settings.config import Config
@@ -62,21 +61,16 @@ def _duels(env: str, suffix: str, methods: dict[str, dict], members: int = 1) ->
 def paper(config: BenchmarkConfig) -> list[Row]:
     """Each line-up's last policy, on fresh vectorized episodes, with intervals over seeds."""
     rows, known = [], [one.task for one in line_ups()]
-    for name in (name for name in config.tasks if name not in known):
-        raise MaddpgError(f"The paper has no task '{name}'. {suggest(name, known)}")
+    check_known("task", config.tasks, known)
     chosen = [one for one in line_ups() if one.task in (config.tasks or known)]
-    with ProcessPoolExecutor(config.jobs, multiprocessing.get_context("spawn")) as pool:
-        jobs = [
-            (one, [pool.submit(_train, one, s, config) for s in config.seeds]) for one in chosen
-        ]
-        for line_up, futures in jobs:
-            results = [future.result() for future in futures]
-            print(f"{line_up.task}: {line_up.label}")
-            for metric in results[0]:
-                values = np.array([result[metric] for result in results])
-                print(f"  {metric} by seed: {values.round(3).tolist()}", flush=True)
-                names = {"task": line_up.task, "line-up": line_up.label, "metric": metric}
-                rows.append(names | estimate(values) | {"seeds": values.round(3).tolist()})
+    for line_up, results in zip(chosen, over_seeds(_train, chosen, config), strict=True):
+        runs = list(results)
+        print(f"{line_up.task}: {line_up.label}")
+        for metric in runs[0]:
+            values = np.array([run[metric] for run in runs])
+            print(f"  {metric} by seed: {values.round(3).tolist()}", flush=True)
+            names = {"task": line_up.task, "line-up": line_up.label, "metric": metric}
+            rows.append(names | estimate(values) | {"seeds": values.round(3).tolist()})
     return rows
 
 
@@ -89,13 +83,15 @@ def run_of(line_up: LineUp, seed: int, config: BenchmarkConfig) -> Config:
     run = resolve.compose(line_up.env, config.agent, None, settings)
     # Each member gets as many episodes, and as many samples an update, as a single policy does.
     keys = ("batch_size", "update_every", "buffer_size", "warmup_steps")
+    if not all(key in run.agent for key in keys):
+        raise MaddpgError(f"what=paper needs an agent with a replay, and {config.agent} has none.")
     agent = run.agent | {key: line_up.members * run.agent[key] for key in keys}
     return replace(
         run, agent=agent, train=replace(run.train, steps=line_up.members * run.train.steps)
     )
 
 
-def _train(line_up: LineUp, seed: int, config: BenchmarkConfig) -> dict[str, float]:
+def _train(line_up: LineUp, config: BenchmarkConfig, seed: int) -> Figures:
     run = run_of(line_up, seed, config)
     with tempfile.TemporaryDirectory() as folder:
         policy = Policy.load(session.run(replace(run, run_dir=folder), quiet=True)[0])

@@ -1,22 +1,18 @@
 """How the default settings fare on tasks that are given by `env.id` alone."""
 
-import multiprocessing
 import statistics
-import tempfile
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from maddpg.acting.script import Script
-from maddpg.benchmark.config import BenchmarkConfig
+from maddpg.benchmark.config import BenchmarkConfig, check_known
 from maddpg.benchmark.everyday import Batteries, Inventory, Traffic
+from maddpg.benchmark.seeds import Figures, over_seeds, train_until
 from maddpg.benchmark.timing import Row
-from maddpg.core.checks import flatten
-from maddpg.core.errors import MaddpgError, require, suggest
+from maddpg.core.errors import require
 from maddpg.evaluation.evaluate import evaluate
-from maddpg.training.api import train
 
 MARGIN = 0.15  # a run ends once validation beats the target by this share of it
 PROBE = "maddpg.benchmark.probe:Probe"
@@ -64,45 +60,33 @@ TASKS = {
 
 
 def suite(config: BenchmarkConfig) -> list[Row]:
-    for name in (name for name in config.tasks if name not in TASKS):
-        raise MaddpgError(f"The suite has no task '{name}'. {suggest(name, TASKS)}")
+    check_known("task", config.tasks, TASKS)
     rows: list[Row] = []
-    with ProcessPoolExecutor(config.jobs, multiprocessing.get_context("spawn")) as pool:
-        jobs = {
-            name: [pool.submit(attempt, TASKS[name], seed, config) for seed in config.seeds]
-            for name in config.tasks or TASKS
-        }
-        for name, futures in jobs.items():
-            runs = [future.result() for future in futures]
-            scores = ", ".join(f"{run['score']:.5g}" for run in runs)
-            print(f"{name}: {scores}", flush=True)
-            medians = {key: statistics.median(run[key] for run in runs) for key in runs[0]}
-            verdict = {"met": "yes" if medians["met"] > 0.5 else "NO", "by seed": scores}
-            rows.append({"task": name, "budget": TASKS[name].steps} | medians | verdict)
+    names = list(dict.fromkeys(config.tasks or TASKS))
+    for name, results in zip(names, over_seeds(_attempt, names, config), strict=True):
+        runs = list(results)
+        scores = ", ".join(f"{run['score']:.5g}" for run in runs)
+        print(f"{name}: {scores}", flush=True)
+        medians = {key: statistics.median(run[key] for run in runs) for key in runs[0]}
+        verdict = {"met": "yes" if medians["met"] > 0.5 else "NO", "by seed": scores}
+        rows.append({"task": name, "budget": TASKS[name].steps} | medians | verdict)
     return rows
 
 
-def attempt(task: Task, seed: int, config: BenchmarkConfig) -> dict[str, float]:
+def _attempt(name: str, config: BenchmarkConfig, seed: int) -> Figures:
     """One run, scored on the fresh episodes that end it."""
+    task = TASKS[name]
     env = {f"env.{key}": value for key, value in ({"id": task.id} | task.env).items()}
 
     def score_of(script: Script) -> float:
         return evaluate(script, episodes=30, seed=seed, overrides=env).score
 
-    torch.set_num_threads(1)
     target = score_of(task.target) if callable(task.target) else task.target
     by_solving = "solved_score" in task.env
-    settings = {"train.threads": 1, "train.stop_when_solved": by_solving, "train.steps": task.steps}
-    with tempfile.TemporaryDirectory() as folder:
-        summary = train(
-            agent=config.agent,
-            seed=seed,
-            run_dir=folder,
-            device=config.device,
-            callbacks=[] if by_solving or task.rule_of_thumb else [_stop_above(target, task.unit)],
-            overrides=env | settings | dict(flatten(config.overrides)),
-            quiet=True,
-        ).summary
+    settings = env | {"train.stop_when_solved": by_solving, "train.steps": task.steps}
+    ends_early = not (by_solving or task.rule_of_thumb)
+    enough = (target + MARGIN * abs(target)) * task.unit if ends_early else np.inf
+    summary = train_until(enough, settings, config, agent=config.agent, seed=seed).summary
     score = summary["eval_score"] / task.unit
     return {
         "steps": summary["env_steps"],
@@ -112,8 +96,3 @@ def attempt(task: Task, seed: int, config: BenchmarkConfig) -> dict[str, float]:
         "score": score,
         "met": summary["solved_episode"] is not None if by_solving else score >= target,
     } | ({"heuristic": score_of(task.rule_of_thumb)} if task.rule_of_thumb else {})
-
-
-def _stop_above(target: float, unit: float) -> Callable[..., bool]:
-    enough = (target + MARGIN * abs(target)) * unit
-    return lambda record, policy: record.get("eval_score", -float("inf")) >= enough
