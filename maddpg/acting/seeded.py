@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from maddpg.acting.behaviour import Greedy, logits_of
+from maddpg.networks.dice import Dice
 from maddpg.networks.distribution import REACH
 from maddpg.networks.network import Carry
 from maddpg.networks.observations import Observations
@@ -29,8 +30,8 @@ class Seeded(Greedy):
             boxes = (2 * uniform - 1).atanh()
         elif (log_std := actor.distribution(logits, own).log_std) is not None:
             boxes = (logits + torch.special.ndtri(uniform) * log_std.exp()).clamp(-REACH, REACH)
-        options = logits + torch.where(head.choices > 0, -(-uniform.log()).log(), uniform.logit())
-        actions = head.greedy(torch.where(head.continuous, boxes, options), own.masks)
+        logits = torch.where(head.continuous, boxes, logits)
+        actions = head.sample(logits, own.masks, Dice(self.generator, [uniform]))
         return actions, carried | {STEP: carry[STEP] + 1}
 
 

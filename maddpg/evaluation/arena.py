@@ -1,4 +1,4 @@
-"""Line-ups from two sources, all on the same episodes."""
+"""Line-ups that all play the same episodes."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from maddpg.envs.config import EnvConfig
 from maddpg.envs.episodes import Stream, episode_seeds
 from maddpg.envs.protocol import BatchedEnv
 from maddpg.envs.teams import Score, find_teams
-from maddpg.evaluation.rollout import play, step_limit
+from maddpg.evaluation.rollout import Episodes, play, step_limit
 
 
 class Arena:
@@ -23,7 +23,7 @@ class Arena:
         self.scores = {team: Score(task, self.layout.names, team) for team in self.teams}
         self.cut_off = 0  # episodes so far that reached `max_steps`
         self._env, self._max_steps = env, step_limit(task, max_steps)
-        self._seeds = episode_seeds(seed, Stream.EVALUATION, range(episodes))
+        self.seeds = episode_seeds(seed, Stream.EVALUATION, range(episodes))
 
     def sides(self, player: Player, names: Sequence[str]) -> tuple[Seats, Seats]:
         """`player` in the seats of `names`, and in all the others. It must fit them all."""
@@ -32,13 +32,17 @@ class Arena:
             seat(player, self.layout.names, self.layout)
         return dict.fromkeys(names, player), dict.fromkeys(others, player)
 
+    def episodes(self, seats: Seats) -> Episodes:
+        played = play(self._env, seats, self.seeds, self._max_steps)
+        self.cut_off += played.cut_off
+        return played
+
     def play(self, seats: Seats, team: str) -> np.ndarray:
         """(2, episodes): the score of `team`, and the mean of the other teams' scores.
 
         A team with no opponents has its own score in both rows.
         """
-        played = play(self._env, seats, self._seeds, self._max_steps)
-        self.cut_off += played.cut_off
-        scores = {name: score(played.returns) for name, score in self.scores.items()}
+        returns = self.episodes(seats).returns
+        scores = {name: score(returns) for name, score in self.scores.items()}
         own = scores.pop(team)
         return np.stack([own, np.mean([*scores.values()] or [own], 0)])

@@ -11,7 +11,6 @@ from maddpg.core.user_code import Code
 
 EpisodeCount = Annotated[int, Field(ge=1, le=10**6)]
 MAX_STEPS = 10_000  # a greedy policy may never end an episode that has no time limit
-VIDEO_FRAMES = 300
 
 
 @dataclass(config=CHECKED)
@@ -30,7 +29,7 @@ class EvaluateConfig:
     seats: dict[str, str] = field(default_factory=dict)
     out: str | None = None
     video: str | None = None
-    video_frames: Annotated[int, Field(ge=1, le=5000)] = VIDEO_FRAMES
+    video_frames: Annotated[int, Field(ge=1, le=5000)] = 300
     window: bool = False
     max_steps: Count | None = None  # null: MAX_STEPS, or env.max_steps if that is more
     env: dict[str, Any] = field(default_factory=dict)

@@ -11,22 +11,22 @@ from typing import Any
 import numpy as np
 
 from maddpg.acting.policy import Policy
-from maddpg.acting.seating import Player, Seats, Source, assign, load_player, sampling
+from maddpg.acting.seating import Player, Source, assign, load_player, sampling
 from maddpg.core import files
 from maddpg.core.checks import check, flatten, merge
+from maddpg.core.code import short_name
 from maddpg.core.errors import MaddpgError
 from maddpg.core.text import printable
 from maddpg.envs import registry
 from maddpg.envs.adapters.older import takes
 from maddpg.envs.config import EnvConfig
-from maddpg.envs.episodes import Stream, episode_seeds
 from maddpg.envs.factory import make_batched
 from maddpg.envs.registry import Builder
-from maddpg.envs.teams import Score, find_teams
 from maddpg.evaluation import video
+from maddpg.evaluation.arena import Arena
 from maddpg.evaluation.config import EvaluateConfig
-from maddpg.evaluation.rollout import copies_for, play, step_limit
-from maddpg.evaluation.sources import env_changes, env_config, is_same_env
+from maddpg.evaluation.rollout import copies_for
+from maddpg.evaluation.sources import env_changes, env_config
 from maddpg.evaluation.summary import summarise, table
 
 
@@ -79,22 +79,21 @@ def evaluate_command(config: EvaluateConfig) -> dict[str, Any]:
         raise MaddpgError(f"out={config.out} is a folder. Name a file, such as result.json.")
     if config.video:
         video.check_format(Path(config.video))
-    scores, (task, seats) = _play(config, config.run, config.seats)
+    scores, scene = _play(config, config.run, config.seats)
     result = {
         "run": config.run,
         "seats": config.seats,
-        "env": task.id,
+        "env": scene.task.id,
         "seed": config.seed,
         "sample": config.sample,
-        "draws": [n for n, p in seats.items() if isinstance(p, Policy) and p._draws_for(n)],
+        "draws": [n for n, p in scene.seats.items() if isinstance(p, Policy) and p._draws_for(n)],
     } | scores
     print(table(result))
     if config.out:
         files.write_json(Path(config.out).expanduser(), result)
         print(f"Wrote {printable(config.out)}")
     if config.video:
-        file = Path(config.video).expanduser()
-        video.record(task, seats, _seeds(config), file, config.video_frames, None, config.max_steps)
+        video.record(scene, Path(config.video).expanduser(), config.video_frames)
         print(f"Wrote {printable(config.video)}")
     return result
 
@@ -104,28 +103,30 @@ def _play(
     source: Source,
     sources: Mapping[str, Source],
     builder: Builder | None = None,
-) -> tuple[dict[str, Any], tuple[EnvConfig, Seats]]:
+) -> tuple[dict[str, Any], video.Scene]:
     """The scores, and what was played."""
     network = config.agent.actor_network
     player = load_player(source, "run", network)
     others = {str(k): load_player(each, f"seats.{k}", network) for k, each in sources.items()}
     task = _task(config, source, player, builder)
     with closing(make_batched(task, builder)) as env:
-        agents = list(env.agents)
-        teams = find_teams(task, agents)
-        seats = sampling(assign(player, others, teams), config.sample)
+        arena = Arena(env, task, config.seed, config.episodes, config.max_steps)
+        seats = sampling(assign(player, others, arena.teams), config.sample)
+        scene = video.Scene(task, seats, arena.seeds, builder, config.max_steps)
         if config.window:
-            video.watch(task, seats, _seeds(config), config.max_steps)
-        played = play(env, seats, _seeds(config), step_limit(task, config.max_steps))
-    team = next((t for t in teams if isinstance(player, Policy) and t == player._team), None)
-    return summarise(played, agents, Score(task, agents, team)), (task, seats)
+            video.watch(scene)
+        played = arena.episodes(seats)
+    team = player._team if isinstance(player, Policy) else None
+    score = arena.scores[team if team in arena.teams else next(iter(arena.teams))]
+    return summarise(played, arena.layout.names, score), scene
 
 
 def _task(
     config: EvaluateConfig, source: Source, player: Player, builder: Builder | None
 ) -> EnvConfig:
     task = env_config(source, player, {"vectorized": False} | config.env)
-    if task.kwargs and "id" in config.env and not is_same_env(player, config.env["id"]):
+    trained_on = short_name(str(player._env.get("id"))) if isinstance(player, Policy) else None
+    if task.kwargs and "id" in config.env and short_name(config.env["id"]) != trained_on:
         # The run's keywords were for other code, so they stay only where this leaves them open.
         code, typed = builder or registry.find(task.id), config.env.get("kwargs", {})
         bound = code.keywords if isinstance(code, partial) else {}
@@ -133,7 +134,3 @@ def _task(
         task = replace(task, kwargs=kept | {k: task.kwargs[k] for k in typed})
     copies = task.num_envs if "num_envs" in config.env else copies_for(task, config.episodes)
     return replace(task, num_envs=copies)
-
-
-def _seeds(config: EvaluateConfig) -> np.ndarray:
-    return episode_seeds(config.seed, Stream.EVALUATION, range(config.episodes))

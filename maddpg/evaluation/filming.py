@@ -24,7 +24,7 @@ from maddpg.envs.episodes import Stream, episode_seeds
 from maddpg.envs.registry import Builder
 from maddpg.envs.teams import find_teams
 from maddpg.evaluation.rollout import make_env
-from maddpg.evaluation.video import record
+from maddpg.evaluation.video import Scene, record
 from maddpg.settings.config import Config
 from maddpg.settings.resolve import actor_networks, stand_ins
 
@@ -81,6 +81,7 @@ def shoot(scratch: str) -> None:
         players = {team: load_player(source, f"teams.{team}") for team, source in others.items()}
         with closing(make_env(task, 1, builder)) as env:
             seats = assign(policy, players, find_teams(task, env.agents))
-        record(task, seats, episode_seeds(seed, Stream.VALIDATION, [0]), file, FRAMES, builder)
+        seeds = episode_seeds(seed, Stream.VALIDATION, [0])
+        record(Scene(task, seats, seeds, builder), file, FRAMES)
     except MaddpgError as error:
         sys.exit(" ".join(str(error).split()))

@@ -20,6 +20,10 @@ from maddpg.networks.network import CPU
 VECTORIZED_COPIES, OTHER_COPIES = 256, 32
 
 
+class Enough(Exception):
+    """What an `on_step` raises to get out of `play`."""
+
+
 @dataclass
 class Episodes:
     returns: np.ndarray  # (episodes, agents), undiscounted

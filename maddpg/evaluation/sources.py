@@ -9,7 +9,6 @@ from typing import Any
 from maddpg.acting.policy import Policy
 from maddpg.acting.seating import Player, Source
 from maddpg.core import presets
-from maddpg.core.code import short_name
 from maddpg.core.errors import MaddpgError
 from maddpg.core.user_code import name_of
 from maddpg.envs.config import EnvConfig
@@ -47,9 +46,3 @@ def env_changes(env: str | Callable[..., Any] | None) -> dict[str, Any]:
         if all(type(value) in (bool, int, float, str, NoneType) for value in keywords.values()):
             return {"id": name_of(env.func), "kwargs": keywords}
     return {"id": name_of(env)}
-
-
-def is_same_env(player: Player, env_id: str) -> bool:
-    return isinstance(player, Policy) and short_name(str(player._env.get("id"))) == short_name(
-        env_id
-    )

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -15,14 +16,19 @@ from maddpg.envs.config import EnvConfig
 from maddpg.envs.factory import blame_env, make_batched
 from maddpg.envs.registry import Builder
 from maddpg.envs.window import Window
-from maddpg.evaluation.config import VIDEO_FRAMES
-from maddpg.evaluation.rollout import play, step_limit
+from maddpg.evaluation.rollout import Enough, play, step_limit
 
 MAX_SIDE = 640  # of a recording, which is held in memory until it is written
 
 
-class _Enough(Exception):
-    pass
+class Scene(NamedTuple):
+    """The episodes of `seeds`, to be shown one after another."""
+
+    task: EnvConfig
+    seats: Seats
+    seeds: np.ndarray
+    builder: Builder | None
+    max_steps: int | None = None
 
 
 def check_format(file: Path) -> None:
@@ -32,16 +38,7 @@ def check_format(file: Path) -> None:
         require("imageio_ffmpeg", "video")
 
 
-def record(
-    config: EnvConfig,
-    seats: Seats,
-    seeds: np.ndarray,
-    file: Path,
-    max_frames: int = VIDEO_FRAMES,
-    builder: Builder | None = None,
-    max_steps: int | None = None,
-) -> None:
-    """Film the episodes of `seeds`, one after another, until `max_frames` are taken."""
+def record(scene: Scene, file: Path, max_frames: int) -> None:
     check_format(file)
     images: list[Image.Image] = []
 
@@ -50,9 +47,9 @@ def record(
         image.thumbnail((MAX_SIDE, MAX_SIDE))
         images.append(image.resize(images[0].size) if images else image)
         if len(images) >= max_frames:
-            raise _Enough
+            raise Enough
 
-    fps = _film(config, seats, seeds, keep, builder, max_steps)
+    fps = _film(scene, keep)
     with files.replacing(file) as partial:
         if file.suffix.lower() == ".gif":
             duration = max(20, 1000 / fps)  # browsers slow down anything faster
@@ -70,32 +67,26 @@ def record(
                     writer.send(image.tobytes())
 
 
-def watch(config: EnvConfig, seats: Seats, seeds: np.ndarray, max_steps: int | None = None) -> None:
+def watch(scene: Scene) -> None:
     """Play in a window until the episodes end or the user closes it."""
     with closing(Window()) as window, suppress(KeyboardInterrupt):
-        _film(config, seats, seeds, window.show, None, max_steps)
+        _film(scene, window.show)
 
 
-def _film(
-    config: EnvConfig,
-    seats: Seats,
-    seeds: np.ndarray,
-    show: Callable[[np.ndarray, float], None],
-    builder: Builder | None,
-    max_steps: int | None,
-) -> float:
-    with closing(make_batched(replace(config, num_envs=1), builder, render=True)) as env:
+def _film(scene: Scene, show: Callable[[np.ndarray, float], None]) -> float:
+    task, seats, seeds, builder, max_steps = scene
+    with closing(make_batched(replace(task, num_envs=1), builder, render=True)) as env:
 
         def on_step() -> None:
             with blame_env("in render()"):
                 frame = env.render()
             if frame is None:
                 raise MaddpgError(
-                    f"{config.id} gives no pictures. It must accept render_mode='rgb_array' and "
+                    f"{task.id} gives no pictures. It must accept render_mode='rgb_array' and "
                     "return an array from render()."
                 )
             show(frame, env.render_fps)
 
-        with suppress(_Enough):
-            play(env, seats, seeds, step_limit(config, max_steps), on_step)
+        with suppress(Enough):
+            play(env, seats, seeds, step_limit(task, max_steps), on_step)
         return env.render_fps

@@ -38,7 +38,8 @@ class Assembly:
     context: Context
     collector: Collector
     algorithms: dict[str, Algorithm]  # by team
-    score: Score  # of the first team that learns
+    scored_team: str  # the first that learns
+    score: Score  # of that team
     frozen: dict[str, Policy]  # by team
     opponents: dict[str, Player]  # by agent: who plays for it in evaluation, if not the policy
     threads: int  # that its updates can use
@@ -161,13 +162,14 @@ def assemble(
 
     line_up = LineUp(context.behaviours, layout, env.num_envs, device)
     collector = Collector(env, line_up, example, context.progress, config.seed, ensembles)
-    score = Score(config.env, layout.names, next(iter(algorithms)))
-    rivals = list(algorithms)[1:] if config.train.eval_opponent == "random" else []
-    opponents |= {name: None for team in rivals for name in members[team]}
+    own, *rivals = algorithms
+    score = Score(config.env, layout.names, own)
+    if config.train.eval_opponent == "random":
+        opponents |= {name: None for team in rivals for name in members[team]}
     cores = min(torch.get_num_threads(), psutil.cpu_count(logical=False) or 1, MAX_THREADS)
     threads = int(np.clip(max(cost.work for cost in costs) // WORK_PER_THREAD, 1, cores))
     choice = f"{device} ({reason})"
-    return Assembly(context, collector, algorithms, score, frozen, opponents, threads, choice)
+    return Assembly(context, collector, algorithms, own, score, frozen, opponents, threads, choice)
 
 
 def _divide(

@@ -14,10 +14,9 @@ import numpy as np
 from maddpg.acting.policy import Policy, forced, require_stochastic
 from maddpg.envs.episodes import Stream, episode_seeds
 from maddpg.envs.protocol import BatchedEnv
-from maddpg.evaluation.rollout import Episodes, play, step_limit
+from maddpg.evaluation.rollout import Enough, Episodes, play, step_limit
 from maddpg.settings.config import Config
 from maddpg.training.assembly import Assembly
-from maddpg.training.terms import scored_team
 
 FRESH = 3  # fresh episodes for each validation episode
 FEWEST = 2  # that still give an interval
@@ -25,10 +24,6 @@ FEWEST = 2  # that still give an interval
 # at which an evaluation is given up.
 RANDOM_SHARE, CLOSING_SHARE, GRACE_SHARE, GRACE_SECONDS = 0.1, 0.3, 0.05, 3
 LAST_SECONDS = 1  # for fresh episodes, even if a long round of updates has used up their time
-
-
-class _OutOfTime(Exception):
-    pass
 
 
 class Judge:
@@ -77,7 +72,7 @@ class Judge:
             [name for name in policy.agents if frozen.get(name, policy)._draws_for(name)],
             names[parts.collector.masked].tolist(),
             ever_masked=names[parts.collector.with_mask & discrete].tolist(),
-            team=scored_team(parts),
+            team=parts.scored_team,
         )
 
     def reserve(self) -> float:
@@ -152,9 +147,9 @@ class Judge:
             ticks += 1
             self._on_step()
             if self._clock() > deadline:
-                raise _OutOfTime
+                raise Enough
 
-        with suppress(_OutOfTime):
+        with suppress(Enough):
             played = play(
                 env, seats, episode_seeds(self.config.seed, stream, range(count)), limit, tick
             )

@@ -8,20 +8,14 @@ from maddpg.acting.seating import RANDOM, Player
 from maddpg.core.code import short_name
 from maddpg.core.user_code import name_of
 from maddpg.envs.factory import why_not_vectorized
-from maddpg.envs.teams import Score
 from maddpg.evaluation.rollout import copies_for
 from maddpg.settings.config import Config
 from maddpg.training.assembly import Assembly
 
 
-def scored_team(parts: Assembly) -> str:
-    return next(iter(parts.algorithms))
-
-
-def score_meaning(config: Config, parts: Assembly) -> str:
+def score_meaning(parts: Assembly) -> str:
     """Runs on one environment whose scores may be compared have the same."""
-    team, teams = scored_team(parts), parts.context.teams
-    meaning = Score(config.env, parts.context.layout.names, team).meaning
+    team, teams, meaning = parts.scored_team, parts.context.teams, parts.score.meaning
     for name in (name for name in teams[team] if name in parts.opponents):
         meaning += f", with {_who(parts.opponents[name])} for {name}"
     rivals = dict.fromkeys(

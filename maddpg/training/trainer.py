@@ -54,7 +54,7 @@ class Trainer:
         parts.context.announce = cache(self.note)  # once, though each team's algorithm says it
         self.judge = Judge(config, parts, eval_env, self._clock, self.signals.check, self.warn)
         self.health = Health(list(parts.algorithms.values()), config.env, self.ledger, self.warn)
-        self._next_save, self._meaning = MIN_SAVE_SECONDS, score_meaning(config, parts)
+        self._next_save, self._meaning = MIN_SAVE_SECONDS, score_meaning(parts)
         self.ledger.draws, self._was_killed = self.judge.first_guess, False
 
     def run(self) -> None:
@@ -206,16 +206,16 @@ class Trainer:
         """Validate and log, if either is due. Returns whether the run is to end here."""
         train, ledger, steps = self.config.train, self.ledger, self.progress.steps
         due = self._due(ledger.evaluated, train.eval_every) or (done and ledger.evaluated < steps)
-        if not (due or done or self._due(ledger.logged, train.log_every)):
+        wants_record = done or self._due(ledger.logged, train.log_every)
+        if not (due or wants_record):
             return done
         with self._aside():
-            return self._log(self._validate(done) if due else {}, due, done)
+            evaluation = self._validate(done) if due else {}
+            if ledger.logged == steps or not (evaluation or wants_record):
+                return done
+            return self._log(evaluation, due, done)
 
     def _log(self, evaluation: dict[str, float], validated: bool, done: bool) -> bool:
-        ledger, steps = self.ledger, self.progress.steps
-        due = evaluation or done or self._due(ledger.logged, self.config.train.log_every)
-        if ledger.logged == steps or not due:
-            return done
         record = self._counters() | evaluation
         if self.progress.episodes:
             means = self.recent[: self.progress.episodes].mean(0).tolist()
@@ -230,7 +230,7 @@ class Trainer:
             self.note("A callback has ended the run.")
             done, record = True, record | ({} if validated else self._validate(True))
         self.folder.append_metrics(record)
-        ledger.logged = steps
+        self.ledger.logged = self.progress.steps
         for observer in self.observers:
             observer.log(record)
         return done
