@@ -1,10 +1,12 @@
 import os
+import tempfile
 
 # Before anything imports them: one thread a test process, no windows, nothing off this machine.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["SDL_VIDEODRIVER"] = "dummy"
 os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
+os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.path.join(tempfile.gettempdir(), "maddpg-tests")
 
 import pytest
 

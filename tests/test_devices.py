@@ -1,5 +1,9 @@
 """Choosing a device, and refusing what does not fit on it. The GPUs here are mocks."""
 
+import resource
+
+import numpy as np
+import psutil
 import pytest
 import torch
 from gymnasium import spaces
@@ -7,7 +11,7 @@ from gymnasium import spaces
 from maddpg import MaddpgError
 from maddpg.networks import devices
 from tests import probes
-from tests.helpers import command, quick_train
+from tests.helpers import build, command, quick_train
 
 
 @pytest.fixture
@@ -48,3 +52,34 @@ def test_critics_whose_input_layers_would_not_fit_are_refused(monkeypatch):
     monkeypatch.setattr(devices.memory, "available", lambda: 32e9)
     with pytest.raises(MaddpgError, match=r"needs over [\d,]+ GB for 1000 agents.*invariant"):
         quick_train(Crowded, overrides={"env.num_envs": 1})
+
+
+class Swarm(probes.Probe):
+    seen = spaces.Dict({"others": spaces.Box(-1, 1, (1000, 3))})
+
+    def observe(self, agent):
+        return {"others": np.ones((1000, 3), np.float32)}
+
+
+@pytest.mark.parametrize(
+    ("overrides", "advice"),
+    [
+        ({"agent.buffer_size": 100_000}, "agent.buffer_size"),
+        (
+            {
+                "agent.buffer_size": 100,
+                "agent.encoder": "entities",
+                "env.entities.others.position": [0, 1],
+            },
+            "agent.nearest",
+        ),
+    ],
+)
+def test_what_would_pass_the_limit_on_address_space_is_refused(overrides, advice):
+    before = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 10**9, before[1]))
+    try:
+        with pytest.raises(MaddpgError, match=advice):
+            build(Swarm, overrides)
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, before)

@@ -9,7 +9,7 @@ import torch
 import maddpg
 from maddpg.benchmark.probe import Probe as Units
 from tests import probes
-from tests.helpers import build, first_algorithm, metrics, quick_train, summary, weights
+from tests.helpers import QUICK, build, first_algorithm, metrics, quick_train, summary, weights
 
 TEAMS = {"env.teams": {"us": ["a"], "them": ["b"]}}
 OFTEN = {"train.log_every": 200, "train.eval_every": 400, "agent.warmup_steps": 200}
@@ -181,3 +181,21 @@ def test_a_callbacks_odd_values_do_not_fail_the_run():
     assert "neither true nor false" in answer and "set 'set' to a set" in value
     assert "eval_score" not in record
     assert (record["critic_loss/parts"], record["nan"]) == ({"x": 2}, None)
+
+
+class Cliff(probes.Probe):
+    def pay(self, agent, actions):
+        return -100.0
+
+
+@pytest.mark.parametrize(("agent", "curiosity"), [("mappo", 0), ("maddpg", 0), ("maddpg", 0.01)])
+def test_the_largest_possible_value_remembers_old_rewards_and_allows_for_curiosity(
+    agent, curiosity
+):
+    keys = {"agent.rollout_steps": 16} if agent == "mappo" else QUICK
+    parts = build(Cliff, keys | {"agent.gamma": 0.5, "agent.curiosity": curiosity}, agent)
+    for _ in range(16):
+        parts.step()
+        parts.learn()
+    parts.context.replay.links.rewards[:] = 0.001  # as once it has learned to avoid the cliff
+    assert 200 + bool(curiosity) <= first_algorithm(parts).largest_value() <= 200 + 1000 * curiosity

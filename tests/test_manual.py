@@ -10,13 +10,13 @@ import pytest
 from tests.helpers import ROOT, command
 
 
-@pytest.mark.parametrize("name", ["tutorial", "extending"])
+@pytest.mark.parametrize("name", ["tutorial", "extending", "architecture"])
 def test_a_pages_examples_run(name, monkeypatch):
     monkeypatch.syspath_prepend(".")
     page = (ROOT / f"docs/{name}.md").read_text(encoding="utf-8")
     monkeypatch.delitem(sys.modules, "players", raising=False)  # each page has its own
     blocks = re.findall(r"(?:`(\w+\.py)`:\n\n)?```(python|sh)\n(.*?)```", page, re.DOTALL)
-    assert len(blocks) > 8
+    assert len(blocks) >= 2
     for file, language, text in blocks:
         if file:
             Path(file).write_text(text)

@@ -11,13 +11,23 @@ import pytest
 import torch
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
+from safetensors.numpy import load_file
 
 import maddpg
 from maddpg import MaddpgError, Policy
 from maddpg.algorithms import Dqn, Maddpg
 from maddpg.settings import resolve
 from tests import probes
-from tests.helpers import QUICK, command, metrics, quick_train, summary, weights
+from tests.helpers import (
+    QUICK,
+    build,
+    command,
+    first_algorithm,
+    metrics,
+    quick_train,
+    summary,
+    weights,
+)
 from tests.test_learning import mean_return
 
 HERE = "tests.test_own_code"
@@ -287,3 +297,59 @@ def with_loss(loss):
 def test_a_newcomers_slips_are_named(settings, message):
     with pytest.raises(MaddpgError, match=message):
         quick_train(probes.Probe, overrides=settings)
+
+
+def spectral(inputs, outputs):
+    """Each pass in training mode changes its buffers, and draws random numbers."""
+    first = torch.nn.utils.parametrizations.spectral_norm(torch.nn.Linear(inputs, 8))
+    norm = [torch.nn.BatchNorm1d(8), torch.nn.Dropout(0.2), torch.nn.ReLU()]
+    return torch.nn.Sequential(first, *norm, torch.nn.Linear(8, outputs))
+
+
+@pytest.mark.parametrize("agent", ["maddpg", "mappo"])
+def test_logging_changes_no_weight_buffer_or_random_stream(agent):
+    own = {"agent.critic_network": spectral, "env.num_envs": 4}
+    own |= {"agent.rollout_steps": 32} if agent == "mappo" else {"agent.actor_norm": "batch"}
+    runs = (
+        quick_train(probes.Probe, 96, own | {"train.log_every": n}, agent=agent) for n in (4, 96)
+    )
+    often, once = (load_file(next(run.run_dir.glob("checkpoint/*.safetensors"))) for run in runs)
+    assert {name for name in once if often[name].tobytes() != once[name].tobytes()} == set()
+
+
+class Counting(torch.nn.Linear):
+    """It replaces its buffer. With `branch`, vmap cannot run it."""
+
+    def __init__(self, inputs, outputs, branch=False, dropout=0.0):
+        super().__init__(inputs, outputs)
+        self.branch, self.dropout = branch, torch.nn.Dropout(dropout)
+        self.register_buffer("passes", torch.zeros(()))
+
+    def forward(self, x):
+        self.passes = self.passes + self.training
+        return super().forward(self.dropout(x if not self.branch or x.isfinite().all() else 0 * x))
+
+
+def test_a_network_learns_the_same_whether_or_not_its_agents_can_be_batched():
+    states = []
+    for branch in (False, True):
+        network = partial(Counting, branch=branch)
+        learner = first_algorithm(build(probes.Probe, {"agent.actor_network": network}, steps=20))
+        for _ in range(3):
+            learner.step()
+        assert learner.actors[0].body.batched != branch
+        states.append(learner.actors[0].state())
+    torch.testing.assert_close(*states)
+    assert states[0]["body.module.passes"].tolist() == [3, 3]
+
+
+@pytest.mark.parametrize("agent", ["maddpg", "dqn", "mappo"])
+def test_a_users_dropout_acts_in_updates_and_not_in_play(agent):
+    policies = []
+    for dropout in (0.0, 0.5):
+        own = {"agent.actor_network": partial(Counting, dropout=dropout)}
+        own |= {"agent.rollout_steps": 32} if agent == "mappo" else {}
+        policies.append(quick_train(probes.Probe, 128, own, agent=agent).policy)
+    assert not policies[0]._actors[0].flat.equal(policies[1]._actors[0].flat)
+    seen = {"a": np.ones((20, 3))}
+    assert len(np.unique(policies[1].probabilities(seen)["a"], axis=0)) == 1

@@ -161,3 +161,13 @@ def test_a_million_atari_frames_fit_in_8_gb():
     assert bytes_needed(layout, table_spec(layout, example, 4, False), 10**6) == pytest.approx(
         7.16e9, rel=0.01
     )
+
+
+def test_a_move_that_awaits_its_reply_keeps_its_priority():
+    keys = {"agent.priority.enabled": True, "agent.batch_size": 256, "agent.n_step": 1}
+    parts = build("classic/tictactoe", keys | {"env.num_envs": 8}, "dqn", steps=3)
+    learner, links = first_algorithm(parts), parts.context.replay.links
+    learner.step()
+    answered, replies, waiting = learner.priorities.blocks.ravel()[:24].reshape(3, 8)
+    assert (links.status[16:24, 0] == 1).all() and (waiting == 1).all() and (answered < 1).all()
+    np.testing.assert_allclose(replies, 1e-3**0.6)  # the other player's, with nothing to learn from

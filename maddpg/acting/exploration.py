@@ -11,8 +11,11 @@ from maddpg.acting.behaviour import Greedy
 from maddpg.core.schedules import Epsilon, Noise, Progress
 from maddpg.core.spaces.layout import Layout
 from maddpg.networks.actor import MEMORY, Actor
+from maddpg.networks.distribution import Distribution
 from maddpg.networks.network import Carry
 from maddpg.networks.observations import Observations, Place
+
+Choose = Callable[[Distribution, torch.Generator], Tensor]
 
 
 class Exploration(NamedTuple):
@@ -56,17 +59,16 @@ class Explorer(Greedy):
         exploration: Exploration,
         progress: Progress,
         updates: np.ndarray,  # its algorithm's live count
-        expect: Callable[[Observations], Tensor] | None,  # None: critics expect its greedy actions
+        expected: Actor,  # with `choose`, it gives the actions that other teams' critics expect
+        choose: Choose,
     ) -> None:
         super().__init__(actor, layout, generator)
         self.exploration, self.progress, self.updates = exploration, progress, updates
-        self.expect = expect
+        self.expected, self.choose = expected, choose
 
     def predict(self, joint: Observations) -> Tensor:
-        own = self.place.own(joint)
-        if self.expect is not None:
-            return self.expect(own)
-        return self.actor.head.greedy(self.actor.logits(own), own.masks)
+        own, actor = self.place.own(joint), self.expected
+        return self.choose(actor.distribution(actor.logits(own), own), self.generator)
 
     def policy(self) -> list[Actor]:
         return []

@@ -1,4 +1,4 @@
-"""The algorithms, each in one file with its settings, its losses and its update.
+"""The algorithms, each in one file with its settings, its parts and its losses.
 
 Subclass one to change a loss, and pass the class as `agent.algorithm`.
 """
@@ -35,6 +35,6 @@ def find(algorithm: Any, key: str = "agent.algorithm") -> type[Algorithm]:
     if not (isinstance(found, type) and issubclass(found, Algorithm)):
         raise MaddpgError(
             f"{key}: {name_of(algorithm)} must be a subclass of maddpg.algorithms.Maddpg, Dqn, "
-            "Mappo or Masac."
+            "Mappo or Masac, or of maddpg.learning.off_policy.OffPolicy."
         )
     return found

@@ -3,22 +3,20 @@
 With a mixer it is VDN or QMIX.
 """
 
-from collections.abc import Collection
-from typing import Annotated, Any
+from typing import Annotated
 
 import torch
 import torch.nn.functional as F
 from gymnasium import spaces
 from torch import Tensor
 
-from maddpg.acting.behaviour import Behaviour
-from maddpg.core.schedules import Noise
+from maddpg.core.errors import refuse_if
 from maddpg.data.batch import Batch
 from maddpg.learning.context import join
+from maddpg.learning.effects import needs
 from maddpg.learning.mixing import Mixer
 from maddpg.learning.off_policy import OffPolicy
-from maddpg.learning.settings import needs, refuse_if
-from maddpg.learning.step import Figures
+from maddpg.learning.step import Due, Figures, Nets
 from maddpg.networks.dice import Dice
 
 
@@ -38,13 +36,11 @@ class Dqn(OffPolicy):
                 f"agent={settings.name} needs Discrete actions, but '{name}' has {space}. "
                 f"Use agent={'maddpg' if settings.mixer == 'none' else 'facmac'}.",
             )
-        plan = self.actors[0].architecture
-        self.add("mixer", Mixer(settings, self.context, self.roster, plan), "critic")
+        self.add("mixer", Mixer(settings, self.context, self.roster, self.actors), "critic")
         self.add("actor", self.team_actors, "critic")
 
-    def losses(
-        self, nets: Any, fixed: Any, target: Any, batch: Batch, noise: Dice, due: Collection[str]
-    ) -> Figures:
+    def losses(self, nets: Nets, batch: Batch, noise: Dice, due: Due) -> Figures:
+        live, fixed, target = nets
         # y is from Q'(o', a'), at the allowed a' that Q' ranks first, or in Double DQN, Q.
         after = ranks = target.actor(batch.next_observations)
         if self.settings.double_dqn:
@@ -53,16 +49,13 @@ class Dqn(OffPolicy):
         y = self.td_targets(batch, target.mixer.next(_chosen(after.logits, best), batch))
 
         played = [own.actions for own in batch.groups]
-        values = nets.mixer(_chosen(nets.actor(batch.observations).logits, played), batch)
+        values = live.mixer(_chosen(live.actor(batch.observations).logits, played), batch)
         loss = self.by_group(self.critic_loss, batch, values, y)
         return {"critic_loss": loss, "values": values, "targets": y}
 
     def critic_loss(self, batch: Batch, values: Tensor, targets: Tensor) -> Tensor:
         """The mean Huber loss, which clips the error's gradient to 1. (G, B) each -> (G,)."""
         return (batch.weights * F.huber_loss(values, targets, reduction="none")).mean(1)
-
-    def behaviours(self) -> list[Behaviour]:
-        return self.explorers(Noise())
 
 
 def _chosen(values: list[Tensor], actions: list[Tensor]) -> Tensor:

@@ -3,8 +3,7 @@
 Tensors are (G agents, B samples, ...). Each rollout is learned from once, and then forgotten.
 """
 
-from collections.abc import Collection
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import torch
@@ -15,6 +14,7 @@ from maddpg.acting.behaviour import Behaviour
 from maddpg.acting.exploration import OnPolicy
 from maddpg.acting.policy import Policy
 from maddpg.core.checks import Count, Fraction, NonNegative, Positive
+from maddpg.core.errors import refuse_if
 from maddpg.data.advantages import lambda_returns
 from maddpg.data.returns import ACTING, WAITING
 from maddpg.data.rollout import Rollout, Steps
@@ -24,8 +24,9 @@ from maddpg.learning.algorithm import Algorithm
 from maddpg.learning.context import join
 from maddpg.learning.critics import Critics
 from maddpg.learning.diagnostics import FIGURES, compare
-from maddpg.learning.settings import BOXES, CHOICES, CriticSettings, refuse_if
-from maddpg.learning.step import Figures, Plan
+from maddpg.learning.effects import BOXES, CHOICES
+from maddpg.learning.settings import CriticSettings
+from maddpg.learning.step import Due, Figures, Nets, Plan
 from maddpg.networks.dice import Dice
 
 SHORTEST_ROLLOUT = 16  # steps in each copy, however many copies there are
@@ -77,17 +78,14 @@ class Mappo(Algorithm):
             return self.rollout_steps // self.minibatches, agents
 
     def build(self) -> None:
-        settings, plans = self.settings, [actor.architecture for actor in self.actors]
-        self.add("critic", Critics(settings, self.context, self.roster, plans, False), "critic")
+        settings, parts = self.settings, (self.settings, self.context, self.roster)
+        self.add("critic", Critics(*parts, self.actors, actions=False), "critic")
         self.add("actor", self.team_actors, "actor")
         self.penalties = penalties(self.actors, settings.logit_penalty, 0.0)
-        self.rollout = Rollout(
-            self.replay, settings.rollout_length(len(self.replay.latest)), plans[0]
-        )
-        self.pace, self.figures = (
-            np.ones(1),
-            np.full((len(FIGURES), len(self.context.layout.names)), np.nan),
-        )
+        length = settings.rollout_length(len(self.replay.latest))
+        self.rollout = Rollout(self.replay, length, self.actors[0].architecture)
+        self.figures = np.full((len(FIGURES), len(self.context.layout.names)), np.nan)
+        self.pace = np.ones(1)
         self._set_spread(settings.initial_std or INITIAL_STD)
 
     def learn(self) -> None:
@@ -104,10 +102,8 @@ class Mappo(Algorithm):
         numbers = self.assess(sequences)
         self.team_actors.standardize(context)  # only now: `assess` needs the actors that played
         self.set_rates(self.pace[0])
-        plan, strayed = (
-            Plan(self.objective, (("critic", "actor"),)),
-            numbers.new_zeros((), dtype=torch.bool),
-        )
+        plan = Plan(self.objective, (("critic", "actor"),))
+        strayed = numbers.new_zeros((), dtype=torch.bool)
         for _ in range(settings.epochs):
             even = self.engine.compiles
             for part in self.rollout.deal(sequences, settings.minibatches, context.rng, even):
@@ -118,11 +114,9 @@ class Mappo(Algorithm):
         self.rollout.clear()
         self.check_finite()
 
-    def losses(
-        self, nets: Any, fixed: Any, target: Any, batch: Steps, noise: Dice, due: Collection[str]
-    ) -> Figures:
-        (values,) = nets.critic(batch.observations, batch.actions[:, :0]).twins
-        policy = nets.actor(batch.observations)
+    def losses(self, nets: Nets, batch: Steps, noise: Dice, due: Due) -> Figures:
+        (values,) = nets.live.critic(batch.observations, batch.actions[:, :0]).twins
+        policy = nets.live.actor(batch.observations)
         change, bonus = _log_ratios(policy, batch), policy.discrete_entropy()
         returns = [own.returns for own in batch.groups]
         figures = {
@@ -131,7 +125,7 @@ class Mappo(Algorithm):
         }
         with torch.no_grad():
             if self.settings.actor_network:  # its dropout's noise is no move of the policy
-                change = _log_ratios(fixed.actor(batch.observations), batch)
+                change = _log_ratios(nets.fixed.actor(batch.observations), batch)
             acted = join([own.weights for own in batch.groups])
             shares = acted / acted.sum(1, keepdim=True).clamp(min=1)
             kl = ((change.exp() - 1 - change) * shares).sum(1)

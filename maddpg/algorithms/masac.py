@@ -16,9 +16,8 @@ from maddpg.core.schedules import Noise
 from maddpg.data.batch import Batch
 from maddpg.learning.actors import Policies
 from maddpg.learning.context import Roster, join
-from maddpg.learning.critics import Values
-from maddpg.learning.settings import BOXES, CHOICES, Needs
-from maddpg.learning.step import Figures
+from maddpg.learning.effects import BOXES, CHOICES, Needs
+from maddpg.learning.step import Figures, Nets
 from maddpg.networks.distribution import Distribution
 from maddpg.networks.network import Network
 
@@ -63,28 +62,16 @@ class Masac(Maddpg):
         )
         self.add("temperature", part, "actor", lr, bounds=LOG_TEMPERATURE_RANGE)
 
-    def worth(self, nets: Any, values: Tensor, policy: Policies, actions: list[Tensor]) -> Tensor:
+    def worth(self, nets: Nets, values: Tensor, policy: Policies, actions: list[Tensor]) -> Tensor:
         """Q + alpha * H(pi(o))."""
-        return values + nets.temperature().exp() * policy.entropy(actions)
+        return values + nets.fixed.temperature().exp() * policy.entropy(actions)
 
-    def actor_losses(
-        self,
-        nets: Any,
-        fixed: Any,
-        batch: Batch,
-        q: Values,
-        policy: Policies,
-        actions: list[Tensor],
-    ) -> Figures:
-        log_alpha, entropy = nets.temperature(), policy.entropy(actions).detach()
+    def policy_figures(self, nets: Nets, batch: Batch, policy: Policies, actions: Any) -> Figures:
+        log_alpha, entropy = nets.live.temperature(), policy.entropy(actions).detach()
+        loss = self.by_group(self.temperature_loss, batch, log_alpha, entropy, policy.groups)
         acted = join([own.weights for own in batch.groups])
-        return super().actor_losses(nets, fixed, batch, q, policy, actions) | {
-            "temperature_loss": self.by_group(
-                self.temperature_loss, batch, log_alpha, entropy, policy.groups
-            ),
-            "entropy": (entropy * acted).sum(1) / acted.sum(1).clamp(min=1),
-            "temperature": log_alpha[:, 0].exp(),
-        }
+        mean = (entropy * acted).sum(1) / acted.sum(1).clamp(min=1)
+        return {"temperature_loss": loss, "entropy": mean, "temperature": log_alpha[:, 0].exp()}
 
     def temperature_loss(
         self, batch: Batch, log_alpha: Tensor, entropy: Tensor, policy: Distribution

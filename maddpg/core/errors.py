@@ -83,3 +83,8 @@ def require(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise MaddpgError(f"This needs {module} ({error}). {install_hint(extra)}") from error
+
+
+def refuse_if(broken: object, message: str) -> None:
+    if broken:
+        raise MaddpgError(message)

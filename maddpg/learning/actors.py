@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from maddpg.acting.policy import Policy, seat
-from maddpg.core.errors import MaddpgError
+from maddpg.core.errors import MaddpgError, refuse_if
 from maddpg.core.spaces.entities import blocks_of, checked_parts
 from maddpg.core.user_code import name_of, resolve
 from maddpg.learning.context import Context, Roster, join
-from maddpg.learning.settings import Settings, refuse_if
+from maddpg.learning.settings import Settings
 from maddpg.networks.actor import Actor, Architecture, Draws
 from maddpg.networks.critic_input import CriticInput
 from maddpg.networks.devices import free_memory

@@ -1,7 +1,7 @@
 """What every algorithm has: its parts and their optimisers, its returns, and its metrics."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from maddpg.acting.behaviour import Behaviour
 from maddpg.acting.policy import Policy
-from maddpg.core.errors import NotFiniteError
+from maddpg.core.errors import NotFiniteError, refuse_if
 from maddpg.core.spaces.layout import Layout
 from maddpg.data.returns import ReturnRule
 from maddpg.data.trajectory import Trajectory
@@ -21,7 +21,7 @@ from maddpg.learning.compiling import Engine
 from maddpg.learning.context import Context, Roster, join
 from maddpg.learning.curiosity import MOST_NOVEL, Curiosity
 from maddpg.learning.optimizer import Optimizer
-from maddpg.learning.step import Figures, Plan, Step
+from maddpg.learning.step import Due, Figures, Nets, Plan, Step
 from maddpg.learning.value_scale import ValueScale
 from maddpg.networks.actor import MEMORY, Actor, Draws
 from maddpg.networks.dice import Dice
@@ -37,7 +37,7 @@ LOGGED = "log/"  # starts the name of a figure that came from `log`
 class Algorithm(ABC):
     """Learns for the agents `names` of one team. A subclass has its own `Settings`."""
 
-    family: str  # a task's tuning is for one family: maddpg, dqn or mappo
+    family = "maddpg"  # a task's tuning is for one family: maddpg, dqn or mappo
     reported: tuple[str, ...]  # the figures of `losses` that a run logs for each agent
     draws: Draws = "nothing"  # which parts of an action its policy can draw at random
     warm_start_updates = 2000  # over which trained actors' rate rises, while new critics catch up
@@ -51,9 +51,8 @@ class Algorithm(ABC):
         self.updates, self.largest_reward = np.zeros(1, np.int64), np.zeros(1)
         team = next(members for members in context.teams.values() if names[0] in members)
         batch_layout, groups = self.batch_agents()
-        self.roster = Roster(
-            batch_layout, [Place(batch_layout, g, self.device) for g in groups], team
-        )
+        places = [Place(batch_layout, group, self.device) for group in groups]
+        self.roster = Roster(batch_layout, places, team)
 
         jointly = settings.mixer != "none"
         self.as_team = settings.team_reward or jointly
@@ -90,13 +89,10 @@ class Algorithm(ABC):
         """`add` each part, `self.team_actors` among them."""
 
     @abstractmethod
-    def losses(
-        self, nets: Any, fixed: Any, target: Any, batch: Any, noise: Dice, due: Collection[str]
-    ) -> Figures:
+    def losses(self, nets: Nets, batch: Any, noise: Dice, due: Due) -> Figures:
         """(N,) figures by name, of which those that end in "_loss" are descended.
 
-        `nets`, `fixed` and `target` each hold every part: see `Step`. `due` holds the roles that
-        will move. It must be a function of these and of the settings alone.
+        It must be a function of its arguments and of the settings alone.
         """
 
     @abstractmethod
@@ -142,7 +138,7 @@ class Algorithm(ABC):
         results = [*map(method, batch.groups, *split)]
         for own, result in zip(batch.groups, results, strict=True):
             shape = getattr(result, "shape", None)
-            keys.refuse_if(
+            refuse_if(
                 shape != (len(own.agents),),
                 f"A loss must return a number for each agent, of shape ({len(own.agents)},), not "
                 f"{type(result).__name__ if shape is None else tuple(shape)}. "
@@ -154,16 +150,14 @@ class Algorithm(ABC):
         """Put the mean of `value`, from the latest update, in the run's metrics."""
         self._logging[LOGGED + name] = torch.as_tensor(value).float().mean()
 
-    def objective(
-        self, nets: Any, fixed: Any, target: Any, batch: Any, *rest: Any
-    ) -> tuple[Tensor, Figures]:
+    def objective(self, nets: Nets, batch: Any, noise: Dice, due: Due) -> tuple[Tensor, Figures]:
         """`losses` as `Step` needs them."""
         batch = batch._replace(groups=[batch.of(place) for place in self.roster.groups])
         self._logging = {}
         with torch.autocast(
             self.device.type, torch.bfloat16, self.settings.precision == "bf16", False
         ):
-            figures = self.losses(nets, fixed, target, batch, *rest)
+            figures = self.losses(nets, batch, noise, due)
         first, *others = (value for name, value in figures.items() if name.endswith("_loss"))
         return (sum(others, first) * self._shares).sum(), figures | self._logging
 

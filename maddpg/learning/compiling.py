@@ -17,10 +17,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from maddpg.core.errors import MaddpgError, describe
+from maddpg.core.errors import MaddpgError, describe, refuse_if
 from maddpg.learning.context import Context
 from maddpg.learning.diagnostics import leaving_no_trace
-from maddpg.learning.settings import refuse_if
 from maddpg.learning.step import Figures, Plan, Step
 from maddpg.networks.dice import Dice
 
@@ -56,10 +55,8 @@ class Engine:
         if train.episodes and progress.episodes:
             updates *= min(1, train.episodes / progress.episodes * progress.steps / train.steps)
         self.first[0] = NEVER
-        if (
-            updates < graphs * ENOUGH_UPDATES
-            or (train.max_seconds or np.inf) < graphs * ENOUGH_SECONDS
-        ):
+        gain = min(updates / ENOUGH_UPDATES, (train.max_seconds or np.inf) / ENOUGH_SECONDS)
+        if gain < graphs:
             self.context.announce("Updates run eagerly: the run is too short to gain by compiling.")
         elif remembers:
             self._give_up("a memory takes minutes to compile, which train.compile=true accepts")
@@ -95,21 +92,17 @@ class Engine:
         return self._kernels[key](*(x.contiguous() for x in tensors))
 
     def _compile(self, plan: Plan, batch: Any) -> Kernel:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "maddpg")
-        os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache.absolute()))
+        _use_our_cache()
         from torch.fx.experimental.proxy_tensor import make_fx
 
         logging.getLogger("torch._subclasses.fake_tensor").disabled = True  # it prints tracebacks
         step, dice, on_gpu = self.step, Dice(self.context.generator), self.step.rates.is_cuda
         step.apply(plan, step.state, step.rates, batch, dice)  # to learn what it draws
-        given, live, places = (
-            (step.state, step.rates, batch, dice.tensors),
-            list[Tensor](),
-            dict[Tensor, int](),
-        )
-        _swap(given[:2], live.append)
+        given = step.state, step.rates, batch, dice.tensors
+        live, places = list[Tensor](), dict[Tensor, int]()
+        _swap(given[:2], lambda x: live.append(x.detach()))
         _swap(given, lambda x: places.setdefault(x, len(places)))
-        copies = [x.detach().clone(memory_format=torch.contiguous_format) for x in places]
+        copies = [x.clone() for x in live] + [x.contiguous() for x in list(places)[len(live) :]]
 
         def flat(*tensors: Tensor) -> Figures:
             state, rates, own, drawn = _swap(given, lambda x: tensors[places[x]])
@@ -163,18 +156,25 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
         return a * b
     if b.shape[2] == 1:  # these two fuse with their neighbours
         return (a * b.mT).sum(2, keepdim=True)
-    if b.shape[2] < min(
-        NARROW, a.shape[1]
-    ):  # BLAS is four times as fast with the narrow side first
+    if b.shape[2] < NARROW <= a.shape[1]:  # BLAS is four times as fast with the narrow side first
         return torch.bmm(b.mT, a.mT).mT.contiguous()
     return NotImplemented  # torch's own, then
 
 
-CPU_KERNELS = {  # faster ways to the same numbers
+CPU_KERNELS: dict = {  # faster ways to the same numbers
     torch.ops.aten.bmm.default: _product,
     torch.ops.aten.baddbmm.default: lambda bias, a, b: torch.bmm(a, b) + bias,
     torch.ops.aten.tanh.default: lambda x: (2 * (2 * x.float()).sigmoid() - 1).to(x.dtype),
 }
+
+
+def _use_our_cache() -> None:
+    """torch's own lies among the temporary files. A place that the user chose stays."""
+    from torch._inductor.runtime.cache_dir_utils import cache_dir, default_cache_dir
+
+    if cache_dir() == default_cache_dir():
+        caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(caches / "maddpg")
 
 
 def _missing_compiler() -> str | None:

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from maddpg.core.errors import refuse_if
 from maddpg.core.user_code import resolve
 from maddpg.data.batch import Batch
 from maddpg.learning.context import Context, Roster, join
 from maddpg.learning.mixing import new_view
-from maddpg.learning.settings import refuse_if
-from maddpg.networks.actor import Architecture
+from maddpg.networks.actor import Actor, Architecture
 from maddpg.networks.critics import Critic, CriticArchitecture, MlpCritic, UserCritic
 from maddpg.networks.invariant_critic import InvariantCritic
 from maddpg.networks.network import Network, evaluating
@@ -36,8 +36,8 @@ class Critics(nn.Module):
         settings: Any,
         context: Context,
         roster: Roster,
-        plans: Sequence[Architecture],
-        actions: bool,
+        actors: Sequence[Actor],
+        actions: bool = True,
         twins: int = 1,
     ) -> None:
         super().__init__()
@@ -50,6 +50,7 @@ class Critics(nn.Module):
             invariant and local,
             "agent.critic=invariant cannot have agent.critic_scope=own, or an agent.mixer.",
         )
+        plans = [actor.architecture for actor in actors]
         everyone = settings.critic_scope == "everyone" and not local
         self.view = new_view(
             settings, context, roster, plans[0], plans[0].memory, everyone, actions
@@ -59,7 +60,10 @@ class Critics(nn.Module):
         boxes = np.concatenate([agent.action.continuous for agent in roster.layout.agents])
         self.continuous = torch.from_numpy(boxes).to(context.device)
         own = roster.layout.columns("actions", roster.names)
-        self.sees_boxes = not local and len(roster.names) > 1 and boxes[own].any()  # of teammates
+        self.current = not local and len(roster.names) > 1 and boxes[own].any()
+        self.current &= getattr(settings, "teammate_actions", "played") == "current"
+        asks = actions and not (local or getattr(settings, "infer_policies", False))
+        self.outsiders = {*self.view.seen} - {*roster.names} if asks else ()  # for `next_actions`
         self.networks: dict[str, Network] = dict(self.view.networks)
         self.each: list[list[Critic]] = []  # by group, then by twin
         for place, plan in zip(roster.groups, plans, strict=True):
@@ -79,13 +83,13 @@ class Critics(nn.Module):
         ]
         return Values(seen, [*map(join, zip(*groups, strict=True))], [own[0] for own in encoded])
 
-    def with_own(self, q: Values, batch: Batch, own: Sequence[Tensor], current: bool) -> Tensor:
+    def with_own(self, q: Values, batch: Batch, own: Sequence[Tensor]) -> Tensor:
         """(N, B): each first critic, with its agent's action replaced by `own`.
 
-        The others act as they played, or with `current` as in `own`, where that is a Box.
+        The others act as they played, unless teammates' Boxes are `current`: then as in `own`.
         """
         joint, encoded = batch.actions, q.encoded
-        if current and self.sees_boxes:
+        if self.current:
             joint = joint.clone()
             for place, actions in zip(self.places, own, strict=True):
                 place.actions.put(joint, actions.detach())
@@ -144,7 +148,7 @@ class Critics(nn.Module):
             activation=settings.activation,
             norm=settings.critic_norm,
             dropout=settings.dropout,
-            action_layer=settings.action_layer if view.with_actions else 0,
+            action_layer=getattr(settings, "action_layer", 0),
             shared=settings.share_parameters,
             agent_id=bool(actor.identities),
             local=local,

@@ -11,7 +11,7 @@ from maddpg.core.spaces.layout import Agent
 from maddpg.learning.context import Context, Roster
 from maddpg.learning.optimizer import Optimizer
 from maddpg.learning.settings import Settings
-from maddpg.learning.step import Figures, Plan, Step
+from maddpg.learning.step import Figures, Nets, Plan, Step
 from maddpg.networks.actor import Actor
 from maddpg.networks.cnn import Cnn
 from maddpg.networks.mlp import Mlp
@@ -96,10 +96,8 @@ class Curiosity:
             for group, standardizer, random, optimizer in zip(*parts, strict=True)
         }
 
-    def _errors(
-        self, nets: Any, fixed: Any, target: Any, batch: Any, *_: Any
-    ) -> tuple[Tensor, Figures]:
-        (joint, seen), parts = batch, (self.roster.groups, self.inputs, self.random, nets)
+    def _errors(self, nets: Nets, batch: Any, *_: Any) -> tuple[Tensor, Figures]:
+        (joint, seen), parts = batch, (self.roster.groups, self.inputs, self.random, nets.live)
         novelties, loss = torch.zeros_like(seen), seen.new_zeros(())
         for place, standardize, random, guess in zip(*parts, strict=True):
             own = place.own(joint)

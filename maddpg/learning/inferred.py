@@ -8,11 +8,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from maddpg.core.errors import refuse_if
 from maddpg.core.spaces.actions import Segment
 from maddpg.data.batch import Batch
-from maddpg.learning.context import Roster
+from maddpg.learning.context import Context, Roster
+from maddpg.learning.off_policy import OffPolicy
 from maddpg.learning.settings import Settings
-from maddpg.learning.step import Figures
+from maddpg.learning.step import Figures, Nets, Plan
 from maddpg.networks.critic_input import CriticInput
 from maddpg.networks.dice import Dice
 from maddpg.networks.head import ActionHead
@@ -49,10 +51,13 @@ class Models(Network):
 
 
 class InferredPolicies(nn.Module):
-    def __init__(
-        self, settings: Any, roster: Roster, view: CriticInput, generator: torch.Generator
-    ) -> None:
+    def __init__(self, settings: Any, context: Context, roster: Roster, view: CriticInput) -> None:
         super().__init__()
+        refuse_if(
+            settings.critic == "invariant" or settings.is_local(),
+            "agent.infer_policies needs agent.critic=mlp and a critic that sees others.",
+        )
+        generator = context.initializer
         self.entropy_bonus, layout = settings.infer_entropy, view.layout
         self.each, self.own_columns = [], []
         self.networks: dict[str, Models] = {}
@@ -81,18 +86,25 @@ class InferredPolicies(nn.Module):
         return groups
 
 
-def fit(nets: Any, fixed: Any, target: Any, batch: Batch, *_: Any) -> tuple[Tensor, Figures]:
-    """The objective of `nets.inferred`."""
-    seen = fixed.critic.view(batch.observations)
+def fit_to_recent_steps(learner: OffPolicy) -> None:
+    """Older ones show older policies."""
+    size, rng = learner.settings.batch_size, learner.context.rng
+    rows = learner.recent_rows(size, size + 4 * len(learner.replay.latest), rng)
+    batch = learner.sample(rows, learner.rule._replace(n_step=1), rng)._replace(uneven=True)
+    learner.update(Plan(_objective, (("inferred",),)), batch)
+
+
+def _objective(nets: Nets, batch: Batch, *_: Any) -> tuple[Tensor, Figures]:
+    seen = nets.fixed.critic.view(batch.observations)
     losses = [
         inference_loss(
             models(seen),
             models.for_each_observer(models.place.actions, batch.actions),
             models.for_each_observer(models.place.agents, batch.weights)[..., 0],
             models.head.segments,
-            nets.inferred.entropy_bonus,
+            nets.live.inferred.entropy_bonus,
         ).sum()
-        for models in nets.inferred.networks.values()
+        for models in nets.live.inferred.networks.values()
     ]
     return sum(losses[1:], losses[0]), {}
 

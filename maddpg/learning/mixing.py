@@ -4,6 +4,7 @@
 al., 2021).
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from torch import Tensor, nn
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from maddpg.data.batch import Batch
 from maddpg.learning.context import Context, Roster, join
 from maddpg.learning.settings import Settings
-from maddpg.networks.actor import Architecture
+from maddpg.networks.actor import Actor, Architecture
 from maddpg.networks.critic_input import CriticInput
 from maddpg.networks.mixer import MonotonicMixer
 from maddpg.networks.network import Network
@@ -25,13 +26,13 @@ class Mixer(nn.Module):
     """
 
     def __init__(
-        self, settings: Settings, context: Context, roster: Roster, plan: Architecture
+        self, settings: Settings, context: Context, roster: Roster, actors: Sequence[Actor]
     ) -> None:
         super().__init__()
         self.kind, self.networks = settings.mixer, dict[str, Network]()
         self.views: dict[str, CriticInput] = {}
         if self.kind == "monotonic":
-            self.view = view = new_view(settings, context, roster, plan, memory=0)
+            self.view = view = new_view(settings, context, roster, actors[0].architecture, memory=0)
             columns = view.observation_columns(view.seen)
             self.columns = Columns(columns[None], context.device)
             self.network = MonotonicMixer(

@@ -1,7 +1,6 @@
 """Learning from the replay: exploring, sampling, and which update comes when."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from maddpg.acting.behaviour import Behaviour
-from maddpg.acting.exploration import Exploration, Explorer
+from maddpg.acting.exploration import Choose, Exploration, Explorer
 from maddpg.acting.policy import Policy
+from maddpg.core.errors import refuse_if
 from maddpg.core.schedules import Noise
 from maddpg.core.spaces.layout import Layout
 from maddpg.data import sequences
@@ -22,8 +22,9 @@ from maddpg.learning.algorithm import Algorithm
 from maddpg.learning.context import Context, join
 from maddpg.learning.diagnostics import compare, leaving_no_trace
 from maddpg.learning.schedule import Clock
-from maddpg.learning.settings import ReplaySettings, refuse_if
-from maddpg.learning.step import Figures, Plan
+from maddpg.learning.settings import ReplaySettings
+from maddpg.learning.step import Due, Figures, Nets, Plan
+from maddpg.networks.actor import Actor
 from maddpg.networks.dice import Dice
 from maddpg.networks.network import duplicate
 
@@ -109,10 +110,8 @@ class OffPolicy(Algorithm):
             next_values = torch.where(staying > 0, next_values, team)
         return join([*map(self.td_target, batch.groups, self.roster.split(next_values))])
 
-    def objective(
-        self, nets: Any, fixed: Any, target: Any, batch: Any, *rest: Any
-    ) -> tuple[Tensor, Figures]:
-        loss, figures = super().objective(nets, fixed, target, batch, *rest)
+    def objective(self, nets: Nets, batch: Any, noise: Dice, due: Due) -> tuple[Tensor, Figures]:
+        loss, figures = super().objective(nets, batch, noise, due)
         if "values" in figures:
             figures["q"] = (values := figures["values"].detach()).mean(1)
         if "values" in figures and self.priorities is not None:
@@ -140,14 +139,12 @@ class OffPolicy(Algorithm):
         if self.settings.batch_of == "agents":
             batch = batch.one_agent_each(self.context.generator)
         joint = torch.zeros_like(batch.actions)
+        needed = {name for part in self.nets.children() for name in getattr(part, "outsiders", ())}
         with torch.no_grad():
-            for other in self.others():
-                other.columns.put(joint, other.predict(batch.next_observations))
+            for other in self.context.behaviours:
+                if other.predictable and other.names[0] in needed:
+                    other.columns.put(joint, other.predict(batch.next_observations))
         return batch._replace(next_actions=joint)
-
-    def others(self) -> list[Behaviour]:
-        """Those outside this algorithm whose next actions its critics need."""
-        return []
 
     def recent_rows(self, count: int, latest: int | None, rng: np.random.Generator) -> np.ndarray:
         """About `count` rows, from the `latest` or from all. With a memory, (L, S) sequences."""
@@ -179,18 +176,17 @@ class OffPolicy(Algorithm):
     def new_target(self) -> nn.Module:
         return duplicate(self.nets)
 
-    def explorers(
-        self, noise: Noise, expect: Callable[..., Tensor] | None = None
-    ) -> list[Behaviour]:
-        """`expect` gives other teams' critics the actions of a group, by its number."""
+    def behaviours(self) -> list[Behaviour]:
+        return self.explorers(Noise(), self.actors, lambda p, _: p.head.greedy(p.logits, p.masks))
+
+    def explorers(self, noise: Noise, expected: Sequence[Actor], choose: Choose) -> list[Behaviour]:
+        """Other teams' critics count on what `choose` makes of the `expected` actors' policies."""
         settings, context = self.settings, self.context
         random_steps = settings.warmup_steps * (settings.random_warmup and not context.warm_start)
         exploration = Exploration(noise, settings.epsilon, self.draws != "nothing", random_steps)
         shared = context.layout, context.generator, exploration, context.progress, self.updates
-        return [
-            Explorer(actor, *shared, expect and partial(expect, index))
-            for index, actor in enumerate(self.actors)
-        ]
+        pairs = zip(self.actors, expected, strict=True)
+        return [Explorer(actor, *shared, other, choose) for actor, other in pairs]
 
     def observe(self, trajectory: Trajectory) -> None:
         self.clock.observe(trajectory)
@@ -202,7 +198,9 @@ class OffPolicy(Algorithm):
 
     def metrics(self) -> dict[str, float]:
         record = super().metrics()
-        if record and self.settings.reward_scale == "auto":  # a number scales `q` too
+        if (
+            record and "q" in self.reported and self.settings.reward_scale == "auto"
+        ):  # a number scales `q` too
             for name in self.roster.names:
                 record[f"q/{name}"] = float(self.to_env_units(name, record[f"q/{name}"]))
         return record

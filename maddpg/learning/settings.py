@@ -1,61 +1,23 @@
 """The `agent.*` keys that algorithms share. Each says, beside its range, what it needs to count."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
 from maddpg.core.checks import CHECKED, Count, Fraction, Natural, NonNegative, Positive
-from maddpg.core.errors import MaddpgError
+from maddpg.core.errors import refuse_if
 from maddpg.core.schedules import Epsilon, Schedule
 from maddpg.core.spaces.layout import Agent, Layout
 from maddpg.core.user_code import Code
 from maddpg.data.priorities import PrioritySettings
+from maddpg.learning import effects
+from maddpg.learning.effects import Needs, needs
 from maddpg.networks.mlp import Activation, Norm
 
 BYTES_A_PARAMETER = 20  # itself, its gradient, its target and two moments
 WORK_A_PIXEL = 300  # multiplications in a convolutional encoder, roughly
-
-
-class Needs(NamedTuple):
-    """Unless `holds` for the settings and the agents, a key has no effect, or its `parts` none."""
-
-    holds: Callable[[Any, Sequence[Agent]], object]
-    reason: str
-    parts: Sequence[str] = ()
-
-
-def needs(key: str, value: str | None = None) -> Needs:
-    reason = f"it needs agent.{key}" + (f"={value}" if value else "")
-    return Needs(lambda s, _: getattr(s, key) == value if value else getattr(s, key), reason)
-
-
-def _acts(continuous: bool, reason: str) -> Needs:
-    return Needs(
-        lambda _, team: not team or any(continuous in a.action.continuous for a in team), reason
-    )
-
-
-def _has_layers(settings: Any, critic_key: str = "") -> bool:
-    critic = not (getattr(settings, "critic_network", True) or getattr(settings, critic_key, None))
-    return critic or not settings.actor_network or getattr(settings, "infer_policies", False)
-
-
-BOXES, CHOICES = _acts(True, "no action is a Box"), _acts(False, "no action is discrete")
-MEMORY, ENTITIES = needs("memory", "gru"), needs("encoder", "entities")
-REPLACED = "your own network replaces those layers"
-LAYERS = Needs(lambda s, _: _has_layers(s), REPLACED)
-CRITIC_LAYERS = Needs(lambda s, _: not s.critic_network, REPLACED)
-IMAGES = Needs(
-    lambda s, team: s.encoder == "entities" or not team or any(a.observation.images for a in team),
-    "nobody observes an image",
-)
-PRIORITIES = Needs(
-    lambda s, _: s.priority.enabled,
-    "it needs agent.priority.enabled=true",
-    ("alpha", "beta", "beta_steps", "floor"),
-)
 Width = Annotated[int, Field(ge=1, le=4096)]
 Steps = Annotated[int, Field(ge=1, le=1000)]
 Layers = Annotated[list[Annotated[int, Field(ge=1, le=16_384)]], Field(min_length=1, max_length=32)]
@@ -76,23 +38,20 @@ class Settings(BaseModel):
     name: str = "maddpg"  # the preset, as a label
     algorithm: Any = "maddpg"  # a built-in name, or a subclass
 
-    hidden: Annotated[Layers, Needs(lambda s, _: _has_layers(s, "critic_hidden"), REPLACED)] = [
-        128,
-        128,
-    ]
-    activation: Annotated[Activation, LAYERS] = "relu"
-    actor_norm: Annotated[Norm, Needs(lambda s, _: not s.actor_network, REPLACED)] = "none"
-    dropout: Annotated[float, Field(ge=0, lt=1), LAYERS] = 0.0
+    hidden: Annotated[Layers, effects.HIDDEN] = [128, 128]
+    activation: Annotated[Activation, effects.LAYERS] = "relu"
+    actor_norm: Annotated[Norm, effects.ACTOR_LAYERS] = "none"
+    dropout: Annotated[float, Field(ge=0, lt=1), effects.LAYERS] = 0.0
     actor_network: Code | None = None  # a module of your own in place of those layers
     # Images get nature from 64x64 up and small below, unless one of these two is named.
-    encoder: Annotated[Literal["auto", "nature", "small", "entities"], IMAGES] = "auto"
-    entity_width: Annotated[Width, ENTITIES] = 32
-    nearest: Annotated[Width | None, ENTITIES] = None  # rows kept of each kind
+    encoder: Annotated[Literal["auto", "nature", "small", "entities"], effects.IMAGES] = "auto"
+    entity_width: Annotated[Width, effects.ENTITIES] = 32
+    nearest: Annotated[Width | None, effects.ENTITIES] = None  # rows kept of each kind
     memory: Literal["none", "gru"] = "none"  # of actors and critics, within an episode
-    memory_size: Annotated[Width, MEMORY] = 64
+    memory_size: Annotated[Width, effects.MEMORY] = 64
     # With a memory, a sample is so many steps with a loss, after so many that only fill it.
-    sequence_length: Annotated[Steps, MEMORY] = 8
-    burn_in: Annotated[int, Field(ge=0, le=1000), MEMORY] = 24
+    sequence_length: Annotated[Steps, effects.MEMORY] = 8
+    burn_in: Annotated[int, Field(ge=0, le=1000), effects.MEMORY] = 24
     normalize_observations: bool = True
     share_parameters: bool = False  # one network for teammates with the same spaces
     agent_id: Annotated[bool, needs("share_parameters")] = True  # it is told whom it serves
@@ -172,7 +131,9 @@ class ReplaySettings(Settings):
     buffer_size: Count = 200_000
     batch_size: Annotated[int, Field(ge=2, le=2**20)] = 128
     batch_of: Literal["steps", "agents"] = "steps"  # agents: a sample is one agent's step
-    priority: Annotated[PrioritySettings, PRIORITIES] = Field(default_factory=PrioritySettings)
+    priority: Annotated[PrioritySettings, effects.PRIORITIES] = Field(
+        default_factory=PrioritySettings
+    )
     warmup_steps: Natural = 1000  # before the first update
     random_warmup: Annotated[bool, needs("warmup_steps")] = True
     update_every: Count | None = 4  # steps between rounds of updates
@@ -180,7 +141,7 @@ class ReplaySettings(Settings):
     update_clock: Annotated[Literal["run", "episode"], needs("update_every")] = "run"
     update_every_episodes: Count | None = None  # episodes between rounds; the two add up
     updates: Count = 1  # in a round
-    epsilon: Annotated[Epsilon, CHOICES] = Field(default_factory=Epsilon)
+    epsilon: Annotated[Epsilon, effects.CHOICES] = Field(default_factory=Epsilon)
 
     def check(self, copies: int) -> None:
         refuse_if(
@@ -206,16 +167,18 @@ class ReplaySettings(Settings):
 class CriticSettings(BaseModel):
     """The further keys of an algorithm whose actors have critics."""
 
-    critic: Annotated[Literal["mlp", "invariant"], CRITIC_LAYERS] = "mlp"
-    critic_hidden: Annotated[Layers | None, CRITIC_LAYERS] = None  # null: the same as `hidden`
-    critic_norm: Annotated[Norm, CRITIC_LAYERS] = "layer"
+    critic: Annotated[Literal["mlp", "invariant"], effects.CRITIC_LAYERS] = "mlp"
+    critic_hidden: Annotated[Layers | None, effects.CRITIC_LAYERS] = (
+        None  # null: the same as `hidden`
+    )
+    critic_norm: Annotated[Norm, effects.CRITIC_LAYERS] = "layer"
     critic_network: Code | None = None  # a module of your own in place of those layers
     critic_scope: Annotated[
         Literal["own", "team", "everyone"],
         Needs(lambda s, _: s.mixer == "none", "under a mixer, each critic sees its own agent"),
     ] = "everyone"
     actor_lr: Positive = 2e-4
-    logit_penalty: Annotated[NonNegative, BOXES] = 0.01  # on squared outputs before tanh
+    logit_penalty: Annotated[NonNegative, effects.BOXES] = 0.01  # on squared outputs before tanh
     grad_clip_of: Annotated[Literal["all", "critics"], needs("grad_clip")] = "all"
 
     def is_local(self: Any) -> bool:
@@ -235,8 +198,3 @@ class CriticSettings(BaseModel):
 
 def _parameters_in(*sizes: int) -> int:
     return sum(inputs * outputs for inputs, outputs in pairwise(sizes))
-
-
-def refuse_if(broken: object, message: str) -> None:
-    if broken:
-        raise MaddpgError(message)

@@ -15,8 +15,15 @@ from maddpg.networks.dice import Dice
 from maddpg.networks.network import networks_in
 
 Figures = dict[str, Tensor]
-# (nets, fixed, target, batch, noise, the roles that are due) -> a loss, and figures to report.
-Objective = Callable[[Any, Any, Any, Any, Dice, Collection[str]], tuple[Tensor, Figures]]
+Due = Collection[str]  # the roles whose networks move in this update
+
+
+class Nets(NamedTuple):
+    """An algorithm's parts by name, three times over."""
+
+    live: Any  # these learn
+    fixed: Any  # the same weights, with no gradient and in evaluation mode
+    target: Any
 
 
 class State(NamedTuple):
@@ -28,17 +35,13 @@ class State(NamedTuple):
 
 
 class Plan(NamedTuple):
-    objective: Objective
+    objective: Callable[[Nets, Any, Dice, Due], tuple[Tensor, Figures]]  # a loss, and figures
     phases: tuple[tuple[str, ...], ...]  # for each, the roles that move on one backward pass
     tau: float = 0  # how far the targets then follow
 
 
 class Step:
-    """Losses never run the networks that play, but stand-ins that are bound to a `State`:
-
-    `nets` learn, `fixed` are the same weights with no gradient and in evaluation mode, and
-    `target` are the targets.
-    """
+    """Losses never run the networks that play, but stand-ins that are bound to a `State`."""
 
     def __init__(
         self, nets: nn.Module, optimizers: Sequence[Optimizer], target: nn.Module | None
@@ -53,7 +56,7 @@ class Step:
         self._changes = [buffer in changed for buffer in buffers]
         weights = [optimizer.weights for optimizer in self.optimizers]
         self.state = State(weights, [network.flat for network in networks_in(target)], buffers)
-        self.nets = Shadow(nets, buffers, training=True, learns=True)
+        self.live = Shadow(nets, buffers, training=True, learns=True)
         self.fixed, self.target = Shadow(nets, buffers, False), Shadow(target, buffers, True)
 
     def apply(
@@ -67,12 +70,12 @@ class Step:
         target = self.target.bind(state.targets, buffers)
         for due in plan.phases:
             flats = [each.flat for each in weights]
-            nets, fixed = self.nets.bind(flats, buffers), self.fixed.bind(flats, buffers)
-            loss, found = plan.objective(nets, fixed, target, batch, noise, due)
+            nets = Nets(self.live.bind(flats, buffers), self.fixed.bind(flats, buffers), target)
+            loss, found = plan.objective(nets, batch, noise, due)
             figures |= {name: value.detach() for name, value in found.items()}
 
             moving = [index for index, each in enumerate(self.optimizers) if each.role in due]
-            leaves = [leaf for index in moving for leaf in self.nets.leaves[index]]
+            leaves = [leaf for index in moving for leaf in self.live.leaves[index]]
             gradients = iter(torch.autograd.grad(loss, leaves, materialize_grads=True))
             for index in moving:
                 optimizer, old = self.optimizers[index], weights[index]

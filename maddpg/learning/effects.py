@@ -1,0 +1,52 @@
+"""What a key needs in order to have an effect. Each is put in that key's annotation."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from maddpg.core.spaces.layout import Agent
+
+
+class Needs(NamedTuple):
+    """Unless `holds` for the settings and the agents, a key has no effect, or its `parts` none."""
+
+    holds: Callable[[Any, Sequence[Agent]], object]
+    reason: str
+    parts: Sequence[str] = ()
+
+
+def needs(key: str, value: str | None = None) -> Needs:
+    reason = f"it needs agent.{key}" + (f"={value}" if value else "")
+    return Needs(lambda s, _: getattr(s, key) == value if value else getattr(s, key), reason)
+
+
+def _acts(continuous: bool, reason: str) -> Needs:
+    return Needs(
+        lambda _, team: not team or any(continuous in a.action.continuous for a in team), reason
+    )
+
+
+def _has_layers(settings: Any, critic_key: str = "") -> bool:
+    critic = not (getattr(settings, "critic_network", True) or getattr(settings, critic_key, None))
+    return critic or not settings.actor_network or getattr(settings, "infer_policies", False)
+
+
+BOXES, CHOICES = _acts(True, "no action is a Box"), _acts(False, "no action is discrete")
+MEMORY, ENTITIES = needs("memory", "gru"), needs("encoder", "entities")
+REPLACED = "your own network replaces those layers"
+LAYERS = Needs(lambda s, _: _has_layers(s), REPLACED)
+CRITIC_LAYERS = Needs(lambda s, _: not s.critic_network, REPLACED)
+IMAGES = Needs(
+    lambda s, team: s.encoder == "entities" or not team or any(a.observation.images for a in team),
+    "nobody observes an image",
+)
+PRIORITIES = Needs(
+    lambda s, _: s.priority.enabled,
+    "it needs agent.priority.enabled=true",
+    ("alpha", "beta", "beta_steps", "floor"),
+)
+TEAMMATES = Needs(lambda s, team: not s.is_local() and len(team) != 1, "no critic sees a teammate")
+OU = Needs(
+    lambda s, _: s.noise.kind == "ou", "it needs agent.noise.kind=ou", ("theta", "sigma", "reset")
+)
+HIDDEN = Needs(lambda s, _: _has_layers(s, "critic_hidden"), REPLACED)
+ACTOR_LAYERS = Needs(lambda s, _: not s.actor_network, REPLACED)

@@ -1,0 +1,120 @@
+"""The compiled update: when it is chosen, and that it is the same update."""
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+import maddpg
+from maddpg import MaddpgError
+from maddpg.algorithms import Maddpg
+from maddpg.learning import compiling
+from tests import probes
+from tests.helpers import QUICK, build, first_algorithm, weights
+from tests.test_algorithms import Small
+from tests.test_memory import Pauses
+from tests.test_update import Crowd
+
+OWN = {"agent.actor_network": Small, "agent.critic_network": Small}
+SHORT = {"agent.memory": "gru", "agent.memory_size": 4, "agent.burn_in": 1}
+CASES = {
+    "matd3": (Crowd, "matd3", {"agent.critic_first": True, "agent.actor_norm": "batch"}),
+    "masac": (probes.Unlike, "masac", {"agent.mixer": "monotonic"}),
+    "qmix": (probes.MaskInInfo, "qmix", {"agent.priority.enabled": True, "agent.ensemble": 2}),
+    "pixels": (probes.Pixels, "dqn", {"agent.optimizer": "rmsprop"}),
+    "entities": ("mpe/spread", "maddpg", {"agent.nearest": 2, "env.num_envs": 8}),
+    "inferred": (probes.Probe, "maddpg", {"agent.infer_policies": True}),
+    "own networks": (Crowd, "maddpg", OWN),
+    "mappo": (probes.Unlike, "mappo", {"agent.minibatches": 3}),
+    "memory": (Pauses, "mappo", SHORT | {"agent.sequence_length": 3}),
+}
+
+
+def assert_both_learn_alike(env, agent, overrides):
+    settings = {"agent.rollout_steps": 32} if agent == "mappo" else QUICK
+    states = []
+    for wanted in (False, True):
+        parts = build(env, settings | overrides | {"train.compile": wanted}, agent)
+        learner = first_algorithm(parts)
+        before = [each.flat.clone() for each in learner.engine.step.state.weights]
+        while learner.updates[0] < 6:
+            parts.step()
+            parts.learn()
+        assert bool(learner.engine._kernels) == wanted
+        state = learner.engine.step.state
+        assert not any(
+            each.flat.equal(old) for each, old in zip(state.weights, before, strict=True)
+        )
+        states.append(([each.mean for each in state.weights], state.targets, learner.latest))
+    # Adam magnifies the rounding of a gradient that is nearly 0, and targets follow the weights.
+    assert_close(*states, atol=2e-4, rtol=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES)
+def test_eager_and_compiled_updates_agree(case):
+    assert_both_learn_alike(*CASES[case])
+
+
+def train(steps=200, overrides=None, **arguments):
+    settings = QUICK | {"train.eval_episodes": 0} | (overrides or {})
+    return maddpg.train(probes.MaskInInfo, steps, overrides=settings, **arguments).run_dir
+
+
+def test_a_long_run_is_compiled_to_the_same_update_and_keeps_that_on_resume(monkeypatch, capsys):
+    assert_both_learn_alike(probes.MaskInInfo, "maddpg", {})
+    eager = train()
+    assert capsys.readouterr().out.count("Updates run eagerly: the run is too short") == 1
+    with monkeypatch.context() as patch:
+        patch.setattr(compiling, "ENOUGH_UPDATES", 10)
+        whole, part = train(), train(120)
+        assert capsys.readouterr().out.count("Compiling the update") == 2
+    train(resume=part)
+    assert weights(part) == weights(whole) != weights(eager)
+    assert not [file for file in part.rglob("*") if file.suffix in (".so", ".py", ".cpp")]
+
+
+class Branching(Maddpg):
+    def critic_loss(self, batch, values, targets):
+        return super().critic_loss(batch, values, targets) * (2 if values.mean() > 0 else 1)
+
+
+class Annealed(Maddpg):
+    def critic_loss(self, batch, values, targets):
+        return super().critic_loss(batch, values, targets) / float(np.sqrt(1 + self.updates[0]))
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "compiler", "reason"),
+    [
+        (Maddpg, "no-such-compiler", "no C++ compiler"),
+        (Branching, "g++", "cannot be traced"),
+        (Annealed, "g++", "a number that changes between updates"),
+    ],
+)
+def test_what_cannot_be_compiled_runs_eagerly_or_is_refused(
+    algorithm, compiler, reason, monkeypatch, capsys
+):
+    monkeypatch.setenv("CXX", compiler)
+    monkeypatch.setattr(compiling, "ENOUGH_UPDATES", 1)
+    own = {"agent.algorithm": algorithm}
+    eager, automatic = (train(96, own | {"train.compile": wanted}) for wanted in (False, "auto"))
+    (line,) = (x for x in capsys.readouterr().out.splitlines() if "eagerly" in x)
+    assert reason in line and weights(eager) == weights(automatic)
+    with pytest.raises(MaddpgError, match="cannot be compiled") as refusal:
+        train(96, own | {"train.compile": True})
+    assert reason in str(refusal.value)
+
+
+@pytest.mark.parametrize("shape", [(40, 1, 30), (40, 30, 1), (40, 30, 5), (40, 30, 20)])
+def test_the_faster_kernels_give_the_same_numbers(shape):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def layer(bias, a, b):
+        return torch.baddbmm(bias, a, b).tanh()
+
+    rows, inner, columns = shape
+    given = torch.randn(3, 1, columns), torch.randn(3, rows, inner), torch.randn(3, inner, columns)
+    traced = make_fx(layer, compiling.CPU_KERNELS)(*given)
+    assert "baddbmm" not in traced.code
+    assert_close(traced(*given), layer(*given), atol=1e-5, rtol=0)
