@@ -115,9 +115,9 @@ def test_a_refusal_is_one_line_and_leaves_nothing_behind(arguments, message):
 
 def test_a_run_that_ends_in_its_warm_up_says_so(capsys):
     command("train", *SHORT)
-    assert "nothing was learned" not in capsys.readouterr().out
+    assert "learned nothing" not in capsys.readouterr().out
     command("train", "train.steps=32", "train.eval_episodes=0")
-    assert "nothing was learned" in capsys.readouterr().out
+    assert "learned nothing" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("group", ["experiment", "agent"])

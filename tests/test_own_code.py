@@ -176,7 +176,7 @@ def test_a_callback_that_raises_loses_nothing():
         quick_train(
             probes.Probe, 320, {"train.log_every": 160}, run_dir="run", callbacks=[lambda *_: 1 / 0]
         )
-    maddpg.train(probes.Probe, resume="run", quiet=True)
+    maddpg.train(probes.Probe, resume="run", callbacks=[], quiet=True)
     assert weights("run") == weights(whole) and len(metrics("run")) == 2
 
 

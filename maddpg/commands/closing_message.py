@@ -37,24 +37,17 @@ class ClosingMessage(Observer):
             f"{summary['episodes']:,} episodes and {summary['seconds']:.1f} s."
         )
         if summary["status"] == "finished":
-            if not summary["updates"]:
-                print(
-                    "It ended before its first update, so nothing was learned. Raise train.steps."
-                )
             if summary["eval_score"] is not None:
                 print(_score_line(summary))
-            print("Evaluate it with:")
-            _print(
-                "evaluate",
-                {"run": str(self.folder)} | summary["scored_with"] | self.evaluate_keys,
-            )
+            keys = {"run": str(self.folder)} | summary["scored_with"] | self.evaluate_keys
+            _print("Evaluate", "evaluate", keys)
         elif summary["checkpoint_steps"] is not None:
-            print("Resume it with:")
-            _print("train", {"resume": str(self.folder)} | self.resume_keys)
+            _print("Resume", "train", {"resume": str(self.folder)} | self.resume_keys)
 
 
-def _print(command: str, keys: dict[Any, Any]) -> None:
-    print("  " + command_line(command, *(written(*pair) for pair in flatten(keys))), flush=True)
+def _print(verb: str, command: str, keys: dict[Any, Any]) -> None:
+    line = command_line(command, *(written(*pair) for pair in flatten(keys)))
+    print(f"{verb} it with:\n  {line}", flush=True)
 
 
 def _score_line(summary: dict[str, Any]) -> str:

@@ -33,14 +33,9 @@ FLAGS_WITH_VALUE = (
     *("-cd", "--config-dir", "-cn", "--config-name", "-cp", "--config-path"),
     *("-c", "--cfg", "-p", "--package", "-i", "--info"),
 )
-# Each launcher preset's plugin, and the extra that installs it.
-LAUNCHERS = {
-    "joblib": ("joblib", "joblib"),
-    **dict.fromkeys(("ray", "ray_cluster"), ("ray", "ray")),
-    **dict.fromkeys(
-        ("slurm", "slurm_local", "submitit_slurm", "submitit_local"), ("submitit", "slurm")
-    ),
-}
+# Each launcher preset's plugin. Its extra has the same name, but for `slurm`.
+LAUNCHERS = {"joblib": "joblib", "ray": "ray", "ray_cluster": "ray"}
+LAUNCHERS |= dict.fromkeys(("slurm", "slurm_local", "submitit_slurm", "submitit_local"), "submitit")
 
 
 class _Failure(BaseException):
@@ -58,8 +53,8 @@ class CommandLine:
         for previous, argument in zip(["", *arguments], arguments, strict=False):
             if argument.startswith("-") or previous in FLAGS_WITH_VALUE:
                 self.flags.append(argument)
-            elif argument.startswith("~") and not _is_hydras(argument[1:].partition("=")[0]):
-                self.fixed[argument[1:].partition("=")[0]] = REMOVED
+            elif argument.startswith("~") and not _is_hydras(key := argument[1:].partition("=")[0]):
+                self.fixed[key] = REMOVED
             elif argument.startswith("~"):
                 self.for_hydra.append(argument)
             elif argument not in ("experiment=null", "experiment=None"):
@@ -67,9 +62,8 @@ class CommandLine:
 
     def _take(self, argument: str, sweeping: bool) -> None:
         key, text = overrides.divide(argument)
-        if key == "hydra/launcher" and text in LAUNCHERS:
-            plugin, extra = LAUNCHERS[text]
-            require(f"hydra_plugins.hydra_{plugin}_launcher", extra)
+        if key == "hydra/launcher" and (plugin := LAUNCHERS.get(text)):
+            require(f"hydra_plugins.hydra_{plugin}_launcher", plugin.replace("submitit", "slurm"))
         choices = overrides.items(re.sub(r"^choice\((.*)\)$", r"\1", text))
         is_text = key == "run_dir" or (overrides.PATH_KEY.fullmatch(key) and not sweeping)
         if key == "hydra.searchpath" and isinstance(places := overrides.read(key, text), list):
@@ -114,10 +108,12 @@ class CommandLine:
         given, others = parser.parse_known_args(self.flags)
         if given.config_dir is not None and not Path(given.config_dir).is_dir():
             raise MaddpgError(f"Config directory '{given.config_dir}' not found.")
+        if given.cfg and {"-m", "--multirun"} & {*others}:
+            raise MaddpgError("--cfg shows one job. Leave out -m, and give each key one value.")
         PresetFolders.config_dir = given.config_dir
 
         def run(composed: DictConfig) -> float | None:
-            if job is not None and HydraConfig.get().mode == RunMode.MULTIRUN and not given.cfg:
+            if job is not None and HydraConfig.get().mode == RunMode.MULTIRUN:
                 return job(composed)
             try:
                 config, seeds = self.resolve(composed)
@@ -202,11 +198,7 @@ def _register() -> None:
         optuna = store.load("hydra/sweeper/optuna.yaml")
         optuna.node.direction = "maximize"
         store.store("optuna", optuna.node, group="hydra/sweeper", provider=optuna.provider)
-    OmegaConf.register_new_resolver("gpus_for", _gpus_for, replace=True)
-
-
-def _gpus_for(device: str) -> int:
-    return int(str(device).startswith("cuda"))
+    OmegaConf.register_new_resolver("gpus_for", lambda d: int("cuda" in str(d)), replace=True)
 
 
 def _explain(error: BaseException) -> str:

@@ -12,19 +12,22 @@ from contextlib import chdir
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
+from threadpoolctl import threadpool_limits
 
 from maddpg.commands.hydra_app import CommandLine, parse, quote
+from maddpg.commands.preemption import outlast
 from maddpg.core import files
 from maddpg.core.errors import MaddpgError, describe, within_memory
 from maddpg.core.text import quoted
+from maddpg.runs.observers import Observer
+from maddpg.runs.wandb_logger import stop_pressed
 from maddpg.settings.config import Config
-
-if TYPE_CHECKING:
-    from maddpg.runs.observers import Observer
+from maddpg.training.jobs import Evaluations, run_or_continue
+from maddpg.training.trial import run_trial
 
 ALWAYS_NAMED = ("experiment", "env", "agent", "seed")  # so that two multiruns can share a folder
 MAX_NAME = 100
@@ -59,8 +62,6 @@ class Multirun:
                 score = _train(replace(config, run_dir=str(folder)), seeds, hydra.launcher._target_)
             result |= {"score": score, "error": None}
         except KeyboardInterrupt:
-            from maddpg.runs.wandb_logger import stop_pressed
-
             if not stop_pressed.is_set():  # Ctrl-C is for all the jobs, and W&B's Stop for one
                 raise
             stop_pressed.clear()
@@ -92,6 +93,8 @@ class Multirun:
         """From the job's own settings and not its number, so that a retry finds its folder."""
         given = filter(None, map(parse, settings))
         own = {o.key_or_group: o.get_value_element_as_str() for o in given}
+        if "env.id" in {*self._line.fixed, *own} and "experiment" not in own:
+            own.setdefault("env", "custom")
         keys = own.keys() - {"run_dir", *self._fixed}.difference(ALWAYS_NAMED)
         text = "_".join(f"{key}-{own[key]}" for key in sorted(keys)).replace("/", ".")
         name = re.sub(r"[^\w.-]+", "_", text, flags=re.ASCII)[:MAX_NAME]
@@ -109,10 +112,6 @@ def _no_score(sweeper: DictConfig) -> float:
 
 
 def _train(config: Config, seeds: list[int] | None, launcher: str) -> float | None:
-    from threadpoolctl import threadpool_limits
-
-    from maddpg.commands.preemption import outlast
-
     if launcher.endswith(".BasicLauncher"):  # one job at a time
         return _continue(config, seeds, False, ())
     threads = config.train.threads or 1
@@ -123,11 +122,8 @@ def _train(config: Config, seeds: list[int] | None, launcher: str) -> float | No
 
 
 def _continue(
-    config: Config, seeds: list[int] | None, parallel: bool, observers: Sequence["Observer"]
+    config: Config, seeds: list[int] | None, parallel: bool, observers: Sequence[Observer]
 ) -> float | None:
-    from maddpg.training.jobs import Evaluations, run_or_continue
-    from maddpg.training.trial import run_trial
-
     if seeds is not None:
         return run_trial(config, seeds, observers)
     watchers = [Evaluations(), *observers] if parallel else observers

@@ -16,7 +16,7 @@ from maddpg.evaluation.crossplay_tables import with_interval
 from maddpg.evaluation.rollout import make_env
 from maddpg.evaluation.sources import env_config
 from maddpg.evaluation.summary import estimate
-from maddpg.settings.config import Config, shown
+from maddpg.settings.config import Config
 from maddpg.settings.layers import Layer
 from maddpg.settings.resolve import resolve
 from maddpg.settings.stored import CONFIG, read_config, retraining
@@ -88,10 +88,11 @@ def _training_config(config: BestResponseConfig, task: EnvConfig) -> Config:
     opponents = [name for name in task.teams if name != config.team]
     run = {
         "name": f"best_response-{task.name}-{config.team}",
-        "env": shown(replace(task, solved_score=None)),  # it was the first team's threshold
+        "env": {"teams": task.teams},
         "train": stored.get("train", {}) | AFRESH,
     }
-    return resolve([Layer("run", run, "env"), *retraining(stored, opponents, changes, home)])
+    training = resolve([Layer("run", run, "env"), *retraining(stored, opponents, changes, home)])
+    return replace(training, env=replace(task, solved_score=None))  # that was the first team's
 
 
 def _describe(result: dict[str, Any]) -> str:
