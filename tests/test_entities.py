@@ -184,7 +184,7 @@ def test_a_larger_team_starts_from_a_smaller_ones_weights():
     ],
 )
 def test_it_trains_and_resumes_under_any_algorithm(agent, env, settings):
-    settings = settings | ENTITIES | {"agent.lr_scale.duration": 99}
+    settings = settings | ENTITIES | {"agent.lr_scale.duration": 99, "agent.lr_scale.end": 0.1}
     whole, part = (train(env, agent, steps, settings).run_dir for steps in (200, 120))
     before, code = weights(part), {key: value for key, value in settings.items() if key in OWN}
     maddpg.train(env if callable(env) else None, 200, resume=part, overrides=code, quiet=True)

@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from maddpg.core.errors import MaddpgError
+from maddpg.core.schedules import Schedule
 from maddpg.core.spaces.layout import Agent
 from maddpg.core.user_code import name_of
 from maddpg.settings.config import Config, LoggerConfig
@@ -15,9 +16,12 @@ Learners = Mapping[Any, Sequence[Agent]]
 
 
 def unused_by(plan: Team, agents: Sequence[Agent], any_memory: bool) -> dict[str, str]:
-    """Once any team has a memory, all learn from sequences."""
     unused = plan.settings.unused(agents)
-    shared = ("burn_in", "sequence_length") if any_memory else ()
+    for name, schedule in (pair for pair in plan.settings if isinstance(pair[1], Schedule)):
+        if schedule.start == schedule.end:
+            pace = (f"{name}.{key}" for key in ("duration", "decay", "unit"))
+            unused |= dict.fromkeys(pace, f"agent.{name}.end is the same as its start")
+    shared = ("burn_in", "sequence_length") if any_memory else ()  # all learn from sequences then
     return {key: reason for key, reason in unused.items() if key not in shared}
 
 
