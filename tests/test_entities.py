@@ -248,7 +248,7 @@ def test_a_schedule_follows_whichever_budget_ends_the_run():
     class Watched(maddpg.algorithms.Maddpg):
         def set_rates(self):
             super().set_rates()
-            rates.append(self.actor_optimizers[0].lr.item() / self.settings.actor_lr)
+            rates.append(self.engine.step.rates[-1].item() / self.settings.actor_lr)
 
     settings = {"agent.algorithm": Watched, "agent.lr_scale": {"end": 0, "unit": "run"}}
     for budget in ({"train.max_seconds": 1.5}, {"train.episodes": 200}, {"train.steps": 200}):

@@ -134,6 +134,7 @@ def test_a_trained_run_exports_without_its_environment_and_skips_random_teams():
         ["observation", "float32", ["batch", 16], [], False],
         ["action_mask", "int8", ["batch", 5], None, True],
         ["action", "int64", ["batch"], [], False],
+        ["probabilities", "float32", ["batch", 5], None, False],  # opposed teams draw
     ]
 
 

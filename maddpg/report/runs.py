@@ -116,7 +116,7 @@ def read_run(folder: Path) -> Run:
 
 def _parse_settings(text: str) -> tuple[dict[str, str], set[str]]:
     stored = _mapping(load_yaml(text))
-    settings = {
+    settings: dict[str, str] = {
         key: as_text(value) for key, value in flatten(upgrade_settings(stored)) if value != {}
     }
     return settings, {key for key, _ in flatten(stored)}
