@@ -1,11 +1,13 @@
 """Runs stored by earlier releases. expected.json holds what the release itself did with each."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from safetensors.numpy import load_file
 
 import maddpg
@@ -30,15 +32,25 @@ def env_of(stored):
     return read_config(stored / "run")["env"]
 
 
+def code_of(stored):
+    """What must be passed again, since a stored run imports nothing."""
+    keys = ("agent.actor_network", "agent.critic_network")
+    return dict.fromkeys(keys, torch.nn.Linear) if stored.name == "own_network" else {}
+
+
+def resume(stored, steps):
+    run, env_id = Path(shutil.copytree(stored / "run", "run")), env_of(stored)["id"]
+    maddpg.train(env_id if ":" in env_id else None, steps, resume=run, overrides=code_of(stored))
+    return run
+
+
 @every_stored_run
 def test_it_acts_the_same(stored):
-    policy, env = (
-        maddpg.Policy.load(stored / "run"),
-        make_parallel(check(EnvConfig, env_of(stored))),
-    )
+    policy = maddpg.Policy.load(stored / "run", network=[*code_of(stored).values()])
+    env = make_parallel(check(EnvConfig, env_of(stored)))
     for seed, expected in enumerate(json.loads((stored / "expected.json").read_text())["actions"]):
-        policy.reset()
-        actions = policy.act(env.reset(seed=seed)[0])
+        policy.reset(seed if stored.parent.name >= "format_3" else None)
+        actions = policy.act(*env.reset(seed=seed))
         assert actions.keys() == expected.keys()
         for name, action in expected.items():
             np.testing.assert_allclose(actions[name], action, atol=1e-5)
@@ -47,9 +59,7 @@ def test_it_acts_the_same(stored):
 @every_stored_run
 def test_it_resumes_to_the_same_losses(stored, capsys, monkeypatch):
     monkeypatch.setattr(off_policy, "SAMPLED_BYTES", 0)  # one batch a draw, as the releases drew
-    run, env_id = Path(shutil.copytree(stored / "run", "run")), env_of(stored)["id"]
-    before = metrics(run)
-    maddpg.train(env_id if ":" in env_id else None, 96, resume=run)
+    run, before = resume(stored, 96), metrics(stored / "run")
     assert "not deterministic" not in capsys.readouterr().out
     assert metrics(run)[: len(before)] == before
     expected = json.loads((stored / "expected.json").read_text())["metrics_at_96_steps"]
@@ -64,9 +74,8 @@ def test_it_resumes_to_the_same_losses(stored, capsys, monkeypatch):
     "stored", [s for s in STORED if s.parent.name != "format_1"], ids=lambda path: path.name
 )
 def test_every_stored_tensor_is_restored(stored, monkeypatch):
-    run, env_id = Path(shutil.copytree(stored / "run", "run")), env_of(stored)["id"]
-    saved, restore = load_file(next(run.glob("checkpoint/*.safetensors"))), Checkpoint.restore
-    restored = {}
+    saved = load_file(next(stored.glob("run/checkpoint/*.safetensors")))
+    restore, restored = Checkpoint.restore, {}
 
     def restore_and_save(checkpoint, tree):
         restore(checkpoint, tree)
@@ -75,7 +84,9 @@ def test_every_stored_tensor_is_restored(stored, monkeypatch):
 
     Path("copy").mkdir()
     monkeypatch.setattr(Checkpoint, "restore", restore_and_save)
-    maddpg.train(env_id if ":" in env_id else None, 72, resume=run, quiet=True)
+    resume(stored, 72)
     for name in (name for name in saved if not name.startswith("history")):  # of the episodes
         own = name if name in restored else name.replace("/target/", "/live/")  # input statistics
-        np.testing.assert_array_equal(restored[own], saved[name], name)
+        if copy := re.search(r"copies\.(\d+)", name):  # format 2 did not stack a user's network
+            found = restored[name.replace(copy[0], "module")][int(copy[1])]
+        np.testing.assert_array_equal(found if copy else restored[own], saved[name], name)

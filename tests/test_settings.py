@@ -14,8 +14,9 @@ from maddpg.core.checks import check
 from maddpg.core.errors import SECRETS
 from maddpg.settings.config import Config, plain
 from maddpg.settings.migrations import upgrade_settings
-from maddpg.settings.resolve import compose, team_settings
+from maddpg.settings.resolve import compose
 from maddpg.settings.stored import read_config, resumed_config, write_config
+from maddpg.settings.teams import team_settings
 from tests.helpers import command, quick_train
 
 SECRET = "made-up-s3cret"

@@ -10,6 +10,7 @@ from maddpg.core.schedules import Progress
 from maddpg.data.returns import ACTING, GONE, WAITING, Links, ReturnRule
 from maddpg.networks.critics import MlpCritic
 from maddpg.settings import resolve
+from maddpg.settings.teams import team_settings
 from tests import probes
 from tests.helpers import build, first_algorithm, quick_train
 from tests.learners import batch_at, figures_for, first_critic, spy_on, targets_of
@@ -100,7 +101,7 @@ def test_batch_norm_in_a_critic_leaves_a_gradient_for_the_mean_action():
 
 def test_a_duration_wins_over_an_inherited_decay_and_is_refused_beside_a_given_one():
     given = {"agent.lr_scale.duration": 1_000_000, "agent.lr_scale.end": 0.1}
-    schedule = resolve.team_settings(resolve.compose("mpe/spread", overrides=given), None)
+    schedule = team_settings(resolve.compose("mpe/spread", overrides=given), None)
     assert schedule.settings.lr_scale.value(Progress(1_000_000)) == pytest.approx(0.1)
     with pytest.raises(MaddpgError, match=r"lr_scale.decay or agent.lr_scale.duration, not both"):
         resolve.compose("mpe/spread", overrides=given | {"agent.lr_scale.decay": 0.5})

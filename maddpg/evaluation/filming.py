@@ -26,7 +26,7 @@ from maddpg.envs.teams import find_teams
 from maddpg.evaluation.rollout import make_env
 from maddpg.evaluation.video import Scene, record
 from maddpg.settings.config import Config
-from maddpg.settings.resolve import actor_networks, stand_ins
+from maddpg.settings.teams import actor_networks, stand_ins
 
 FRAMES = 200
 LIMIT_SECONDS = 60

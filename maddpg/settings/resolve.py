@@ -27,9 +27,7 @@ from maddpg.settings.layers import (
     with_default_env,
 )
 from maddpg.settings.migrations import upgrade_settings
-from maddpg.settings.teams import SEAT_KEYS, Team, actor_networks, seat_of, stand_ins, team_settings
-
-__all__ = ["actor_networks", "compose", "resolve", "stand_ins", "team_settings"]
+from maddpg.settings.teams import SEAT_KEYS, Team, seat_of
 
 IDENTITY = ("name", "algorithm")  # what an agent preset is, as against how it is tuned
 

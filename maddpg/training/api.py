@@ -13,6 +13,7 @@ from maddpg.core.errors import MaddpgError, within_memory
 from maddpg.evaluation.sources import env_changes
 from maddpg.runs.wandb_identity import resumed_config
 from maddpg.settings import resolve
+from maddpg.settings.teams import actor_networks
 from maddpg.training import session
 
 
@@ -78,4 +79,4 @@ def train(
         changes |= {key: name for key, name in labels.items() if name is not None}
         config = resumed_config(Path(resume).expanduser(), changes)
     folder, summary = session.run(config, builder, resume=resume is not None, quiet=quiet)
-    return Result(Policy.load(folder, resolve.actor_networks(config)), folder, summary)
+    return Result(Policy.load(folder, actor_networks(config)), folder, summary)

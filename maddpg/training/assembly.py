@@ -26,7 +26,7 @@ from maddpg.learning.algorithm import Algorithm
 from maddpg.learning.context import Context
 from maddpg.networks.devices import choose_device, free_memory
 from maddpg.settings.config import Config
-from maddpg.settings.resolve import Team, actor_networks, team_settings
+from maddpg.settings.teams import Team, actor_networks, team_settings
 from maddpg.training.collector import Collector
 
 WORK_PER_THREAD = 1e8  # multiplications in an update's forward pass that repay one more thread

@@ -19,7 +19,7 @@ from maddpg.runs.checkpoint import Checkpoint
 from maddpg.runs.folder import RunFolder, read_summary, versions
 from maddpg.runs.observers import Observer
 from maddpg.settings.config import Config, plain
-from maddpg.settings.resolve import actor_networks
+from maddpg.settings.teams import actor_networks
 from maddpg.training.assembly import Assembly
 from maddpg.training.callbacks import Callbacks
 from maddpg.training.health import Health
