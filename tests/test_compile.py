@@ -15,7 +15,13 @@ from tests.test_algorithms import Small
 from tests.test_memory import Pauses
 from tests.test_update import Crowd
 
-OWN = {"agent.actor_network": Small, "agent.critic_network": Small}
+
+def normalized(inputs, outputs):
+    first = torch.nn.Linear(inputs, 8, bias=False), torch.nn.BatchNorm1d(8), torch.nn.ReLU()
+    return torch.nn.Sequential(*first, torch.nn.Linear(8, outputs))
+
+
+OWN = {"agent.actor_network": Small, "agent.critic_network": normalized}
 SHORT = {"agent.memory": "gru", "agent.memory_size": 4, "agent.burn_in": 1}
 CASES = {
     "matd3": (Crowd, "matd3", {"agent.critic_first": True, "agent.actor_norm": "batch"}),
@@ -25,6 +31,8 @@ CASES = {
     "entities": ("mpe/spread", "maddpg", {"agent.nearest": 2, "env.num_envs": 8}),
     "inferred": (probes.Probe, "maddpg", {"agent.infer_policies": True}),
     "own networks": (Crowd, "maddpg", OWN),
+    "shared own networks": (Crowd, "maddpg", OWN | {"agent.share_parameters": True}),
+    "teams": ("mpe/tag", "maddpg", {"env.num_envs": 8, "teams.prey.agent": "random"}),
     "mappo": (probes.Unlike, "mappo", {"agent.minibatches": 3}),
     "memory": (Pauses, "mappo", SHORT | {"agent.sequence_length": 3}),
 }
@@ -45,7 +53,8 @@ def assert_both_learn_alike(env, agent, overrides):
         assert not any(
             each.flat.equal(old) for each, old in zip(state.weights, before, strict=True)
         )
-        states.append(([each.mean for each in state.weights], state.targets, learner.latest))
+        means = [each.mean for each in state.weights]
+        states.append((means, state.targets, state.buffers, learner.latest))
     # Adam magnifies the rounding of a gradient that is nearly 0, and targets follow the weights.
     assert_close(*states, atol=2e-4, rtol=1e-3)
 
@@ -84,12 +93,31 @@ class Annealed(Maddpg):
         return super().critic_loss(batch, values, targets) / float(np.sqrt(1 + self.updates[0]))
 
 
+class Remembering(Maddpg):
+    mean = 0.0
+
+    def critic_loss(self, batch, values, targets):
+        self.mean = 0.9 * self.mean + 0.1 * targets.mean()
+        return super().critic_loss(batch, values, targets - self.mean)
+
+
+class Fading(Maddpg):
+    weight = 1.0
+
+    def after_update(self):
+        if self.updates[0] > 3:
+            self.weight *= 0.5
+
+    def critic_loss(self, batch, values, targets):
+        return super().critic_loss(batch, values, self.weight * targets)
+
+
 @pytest.mark.parametrize(
     ("algorithm", "compiler", "reason"),
     [
         (Maddpg, "no-such-compiler", "no C++ compiler"),
         (Branching, "g++", "cannot be traced"),
-        (Annealed, "g++", "a number that changes between updates"),
+        *((each, "g++", "a number that changes") for each in (Annealed, Remembering, Fading)),
     ],
 )
 def test_what_cannot_be_compiled_runs_eagerly_or_is_refused(
@@ -97,6 +125,8 @@ def test_what_cannot_be_compiled_runs_eagerly_or_is_refused(
 ):
     monkeypatch.setenv("CXX", compiler)
     monkeypatch.setattr(compiling, "ENOUGH_UPDATES", 1)
+    monkeypatch.setattr(compiling, "CPU_KERNELS", {})  # so that a trace rounds as eager code does
+    monkeypatch.setattr(torch, "compile", lambda function, **_: function)
     own = {"agent.algorithm": algorithm}
     eager, automatic = (train(96, own | {"train.compile": wanted}) for wanted in (False, "auto"))
     (line,) = (x for x in capsys.readouterr().out.splitlines() if "eagerly" in x)

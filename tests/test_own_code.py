@@ -16,6 +16,7 @@ from safetensors.numpy import load_file
 import maddpg
 from maddpg import MaddpgError, Policy
 from maddpg.algorithms import Dqn, Maddpg
+from maddpg.learning.off_policy import OffPolicy
 from maddpg.settings import resolve
 from tests import probes
 from tests.helpers import (
@@ -29,6 +30,7 @@ from tests.helpers import (
     weights,
 )
 from tests.test_learning import mean_return
+from tests.test_update import Crowd
 
 HERE = "tests.test_own_code"
 BRISK = {
@@ -353,3 +355,42 @@ def test_a_users_dropout_acts_in_updates_and_not_in_play(agent):
     assert not policies[0]._actors[0].flat.equal(policies[1]._actors[0].flat)
     seen = {"a": np.ones((20, 3))}
     assert len(np.unique(policies[1].probabilities(seen)["a"], axis=0)) == 1
+
+
+class Sizes(Maddpg):
+    def critic_loss(self, batch, values, targets):
+        self.log("width", torch.full([len(batch.agents)], batch.observations.features.shape[2]))
+        return super().critic_loss(batch, values, targets)
+
+
+@pytest.mark.parametrize(("teams", "mean"), [({}, 17.75), ({"x": ["odd"], "y": ["?"]}, 13.5)])
+def test_a_logged_figure_is_the_mean_over_groups_and_teams(teams, mean):
+    run = quick_train(Crowd, 96, {"agent.algorithm": Sizes, "env.teams": teams}).run_dir
+    assert metrics(run)[-1]["width"] == mean
+
+
+class Level(OffPolicy):
+    reported, name, role, loss = ("critic_loss",), "actor", "critic", staticmethod(lambda x: x)
+
+    def build(self):
+        self.add(self.name, self.team_actors, self.role)
+
+    def losses(self, nets, batch, noise, due):
+        values = nets.live.actor(batch.observations).logits[0].mean(2)
+        loss = self.loss((values - 1).square().mean(1))
+        return {"critic_loss": loss, "values": values, "targets": torch.ones_like(values)}
+
+
+@pytest.mark.parametrize(
+    ("slip", "keys", "message"),
+    [
+        ({"name": "q"}, {}, 'under the name "actor"'),
+        ({"role": "model"}, {}, "critic or actor, not 'model'"),
+        ({"reported": ("typo",)}, {}, "names typo"),
+        ({"loss": staticmethod(torch.sum)}, {}, "a number for each learner"),
+        ({}, {"agent.mixer": "sum"}, "needs a Mixer part"),
+    ],
+)
+def test_slips_in_a_new_algorithm_are_named(slip, keys, message):
+    with pytest.raises(MaddpgError, match=message):
+        quick_train(probes.Probe, 96, {"agent.algorithm": type("Slip", (Level,), slip)} | keys)

@@ -29,6 +29,7 @@ from maddpg.networks.head import Relaxation
 
 class Maddpg(OffPolicy):
     reported: tuple[str, ...] = ("critic_loss", "q", "actor_loss")
+    roles = ("critic", "actor", "inferred")
     draws: Draws = "choices"
 
     class Settings(CriticSettings, OffPolicy.Settings):

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,7 @@ class Algorithm(ABC):
 
     family = "maddpg"  # a task's tuning is for one family: maddpg, dqn or mappo
     reported: tuple[str, ...]  # the figures of `losses` that a run logs for each agent
+    roles: tuple[str, ...] = ("critic", "actor")  # that its updates move
     draws: Draws = "nothing"  # which parts of an action its policy can draw at random
     warm_start_updates = 2000  # over which trained actors' rate rises, while new critics catch up
 
@@ -65,24 +66,27 @@ class Algorithm(ABC):
 
         self.nets: Any = nn.Module()  # the parts, by name
         self.optimizers: dict[str, Optimizer] = {}
+        self.views: dict[str, Any] = {}  # what critics and mixers read
         self.team_actors = Actors(settings, context, self.roster, names, self.draws)
         self.actors: list[Actor] = self.team_actors.each
         self.curiosity = None
         if settings.curiosity:
             self.curiosity = Curiosity(settings, context, self.roster, self.actors)
         self.build()
+        refuse_if(
+            getattr(self.nets, "actor", None) is not self.team_actors,
+            'build() must add self.team_actors under the name "actor".',
+        )
+        refuse_if(jointly and not hasattr(self.nets, "mixer"), "agent.mixer needs a Mixer part.")
         self.nets.eval()
         self.target: Any = self.new_target()
-        own_code = settings.actor_network or getattr(settings, "critic_network", None)
-        own_code = own_code or not type(self).__module__.startswith("maddpg.algorithms.")
-        step = Step(self.nets, list(self.optimizers.values()), self.target)
-        self.engine = Engine(step, context, self.updates, bool(own_code))
+        self.engine = Engine(Step(self.nets, list(self.optimizers.values()), self.target), self)
 
         # Each set of parameters gets the gradient of a mean over the agents that share it.
         shares = [1 / len(g) if settings.share_parameters else 1.0 for g in groups for _ in g]
         self._shares = torch.tensor(shares, device=self.device)
         self.latest = {kind: torch.zeros_like(self._shares) for kind in self.reported}
-        self.logged, self._logging = Figures(), Figures()
+        self.logged, self._logging = Figures(), dict[str, list[Tensor]]()
 
     @abstractmethod
     def build(self) -> None:
@@ -121,16 +125,19 @@ class Algorithm(ABC):
     def add(self, name: str, part: Any, role: str, lr: float | None = None, **options: Any) -> None:
         """Make `part`, a module with named `networks`, `nets.NAME`. It moves when `role` is due."""
         settings, critic = self.settings, role == "critic"
+        refuse_if(role not in self.roles, f"A role is {' or '.join(self.roles)}, not '{role}'.")
         self.nets.add_module(name, part)
+        prefix = f"{name}/" * any(key in self.optimizers for key in part.networks)
+        self.views |= {prefix + key: view for key, view in getattr(part, "views", {}).items()}
         options["decay"] = settings.weight_decay * critic
         options["clipped"] = name != "actor" or getattr(settings, "grad_clip_of", "all") == "all"
-        lr = lr or (settings.critic_lr if critic else settings.actor_lr)
+        lr = lr or getattr(settings, f"{'critic' if critic else 'actor'}_lr", settings.critic_lr)
         for key, network in part.networks.items():
             if settings.weight_init == "fan_out":
                 redraw_by_fan_out(network, self.context.initializer)
             if settings.same_start:
                 network.flat[1:] = network.flat[0]
-            self.optimizers[key] = Optimizer(network, settings, role, lr, **options)
+            self.optimizers[prefix + key] = Optimizer(network, settings, role, lr, **options)
 
     def by_group(self, method: Callable[..., Tensor], batch: Any, *arguments: Any) -> Tensor:
         """(N,) from a loss that takes one group's part of the batch and of each argument."""
@@ -148,7 +155,8 @@ class Algorithm(ABC):
 
     def log(self, name: str, value: Tensor | float) -> None:
         """Put the mean of `value`, from the latest update, in the run's metrics."""
-        self._logging[LOGGED + name] = torch.as_tensor(value).float().mean()
+        value = torch.as_tensor(value, device=self.device).float().flatten()
+        self._logging.setdefault(LOGGED + name, []).append(value)  # from each group
 
     def objective(self, nets: Nets, batch: Any, noise: Dice, due: Due) -> tuple[Tensor, Figures]:
         """`losses` as `Step` needs them."""
@@ -158,11 +166,17 @@ class Algorithm(ABC):
             self.device.type, torch.bfloat16, self.settings.precision == "bf16", False
         ):
             figures = self.losses(nets, batch, noise, due)
-        first, *others = (value for name, value in figures.items() if name.endswith("_loss"))
-        return (sum(others, first) * self._shares).sum(), figures | self._logging
+        losses = {name: value for name, value in figures.items() if name.endswith("_loss")}
+        for name, loss in losses.items():
+            refuse_if(loss.shape != self._shares.shape, f"{name} needs a number for each learner.")
+        logged = {name: torch.cat(values).mean() for name, values in self._logging.items()}
+        return (reduce(torch.add, losses.values()) * self._shares).sum(), figures | logged
 
     def update(self, plan: Plan, batch: Any) -> Figures:
         figures = self.engine(plan, batch)
+        if {"critic", "actor"} <= {role for due in plan.phases for role in due}:
+            missing = ", ".join(name for name in self.reported if name not in figures)
+            refuse_if(missing, f"`reported` names {missing}, which `losses` does not give.")
         for name, value in figures.items():
             if name in self.latest:
                 self.latest[name] = value
@@ -201,15 +215,9 @@ class Algorithm(ABC):
         remembers = any(MEMORY in each.initial_carry(1) for each in self.context.behaviours)
         return self.settings.burn_in if remembers else None
 
-    def views(self) -> dict[str, Any]:
-        """What critics and mixers read, by name."""
-        return {
-            k: v for part in self.nets.children() for k, v in getattr(part, "views", {}).items()
-        }
-
     def standardize_critics(self) -> None:
         statistics, layout = self.context.moments.mean_and_scale, self.context.layout
-        for view in (view for view in self.views().values() if view.normalize):
+        for view in (view for view in self.views.values() if view.normalize):
             view.measure(statistics, layout, self.settings.share_parameters)
         if self.curiosity:
             self.curiosity.standardize()
@@ -266,7 +274,7 @@ class Algorithm(ABC):
         latest = zip(*map(self.roster.split, self.latest.values()), strict=True)
         inputs = {
             k: view.standardizer.state_dict(prefix="standardizer.")
-            for k, view in self.views().items()
+            for k, view in self.views.items()
         }
         return inputs | {
             "updates": self.updates,

@@ -8,8 +8,7 @@ import logging
 import os
 import shutil
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +16,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from maddpg.core.errors import MaddpgError, describe, refuse_if
+from maddpg.core.errors import describe, refuse_if
 from maddpg.learning.context import Context
 from maddpg.learning.diagnostics import leaving_no_trace
+from maddpg.learning.own_state import fingerprint, without_what_changes
 from maddpg.learning.step import Figures, Plan, Step
 from maddpg.networks.dice import Dice
 
@@ -27,6 +27,7 @@ from maddpg.networks.dice import Dice
 ENOUGH_UPDATES, ENOUGH_SECONDS = 15_000, 180
 TRIAL_UPDATES = 2000  # made eagerly first, by a run that may end at any moment
 NARROW = 16  # columns
+CHANGES = "your code keeps or reads a number that changes between updates"
 UNDECIDED, NEVER = -1, 2**62
 Kernel = Callable[..., Figures]  # of a batch's tensors
 
@@ -35,8 +36,12 @@ class Engine:
     """Takes steps, eagerly or compiled. Its choice follows from the run's settings and steps, never
     from the clock or the cache, since the two round differently and a seed must repeat."""
 
-    def __init__(self, step: Step, context: Context, updates: np.ndarray, own_code: bool) -> None:
-        self.step, self.context, self.updates, self.own_code = step, context, updates, own_code
+    def __init__(self, step: Step, algorithm: Any) -> None:
+        context: Context = algorithm.context
+        self.step, self.context, self.algorithm = step, context, algorithm
+        self.subclassed = not type(algorithm).__module__.startswith("maddpg.algorithms.")
+        networks = (getattr(algorithm.settings, f"{x}_network", None) for x in ("actor", "critic"))
+        self.own_code, self._traced_with = self.subclassed or any(networks), False
         self.wanted = context.train.cuda_graph or context.train.compile
         self.first = np.full(1, UNDECIDED)  # the update from which `auto` compiles
         self._kernels: dict[tuple, Kernel] = {}
@@ -69,26 +74,26 @@ class Engine:
 
     @property
     def compiles(self) -> bool:
-        return 0 <= self.first[0] <= self.updates[0] if self.wanted == "auto" else self.wanted
+        begun = 0 <= self.first[0] <= self.algorithm.updates[0]
+        return begun if self.wanted == "auto" else self.wanted
 
     def __call__(self, plan: Plan, batch: Any) -> Figures:
         generator = self.context.generator
+        if self.compiles and self._traced_with and self._traced_with != fingerprint(self.algorithm):
+            self._give_up(CHANGES)
         if not self.compiles:
             return self.step(plan, batch, generator)
         tensors: dict[Tensor, int] = {}
         key = plan, _swap(batch, lambda x: (tensors.setdefault(x, len(tensors)), x.shape))
         if key not in self._kernels:
-            self.context.announce("Compiling the update. The first time takes a minute or so.")
             try:
                 with leaving_no_trace(generator), warnings.catch_warnings(action="ignore"):
                     self._kernels[key] = self._compile(plan, batch)
             except Exception as error:
-                if isinstance(error, MaddpgError) and error.__cause__ is None:
-                    raise
-                self._give_up(
-                    f"it cannot be traced or compiled. {describe(error.__cause__ or error)[:300]}"
-                )
-                return self.step(plan, batch, generator)
+                reason = f"it cannot be traced or compiled. {describe(error.__cause__ or error)}"
+                figures = self.step(plan, batch, generator)  # a fault in the code shows here
+                self._give_up(CHANGES if error.args == (CHANGES,) else reason[:300])
+                return figures
         return self._kernels[key](*(x.contiguous() for x in tensors))
 
     def _compile(self, plan: Plan, batch: Any) -> Kernel:
@@ -97,7 +102,14 @@ class Engine:
 
         logging.getLogger("torch._subclasses.fake_tensor").disabled = True  # it prints tracebacks
         step, dice, on_gpu = self.step, Dice(self.context.generator), self.step.rates.is_cuda
-        step.apply(plan, step.state, step.rates, batch, dice)  # to learn what it draws
+        before = self._traced_with = self.subclassed and fingerprint(self.algorithm)
+        with without_what_changes(self.algorithm):
+            try:
+                step.apply(plan, step.state, step.rates, batch, dice)  # to learn what it draws
+            except (AttributeError, TypeError):
+                raise ValueError(CHANGES) from None
+            if before and before != fingerprint(self.algorithm):
+                raise ValueError(CHANGES)
         given = step.state, step.rates, batch, dice.tensors
         live, places = list[Tensor](), dict[Tensor, int]()
         _swap(given[:2], lambda x: live.append(x.detach()))
@@ -110,12 +122,9 @@ class Engine:
 
         trace = make_fx(flat, {} if on_gpu else CPU_KERNELS, "fake", _allow_non_fake_inputs=True)
         graph = trace(*copies)
-        if self.own_code:  # tracing turns every number that is not a tensor into a constant
-            with self._much_later():
-                if not _same(graph, trace(*copies)):
-                    raise ValueError("your code reads a number that changes between updates")
-        graph.graph.eliminate_dead_code()
-        graph.recompile()
+        if self.own_code and not _same(graph, trace(*copies)):  # such as by Python's own dice
+            raise ValueError(CHANGES)
+        self.context.announce("Compiling the update. The first time takes a minute or so.")
         options: Any = (
             {"triton.cudagraphs": True} if on_gpu else {"cpp_wrapper": True, "size_asserts": False}
         )
@@ -130,18 +139,6 @@ class Engine:
         for tensor in live if on_gpu else ():
             torch._dynamo.mark_static_address(tensor)
         return kernel
-
-    @contextmanager
-    def _much_later(self) -> Iterator[None]:
-        progress = self.context.progress
-        now, updates = dict(vars(progress)), self.updates[0]
-        vars(progress).update(steps=10**12 + 1, episodes=10**12 + 1, spent=1.0)
-        self.updates[0] += 10**12 + 1
-        try:
-            yield
-        finally:
-            vars(progress).update(now)
-            self.updates[0] = updates
 
     def _give_up(self, reason: str) -> None:
         refuse_if(

@@ -21,12 +21,13 @@ from maddpg.data.trajectory import Trajectory
 from maddpg.learning.algorithm import Algorithm
 from maddpg.learning.context import Context, join
 from maddpg.learning.diagnostics import compare, leaving_no_trace
+from maddpg.learning.own_state import put_back
 from maddpg.learning.schedule import Clock
 from maddpg.learning.settings import ReplaySettings
 from maddpg.learning.step import Due, Figures, Nets, Plan
 from maddpg.networks.actor import Actor
 from maddpg.networks.dice import Dice
-from maddpg.networks.network import duplicate
+from maddpg.networks.network import duplicate, networks_in
 
 STANDARDIZE_EVERY = 32  # updates between readings of the observations' moments
 RESCALE_EVERY, RESCALE_SAMPLES = 128, 512  # the same for the returns'
@@ -46,7 +47,8 @@ class OffPolicy(Algorithm):
         if settings.priority.enabled:
             self.priorities = Priorities(self.replay.capacity, settings.priority)
             self.replay.priorities.append(self.priorities)
-        self.uneven = np.zeros(1, bool)  # once a batch is, all count as such: one graph serves
+        # Once a batch is `uneven`, all are treated so, and one compiled graph serves them.
+        self.uneven = np.zeros(1, bool)
 
     def learn(self) -> None:
         if (due := self.clock.due()) > self.updates[0]:
@@ -208,7 +210,7 @@ class OffPolicy(Algorithm):
     def diagnose(self) -> dict[str, float]:
         """From an update on recent steps with far longer returns, whose result is thrown away."""
         rng, step = np.random.default_rng(self.context.progress.steps), self.engine.step
-        with leaving_no_trace(generator := self.context.generator):
+        with leaving_no_trace(generator := self.context.generator), put_back(self):
             rows = self.recent_rows(DIAGNOSED, RECENT_STEPS, rng)
             batch, plan = (
                 self.sample(rows, self.far_rule(HORIZONS), rng),
@@ -240,11 +242,11 @@ class OffPolicy(Algorithm):
 
     def state(self) -> dict:
         state = super().state()
-        for part in self.target.children():
-            for name, network in part.networks.items():
-                live, own = state["networks"][name]["live"], network.state().items()
-                apart = {key: x for key, x in own if x.data_ptr() != live[key].data_ptr()}
-                state["networks"][name]["target"] = apart  # input statistics are shared
+        targets = dict(zip(networks_in(self.nets), networks_in(self.target), strict=True))
+        for name, own in state["networks"].items():
+            live, target = own["live"], targets[self.optimizers[name].network].state()
+            # Input statistics are shared.
+            own["target"] = {k: x for k, x in target.items() if x.data_ptr() != live[k].data_ptr()}
         priorities = self.priorities.state() if self.priorities else {}
         return state | self.clock.state() | {"uneven": self.uneven, "priorities": priorities}
 

@@ -80,6 +80,7 @@ class Step:
             for index in moving:
                 optimizer, old = self.optimizers[index], weights[index]
                 new = optimizer.step(old, optimizer.network.join(gradients), rates[index])
+                # Losses can hold a role still with a figure, since they cannot branch on one.
                 if (rests := figures.get(f"{optimizer.role}_rests")) is not None:
                     new = Weights(
                         *(torch.where(rests, *pair) for pair in zip(old, new, strict=True))

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -220,11 +221,11 @@ class Trainer:
         if self.progress.episodes:
             means = self.recent[: self.progress.episodes].mean(0).tolist()
             record |= {f"return/{n}": means[i] for n, i in self.parts.context.layout.index.items()}
-        taken = {*record, "eval_score"}
-        for algorithm in self.parts.algorithms.values():
-            if clash := taken & (metrics := algorithm.metrics()).keys():
-                raise UserCodeError(f"A run logs '{min(clash)}' itself. Log yours by another name.")
-            record |= metrics
+        teams = [algorithm.metrics() for algorithm in self.parts.algorithms.values()]
+        for name in dict.fromkeys(name for metrics in teams for name in metrics):
+            if name in record or name == "eval_score":
+                raise UserCodeError(f"A run logs '{name}' itself. Log yours by another name.")
+            record[name] = fmean(metrics[name] for metrics in teams if name in metrics)
         self.health.check_record(record)
         if self.callbacks and self.callbacks(record, self.policy(), self.warn) and not done:
             self.note("A callback has ended the run.")
