@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from maddpg.core.spaces.layout import Agent
-from maddpg.core.spaces.masks import Mask
+from maddpg.core.spaces.masks import ALL_KEYS, Mask
 from maddpg.core.spaces.observations import Leaf, ObservationCodec
 from maddpg.envs.protocol import Finding, Severity
 
@@ -27,6 +27,7 @@ ROUNDED = (
     "{second:.6g} are the same. If it is a picture, give it as uint8. If not, flatten it, or give "
     "its Box other bounds than 0 to 1 or 0 to 255."
 )
+TWO_MASKS = "two masks"
 # By kind. Each message is about the agent `key`.
 FINDINGS = {
     "no last observation": Finding(
@@ -61,6 +62,11 @@ FINDINGS = {
     ),
     "stays": Finding(
         "'{key}' stays in env.agents after it is terminated or truncated. It counts as gone.",
+        Severity.HARMLESS,
+    ),
+    TWO_MASKS: Finding(
+        "The info of '{key}' forbids more than the mask in its observation. Both are obeyed, so "
+        "its policy will need the infos.",
         Severity.HARMLESS,
     ),
     # Only `check_env` looks for the rest.
@@ -112,6 +118,10 @@ class Watch:
                     self.note("large", codec.agent, what=leaf.label, first=first, second=second)
 
     def mask(self, agent: Agent, mask: Mask | None, observation: Any, info: Any) -> None:
+        if mask and isinstance(info, Mapping) and not ALL_KEYS.isdisjoint(info):
+            own = None if TWO_MASKS in self.findings else agent.mask(observation, None)
+            if own and (own.allowed != mask.allowed).any():
+                self.note(TWO_MASKS, agent.name)
         if mask is None:
             for source in (observation, info):
                 if isinstance(source, dict) and not self._keys.issuperset(source):

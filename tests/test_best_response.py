@@ -7,6 +7,7 @@ from maddpg.runs.folder import read_summary
 from maddpg.settings.stored import read_config, write_config
 from tests.helpers import command, quick_train
 from tests.test_crossplay import GAME, scripted
+from tests.test_scores import HigherWins, second
 
 ROCK, PAPER = 0, 1
 SHORT = ["train.steps=1200", "agent.warmup_steps=200", "agent.hidden=[16]", "agent.actor_lr=0.01"]
@@ -71,4 +72,12 @@ def test_a_run_with_a_pool_lends_its_settings_but_not_its_logger(team):
 def test_refusals_come_before_training(rules, team, settings, message):
     with pytest.raises(SystemExit, match=message):
         respond(scripted("run", rules, ROCK), team, *settings)
+    assert not Path("new").exists()
+
+
+def test_a_run_with_a_script_is_refused_before_training():
+    keys = {"env.teams": {"us": ["a"], "them": ["b"]}, "teams.them.script": second}
+    quick_train(HigherWins, 8, keys, run_dir="run")
+    with pytest.raises(SystemExit, match="a script plays 'b'"):
+        respond("run", "us", "env.id=tests.test_scores:HigherWins")
     assert not Path("new").exists()

@@ -13,6 +13,7 @@ from maddpg import Policy
 from maddpg.core.spaces.layout import Agent
 from maddpg.evaluation import ratings
 from maddpg.evaluation.crossplay_tables import means
+from maddpg.evaluation.entrants import Entrant, common_task
 from maddpg.networks.actor import Actor, Architecture
 from tests.helpers import command, quick_train
 
@@ -202,3 +203,10 @@ def test_refusals_name_their_cause(runs, message):
     with pytest.raises(SystemExit, match=message):
         crossplay(*runs)
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(("other", "warns"), [("v2/env.py:make", True), ("v1.env:make", False)])
+def test_code_of_one_name_in_two_folders_is_not_taken_for_the_same(other, warns, capsys):
+    entrants = [Entrant(n, n, Policy([], {}, {"id": n})) for n in ("./v1/env.py:make", other)]
+    common_task(entrants, {"id": GAME})
+    assert ("These runs trained on" in capsys.readouterr().err) == warns

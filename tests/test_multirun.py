@@ -117,7 +117,7 @@ def test_optuna_maximises_and_a_failed_job_gets_the_worst_score(
     assert swept == [worst]
 
 
-def test_a_repeated_multirun_resumes_skips_or_refuses(capsys):
+def test_a_repeated_multirun_resumes_scores_or_refuses(capsys):
     arguments = ["-m", *TASK, "seed=1", "+env.kwargs.trouble=SIGTERM", "run_dir=jobs"]
     assert refusal(*arguments) == "143"
     assert "repeat the command with run_dir=jobs\n" in capsys.readouterr().out
@@ -127,8 +127,8 @@ def test_a_repeated_multirun_resumes_skips_or_refuses(capsys):
     capsys.readouterr()
     command("train", *arguments)
     assert capsys.readouterr().out == f"{folder}  {summary(folder)['eval_score']:.3f}\n"
+    assert steps_taken("SIGTERM") == taken + 60  # random play, `best`, `last` and 3 fresh episodes
     assert "with agent.gamma=auto, not 0.5" in refusal(*arguments, "agent.gamma=0.5")
-    assert steps_taken("SIGTERM") == taken
     assert weights(folder) == alone(1)
     assert not Path("runs").exists()
 

@@ -47,6 +47,21 @@ def test_a_saved_policy_draws_with_the_chances_that_it_states(monkeypatch, tmp_p
             policy.act(SEEN, missing)
 
 
+@pytest.mark.parametrize("seed", [None, np.int64(3)])
+@pytest.mark.parametrize(("plan", "rival"), [({}, "b"), ({}, "a"), ({"ensemble": 3}, "b")])
+def test_two_policies_draw_apart_and_a_program_repeats(seed, plan, rival):
+    def moves(name, nudge=0):
+        policy = untrained(spaces.Discrete(3), draws=SEEN, shared=True, **plan)
+        policy._actors[0].flat.data *= 1e-3 + nudge  # nearly uniform
+        policy.reset(seed)
+        drawn = policy.act({name: np.ones((600, 2), np.float32)})[name]
+        return np.array([drawn, [policy._member_draws.get((name, n), 0) % 3 for n in range(600)]])
+
+    ties = (moves("a") == moves(rival, 1e-4 * (rival == "a"))).mean(1)
+    assert ties == pytest.approx([1 / 3, 1 / 3 if plan else 1], abs=0.07)
+    assert (moves("a") == moves("a")).all()
+
+
 def test_asking_for_probabilities_changes_nothing_and_episodes_differ():
     def episodes(asks):
         policy, played = untrained(spaces.Discrete(5), draws=SEEN, memory=4, ensemble=2), []
@@ -111,12 +126,14 @@ def test_a_policy_whose_likeliest_actions_are_better_does_not_draw():
 
 
 def test_an_older_policy_draws_only_in_a_run_that_was_scored_so():
-    for sample in (True, False):
-        run = quick_train(probes.Probe, 8, {"train.eval_sample": sample}).run_dir
+    mate = {}
+    for sample in (False, True):
+        run = quick_train(probes.Probe, 8, {"train.eval_sample": sample} | mate).run_dir
+        mate = {"teams.b.run": str(run)}  # a frozen player did not draw
         data = json.loads((file := run / "policies/best/policy.json").read_text())
         old = {key: data[key] for key in ("teams", "env", "actors")}
         file.write_text(json.dumps(old | {"format_version": 2}))
-        assert bool(maddpg.Policy.load(run).draws) == sample
+        assert maddpg.Policy.load(run).draws == ({"a"} if sample else set())
         assert not maddpg.Policy.load(shutil.copytree(file.parent, Path(str(sample)))).draws
 
 
@@ -193,6 +210,35 @@ def test_masks_cannot_be_dropped():
     assert policy.act(observations, infos).keys() == {"a", "b"}
     with pytest.raises(maddpg.MaddpgError, match="Pass the infos"):
         policy.act(observations)
+
+
+class TwoMasks(probes.MaskInInfo):
+    """The observation forbids nothing, so only the infos do."""
+
+    seen = probes.MaskInObservation.seen
+
+    def observe(self, agent):
+        return {"observation": super().observe(agent), "action_mask": np.ones(3, np.int8)}
+
+
+def test_a_mask_in_the_observation_does_not_stand_in_for_one_in_the_infos():
+    run = quick_train(TwoMasks, 16, {"train.eval_sample": True}).run_dir
+    policy = maddpg.train(TwoMasks, resume=run, quiet=True).policy
+    with pytest.raises(maddpg.MaddpgError, match="Pass the infos"):
+        policy.act(TwoMasks().reset()[0])
+    command("export", f"run={run}", "out=onnx")
+    feed = {"observation.observation": np.zeros((50, 3), np.float32)}
+    feed["observation.action_mask"] = np.int8([[1, 1, 0]] * 50)
+    model = InferenceSession("onnx/a.onnx")
+    assert {*model.run(None, feed | {"action_mask": np.int8([[0, 1, 1]] * 50)})[0]} == {1}
+    with pytest.raises(ValueError, match="action_mask"):
+        model.run(None, feed)
+
+    class Twice(probes.MaskInObservation):
+        def info(self, agent):
+            return probes.MaskInInfo.info(self, agent)
+
+    assert quick_train(Twice, 16).policy.act(Twice().reset()[0]).keys() == {"a", "b"}
 
 
 def test_a_script_is_shown_its_masks_and_must_obey_them():

@@ -11,6 +11,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from safetensors.numpy import load_file
 
 import maddpg
 from maddpg import MaddpgError
@@ -63,7 +64,14 @@ def timeless(run):
 
 def saved_files(run):
     files = (file for folder in ("checkpoint", "policies") for file in Path(run, folder).rglob("*"))
-    return {file: file.read_bytes() for file in files if file.is_file()}
+    # Scoring again saves the policies again, and safetensors orders a file's header by chance.
+    return {
+        file: {name: tensor.tobytes() for name, tensor in load_file(file).items()}
+        if file.name == "weights.safetensors"
+        else file.read_bytes()
+        for file in files
+        if file.is_file()
+    }
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -161,7 +169,7 @@ def test_an_environment_that_is_not_deterministic_starts_its_episodes_afresh(mon
     ],
 )
 def test_a_number_that_is_not_finite_stops_the_run_and_spoils_nothing(fault, message, monkeypatch):
-    run = quick_train(Fragile, 400).run_dir
+    run = quick_train(Fragile, 400, {"train.eval_episodes": 0}).run_dir  # so training meets it
     before = saved_files(run)
     monkeypatch.setenv("FAULT", f"{fault}:12")  # past the steps that restoring replays
     with pytest.raises(MaddpgError, match=message):

@@ -11,6 +11,8 @@ import pytest
 
 import maddpg
 from maddpg.evaluation import rollout
+from maddpg.report.runs import read_run
+from maddpg.settings.stored import read_config, write_config
 from tests import probes
 from tests.helpers import command, metrics, quick_train, summary, weights
 
@@ -97,12 +99,15 @@ def second(observations):
 @pytest.mark.parametrize(
     ("keys", "meaning"),
     [
-        (["teams.us.run=rival"], "team them .* against the frozen policy"),
+        (["teams.us.run=rival"], "team them .* against the frozen policy .* .drawing."),
+        (["teams.us.script=${oc.env:PLAYER}", "seed=${oc.env:SEED}"], "script ..oc.env:PLAYER"),
         (["train.eval_opponent=random", "seed=4"], "team us .* against random play"),
         (["teams.a.script=tests.test_scores:second"], "team them .* the script test_scores:second"),
     ],
 )
-def test_the_printed_command_gives_the_printed_score(keys, meaning, capsys):
+def test_the_printed_command_gives_the_printed_score(keys, meaning, capsys, monkeypatch):
+    monkeypatch.setenv("PLAYER", "tests.test_scores:second")
+    monkeypatch.setenv("SEED", "8675309")
     quick_train(HigherWins, 8, TEAMS, run_dir="rival")
     task = "env.id=tests.test_scores:HigherWins", "env.teams.us=[a]", "env.teams.them=[b]"
     command("train", *task, "train.steps=8", "run_dir=run", "device=cpu", *keys)
@@ -111,6 +116,68 @@ def test_the_printed_command_gives_the_printed_score(keys, meaning, capsys):
     score, own = json.loads(Path("out.json").read_text())["score"], summary("run")
     assert list(score.values()) == [own["eval_score"], *own["eval_interval"]]
     assert score["low"] < score["high"] and re.search(meaning, own["score_meaning"])
+    assert maddpg.evaluate("run", HigherWins, overrides=own["scored_with"]).score == score["mean"]
+    if "oc.env" in keys[0]:
+        assert not re.search("8675309|:second", json.dumps(own))
+
+
+def test_an_agents_seat_wins_over_its_teams():
+    seats = {"a": second, "all": lambda seen: dict.fromkeys(seen, 0)}
+    assert maddpg.evaluate("random", HigherWins, episodes=1, seats=seats).returns["a"] == 1
+    with pytest.raises(maddpg.MaddpgError, match="cannot set out"):
+        maddpg.evaluate("random", HigherWins, overrides={"out": "result.json"})
+    with pytest.raises(maddpg.MaddpgError, match="builtins:dict gave 'a'"):
+        maddpg.evaluate(dict, HigherWins)
+
+
+class Paid(probes.Probe):
+    def __init__(self, wage):
+        self.wage = float(next(iter(wage.values())))
+
+    def pay(self, agent, actions):
+        return self.wage
+
+
+PAID = ["env.id=tests.test_scores:Paid", "env.kwargs.wage={a.b:${oc.env:PAY},1:${oc.env:PAY}}"]
+SHORT = ["train.steps=8", "train.eval_episodes=2", "device=cpu", "run_dir=run"]
+
+
+def test_a_resume_that_is_given_a_secret_again_scores_again(monkeypatch, capsys):
+    for pay, keys in ((1, [*SHORT, "train.max_seconds=50"]), (2, ["resume=run"])):
+        monkeypatch.setenv("PAY", str(pay))
+        command("train", *PAID, *keys)
+        scores = ("eval_score", "best_eval_score", "random_score")
+        assert [summary("run")[key] for key in scores] == [pay] * 3
+    typed = shlex.split(capsys.readouterr().out.splitlines()[-1])
+    command(*typed[typed.index("evaluate") :], "out=out.json")
+    assert json.loads(Path("out.json").read_text())["score"]["mean"] == 2
+
+
+def stop(record, policy):
+    return True
+
+
+def test_a_repeated_job_of_an_earlier_release_is_scored_again_and_not_trained(monkeypatch, capsys):
+    keys = ["train.steps=800", "train.log_every=8", "train.callbacks=[tests.test_scores:stop]"]
+    job, folder = ["-m", "agent=mappo", *PAID, *SHORT, *keys], Path("run/agent-mappo_env-custom")
+    monkeypatch.setenv("PAY", "1")
+    command("train", *job)
+    config = read_config(folder)
+    config["train"]["eval_sample"], config["agent"]["initial_std"] = False, 0.6
+    write_config(folder, config)
+    monkeypatch.setenv("PAY", "2")
+    command("train", *job)
+    assert capsys.readouterr().out.endswith(f"{folder}  2.000\n")
+    assert summary(folder)["env_steps"] == 8 and not maddpg.Policy.load(folder).draws
+
+
+def test_no_control_character_is_printed(capsys):
+    odd, task = "x\x1bc", ["env.id=tests.test_scores:HigherWins", *SHORT]
+    command("train", *task, f"env.teams.{odd}=[a]", "env.teams.them=[b]")
+    command("train", "-m", *task, "env.teams.all=[*]", f"run_dir={odd}")
+    with pytest.raises(SystemExit) as refusal:
+        command("evaluate", f"run={odd}/none")
+    assert "\x1b" not in "".join(capsys.readouterr()) + str(refusal.value)
 
 
 def test_a_resume_that_changes_the_terms_scores_again():
@@ -124,3 +191,5 @@ def test_a_resume_that_changes_the_terms_scores_again():
         seats = {} if "episodes" in keys else {"them": "random"}
         again = maddpg.evaluate("run", HigherWins, episodes=27, seats=seats)
         assert now["eval_interval"] == list(again.interval) != before["eval_interval"]
+        curve, _ = read_run(Path("run")).curve("env_steps", "eval_score")
+        assert len(curve) == ("episodes" in keys)  # its one point had the other opponent

@@ -2,11 +2,11 @@
 
 import copy as copying
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
-from functools import partial
+from functools import cached_property, partial
 from os import PathLike
-from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
@@ -45,6 +45,7 @@ class Policy:
         *,
         ever_masked: Iterable[str] = (),  # at some steps, so they need infos at all of them
         team: str | None = None,  # the one that its run scored
+        two_masks: bool = False,  # its infos forbade more than the masks in its observations
     ) -> None:
         self._actors, self._env = list(actors), dict(env)
         self._seats = {name: (a, row) for a in actors for row, name in enumerate(a.names)}
@@ -55,7 +56,8 @@ class Policy:
         self.draws = self._stochastic & {n for a in actors if a.names[0] in draws for n in a.names}
         self.masked = frozenset(self._seats) & {*masked}
         self._ever_masked, self._team = frozenset(self._seats) & {*ever_masked}, team
-        self._generator = torch.Generator()
+        self._two_masks = two_masks
+        self._generator = torch.Generator()  # deals the members at a reset
         self._memories: dict[tuple[str, int], torch.Tensor] = {}  # by agent and copy
         self._member_draws: dict[tuple[str, int], int] = {}
         self._resized: dict[Any, Actor] = {}
@@ -70,18 +72,19 @@ class Policy:
         A file never names code to import, so pass the `network` of your own that it trained with,
         or a list of them if its teams had different ones.
         """
-        folder = policy_folder(Path(path).expanduser())
+        folder = policy_folder(files.expanded(path))
         networks = network if isinstance(network, list | tuple) else [network] if network else []
         actors, data = policy_files.read(folder, networks)  # type: ignore[arg-type]
         with files.reading(folder / DESCRIPTION):
-            ways = {key: data[key] for key in ("draws", "masked", "ever_masked", "team")}
-            return cls(actors, data["teams"], data["env"], **ways)
+            ways = ("draws", "masked", "ever_masked", "team", "two_masks")
+            return cls(actors, data["teams"], data["env"], **{key: data[key] for key in ways})
 
     def save(self, folder: str | PathLike[str]) -> None:
         facts: dict[str, Any] = {"teams": self.teams, "team": self._team, "env": self._env}
         ways = {"draws": self.draws, "masked": self.masked, "ever_masked": self._ever_masked}
         facts |= {key: sorted(names) for key, names in ways.items()}
-        policy_files.write(Path(folder).expanduser(), self._actors, facts)
+        facts["two_masks"] = self._two_masks
+        policy_files.write(files.expanded(folder), self._actors, facts)
 
     def reset(self, seed: int | None = None, *, copies: Iterable[int] | None = None) -> None:
         """Call at the start of an episode: it clears memories, and an ensemble draws its members.
@@ -90,18 +93,16 @@ class Policy:
         `copies` numbers those of a batched `act` whose episodes begin, if not all do.
         """
         if seed is not None:
-            self._generator.manual_seed(seed)
+            self._generator.manual_seed(int(seed) % 2**64)
+            self._streams: dict[str, torch.Generator] = {}
         if copies is not None:
             begun = {int(copy) for copy in copies}
             self._memories = {k: v for k, v in self._memories.items() if k[1] not in begun}
             self._member_draws = {k: v for k, v in self._member_draws.items() if k[1] not in begun}
             return
         self._memories = {}
-        self._member_draws = {
-            (name, 0): draw
-            for actor in self._actors
-            for name, draw in zip(actor.names, self._draw(len(actor.names)), strict=True)
-        }
+        names = (name for members in self.teams.values() for name in members)
+        self._member_draws = {(name, 0): _member(self._generator) for name in names}
 
     @overload
     def act(
@@ -134,7 +135,7 @@ class Policy:
         bit, in the order of a flat mask. Calling it changes nothing that `act` does.
         """
         draws, double = drawing(self, sample, "sample=True"), copying.copy(self)
-        double._generator = torch.Generator().set_state(self._generator.get_state())
+        double._streams = copying.deepcopy(self._streams)
         double._memories, double._member_draws = dict(self._memories), dict(self._member_draws)
         ask = partial(double._act, draws=draws, as_chances=True)
         return self._answer(observations, infos, ask, lambda _, rows: np.stack(rows))
@@ -172,6 +173,11 @@ class Policy:
             raise MaddpgError(
                 f"act got {len(copies)} copies' observations, but {len(infos)} infos."
             )
+        if self._two_masks and any(i is None for i in infos):
+            raise MaddpgError(
+                "This policy trained with action masks in the infos as well as the observations. "
+                "Pass the infos that reset() and step() return: policy.act(observations, infos)."
+            )
         needy = self.masked | self._ever_masked if any(i is None for i in infos) else self.masked
         infos = [_own_infos(*pair) for pair in zip(infos, copies, strict=True)]
         asked: dict[Actor, dict[Any, int]] = defaultdict(dict)  # each key's row in its actor
@@ -188,7 +194,8 @@ class Policy:
                 acting = {(str(key), copy): at for (key, copy), at in places.items()}
                 sample = trained.names[0] in draws
                 logits = self._logits(actor, own, acting)
-                units = choose(actor, logits, own, self._generator, sample).numpy()
+                stream = self._stream(min(name for name, _ in acting))
+                units = choose(actor, logits, own, stream, sample).numpy()
                 odds = chances(actor, logits, own, sample).numpy() if as_chances else None
                 for (key, copy), at in places.items():
                     if odds is None:
@@ -258,14 +265,23 @@ class Policy:
                     )
                 if actor.architecture.ensemble > 1:
                     if (str(key), copy) not in self._member_draws:
-                        self._member_draws[str(key), copy] = self._draw(1)[0]
+                        self._member_draws[str(key), copy] = _member(self._stream(str(key)))
                     draws[row, copy] = self._member_draws[str(key), copy]
             if not np.isfinite(features[row]).all():
                 raise NotFiniteError(f"The observation of '{key}' is not finite.")
         return Observations.of(CPU, features, pixels, masks, draws), fixed_on
 
-    def _draw(self, count: int) -> list[int]:
-        return torch.randint(2**31 - 1, (count,), generator=self._generator).tolist()
+    def _stream(self, name: str) -> torch.Generator:
+        """Policies that share a seed must not draw alike, so whose turn it is counts too."""
+        if name not in self._streams:
+            identity = ascii((self._generator.initial_seed(), self._checksum, name))
+            self._streams[name] = torch.Generator().manual_seed(zlib.crc32(identity.encode()))
+        return self._streams[name]
+
+    @cached_property
+    def _checksum(self) -> int:
+        weights = (x for actor in self._actors for _, x in sorted(actor.state().items()))
+        return zlib.crc32(b"".join(x.float().numpy().tobytes() for x in weights))
 
     def _agent(self, name: str) -> Agent:
         actor, row = self._seat(name)
@@ -341,6 +357,10 @@ def seat(
         for actor, rows in seated.items()
         if rows
     ]
+
+
+def _member(generator: torch.Generator) -> int:
+    return int(torch.randint(2**31 - 1, (), generator=generator))
 
 
 def _own_infos(infos: ByAgent | None, observations: ByAgent) -> ByAgent:

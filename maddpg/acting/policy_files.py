@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 
 from maddpg.core import files
 from maddpg.core.errors import MaddpgError, NotFiniteError
+from maddpg.core.presets import load_yaml
 from maddpg.core.spaces import serialise
 from maddpg.core.spaces.layout import Agent
 from maddpg.core.tensor_files import TensorFile, write_tensors
@@ -59,20 +60,20 @@ def describe(folder: Path) -> dict[str, Any]:
                 plan["identities"] = len(entry["agents"]) * plan.pop("agent_id")
             entry["architecture"] = TypeAdapter(Architecture).validate_python(entry["architecture"])
         if data["format_version"] < 3:
-            agents = [name for entry in data["actors"] for name in entry["agents"]]
-            data["draws"] = agents if _was_scored_drawing(folder) else []
-    return {"masked": [], "ever_masked": [], "team": None} | data
+            data["draws"] = _scored_drawing(folder, data["teams"])
+    return {"masked": [], "ever_masked": [], "team": None, "two_masks": False} | data
 
 
-def _was_scored_drawing(folder: Path) -> bool:
-    """Before format 3, only the settings of the run around a policy said so."""
+def _scored_drawing(folder: Path, teams: Mapping[str, list[str]]) -> list[str]:
+    """Before format 3, only the run around a policy said so, and no frozen player drew."""
     policies = folder.resolve().parent
     config = policies.parent / "config.yaml"
-    return (
-        policies.name == "policies"
-        and config.is_file()
-        and b"  eval_sample: true" in config.read_bytes().splitlines()
-    )
+    text = config.read_bytes() if policies.name == "policies" and config.is_file() else b""
+    if b"  eval_sample: true" not in text.splitlines():
+        return []
+    with files.reading(config):
+        frozen = {key for key, own in load_yaml(text)["teams"].items() if own.get("run")}
+    return [name for team in teams for name in teams[team] if frozen.isdisjoint((team, name))]
 
 
 def read(folder: Path, networks: Sequence[Network]) -> tuple[list[Actor], dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,9 @@ class Scripted(Behaviour):
         self.script, self.names, self.layout = script, list(names), layout
         self.columns = Columns(layout.columns("actions", names)[None], device)
         self._label = f"The script {name_of(script)}"
-        self._takes_infos = "infos" in inspect.signature(script).parameters
+        self._takes_infos = False
+        with suppress(ValueError):  # compiled code may have no signature
+            self._takes_infos = "infos" in inspect.signature(script).parameters
 
     def act(self, joint: Observations, carry: Carry) -> tuple[Tensor, Carry]:
         assert joint.acting is not None

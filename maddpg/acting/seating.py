@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from pathlib import Path
 
 import torch
 
@@ -13,6 +12,7 @@ from maddpg.acting.script import Script, Scripted
 from maddpg.acting.seeded import Seeded
 from maddpg.core.code import is_code
 from maddpg.core.errors import MaddpgError, suggest
+from maddpg.core.files import expanded
 from maddpg.core.spaces.layout import Layout
 from maddpg.core.user_code import resolve
 from maddpg.networks.network import CPU
@@ -54,11 +54,11 @@ def assign(
     """Each agent's player. `seats` is by team or by agent, and the rest play `default`."""
     agents = [name for members in teams.values() for name in members]
     chosen: dict[str, Player] = dict.fromkeys(agents, default)
-    for key, player in seats.items():
+    for key in sorted(seats, key=lambda key: key not in teams):  # an agent's own seat wins
         if key not in teams and key not in agents:
             hint = suggest(key, [*teams, *agents])
             raise MaddpgError(f"seats.{key} is neither a team nor an agent. {hint}")
-        chosen |= dict.fromkeys(teams.get(key, [key]), player)
+        chosen |= dict.fromkeys(teams.get(key, [key]), seats[key])
     return chosen
 
 
@@ -91,4 +91,4 @@ def behaviours_of(
 
 def _names_code(source: str) -> bool:
     """A folder's name may have a colon too."""
-    return is_code(source) and not Path(source).expanduser().is_dir()
+    return is_code(source) and not expanded(source).is_dir()

@@ -6,6 +6,7 @@ from typing import Any
 from maddpg.commands.main import command_line
 from maddpg.commands.overrides import written
 from maddpg.core.checks import flatten
+from maddpg.core.text import printable
 from maddpg.runs.observers import Observer
 from maddpg.settings.config import Config, shown
 from maddpg.settings.stored import keys_to_repeat
@@ -53,7 +54,7 @@ def _print(verb: str, command: str, keys: dict[Any, Any]) -> None:
 def _score_line(summary: dict[str, Any]) -> str:
     (low, high), random = summary["eval_interval"], summary["random_score"]
     return (
-        f"Evaluation score: {summary['eval_score']:.3f} ({summary['score_meaning']})\n"
+        f"Evaluation score: {summary['eval_score']:.3f} ({printable(summary['score_meaning'])})\n"
         f"  95% interval {low:.3f} to {high:.3f} over {summary['eval_episodes']} fresh episodes"
         + ("" if random is None else f"; random play scores {random:.3f}")
     )

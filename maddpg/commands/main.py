@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 
 from maddpg.core.errors import MaddpgError, hide, suggest, within_memory
-from maddpg.core.text import quoted
+from maddpg.core.text import printable, quoted
 
 # Each is a module here, with its help as the docstring and a `main(arguments)`.
 COMMANDS = {
@@ -48,7 +48,7 @@ def main(command: str | None = None) -> None:
             raise
         if isinstance(error, UnicodeEncodeError):
             sys.exit(f"Error: {error.object[:200]!a} is not {error.encoding}. Set PYTHONUTF8=1.")
-        sys.exit(f"Error: {hide(str(error))}")
+        sys.exit("\n".join(map(printable, f"Error: {hide(str(error))}".split("\n"))))
     except KeyboardInterrupt as interrupt:
         sys.exit(getattr(interrupt, "exit_code", 130))
 

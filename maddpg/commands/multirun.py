@@ -22,7 +22,7 @@ from maddpg.commands.hydra_app import CommandLine, parse, quote
 from maddpg.commands.preemption import outlast
 from maddpg.core import files
 from maddpg.core.errors import MaddpgError, describe, within_memory
-from maddpg.core.text import quoted
+from maddpg.core.text import printable, quoted
 from maddpg.runs.observers import Observer
 from maddpg.runs.wandb_logger import stop_pressed
 from maddpg.settings.config import Config
@@ -41,7 +41,7 @@ class Multirun:
         given = filter(None, map(parse, line.for_hydra))
         self._fixed = {o.key_or_group: o.value() for o in given if not o.is_sweep_override()}
         root = self._fixed.get("run_dir") or self._fixed.get("hydra.sweep.dir") or "runs"
-        self._root = Path("runs" if "${" in str(root) else str(root)).expanduser().absolute()
+        self._root = files.expanded("runs" if "${" in str(root) else str(root)).absolute()
         self._line, self._results = line, self._root / f".results-{secrets.token_hex(4)}"
         if "run_dir" in self._fixed and "hydra.sweep.dir" not in self._fixed:  # for Hydra's files
             line.for_hydra.append(f"hydra.sweep.dir={quote(str(self._root))}")
@@ -49,7 +49,7 @@ class Multirun:
     def job(self, composed: DictConfig) -> float | None:
         """The score, for Hydra's sweepers. A failure ends only its own job."""
         hydra = HydraConfig.get()
-        root = Path(str(composed.run_dir or hydra.sweep.dir)).expanduser()
+        root = files.expanded(str(composed.run_dir or hydra.sweep.dir))
         folder = root / self._name(hydra.overrides.task)
         if folder.is_relative_to(hydra.runtime.cwd):
             folder = folder.relative_to(hydra.runtime.cwd)
@@ -82,7 +82,7 @@ class Multirun:
         for result in results:
             score = "not evaluated" if result["score"] is None else f"{result['score']:.3f}"
             outcome = f"failed: {result['error']}" if result["error"] else score
-            print(f"{result['folder']:<{width}}  {outcome}", flush=True)
+            print(printable(f"{result['folder']:<{width}}  {outcome}"), flush=True)
         if stopped := [result["folder"] for result in results if result["error"] == CUT_OFF]:
             setting = quoted(f"run_dir={Path(stopped[0]).parent}")
             print(f"To go on, repeat the command with {setting}", flush=True)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from maddpg.core.checks import Key, check, flatten, nest
+from maddpg.core.checks import Key, check, flatten, merge, nest
 from maddpg.core.errors import MaddpgError
 from maddpg.core.presets import MAX_DEPTH, dump_yaml, load_yaml
 
@@ -41,14 +41,15 @@ def read(key: str, text: str) -> Any:
 
 def values(arguments: Sequence[str]) -> dict[str, Any]:
     """The arguments as a mapping with dotted keys."""
-    pairs = dict(map(divide, arguments))
-    for key, text in pairs.items():
+    found: dict[str, Any] = {}
+    for key, text in map(divide, arguments):
         if re.fullmatch(r"[\w./+-]+(,[\w./+-]+)+", text) and not PATH_KEY.fullmatch(key):
             raise MaddpgError(
                 f"{key}={text} gives several values. Write a list as [a,b], and text as \"'a,b'\". "
                 "To train with each in turn, add -m."
             )
-    return {key: read(key, text) for key, text in pairs.items()}
+        found = merge(found, {key: read(key, text)})
+    return found
 
 
 def settings(schema: type[T], arguments: Sequence[str]) -> T:
@@ -57,12 +58,16 @@ def settings(schema: type[T], arguments: Sequence[str]) -> T:
 
 
 def written(key: Key, value: Any) -> str:
-    """The argument that gives `key` this `value`."""
-    for argument in (f"{key}={_text(value, str)}", f"{key}={_text(value, _quote)}"):
-        with suppress(MaddpgError):
-            if [(k.path, v) for k, v in flatten(values([argument]))] == [(key.path, value)]:
-                return argument
-    return f"{key.path[0]}={_text(nest({key: value})[key.path[0]], _quote)}"
+    """The argument that gives `key` this `value`. What dots cannot spell goes in braces."""
+    inner = value
+    for depth in range(len(key.path), 0, -1):
+        for word in (str, _quote):
+            argument = f"{Key(key.path[:depth])}={_text(inner, word)}"
+            with suppress(MaddpgError):
+                if [(k.path, v) for k, v in flatten(values([argument]))] == [(key.path, value)]:
+                    return argument
+        inner = {key.path[depth - 1]: inner}
+    return argument
 
 
 def items(text: str) -> list[str]:

@@ -32,10 +32,10 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from maddpg.core.errors import MaddpgError
+from maddpg.core.files import expanded
 
 if TYPE_CHECKING:
     from maddpg.settings.config import Config
@@ -105,5 +105,5 @@ def _resume(arguments: Sequence[str]) -> None:
     if "-m" in arguments or "--multirun" in arguments:
         raise MaddpgError("resume= takes one run. To go on with a multirun, repeat its command.")
     changes = overrides.values(arguments)
-    path = Path(str(changes.pop("resume"))).expanduser()
+    path = expanded(str(changes.pop("resume")))
     run(resumed_config(path, changes), resume=True)

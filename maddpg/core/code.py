@@ -17,6 +17,7 @@ from types import ModuleType
 from typing import Any
 
 from maddpg.core.errors import MaddpgError, describe, suggest
+from maddpg.core.files import expanded
 
 importing = ContextVar("importing", default="")  # the user's file or module, while it runs
 
@@ -53,7 +54,7 @@ def load_module(source: str, key: str) -> ModuleType:
     try:
         if not source.endswith(".py"):
             return _import(source, key)
-        file = Path(source).expanduser().resolve()
+        file = expanded(source).resolve()
         if not file.is_file():
             raise MaddpgError(f"{key}: there is no file {file}.")
         return _run(file)

@@ -59,8 +59,11 @@ def within_memory() -> Iterator[None]:
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest of the `known` names, or else lists them."""
     names = sorted(known)
-    if nearest := difflib.get_close_matches(name, names, n=1):
-        return f"Did you mean '{nearest[0]}'?"
+    for near in difflib.get_close_matches(name, names):
+        # A section in common, such as "env.", does not make two keys alike.
+        typed, own = (key.partition(".")[2] or key for key in (name, near))
+        if difflib.SequenceMatcher(None, typed, own).ratio() >= 0.4:
+            return f"Did you mean '{near}'?"
     return f"Choose from: {', '.join(names[:30])}{', ...' if len(names) > 30 else '.'}"
 
 

@@ -21,6 +21,11 @@ from maddpg.core.text import printable
 INDEX_BYTES = 2**26  # read at most, of a file that says what an output holds
 
 
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """As in a shell, a `~name` that is no user's stays as it is."""
+    return Path(os.path.expanduser(path))
+
+
 @contextmanager
 def replacing(file: Path) -> Iterator[Path]:
     """Yields a path to write. `file` is replaced only once that is whole and on disk."""

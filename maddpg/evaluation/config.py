@@ -3,12 +3,23 @@
 from dataclasses import field
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic.dataclasses import dataclass
 
-from maddpg.core.checks import CHECKED, Count, Seed
+from maddpg.core import files
+from maddpg.core.checks import CHECKED, Count, Key, Seed
 from maddpg.core.user_code import Code
+from maddpg.core.variables import fill
 
+
+def _check_out(name: str) -> str:
+    path = files.expanded(name)
+    if path.is_dir() or any(folder.is_file() for folder in path.parents):
+        raise ValueError("It is a folder, or lies in none. Name a file, such as result.json")
+    return name
+
+
+OutFile = Annotated[str, AfterValidator(_check_out)]
 EpisodeCount = Annotated[int, Field(ge=1, le=10**6)]
 MAX_STEPS = 10_000  # a greedy policy may never end an episode that has no time limit
 
@@ -24,10 +35,10 @@ class OwnNetworks:
 class EvaluateConfig:
     run: str
     episodes: EpisodeCount = 100
-    seed: Seed = 0
+    seed: Annotated[Seed, BeforeValidator(lambda seed: fill(Key(("seed",)), seed, {}))] = 0
     sample: bool | None = None  # stochastic policies draw their actions; null: as saved
     seats: dict[str, str] = field(default_factory=dict)
-    out: str | None = None
+    out: OutFile | None = None
     video: str | None = None
     video_frames: Annotated[int, Field(ge=1, le=5000)] = 300
     window: bool = False
@@ -42,7 +53,7 @@ class BestResponseConfig:
     team: str  # the one that is frozen
     episodes: EpisodeCount = 200
     seed: Seed = 0
-    out: str | None = None  # null: best_response.json in the new run's folder
+    out: OutFile | None = None  # null: best_response.json in the new run's folder
     max_steps: Count | None = None
     # Changes to the run's settings, for training the opponent.
     run_dir: str | None = None

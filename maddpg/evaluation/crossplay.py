@@ -3,13 +3,12 @@
 import json
 from collections.abc import Sequence
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from maddpg.core.errors import MaddpgError
-from maddpg.core.files import Output
+from maddpg.core.files import Output, expanded
 from maddpg.core.text import printable
 from maddpg.envs.factory import why_not_vectorized
 from maddpg.evaluation import crossplay_tables, ratings
@@ -27,7 +26,7 @@ OUTPUT = Output("crossplay", "|".join(FILES), index="crossplay.json", mark='"row
 def crossplay(config: CrossplayConfig) -> dict[str, Any]:
     runs = [config.runs] if isinstance(config.runs, str) else config.runs
     entrants = find_entrants(runs, config.agent.actor_network, config.sample)
-    task, out = common_task(entrants, config.env), Path(config.out).expanduser()
+    task, out = common_task(entrants, config.env), expanded(config.out)
     OUTPUT.earlier(out, FILES)  # a refusal comes before the long part
     with closing(make_env(task, config.episodes)) as env:
         arena = Arena(env, task, config.seed, config.episodes, config.max_steps)

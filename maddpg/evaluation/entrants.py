@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from maddpg.acting.policy import Policy
 from maddpg.acting.seating import RANDOM, sampling
-from maddpg.core.code import short_name
 from maddpg.core.errors import MaddpgError
+from maddpg.core.files import expanded
 from maddpg.core.text import printable
 from maddpg.envs.config import EnvConfig
 from maddpg.evaluation.sources import env_config
@@ -61,14 +61,17 @@ def common_task(entrants: Sequence[Entrant], changes: Mapping[str, Any]) -> EnvC
                     f"These runs are of different tasks: env.{key} is {ours!r} in "
                     f"{printable(first)}, and {theirs!r} in {printable(source)}."
                 )
-    trained = {short_name(str(e.policy._env.get("id"))) for e in entrants if e.policy}
-    if len(trained) > 1:  # env.id= may have been given only to confirm the code
+    trained = {str(e.policy._env.get("id")) for e in entrants if e.policy}
+    # One file may be named from further up, or as a module.
+    spellings = [re.sub(r"[./]+", ".", f".{name}".replace(".py:", ":")) for name in trained]
+    if not all(max(spellings, key=len).endswith(each) for each in spellings):
+        # env.id= may have been given only to confirm the code.
         warning = f"These runs trained on {' and '.join(sorted(trained))}. All play on {task.id}."
         print(printable(f"Warning: {warning}"), file=sys.stderr)
     return replace(task, vectorized=all(other.vectorized for other in tasks.values()))
 
 
 def _snapshots(folder: Path) -> list[str]:
-    names = [path.name for path in folder.expanduser().glob("step_*")]
+    names = [path.name for path in expanded(folder).glob("step_*")]
     steps = {name: int(found[1]) for name in names if (found := re.fullmatch(r"step_(\d+)", name))}
     return [str(folder / name) for name in sorted(steps, key=steps.__getitem__)]

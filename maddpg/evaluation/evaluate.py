@@ -17,6 +17,7 @@ from maddpg.core.checks import check, flatten, merge
 from maddpg.core.code import short_name
 from maddpg.core.errors import MaddpgError
 from maddpg.core.text import printable
+from maddpg.core.variables import reveal
 from maddpg.envs import registry
 from maddpg.envs.adapters.older import takes
 from maddpg.envs.config import EnvConfig
@@ -43,8 +44,8 @@ def evaluate(
     player: Source,
     env: str | Callable[..., Any] | None = None,
     *,
-    episodes: int = 100,
-    seed: int = 0,
+    episodes: int | None = None,
+    seed: int | None = None,
     seats: Mapping[str, Source] | None = None,
     sample: bool | None = None,
     max_steps: int | None = None,
@@ -55,11 +56,15 @@ def evaluate(
     `player` is a policy, a run or policy folder, a script or "random", and `seats` gives a team or
     an agent another. `env` is as for `train`; by default, the one that the policy trained on.
     `sample` makes stochastic policies draw their actions or not, however they were saved.
-    `overrides` holds `env.*` keys, such as `{"env.kwargs.N": 6}`, and `agent.actor_network`.
+    `overrides` holds the command's keys, such as `{"env.kwargs.N": 6}` or a run's `scored_with`.
+    The arguments win over it. By default there are 100 `episodes`, and `seed` is 0.
     """
-    keys = {"run": "", "episodes": episodes, "seed": seed, "sample": sample, "max_steps": max_steps}
+    keys = {"episodes": episodes, "seed": seed, "sample": sample, "max_steps": max_steps}
     given = merge({"env": env_changes(env)}, dict(flatten(overrides or {})), dots=True)
-    config = check(EvaluateConfig, given | keys)
+    if unused := [key for key in ("run", "out", "video", "video_frames") if key in given]:
+        raise MaddpgError(f"overrides cannot set {unused[0]}, which is for the evaluate command.")
+    given |= {key: value for key, value in keys.items() if value is not None}
+    config = check(EvaluateConfig, given | {"run": ""})
     result, _ = _play(config, player, seats or {}, env if callable(env) else None)
     if cut_off := result["cut_off"]:
         print(f"Warning: {cut_off} episodes were cut off at max_steps.", file=sys.stderr)
@@ -75,11 +80,9 @@ def evaluate(
 
 
 def evaluate_command(config: EvaluateConfig) -> dict[str, Any]:
-    if config.out and Path(config.out).expanduser().is_dir():
-        raise MaddpgError(f"out={config.out} is a folder. Name a file, such as result.json.")
     if config.video:
         video.check_format(Path(config.video))
-    scores, scene = _play(config, config.run, config.seats)
+    scores, scene = _play(config, config.run, {})
     result = {
         "run": config.run,
         "seats": config.seats,
@@ -90,10 +93,10 @@ def evaluate_command(config: EvaluateConfig) -> dict[str, Any]:
     } | scores
     print(table(result))
     if config.out:
-        files.write_json(Path(config.out).expanduser(), result)
+        files.write_json(files.expanded(config.out), result)
         print(f"Wrote {printable(config.out)}")
     if config.video:
-        video.record(scene, Path(config.video).expanduser(), config.video_frames)
+        video.record(scene, files.expanded(config.video), config.video_frames)
         print(f"Wrote {printable(config.video)}")
     return result
 
@@ -107,6 +110,7 @@ def _play(
     """The scores, and what was played."""
     network = config.agent.actor_network
     player = load_player(source, "run", network)
+    sources = {**reveal({"seats": config.seats})[0]["seats"], **sources}
     others = {str(k): load_player(each, f"seats.{k}", network) for k, each in sources.items()}
     task = _task(config, source, player, builder)
     with closing(make_batched(task, builder)) as env:

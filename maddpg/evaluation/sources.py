@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
 from types import NoneType
 from typing import Any
 
@@ -10,6 +9,7 @@ from maddpg.acting.policy import Policy
 from maddpg.acting.seating import Player, Source
 from maddpg.core import presets
 from maddpg.core.errors import MaddpgError
+from maddpg.core.files import expanded
 from maddpg.core.user_code import name_of
 from maddpg.envs.config import EnvConfig
 from maddpg.settings.stored import CONFIG, as_read, confirm_code, env_to_play, read_config
@@ -21,7 +21,7 @@ def env_config(source: Source, player: Player, changes: Mapping[str, Any]) -> En
     if "preset" in changes:
         stored = presets.read("env", str(changes.pop("preset"))).values["env"]
     elif isinstance(player, Policy):
-        path = Path("The policy" if source is player else str(source)).expanduser()
+        path = expanded("The policy" if source is player else str(source))
         kept = source is not player and (path / CONFIG).is_file()
         stored = (read_config(path) if kept else as_read({"env": player._env}))["env"]
         confirm_code("env.id", stored.get("id"), changes.get("id"), path)

@@ -48,7 +48,7 @@ class Port(NamedTuple):
 class Deployed(nn.Module):
     """Takes a tensor for each of `inputs`, and gives one for each of `outputs`."""
 
-    def __init__(self, actor: Actor, draws: bool, needs_mask: bool) -> None:
+    def __init__(self, actor: Actor, draws: bool, needs_mask: bool, two_masks: bool) -> None:
         super().__init__()
         self.actor, (self.agent,) = actor, actor.agents
         weights = b"".join(x.numpy().tobytes() for x in actor.state_dict().values())
@@ -77,10 +77,10 @@ class Deployed(nn.Module):
                     self.rules.append((index, 0, governed, FORBIDDEN))
                     if (fixed_on := self._mask_by(leaf, 1).fixed_on) is not None and fixed_on.any():
                         self.rules.append((index, 1, np.flatnonzero(fixed_on), -FORBIDDEN))
-            if not self.rules:
-                self.rules.append((len(self.inputs), 0, discrete, FORBIDDEN))
+            if two_masks or not self.rules:  # these go first, so that the observation's win
+                self.rules.insert(0, (len(self.inputs), 0, discrete, FORBIDDEN))
                 if any(segment.kind == "bits" for segment in action.segments):
-                    self.rules.append((len(self.inputs), -1, discrete, -FORBIDDEN))
+                    self.rules.insert(0, (len(self.inputs), -1, discrete, -FORBIDDEN))
                 port = self._port(MASK, None, spaces.MultiBinary(len(discrete)))
                 self.inputs.append(port._replace(optional=not needs_mask))
         for path, space in leaves(action.space):

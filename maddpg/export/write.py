@@ -6,14 +6,13 @@ import re
 import warnings
 from collections.abc import Sequence
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from maddpg.acting.policy import Policy, drawing
 from maddpg.core.errors import MaddpgError, require
-from maddpg.core.files import Output
+from maddpg.core.files import Output, expanded
 from maddpg.core.text import printable
 from maddpg.core.user_code import blame
 from maddpg.export.check import check_model
@@ -33,7 +32,7 @@ def export(config: ExportConfig) -> dict[str, Any]:
     for module in ("onnx", "onnxscript", "onnxruntime"):
         require(module, "export")
     policy = Policy.load(config.run, config.agent.actor_network)
-    out, draws = Path(config.out).expanduser(), drawing(policy, config.sample, "sample=true")
+    out, draws = expanded(config.out), drawing(policy, config.sample, "sample=true")
     actors = {name: a for a in policy._actors if not a.architecture.random for name in a.names}
     if not actors:
         raise MaddpgError(f"Every agent of {config.run} plays at random: none has an actor.")
@@ -42,7 +41,8 @@ def export(config: ExportConfig) -> dict[str, Any]:
         actor = actors[name]
         row = actor.names.index(name)
         alone = actor.copy_for([actor.agents[row]], [row])
-        deployed = Deployed(alone, name in draws, name in policy.masked | policy._ever_masked)
+        needs_mask = name in policy.masked | policy._ever_masked
+        deployed = Deployed(alone, name in draws, needs_mask, policy._two_masks)
         if actor not in programs:  # it takes seconds, and a group's agents differ only in weights
             programs[actor] = _trace(deployed)
         models[file] = _serialise(programs[actor], deployed)

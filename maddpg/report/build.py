@@ -1,9 +1,8 @@
 """Writes a report's files."""
 
 import re
-from pathlib import Path
 
-from maddpg.core.files import Output
+from maddpg.core.files import Output, expanded
 from maddpg.report import tables
 from maddpg.report.baselines import add_baselines
 from maddpg.report.config import ReportConfig
@@ -26,7 +25,7 @@ def write_report(config: ReportConfig) -> str:
     """Write report.html, the CSV files and each section's figures. Returns a table to print."""
     runs = [config.runs] if isinstance(config.runs, str) else config.runs
     formats = [config.formats] if isinstance(config.formats, str) else config.formats
-    found, out = find_runs([Path(run).expanduser() for run in runs]), Path(config.out).expanduser()
+    found, out = find_runs([expanded(run) for run in runs]), expanded(config.out)
     sections = make_sections(found, config.labels, config.order)
     add_baselines(sections, config)
     largest_first = sorted(sections, key=lambda section: -len(section.runs))

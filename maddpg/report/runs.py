@@ -104,6 +104,8 @@ def read_run(folder: Path) -> Run:
     run.metrics = {
         key: np.array([_number(row.get(key)) for row in rows if row is not None]) for key in METRICS
     }
+    earlier = run.metrics["env_steps"] < run.result("scored_since")  # against another opponent
+    run.metrics["eval_score"][earlier] = math.nan
     if damaged := rows[:-1].count(None):  # a last line that was cut off is normal
         run.problems.append(f"skipped {damaged} damaged line(s) of metrics.jsonl")
     if run.summary and run.summary.get("status") != "finished":

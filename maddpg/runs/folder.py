@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 from maddpg.core import files
 from maddpg.core.errors import MaddpgError
 from maddpg.core.text import quoted
-from maddpg.settings.config import Config, plain
+from maddpg.settings.config import Config
 from maddpg.settings.stored import CONFIG, write_config
 
 LOCK = ".lock"
@@ -106,7 +106,7 @@ class RunFolder:
         return self.path / "checkpoint"
 
     def write_config(self, config: Config) -> None:
-        write_config(self.path, plain(config))
+        write_config(self.path, config)
         self._anchor = os.open(self.path / CONFIG, os.O_RDONLY)  # an open file follows a rename
 
     def rewind_metrics(self, steps: int) -> bool:

@@ -1,15 +1,15 @@
 """What the policy that a run starts from, its `init`, says about its settings."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from maddpg.acting import policy_files
+from maddpg.core.files import expanded
 from maddpg.core.variables import as_stored
 
 
 def describe(source: Any) -> dict[str, Any]:
-    return policy_files.describe(policy_files.policy_folder(Path(str(source)).expanduser()))
+    return policy_files.describe(policy_files.policy_folder(expanded(str(source))))
 
 
 def shapes(policy: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

@@ -45,7 +45,7 @@ def config_text(config: Config) -> str:
     return text
 
 
-def write_config(folder: Path, values: dict[str, Any]) -> None:
+def write_config(folder: Path, values: Config | dict[str, Any]) -> None:
     files.write_text(folder / CONFIG, dump_yaml(plain(values)))
 
 
@@ -150,6 +150,11 @@ def keys_to_repeat(values: Mapping[str, Any]) -> list[Key]:
     keys += [CALLBACKS] if values["train"].get("callbacks") else []
     keys += [Key(("env", "workers_on"))] if values["env"].get("workers_on") == "ray" else []
     return [key for key in dict.fromkeys(keys) if key not in copies]
+
+
+def may_have_changed(config: Config) -> bool:
+    """Whether it has code or secrets, of which a run stores too little to know them again."""
+    return bool(code_keys(values := shown(config)) or references_in(values))
 
 
 def _copies(values: Mapping[str, Any]) -> dict[Key, Key]:

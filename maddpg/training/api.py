@@ -10,6 +10,7 @@ from maddpg.acting.policy import Policy
 from maddpg.core.checks import flatten
 from maddpg.core.code import importing
 from maddpg.core.errors import MaddpgError, within_memory
+from maddpg.core.files import expanded
 from maddpg.evaluation.sources import env_changes
 from maddpg.runs.wandb_identity import resumed_config
 from maddpg.settings import resolve
@@ -77,6 +78,6 @@ def train(
     else:
         labels = {"env.name": preset, "agent.name": agent, "name": experiment}
         changes |= {key: name for key, name in labels.items() if name is not None}
-        config = resumed_config(Path(resume).expanduser(), changes)
+        config = resumed_config(expanded(resume), changes)
     folder, summary = session.run(config, builder, resume=resume is not None, quiet=quiet)
     return Result(Policy.load(folder, actor_networks(config)), folder, summary)

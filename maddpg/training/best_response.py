@@ -2,7 +2,6 @@
 
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from maddpg.acting.policy import Policy, forced
@@ -34,6 +33,12 @@ def best_response(config: BestResponseConfig) -> dict[str, Any]:
         raise MaddpgError(f"A best response needs opposed teams, and {config.run} has one team.")
     if team not in task.teams:
         raise MaddpgError(f"team={team} is not a team of this run. {suggest(team, task.teams)}")
+    scripted = sorted(set().union(*policy.teams.values()) - {*policy.agents})
+    if scripted := scripted or [name for name, own in config.teams.items() if own.get("script")]:
+        raise MaddpgError(
+            f"A best response compares saved policies, and a script plays '{scripted[0]}'. Train "
+            "an opponent with teams.NAME.run= or teams.NAME.script=, and compare with evaluate."
+        )
     folder, summary = session.run(training := _training_config(config, task))
 
     # The frozen team never changes, so here a high validation score does mean a strong opponent.
@@ -66,7 +71,7 @@ def best_response(config: BestResponseConfig) -> dict[str, Any]:
         "exploitability_at_least": max(gain["low"] or 0.0, 0.0),
     }
     print(_describe(result))
-    out = Path(config.out).expanduser() if config.out else folder / "best_response.json"
+    out = files.expanded(config.out) if config.out else folder / "best_response.json"
     files.write_json(out, result)
     print(f"Wrote {printable(str(out))}")
     return result
@@ -79,7 +84,7 @@ def _training_config(config: BestResponseConfig, task: EnvConfig) -> Config:
     """
     if config.team in config.teams:
         raise MaddpgError(f"teams.{config.team} takes no settings, since that team is frozen.")
-    path = Path(config.run).expanduser().resolve()
+    path = files.expanded(config.run).resolve()
     home = path.parent.parent if path.parent.name == "policies" else path
     stored = read_config(home) if (home / CONFIG).is_file() else {}
     keys = ("seed", "run_dir", "device", "agent", "teams", "train", "logger")

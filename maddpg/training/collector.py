@@ -11,6 +11,7 @@ from maddpg.core.spaces.layout import Layout
 from maddpg.core.text import printable
 from maddpg.data.trajectory import Trajectory, Transition
 from maddpg.envs import episodes
+from maddpg.envs.contract import TWO_MASKS
 from maddpg.envs.episodes import Stream
 from maddpg.envs.factory import blame_env
 from maddpg.envs.protocol import BatchedEnv, Observation, Severity, Step
@@ -44,6 +45,7 @@ class Collector:
         seen = {n for each in line_up.behaviours if each.predictable for n in each.names}
         self._predictable = np.array([name in seen for name in layout.names])
         self.with_mask, self.without_mask = np.zeros((2, agents), bool)  # was ever asked to act so
+        self.two_masks = np.zeros(1, bool)  # infos have forbidden more than observations
         self.findings: dict[str, str] = {}  # kind -> what the user should know
         # False in a run from an older checkpoint, which goes on reading its environment as it did.
         self.strict = np.zeros(1, bool)
@@ -82,7 +84,7 @@ class Collector:
 
     def state(self) -> dict:
         own = ("started", "member_draws", "actions", "chosen", "with_mask", "without_mask")
-        arrays = {name: getattr(self, name) for name in (*own, "strict")}
+        arrays = {name: getattr(self, name) for name in (*own, "strict", "two_masks")}
         arrays |= {name: getattr(self.log, name) for name in ("seeds", "lengths", "returns")}
         return arrays | {"progress": self.progress, "current": vars(self.current)}
 
@@ -104,6 +106,7 @@ class Collector:
             if severity > Severity.HARMLESS and kind not in self.findings:
                 self.findings[kind] = printable(message)
         self._note_masks(step.observation)
+        self.two_masks |= TWO_MASKS in step.findings
 
         # An environment may reuse its arrays, and the next reset changes `self.current`.
         self.current, self.chosen[0] = episodes.copy_of(step.observation), False

@@ -73,7 +73,11 @@ class Judge:
             names[parts.collector.masked].tolist(),
             ever_masked=names[parts.collector.with_mask & discrete].tolist(),
             team=parts.scored_team,
+            two_masks=bool(parts.collector.two_masks[0]),
         )
+
+    def lift_time_limit(self) -> None:
+        self._budget = math.inf
 
     def reserve(self) -> float:
         """The seconds to keep for the last validation and the fresh episodes."""

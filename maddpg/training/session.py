@@ -12,6 +12,7 @@ import torch
 
 from maddpg.acting.policy_files import DESCRIPTION
 from maddpg.core.errors import MaddpgError, describe
+from maddpg.core.files import expanded
 from maddpg.envs.episodes import Stream, derive
 from maddpg.envs.factory import make_batched, why_not_vectorized
 from maddpg.envs.registry import Builder
@@ -36,11 +37,12 @@ def run(
     resume: bool = False,
     quiet: bool = False,
     observers: Sequence[Observer] = (),
+    **resuming: bool,  # for `Trainer.restore`
 ) -> tuple[Path, dict[str, Any]]:
     """Train, and return the run's folder and summary. Bad settings leave no folder behind."""
     callbacks = Callbacks(config.train.callbacks)
     config_text(config)
-    path = Path(config.run_dir).expanduser() if config.run_dir else None
+    path = expanded(config.run_dir) if config.run_dir else None
     with ExitStack() as stack:
         folder = None
         if path is not None and resume:
@@ -76,7 +78,7 @@ def run(
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(config.train.threads or parts.threads)
         if resume:
-            trainer.restore()
+            trainer.restore(**resuming)
         folder.write_config(config)
         for team, policy in parts.frozen.items():
             policy.save(_frozen_path(folder, team))

@@ -1,10 +1,9 @@
 """The terms on which a run is scored: in words, and as the `evaluate` keys that repeat them."""
 
-import zlib
 from typing import Any
 
 from maddpg.acting.policy import Policy
-from maddpg.acting.seating import RANDOM, Player
+from maddpg.acting.seating import RANDOM
 from maddpg.core.code import short_name
 from maddpg.core.user_code import name_of
 from maddpg.envs.factory import why_not_vectorized
@@ -13,13 +12,13 @@ from maddpg.settings.config import Config
 from maddpg.training.assembly import Assembly
 
 
-def score_meaning(parts: Assembly) -> str:
+def score_meaning(config: Config, parts: Assembly) -> str:
     """Runs on one environment whose scores may be compared have the same."""
     team, teams, meaning = parts.scored_team, parts.context.teams, parts.score.meaning
     for name in (name for name in teams[team] if name in parts.opponents):
-        meaning += f", with {_who(parts.opponents[name])} for {name}"
+        meaning += f", with {_who(config, parts, name)} for {name}"
     rivals = dict.fromkeys(
-        _who(parts.opponents[name]) if name in parts.opponents else "trained opponents"
+        _who(config, parts, name) if name in parts.opponents else "trained opponents"
         for other in teams
         if other != team
         for name in teams[other]
@@ -29,14 +28,15 @@ def score_meaning(parts: Assembly) -> str:
 
 def scored_with(config: Config, parts: Assembly, episodes: int) -> dict[str, Any]:
     """The saved policy knows the rest: how it plays, its team, and any frozen players."""
-    keys: dict[str, Any] = {"episodes": episodes, "seed": config.seed} if episodes else {}
+    seed = config.references.get("seed", config.seed)
+    keys: dict[str, Any] = {"episodes": episodes, "seed": seed} if episodes else {}
     if config.env.vectorized and why_not_vectorized(config.env) is None:
         keys["env.vectorized"] = True
     if episodes:  # a network's rounding may depend on the size of its batch
         copies = copies_for(config.env, min(episodes, config.train.eval_episodes))
         keys |= {"env.num_envs": copies} if copies != copies_for(config.env, episodes) else {}
     sources = {
-        name: RANDOM if player is None else name_of(player)
+        name: RANDOM if player is None else _reference(config, parts, name) or name_of(player)
         for name, player in parts.opponents.items()
         if not isinstance(player, Policy)
     }
@@ -48,9 +48,16 @@ def scored_with(config: Config, parts: Assembly, episodes: int) -> dict[str, Any
     return keys
 
 
-def _who(player: Player) -> str:
+def _who(config: Config, parts: Assembly, name: str) -> str:
+    if (player := parts.opponents[name]) is None:
+        return "random play"
     if not isinstance(player, Policy):
-        return "random play" if player is None else f"the script {short_name(name_of(player))}"
+        return f"the script {_reference(config, parts, name) or short_name(name_of(player))}"
     # By its weights, since a path may differ for one policy and be the same for two.
-    weights = (x for actor in player._actors for _, x in sorted(actor.state().items()))
-    return f"the frozen policy {zlib.crc32(b''.join(x.numpy().tobytes() for x in weights)):08x}"
+    return f"the frozen policy {player._checksum:08x}" + " (drawing)" * player._draws_for(name)
+
+
+def _reference(config: Config, parts: Assembly, name: str) -> str | None:
+    """What stands for an agent's script, if its name came from an environment variable."""
+    team = next(team for team, names in parts.context.teams.items() if name in names)
+    return config.references.get(f"teams.{name if name in config.teams else team}.script")

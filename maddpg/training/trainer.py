@@ -20,6 +20,7 @@ from maddpg.runs.checkpoint import Checkpoint
 from maddpg.runs.folder import RunFolder, read_summary, versions
 from maddpg.runs.observers import Observer
 from maddpg.settings.config import Config, plain
+from maddpg.settings.stored import may_have_changed, read_config
 from maddpg.settings.teams import actor_networks
 from maddpg.training.assembly import Assembly
 from maddpg.training.callbacks import Callbacks
@@ -55,8 +56,10 @@ class Trainer:
         parts.context.announce = cache(self.note)  # once, though each team's algorithm says it
         self.judge = Judge(config, parts, eval_env, self._clock, self.signals.check, self.warn)
         self.health = Health(list(parts.algorithms.values()), config.env, self.ledger, self.warn)
-        self._next_save, self._meaning = MIN_SAVE_SECONDS, score_meaning(parts)
+        self._next_save, self._meaning = MIN_SAVE_SECONDS, score_meaning(config, parts)
         self.ledger.draws, self._was_killed = self.judge.first_guess, False
+        self._only_scores = False  # the run had finished, and is not to train on
+        self._scored_since = 0  # validations before this step had another opponent
 
     def run(self) -> None:
         self._start = time.perf_counter() - self.ledger.seconds
@@ -79,7 +82,7 @@ class Trainer:
             for kind, message in self.parts.collector.findings.items():
                 self.warn(kind, message)
             solved = train.stop_when_solved and ledger.solved_episode is not None
-            done = self._report(progress.spent >= 1 or solved)
+            done = self._report(progress.spent >= 1 or solved or self._only_scores)
             if self._due(ledger.snapshot, train.snapshot_every or max(train.steps // 10, 1)):
                 self.policy().save(self.folder.policies / f"step_{progress.steps}")
                 ledger.snapshot = progress.steps
@@ -114,6 +117,7 @@ class Trainer:
             "last_eval_score": ledger.last_score,
             "score_meaning": self._meaning,
             "scored_with": scored_with(self.config, self.parts, final.get("episodes", 0)),
+            "scored_since": self._scored_since,
             "warnings": list(ledger.warnings.values()),
             "checkpoint_steps": self.checkpoint.values.get("ledger", {}).get("saved"),
             "solved_episode": ledger.solved_episode,
@@ -140,8 +144,8 @@ class Trainer:
             self._clock() + max(MIN_SAVE_SECONDS, SAVE_RATIO * (self._clock() - began))
         )
 
-    def restore(self) -> None:
-        """Go on from the checkpoint, if there is one."""
+    def restore(self, same_code: bool = False, only_score: bool = False) -> None:
+        """Go on from the checkpoint, if there is one. `same_code`: this process left it."""
         if self.checkpoint.exists():
             self.checkpoint.restore(self._state())
             self.checkpoint.restore(self._replay_state())
@@ -156,7 +160,17 @@ class Trainer:
                 f"{self.checkpoint.state_file} is missing, so the run cannot go on. To start a new "
                 f"run from its policy, pass init={self.folder.path}"
             )
-        self._was_killed = read_summary(self.folder.path).get("status") not in ENDED_IN_ORDER
+        before, had = read_summary(self.folder.path), read_config(self.folder.path)["train"]
+        self._was_killed = before.get("status") not in ENDED_IN_ORDER
+        self._scored_since = before.get("scored_since", 0)
+        if had["eval_opponent"] != self.config.train.eval_opponent:
+            self._scored_since = self.ledger.logged + 1
+        if not same_code and may_have_changed(self.config):
+            self.ledger.judged_by = None
+            same_goal = had == plain(self.config.train) and not self.callbacks
+            if before.get("status") == "finished" and (only_score or same_goal):
+                self._only_scores = True
+                self.judge.lift_time_limit()  # the first scoring may have used it up
         if not self.folder.rewind_metrics(self.ledger.logged):
             self.note(f"{self.folder.metrics} was cut or damaged. Its whole lines are kept.")
 
@@ -252,7 +266,8 @@ class Trainer:
         if ledger.best_score is None or score >= ledger.best_score:
             policy.save(self.folder.policies / "best")
             ledger.best_score = score
-        self.health.check_validation(score)
+        if ledger.evaluated < self.progress.steps:  # scoring again is no further symptom
+            self.health.check_validation(score)
         ledger.last_score, ledger.evaluated = score, self.progress.steps
         known = {name: values[np.isfinite(values)] for name, values in played.metrics.items()}
         return {"eval_score": score} | {
@@ -304,7 +319,8 @@ class Trainer:
         return {"replay": self.parts.context.replay.state()}
 
     def _clock(self) -> float:
-        self.ledger.seconds = time.perf_counter() - self._start
+        if not self._only_scores:
+            self.ledger.seconds = time.perf_counter() - self._start
         return self.ledger.seconds
 
     def _spent(self) -> float:

@@ -16,6 +16,7 @@ from statistics import fmean
 from typing import Any
 
 from maddpg.core.errors import MaddpgError
+from maddpg.core.files import expanded
 from maddpg.core.text import printable, quoted
 from maddpg.evaluation.filming import Film
 from maddpg.runs.folder import new_path, read_summary
@@ -33,7 +34,7 @@ def run_trial(config: Config, seeds: Sequence[int], observers: Sequence[Observer
         raise MaddpgError(f"seeds={list(seeds)} must list different seeds, as in seeds=[0,1,2].")
     if not config.train.eval_episodes:
         raise MaddpgError("seeds= scores by evaluation, so train.eval_episodes cannot be 0.")
-    root = Path(config.run_dir).expanduser() if config.run_dir else new_path(config)
+    root = expanded(config.run_dir) if config.run_dir else new_path(config)
     if (root / CONFIG).exists():
         raise MaddpgError(f"{root} already holds a run. Choose another run_dir.")
     configs = {
@@ -81,7 +82,7 @@ def _take_turns(
         config = replace(configs[folder], run_dir=str(folder))
         watchers = [Evaluations(), *observers, _Turn(config.train.steps, signals)]
         with suppress(_TurnOver):
-            run_or_continue(config, quiet=True, observers=watchers)
+            run_or_continue(config, quiet=True, observers=watchers, same_code=reached[folder] > 0)
         summary = read_summary(folder)
         reached[folder] = summary["env_steps"]
         if summary["status"] == "finished":
