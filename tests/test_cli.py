@@ -224,6 +224,7 @@ def test_the_benchmark_compares_with_a_peer(capsys):
         "what=[update,loop,collect,priority,learning]",
         *small.split(),
         "overrides.train.steps=100",
+        "overrides.train.compile=false",
         f"peers.slow={sys.executable} peer.py",
         "out=figures.json",
     )

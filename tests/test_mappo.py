@@ -103,10 +103,9 @@ def test_a_rollout_is_cut_within_episodes_and_loses_no_step(length):
 
 
 @pytest.mark.parametrize("settings", [{}, GRU | {"agent.ensemble": 2}], ids=str)
-@pytest.mark.parametrize("standardized", [False, True])
-def test_the_old_probabilities_are_those_that_played(settings, standardized, monkeypatch):
+def test_the_old_probabilities_are_those_that_played(settings, monkeypatch):
     keys = {"agent.rollout_steps": 96, "agent.epochs": 1, "agent.minibatches": 1}
-    keys |= {"agent.normalize_observations": standardized, "agent.actor_lr": 0.05}
+    keys |= {"agent.actor_lr": 0.05}
     parts = build(Pauses, keys | settings | ({"agent.burn_in": 2} if settings else {}), "mappo")
     learner, drawn = first_algorithm(parts), spy_on(monkeypatch, Distribution, "sample")
     learner.actors[0].flat.normal_(0, 0.3, generator=torch.Generator().manual_seed(0))
@@ -123,7 +122,7 @@ def test_the_old_probabilities_are_those_that_played(settings, standardized, mon
         batch = updates[-1][1]
         old = batch.log_probabilities[batch.weights > 0]
         torch.testing.assert_close(old.sort().values, torch.cat(played).sort().values)
-        assert standardized or abs(learner.metrics()["kl/b"]) < 1e-6
+        assert abs(learner.metrics()["kl/b"]) < 1e-6
 
 
 def test_actors_that_stray_rest_and_slow_down():

@@ -100,7 +100,6 @@ class Mappo(Algorithm):
         self.standardize_critics()
         sequences = self.rollout.cut(1 if self.burn_in is None else settings.sequence_length)
         numbers = self.assess(sequences)
-        self.team_actors.standardize(context)  # only now: `assess` needs the actors that played
         self.set_rates(self.pace[0])
         plan = Plan(self.objective, (("critic", "actor"),))
         strayed = numbers.new_zeros((), dtype=torch.bool)
@@ -111,6 +110,7 @@ class Mappo(Algorithm):
                 strayed = self.update(plan, batch._replace(strayed=strayed))["actor_rests"]
                 self.updates += 1
         self.pace[:] = np.clip(self.pace * (SLOWER if strayed else FASTER), SLOWEST, 1)
+        self.team_actors.standardize(context)  # only now, or they would not be those that played
         self.rollout.clear()
         self.check_finite()
 

@@ -44,7 +44,7 @@ TASKS = {
     "reacher": Task("reacher", ("ippo",), SOLVE | {"train.max_seconds": 900}, episodes=3),
     "spread": Task("mpe/spread", ("maddpg", "mappo", "masac", "facmac"), {"train.max_seconds": 60}),
     "foraging": _foraging("Foraging-8x8-2p-2f-coop-v3", 0.97),
-    "foraging_sight_2": _foraging("Foraging-2s-8x8-2p-2f-coop-v3", 0.9),
+    "foraging_sight_2": _foraging("Foraging-2s-8x8-2p-2f-coop-v3", 0.97),
     "mountain_car": Task(CAR, ("maddpg",), _often(200_000, 10_000, 5, curiosity=1), 92, 30),
     "mountain_car_no_curiosity": Task(CAR, ("maddpg",), _often(200_000, 10_000, 5), 92, 30),
 }

@@ -9,7 +9,7 @@ from gymnasium import Wrapper, make
 
 from maddpg.benchmark.config import BenchmarkConfig
 from maddpg.benchmark.timing import Row, peers, rate, spread, take_turns
-from maddpg.core.checks import merge
+from maddpg.core.checks import flatten, merge
 from maddpg.envs.factory import make_batched, make_parallel
 from maddpg.settings import resolve
 from maddpg.training.assembly import Assembly, assemble
@@ -20,7 +20,7 @@ SLOW_STEP_SECONDS = 0.005
 
 def loop(config: BenchmarkConfig) -> list[Row]:
     """Collection and updates together, on the paper's schedule."""
-    parts = spread(config, {"train.compile": True})
+    parts = spread(config, {"train.compile": True} | dict(flatten(config.overrides)))
 
     def episodes() -> None:
         for _ in range(EPISODE):
