@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
 
@@ -38,7 +37,7 @@ def benchmark(config: BenchmarkConfig) -> None:
         results[name] = MEASURES[name](config)
         print(f"\n{table(results[name])}", flush=True)
     if config.out:
-        files.write_json(Path(config.out).expanduser(), {"machine": machine} | results)
+        files.write_json(files.expanded(config.out), {"machine": machine} | results)
 
 
 def table(rows: list[Row]) -> str:
