@@ -36,7 +36,7 @@ def quick_train(env, steps=256, overrides=None, **arguments):
 def build(env, overrides=None, agent=None, steps=0):
     """A run's parts for a preset or a callable, after `steps` batched steps of collection."""
     builder = env if callable(env) else None
-    settings = {"device": "cpu"} | (overrides or {})
+    settings = {"device": "cpu", "train.compile": False} | (overrides or {})
     config = resolve.compose("custom" if builder else env, agent, None, settings)
     parts = assemble(config, make_batched(config.env, builder, state=wants_state(config)))
     for _ in range(steps):

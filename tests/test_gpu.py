@@ -29,7 +29,7 @@ def test_memory_entities_and_curiosity_run_on_the_gpu(agent):
 def test_a_graph_replays_the_same_update():
     flats = []
     for graph in (False, True):
-        parts = build("mpe/spread", {"device": "cuda", "train.cuda_graph": graph}, steps=10)
+        parts = build("mpe/spread", {"device": "cuda", "train.compile": graph}, steps=10)
         for _ in range(10):
             first_algorithm(parts).step()
         flats.append(first_algorithm(parts).engine.step.state.targets)

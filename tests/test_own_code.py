@@ -29,6 +29,7 @@ from tests.helpers import (
     summary,
     weights,
 )
+from tests.learners import first_critic
 from tests.test_learning import mean_return
 from tests.test_update import Crowd
 
@@ -394,3 +395,42 @@ class Level(OffPolicy):
 def test_slips_in_a_new_algorithm_are_named(slip, keys, message):
     with pytest.raises(MaddpgError, match=message):
         quick_train(probes.Probe, 96, {"agent.algorithm": type("Slip", (Level,), slip)} | keys)
+
+
+class Plain(torch.nn.Module):
+    def __init__(self, inputs, outputs, skip=0, bias=True):
+        super().__init__()
+        self.first, self.last = torch.nn.Linear(inputs, 8, bias), torch.nn.Linear(8, outputs)
+        self.skip = skip
+
+    def forward(self, x):
+        hidden = self.first(x).relu_()
+        return self.last(hidden) if self.skip is None else self.last(hidden) + self.skip * x[:, :1]
+
+
+@pytest.mark.parametrize(
+    ("agent", "keys"),
+    [
+        ("maddpg", {}),
+        ("maddpg", {"agent.share_parameters": True}),
+        ("maddpg", {"agent.critic_scope": "own", "agent.share_parameters": True}),
+        ("maddpg", {"agent.memory": "gru", "agent.infer_policies": True}),
+        ("mappo", {"agent.rollout_steps": 32, "agent.critic_scope": "team"}),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_critic_that_begins_with_a_linear_layer_takes_a_short_cut_to_the_same_values(
+    agent, keys, bias
+):
+    results = []
+    for skip in (None, 0):
+        network = {"agent.critic_network": partial(Plain, skip=skip, bias=bias)}
+        parts = build(Crowd, ({} if agent == "mappo" else QUICK) | keys | network, agent)
+        learner = first_algorithm(parts)
+        while not learner.updates[0]:
+            parts.step()
+            parts.learn()
+        assert first_critic(learner).body.entry == ("first" if skip is None else None)
+        results.append((learner.latest, [each.mean for each in learner.engine.step.state.weights]))
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)

@@ -82,11 +82,11 @@ class MlpCritic(Critic):
         super().__init__(view, names, plan)
         self.action_layer, sets = plan.action_layer, 1 if plan.shared else len(names)
         observations, actions, own = _inputs(view, names, plan)
+        # Where inputs need reordering, unshared critics too all read them by the first set's
+        # weights. Stored runs have trained no others.
         self.read_observations = Reader(observations, view.device)
         self.read_actions = Reader(actions, view.device)
-        if not plan.shared:
-            own = own + actions.shape[1] * np.arange(len(names))[:, None]
-        self.own_rows = torch.from_numpy(own).to(view.device)  # of all sets' action weights
+        self.own_rows = _rows(own, actions.shape[1], sets, view.device)
         self.body = plan.mlp((observations.shape[1], *plan.hidden, 1), sets, generator)
         inputs, outputs = self.body.sizes[plan.action_layer : plan.action_layer + 2]
         bound = (inputs + actions.shape[1]) ** -0.5
@@ -111,7 +111,12 @@ class MlpCritic(Critic):
 
 
 class UserCritic(Critic):
-    """A user's module gets the observations that it sees, then the actions."""
+    """A user's module gets the observations that it sees, then the actions.
+
+    If it begins with a linear layer, that is worked out as `MlpCritic`'s is.
+    """
+
+    body: UserNetwork
 
     def __init__(
         self,
@@ -128,46 +133,62 @@ class UserCritic(Critic):
         agents, inputs = len(names), observations.shape[1] + actions.shape[1]
         sets = 1 if plan.shared else agents
         self.body = UserNetwork(factory, inputs, 1, sets, agents, agents * plan.agent_id, generator)
+        self.readers = [Reader(each, view.device, sets) for each in (observations, actions)]
+        self.own_rows = _rows(observations.shape[1] + own, inputs, sets, view.device)
         self.normalizes_actions = any(isinstance(m, nn.BatchNorm1d) for m in self.modules())
         self.pack(sets, view.device)
 
     def encode(self, observations: Tensor, actions: Tensor) -> list[Tensor]:
         seen, done = self.columns
+        if self.body.entry is not None:
+            weight, bias = self.body.entry_layer()
+            by_seen, by_done = weight.split([seen.shape[1], done.shape[1]], 1)
+            x = self.readers[0](observations, by_seen, bias)
+            return [self.readers[1](actions, by_done, x) if done.shape[1] else x]
         if actions.ndim == 2:
             return [torch.cat([seen.take(observations), done.take(actions)], 2)]
         own = torch.stack([done.take(joint)[row] for row, joint in enumerate(actions)])
         return [torch.cat([seen.take(observations), own], 2)]
 
     def amend(self, encoded: list[Tensor], change: Tensor) -> list[Tensor]:
+        if self.body.entry is not None:
+            weight = F.embedding(self.own_rows, self.body.entry_layer()[0].flatten(0, 1))
+            return [linear(change, weight, encoded[0])]
         return [encoded[0].scatter_add(2, self.own_inputs.expand_as(change), change)]
 
     def finish(self, encoded: list[Tensor]) -> Tensor:
-        return self.body(encoded[0])[..., 0].float()
+        rest = self.body if self.body.entry is None else self.body.after_entry
+        return rest(encoded[0])[..., 0].float()
 
 
 class Reader:
     """Multiplies the joint columns that each agent sees by that agent's weights.
 
     `orders` is (G, K): agent g's k-th input. When all see the same columns, each in its own
-    order, the small weights are reordered rather than the batch.
+    order, the small weights of the first `sets` are reordered rather than the batch.
     """
 
-    def __init__(self, orders: np.ndarray, device: torch.device) -> None:
+    def __init__(self, orders: np.ndarray, device: torch.device, sets: int = 1) -> None:
         common = np.sort(orders[0])
         self.joint = bool((np.sort(orders, axis=1) == common).all())
         self.columns = Columns(common[None] if self.joint else orders, device)
         self.rows = None
         if self.joint and (orders != common).any():
-            self.rows = torch.from_numpy(orders.argsort(axis=1)).to(device)
+            self.rows = _rows(orders.argsort(axis=1), orders.shape[1], sets, device)
 
     def __call__(self, joint: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         """(B, W), or (G, B, W) with a row for each agent -> (G, B, H)."""
         if not self.joint:
             return linear_by_agent(self.columns.take(joint), weight, bias)
         if self.rows is not None:
-            weight = F.embedding(self.rows, weight[0])
+            weight = F.embedding(self.rows, weight.flatten(0, 1))
         x = joint[..., self.columns.index]
         return (linear_of_one_input if x.ndim == 2 else linear_by_agent)(x, weight, bias)
+
+
+def _rows(own: np.ndarray, inputs: int, sets: int, device: torch.device) -> Tensor:
+    """Each agent's `own` rows of its set's weights, among those of all `sets`."""
+    return torch.from_numpy(own + inputs * (np.arange(len(own)) % sets)[:, None]).to(device)
 
 
 def _inputs(

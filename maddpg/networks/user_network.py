@@ -3,9 +3,13 @@
 import copy
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from maddpg.core.errors import MaddpgError
 from maddpg.core.user_code import blame, name_of
@@ -24,6 +28,7 @@ class UserNetwork(nn.Module):
 
     changes_buffers = True
     identity: Tensor
+    entry: str | None = None  # its `nn.Linear` that reads the inputs, if nothing else does
 
     def __init__(
         self,
@@ -49,6 +54,7 @@ class UserNetwork(nn.Module):
             *copies, self.module = (self._build(factory, outputs) for _ in range(sets + 1))
             if generator is not None:
                 first = self._probe(copies[0])
+                self.entry = _only_reader(copy.deepcopy(copies[0]), self.inputs)
             for own, *each in zip(*map(_tensors_of, (self.module, *copies)), strict=True):
                 own.data = torch.stack(each).detach()
             self._slots = slots_in(self.module)
@@ -67,15 +73,41 @@ class UserNetwork(nn.Module):
             return self._probe(lambda x: self._run([t[0].clone() for t in self._tensors()], x))
 
     def forward(self, x: Tensor) -> Tensor:
-        agents, tensors = x.shape[0], self._tensors()
         if self.identities:
-            x = torch.cat([x, self.identity.reshape(agents, 1, -1).expand(-1, x.shape[1], -1)], 2)
-        rows = regroup(x, self.sets).contiguous()
+            x = torch.cat(
+                [x, self.identity.reshape(x.shape[0], 1, -1).expand(-1, x.shape[1], -1)], 2
+            )
+        return self._run_all(x)
+
+    def entry_layer(self) -> tuple[Tensor, Tensor]:
+        """(sets, inputs, H) weights and (agents or sets, 1, H) biases, with the one-hots' part."""
+        layer: Any = self.module.get_submodule(str(self.entry))
+        weight, by_agent = layer.weight.mT.split(
+            [self.inputs - self.identities, self.identities], 1
+        )
+        bias = (
+            weight.new_zeros(1, 1, weight.shape[2]) if layer.bias is None else layer.bias[:, None]
+        )
+        return weight, bias + by_agent.transpose(0, 1) if self.identities else bias
+
+    def after_entry(self, x: Tensor) -> Tensor:
+        """The outputs, from those of its `entry`."""
+        layer = vars(self.module.get_submodule(str(self.entry)))
+        layer["forward"] = torch.clone  # the next layer may work in place
+        try:
+            return self._run_all(x)
+        finally:
+            del layer["forward"]
+
+    def _run_all(self, x: Tensor) -> Tensor:
+        tensors, rows = self._tensors(), regroup(x, self.sets).contiguous()
         with blame(f"The network {self.name}", MaddpgError):
             if self.batched and not torch.compiler.is_compiling():
-                return regroup(torch.vmap(self._run, randomness="different")(tensors, rows), agents)
-            outputs = [self._run([t[i] for t in tensors], rows[i]) for i in range(self.sets)]
-        return regroup(torch.stack(outputs), agents)
+                outputs = torch.vmap(self._run, randomness="different")(tensors, rows)
+            else:
+                each = ([tensor[index] for tensor in tensors] for index in range(self.sets))
+                outputs = torch.stack([*map(self._run, each, rows)])
+        return regroup(outputs, x.shape[0])
 
     def _tensors(self) -> list[Tensor]:
         return [table[name] for table, name, _ in self._slots]
@@ -130,6 +162,27 @@ class UserNetwork(nn.Module):
         if {p.dtype for p in module.parameters() if p.requires_grad} != {torch.float32}:
             raise MaddpgError(f"{self.name} must have parameters to learn, all of them float32.")
         return module
+
+
+def _only_reader(module: nn.Module, inputs: int) -> str | None:
+    x, used = torch.zeros(PROBE_ROWS, inputs), list[set[int]]()
+
+    class Watch(TorchFunctionMode):
+        def __torch_function__(
+            self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            used.append({id(function), *map(id, tree_leaves((args, kwargs)))})
+            return function(*args, **(kwargs or {}))
+
+    with Watch():
+        module.train()(x), module.eval()(x)
+    for name, layer in module.named_modules():
+        if type(layer) is nn.Linear and isinstance(layer.weight, nn.Parameter):
+            own = {id(x), id(layer.weight)}
+            calls = [call for call in used if call & own]
+            if len(calls) == 2 and all(call >= own | {id(F.linear)} for call in calls):
+                return name
+    return None
 
 
 def _tensors_of(module: nn.Module) -> list[Tensor]:
