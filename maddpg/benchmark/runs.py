@@ -109,9 +109,9 @@ def whole_run(config: BenchmarkConfig) -> list[Row]:
 
 
 def start(config: BenchmarkConfig) -> list[Row]:
-    """Wall time of a run that ends at its first update. The first round may fill the cache."""
+    """Seconds in the loop of a run that ends at its first update. Round 1 may fill the cache."""
     keys = ["agent=maddpg_paper", "env=mpe/spread", "agent.warmup_steps=1100", "train.steps=1200"]
-    runs = {k: partial(_seconds, [*TRAIN, *keys, f"train.compile={k}"]) for k in ("false", "true")}
+    runs = {k: partial(_in_loop, [*TRAIN, *keys, f"train.compile={k}"]) for k in ("false", "true")}
     times = take_turns(runs, config)
     return [
         {"compile": k, "seconds": s, "over eager": s - times["false"]} for k, s in times.items()
@@ -132,10 +132,18 @@ def _seconds(line: list[str]) -> float:
         return time.perf_counter() - begun
 
 
-def _updates_a_second(line: list[str]) -> float:
+def _summary(line: list[str]) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
-        seconds = _seconds([*line, f"run_dir={folder}"])
-        return json.loads(Path(folder, "summary.json").read_bytes())["updates"] / seconds
+        wall = _seconds([*line, f"run_dir={folder}"])
+        return json.loads(Path(folder, "summary.json").read_bytes()) | {"wall": wall}
+
+
+def _in_loop(line: list[str]) -> float:
+    return _summary(line)["seconds"]
+
+
+def _updates_a_second(line: list[str]) -> float:
+    return (summary := _summary(line))["updates"] / summary["wall"]
 
 
 def fresh_results(task: EnvConfig, policy: Policy, episodes: int) -> dict[str, float]:

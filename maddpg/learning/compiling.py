@@ -4,11 +4,13 @@ The step is first traced to one flat graph of forward, backward and optimiser. t
 has no Python to read, so a cached start takes seconds and a call checks nothing but shapes.
 """
 
+import gc
 import logging
 import os
 import shutil
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -87,7 +89,7 @@ class Engine:
         key = plan, _swap(batch, lambda x: (tensors.setdefault(x, len(tensors)), x.shape))
         if key not in self._kernels:
             try:
-                with leaving_no_trace(generator), warnings.catch_warnings(action="ignore"):
+                with leaving_no_trace(generator), _undisturbed():
                     self._kernels[key] = self._compile(plan, batch)
             except Exception as error:
                 reason = f"it cannot be traced or compiled. {describe(error.__cause__ or error)}"
@@ -100,7 +102,6 @@ class Engine:
         _use_our_cache()
         from torch.fx.experimental.proxy_tensor import make_fx
 
-        logging.getLogger("torch._subclasses.fake_tensor").disabled = True  # it prints tracebacks
         step, dice, on_gpu = self.step, Dice(self.context.generator), self.step.rates.is_cuda
         before = self._traced_with = self.subclassed and fingerprint(self.algorithm)
         with without_what_changes(self.algorithm):
@@ -163,6 +164,20 @@ CPU_KERNELS: dict = {  # faster ways to the same numbers
     torch.ops.aten.baddbmm.default: lambda bias, a, b: torch.bmm(a, b) + bias,
     torch.ops.aten.tanh.default: lambda x: (2 * (2 * x.float()).sigmoid() - 1).to(x.dtype),
 }
+
+
+@contextmanager
+def _undisturbed() -> Iterator[None]:
+    """Collecting garbage takes a seventh of a cached start, and torch's notes help no user."""
+    logging.getLogger("torch._subclasses.fake_tensor").disabled = True
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _use_our_cache() -> None:
