@@ -6,7 +6,7 @@ import torch
 from torch.testing import assert_close
 
 import maddpg
-from maddpg import MaddpgError
+from maddpg import MaddpgError, Policy
 from maddpg.algorithms import Maddpg
 from maddpg.learning import compiling
 from tests import probes
@@ -125,12 +125,14 @@ def test_what_cannot_be_compiled_runs_eagerly_or_is_refused(
 ):
     monkeypatch.setenv("CXX", compiler)
     monkeypatch.setattr(compiling, "ENOUGH_UPDATES", 1)
-    monkeypatch.setattr(compiling, "CPU_KERNELS", {})  # so that a trace rounds as eager code does
-    monkeypatch.setattr(torch, "compile", lambda function, **_: function)
+    monkeypatch.setattr(torch, "compile", lambda function, **_: function)  # the trace decides
     own = {"agent.algorithm": algorithm}
     eager, automatic = (train(96, own | {"train.compile": wanted}) for wanted in (False, "auto"))
     (line,) = (x for x in capsys.readouterr().out.splitlines() if "eagerly" in x)
-    assert reason in line and weights(eager) == weights(automatic)
+    assert reason in line
+    assert_close(
+        *(Policy.load(run)._actors[0].flat for run in (eager, automatic)), atol=1e-5, rtol=0
+    )
     with pytest.raises(MaddpgError, match="cannot be compiled") as refusal:
         train(96, own | {"train.compile": True})
     assert reason in str(refusal.value)

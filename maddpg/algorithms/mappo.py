@@ -101,12 +101,14 @@ class Mappo(Algorithm):
         sequences = self.rollout.cut(1 if self.burn_in is None else settings.sequence_length)
         numbers = self.assess(sequences)
         self.set_rates(self.pace[0])
-        plan = Plan(self.objective, (("critic", "actor"),))
         strayed = numbers.new_zeros((), dtype=torch.bool)
         for _ in range(settings.epochs):
             even = self.engine.compiles
             for part in self.rollout.deal(sequences, settings.minibatches, context.rng, even):
                 batch = self.rollout.steps(part, self.burn_in, numbers, even)
+                # A compiled update goes through the motions for actors that rest: one graph serves.
+                due = ("critic", "actor") if even or not strayed else ("critic",)
+                plan = Plan(self.objective, (due,))
                 strayed = self.update(plan, batch._replace(strayed=strayed))["actor_rests"]
                 self.updates += 1
         self.pace[:] = np.clip(self.pace * (SLOWER if strayed else FASTER), SLOWEST, 1)

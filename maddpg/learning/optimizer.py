@@ -10,6 +10,8 @@ from maddpg.learning.settings import Settings
 from maddpg.networks.network import Network
 
 BETAS, EPSILON = (0.9, 0.999), 1e-8
+ADAM: dict = {"beta1": BETAS[0], "beta2": BETAS[1], "eps": EPSILON, "weight_decay": 0}
+ADAM |= {"amsgrad": False, "maximize": False}
 
 
 class Weights(NamedTuple):
@@ -53,17 +55,20 @@ class Optimizer:
 
         adam = settings.optimizer == "adam"
         first, second = BETAS if adam else [settings.rmsprop_decay] * 2
-        mean = mean.lerp(gradient, 1 - first)
-        square = square.mul(second).addcmul_(gradient, gradient, value=1 - second)
-        if adam:
-            unbias = (1 - second**count).sqrt()
-            # Stacked, or a compiler would work these two out again for every weight.
-            floor, rate = torch.stack([EPSILON * unbias, lr * unbias / (1 - first**count)])
-            change = mean.div(square.sqrt().add_(floor)).mul_(rate)
-        else:  # centred RMSProp with epsilon under the root, as in the DQN paper
-            variance = square.addcmul(mean, mean, value=-1).clamp_(min=0)
-            change = variance.add_(settings.rmsprop_epsilon).rsqrt_().mul_(gradient).mul_(lr)
-        flat = flat - change
+        if adam and type(flat) is Tensor:  # not being traced: one kernel does all that follows
+            flat, mean, square = flat.clone(), mean.clone(), square.clone()
+            torch._fused_adam_([flat], [gradient], [mean], [square], [], [count], lr=lr, **ADAM)
+        else:
+            mean = mean.lerp(gradient, 1 - first)
+            square = square * second + (1 - second) * gradient.square()
+            if adam:
+                unbias = (1 - second**count).sqrt()
+                # Stacked, or a compiler would work these two out again for every weight.
+                floor, rate = torch.stack([EPSILON * unbias, lr * unbias / (1 - first**count)])
+                flat = flat - rate * mean / (square.sqrt() + floor)
+            else:  # centred RMSProp with epsilon under the root, as in the DQN paper
+                variance = (square - mean.square()).clamp(min=0)
+                flat = flat - lr * gradient * (variance + settings.rmsprop_epsilon).rsqrt()
         return Weights(
             flat.clamp_(*self.bounds) if self.bounds else flat, mean, square, count, norms
         )

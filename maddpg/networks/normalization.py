@@ -37,6 +37,8 @@ class LayerNorm(nn.Module):
         self.bias = nn.Parameter(torch.zeros(sets, 1, width))
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.weight.shape[0] == 1:  # torch's own takes one gain, and is twice as fast with it
+            return F.layer_norm(x, x.shape[2:], self.weight.view(-1), self.bias.view(-1), EPSILON)
         return torch.addcmul(self.bias, F.layer_norm(x, x.shape[2:], eps=EPSILON), self.weight)
 
 
