@@ -308,5 +308,7 @@ def test_a_turn_based_run_resumes_and_goes_through_every_command(capsys):
 def test_tic_tac_toe_is_learned_by_self_play():
     policy = maddpg.train("classic/tictactoe", quiet=True).policy
     for ours, theirs in (("player_1", "second"), ("player_2", "first")):
-        returns = maddpg.evaluate(policy, episodes=1000, seats={theirs: "random"}).returns
+        returns = maddpg.evaluate(
+            policy, episodes=1000, seats={theirs: "random"}, sample=False
+        ).returns
         assert returns[ours] > 0.8

@@ -30,6 +30,8 @@ ENOUGH_UPDATES, ENOUGH_SECONDS = 15_000, 180
 TRIAL_UPDATES = 2000  # made eagerly first, by a run that may end at any moment
 NARROW = 16  # columns
 CHANGES = "your code keeps or reads a number that changes between updates"
+CPU_OPTIONS: dict = {"cpp_wrapper": True, "size_asserts": False}
+GPU_OPTIONS: dict = {"triton.cudagraphs": True}
 UNDECIDED, NEVER = -1, 2**62
 Kernel = Callable[..., Figures]  # of a batch's tensors
 
@@ -126,19 +128,20 @@ class Engine:
         if self.own_code and not _same(graph, trace(*copies)):  # such as by Python's own dice
             raise ValueError(CHANGES)
         self.context.announce("Compiling the update. The first time takes a minute or so.")
-        options: Any = (
-            {"triton.cudagraphs": True} if on_gpu else {"cpp_wrapper": True, "size_asserts": False}
-        )
+        for tensor in live if on_gpu else ():  # or a CUDA graph could not write to them
+            torch._dynamo.mark_static_address(tensor)
+        options = GPU_OPTIONS if on_gpu else CPU_OPTIONS
         compiled = torch.compile(graph.forward, fullgraph=True, dynamic=False, options=options)
-        compiled(*copies)
+        try:  # the first call compiles, and must leave the state as it was
+            compiled(*live, *copies[len(live) :])
+        finally:
+            torch._foreach_copy_(live, copies[: len(live)])
 
         def kernel(*tensors: Tensor) -> Figures:
             figures = compiled(*live, *tensors, *dice.again())
             # A CUDA graph's next replay overwrites its outputs.
             return {name: x.clone() for name, x in figures.items()} if on_gpu else figures
 
-        for tensor in live if on_gpu else ():
-            torch._dynamo.mark_static_address(tensor)
         return kernel
 
     def _give_up(self, reason: str) -> None:
