@@ -260,7 +260,7 @@ def test_the_shipped_sweep_runs_under_the_real_agent(server):
     agent = read_config(Path("good/seed-2"))["agent"]
     assert (agent["twin_critics"], agent["grad_clip"], agent["actor_lr"]) == (True, None, 3e-5)
     policy = json.loads(Path("good/seed-2/policies/last/policy.json").read_text())
-    assert policy["actors"][0]["shape"]["hidden"] == [8, 12]
+    assert policy["actors"][0]["architecture"]["hidden"] == [8, 12]
     scores = [summary(f"good/seed-{seed}")["eval_score"] for seed in range(3)]
     first = [metrics(f"good/seed-{seed}")[1]["eval_score"] for seed in range(3)]
     metric = yaml.safe_load(server.sweep)["metric"]["name"]
