@@ -96,7 +96,12 @@ class MlpCritic(Critic):
         self.pack(sets, view.device)
 
     def encode(self, observations: Tensor, actions: Tensor) -> list[Tensor]:
-        body = self.body
+        body, seen, done = self.body, self.read_observations, self.read_actions
+        alike = seen.in_place and done.in_place and actions.ndim == 2
+        if alike and not self.action_layer:  # one product for the whole first layer
+            x = torch.cat([observations[:, seen.columns.index], actions[:, done.columns.index]], 1)
+            weight = torch.cat([body.first.weight, self.action_weight], 1)
+            return [linear_of_one_input(x, weight, body.first_bias())]
         x = self.read_observations(observations, body.first.weight, body.first_bias())
         if self.action_layer:
             x = body.finish(x, stop=self.action_layer)
@@ -175,6 +180,7 @@ class Reader:
         self.rows = None
         if self.joint and (orders != common).any():
             self.rows = _rows(orders.argsort(axis=1), orders.shape[1], sets, device)
+        self.in_place = self.joint and self.rows is None  # all read the same, in its own order
 
     def __call__(self, joint: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         """(B, W), or (G, B, W) with a row for each agent -> (G, B, H)."""
