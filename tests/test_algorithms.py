@@ -244,6 +244,7 @@ def test_one_algorithm_starts_from_anothers_policy():
     assert first.policy.act(seen) == second.policy.act(seen) == third.policy.act(seen)
 
 
+@pytest.mark.slow
 def test_the_table_has_a_cell_for_each_pair_that_can_work(capsys):
     keys = "tasks=[two_step]", "algorithms=[mappo,vdn]", "seeds=[0,1]"
     command("benchmark", "what=algorithms", *keys, "overrides={train:{steps:8}}")

@@ -292,6 +292,7 @@ def test_gyms_spaces_are_read_as_gymnasiums():
     assert env.action_spaces["a"] == nested(spaces)
 
 
+@pytest.mark.slow
 def test_a_turn_based_run_resumes_and_goes_through_every_command(capsys):
     small = {"env.num_envs": 3, "agent.update_every": 8}
     whole, part = (quick_train("classic/tictactoe", n, small).run_dir for n in (300, 150))

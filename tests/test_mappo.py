@@ -161,7 +161,8 @@ def test_the_units_of_rewards_change_nothing():
     def actions(**units):
         settings = {"env.kwargs": units, "agent.rollout_steps": 256, "train.eval_episodes": 0}
         policy = maddpg.train(Probe, 1024, agent="mappo", overrides=settings, quiet=True).policy
-        return policy.act({"dial": np.linspace(-1, 1, 15, dtype="f4").reshape(5, 3)})["dial"]
+        seen = np.linspace(-1, 1, 15, dtype="f4").reshape(5, 3)
+        return policy.act({"dial": seen}, sample=False)["dial"]
 
     usual = actions()
     assert np.ptp(usual) > 0.1

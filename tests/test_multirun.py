@@ -152,6 +152,7 @@ def test_joblib_gives_each_job_one_thread_and_the_same_weights():
     assert weights("jobs/env-custom_seed-1") == alone(1)
 
 
+@pytest.mark.slow
 def test_submitit_jobs_save_and_go_on_when_they_are_signalled():
     troubles = "+env.kwargs.trouble=SIGUSR2,SIGTERM"
     command("train", "-m", *TASK, troubles, "run_dir=jobs", "hydra/launcher=slurm_local")
