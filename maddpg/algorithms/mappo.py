@@ -216,10 +216,8 @@ class Mappo(Algorithm):
         agents = layout.columns("agents", self.roster.names).tolist()
         # In a random order, since novelty is measured against the rest of each part.
         for part in rollout.deal(sequences, self.settings.minibatches, self.context.rng):
-            (now, actions), after = (
-                rollout.read(part, self.burn_in),
-                rollout.read_next(part, self.burn_in),
-            )
+            now, actions = rollout.read(part, self.burn_in)
+            after = rollout.read_next(part, self.burn_in)
             numbers = found.new_zeros(4, part.size, found.shape[2])
             with torch.no_grad():
                 policy = nets.actor(now)
@@ -232,10 +230,8 @@ class Mappo(Algorithm):
                 numbers[3] = self.curiosity.bonus(after, rollout.acting(part, rollout.following))
             found[:, torch.from_numpy(part.ravel()).to(self.device)] = numbers
         acting = rollout.acting(part, rollout.rows) > 0
-        each = ((group.head, logits) for group in policy.groups for logits in group.logits)
-        outputs = [
-            (i, head, logits[acting[:, i]]) for i, (head, logits) in zip(agents, each, strict=True)
-        ]
+        each = zip(agents, policy.by_agent(), strict=True)
+        outputs = [(i, head, logits[acting[:, i]]) for i, (head, logits) in each]
         return found[:, :-1].cpu().double().numpy().reshape(4, *rollout.rows.shape, -1), outputs
 
 

@@ -56,10 +56,8 @@ class Masac(Maddpg):
 
     def build(self) -> None:
         super().build()
-        part, lr = (
-            Temperatures(self.settings, self.roster, self.device),
-            self.settings.temperature_lr,
-        )
+        part = Temperatures(self.settings, self.roster, self.device)
+        lr = self.settings.temperature_lr
         self.add("temperature", part, "actor", lr, bounds=LOG_TEMPERATURE_RANGE)
 
     def worth(self, nets: Nets, values: Tensor, policy: Policies, actions: list[Tensor]) -> Tensor:

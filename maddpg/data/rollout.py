@@ -107,10 +107,8 @@ class Rollout:
         (now,), actions = self.replay.read([self._at(numbers, self.rows)], burn_in, even)
         if now.history is None or not self.memories.numel():
             return now, actions
-        (time, copy), goes_on = (
-            np.divmod(numbers[0] % self.rows.size, self.rows.shape[1]),
-            self.goes_on,
-        )
+        time, copy = np.divmod(numbers[0] % self.rows.size, self.rows.shape[1])
+        goes_on = self.goes_on
         back = np.zeros_like(time)  # to the first row of each history that is in the rollout
         for _ in range(burn_in or 0):
             back += goes_on[time - back - 1, copy]

@@ -19,7 +19,7 @@ from maddpg.networks.critic_input import CriticInput
 from maddpg.networks.devices import free_memory
 from maddpg.networks.dice import Source
 from maddpg.networks.distribution import Distribution
-from maddpg.networks.head import Relaxation
+from maddpg.networks.head import ActionHead, Relaxation
 from maddpg.networks.observations import Columns, Observations
 
 INHERITED_OBSERVATIONS = 100_000  # what a starting policy's input statistics count for
@@ -34,6 +34,10 @@ class Policies(NamedTuple):
     @property
     def logits(self) -> list[Tensor]:
         return [group.logits for group in self.groups]
+
+    def by_agent(self) -> list[tuple[ActionHead, Tensor]]:
+        """Each learner's action head and (B, A) logits."""
+        return [(group.head, logits) for group in self.groups for logits in group.logits]
 
     def sample(self, noise: Source, relaxation: Relaxation | None = None) -> list[Tensor]:
         return [group.sample(noise, relaxation) for group in self.groups]

@@ -198,10 +198,8 @@ class Algorithm(ABC):
             shortest, longest = HORIZON_RANGE
             horizon = HORIZON_SHARE * self.context.progress.time_limit or longest
             gamma = 1 - 1 / min(max(horizon, shortest), longest)
-        steps, bootstrap = (
-            getattr(self.settings, "n_step", 1),
-            self.settings.time_limits == "bootstrap",
-        )
+        steps = getattr(self.settings, "n_step", 1)
+        bootstrap = self.settings.time_limits == "bootstrap"
         return ReturnRule(steps, gamma, *self._paid, bootstrap)
 
     def far_rule(self, horizons: int) -> ReturnRule:

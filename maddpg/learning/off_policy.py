@@ -200,9 +200,8 @@ class OffPolicy(Algorithm):
 
     def metrics(self) -> dict[str, float]:
         record = super().metrics()
-        if (
-            record and "q" in self.reported and self.settings.reward_scale == "auto"
-        ):  # a number scales `q` too
+        # A `reward_scale` that is a number scales `q` too.
+        if record and "q" in self.reported and self.settings.reward_scale == "auto":
             for name in self.roster.names:
                 record[f"q/{name}"] = float(self.to_env_units(name, record[f"q/{name}"]))
         return record
@@ -212,17 +211,12 @@ class OffPolicy(Algorithm):
         rng, step = np.random.default_rng(self.context.progress.steps), self.engine.step
         with leaving_no_trace(generator := self.context.generator), put_back(self):
             rows = self.recent_rows(DIAGNOSED, RECENT_STEPS, rng)
-            batch, plan = (
-                self.sample(rows, self.far_rule(HORIZONS), rng),
-                Plan(self.objective, (("critic",),)),
-            )
+            batch = self.sample(rows, self.far_rule(HORIZONS), rng)
+            plan = Plan(self.objective, (("critic",),))
             _, figures = step.apply(plan, step.state, step.rates, batch, Dice(generator))
             with torch.no_grad():
-                groups = self.nets.actor(batch.observations).groups
-        record, policies = (
-            dict[str, float](),
-            [(each.head, logits) for each in groups for logits in each.logits],
-        )
+                policies = self.nets.actor(batch.observations).by_agent()
+        record: dict[str, float] = {}
         for row, (name, (head, logits)) in enumerate(zip(self.roster.names, policies, strict=True)):
             acted = batch.weights[:, self.roster.layout.index[name]] > 0
             pair = (

@@ -102,10 +102,10 @@ class MlpCritic(Critic):
             x = torch.cat([observations[:, seen.columns.index], actions[:, done.columns.index]], 1)
             weight = torch.cat([body.first.weight, self.action_weight], 1)
             return [linear_of_one_input(x, weight, body.first_bias())]
-        x = self.read_observations(observations, body.first.weight, body.first_bias())
+        x = seen(observations, body.first.weight, body.first_bias())
         if self.action_layer:
             x = body.finish(x, stop=self.action_layer)
-        return [self.read_actions(actions, self.action_weight, x) if self.own_rows.numel() else x]
+        return [done(actions, self.action_weight, x) if self.own_rows.numel() else x]
 
     def amend(self, encoded: list[Tensor], change: Tensor) -> list[Tensor]:
         weight = F.embedding(self.own_rows, self.action_weight.flatten(0, 1))

@@ -80,12 +80,14 @@ def slots_in(root: nn.Module) -> list[tuple[Any, str, nn.Module]]:
 
 @contextmanager
 def evaluating(module: nn.Module, wanted: bool = True) -> Iterator[None]:
-    switch = wanted and module.training
+    if not (wanted and module.training):
+        yield
+        return
+    module.eval()
     try:
-        yield module.eval() if switch else None  # type: ignore[misc]
+        yield
     finally:
-        if switch:
-            module.train()
+        module.train()
 
 
 def uniform(
