@@ -82,10 +82,9 @@ def _describe(config: Config, layout: Layout, teams: dict[str, list[str]]) -> No
 
 def _describe_replay(parts: Assembly) -> None:
     layout, replay, collector = parts.context.layout, parts.context.replay, parts.collector
-    if replay is not None:
-        ensembles, size = collector.member_draws is not None, replay.capacity
-        spec = table_spec(layout, collector.current, replay.frame_stack, ensembles)
-        _say(f"Replay: {bytes_needed(layout, spec, size) / 1e6:,.1f} MB for {size:,} steps")
+    ensembles, size = collector.member_draws is not None, replay.capacity
+    spec = table_spec(layout, collector.current, replay.frame_stack, ensembles)
+    _say(f"Replay: {bytes_needed(layout, spec, size) / 1e6:,.1f} MB for {size:,} steps")
 
 
 def _opposition(inspector: Inspector, teams: dict[str, list[str]], agents: list[str]) -> str | None:
