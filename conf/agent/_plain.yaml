@@ -4,7 +4,16 @@ untuned: true
 agent:
   normalize_observations: false
   reward_scale: 1.0
+  critic: mlp
   critic_norm: none
+  actor_norm: none
+  target_actor: true
+  lr_scale: {end: 1.0}
+  patient_actors: false
+  adam_decay: 0.999
+  huber: true
+  forget: 0.0
+  update_every: 4
   teammate_actions: played
   n_step: 1
   logit_penalty: 0.0
@@ -13,4 +22,5 @@ agent:
   grad_clip: null
   agent_id: false
   random_warmup: false
+  noise: {unit: steps}
   epsilon: {start: 0.0, end: 0.0}

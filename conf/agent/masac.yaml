@@ -3,5 +3,4 @@ agent:
   name: masac
   algorithm: masac
   twin_critics: true
-  target_actor: false
   epsilon: {start: 0.0, end: 0.0}

@@ -3,5 +3,6 @@
 agent:
   name: matd3
   twin_critics: true
+  target_actor: true
   target_noise: 0.1
   policy_delay: 2

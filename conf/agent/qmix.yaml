@@ -7,3 +7,4 @@ defaults:
 agent:
   name: qmix
   mixer: monotonic
+  n_step: auto

@@ -8,4 +8,4 @@ agent:
   name: vdn
   mixer: sum
   double_dqn: true
-  n_step: 1  # longer returns would blame a choice for the exploration that followed it
+  n_step: 3  # a sum cannot value what agents achieve only together, so real rewards must show it

@@ -13,12 +13,9 @@ agent:
   agent_id: false
 tuning:
   maddpg:
-    activation: silu
     gamma: 0.8  # with more foresight, feints pay better than staying on the goal
-    n_step: 3
     tau: 0.2
     actor_lr: 5.0e-3
     critic_lr: 1.0e-2
-    lr_scale: {end: 0.01, unit: run}
 train:
   steps: 512000

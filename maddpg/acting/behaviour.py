@@ -11,7 +11,7 @@ from maddpg.core.schedules import Progress
 from maddpg.core.spaces.layout import Agent, Layout
 from maddpg.envs.protocol import Observation
 from maddpg.networks.actor import Actor, Architecture
-from maddpg.networks.head import FORBIDDEN
+from maddpg.networks.distribution import Distribution
 from maddpg.networks.network import CPU, Carry
 from maddpg.networks.observations import Columns, Observations, Place
 
@@ -87,9 +87,7 @@ def chances(actor: Actor, logits: Tensor, own: Observations, sample: bool) -> Te
     """That `choose` gives a 1 in each discrete column."""
     if not (sample or actor.architecture.random):
         return actor.head.greedy(logits, own.masks)
-    logits = logits if own.masks is None else torch.where(own.masks, logits, FORBIDDEN)
-    parts = ((kind, logits[..., start:stop]) for kind, start, stop in actor.head.segments)
-    return torch.cat([x.softmax(-1) if kind == "choice" else x.sigmoid() for kind, x in parts], -1)
+    return Distribution(actor.head, logits, own.masks, None).chances()
 
 
 def random_actor(agents: Sequence[Agent], device: torch.device = CPU) -> Actor:

@@ -13,18 +13,22 @@ from maddpg.acting.behaviour import Behaviour
 from maddpg.core.checks import Natural, NonNegative, Positive
 from maddpg.core.schedules import Noise
 from maddpg.data.batch import Batch
-from maddpg.learning.actors import Policies, penalties
+from maddpg.learning.actors import Policies
 from maddpg.learning.critics import Critics
-from maddpg.learning.effects import BOXES, CHOICES, CRITIC_LAYERS, OU, TEAMMATES, needs
+from maddpg.learning.effects import BOXES, CHOICES, CRITIC_LAYERS, HIDDEN, OU, TEAMMATES, needs
 from maddpg.learning.inferred import InferredPolicies, fit_to_recent_steps
 from maddpg.learning.mixing import Mixer
 from maddpg.learning.off_policy import OffPolicy
-from maddpg.learning.settings import CriticSettings
+from maddpg.learning.settings import CriticKind, CriticSettings, Layers
 from maddpg.learning.step import Due, Figures, Nets
 from maddpg.networks.actor import Draws
 from maddpg.networks.dice import Dice, Source, roll
 from maddpg.networks.distribution import Distribution
 from maddpg.networks.head import Relaxation
+from maddpg.networks.mlp import Norm
+
+# logit_penalty=auto: it keeps early actors from rushing to the bounds, and lets late ones reach them.
+FIRST_PENALTY, LAST_PENALTY = 1e-2, 5e-4
 
 
 class Maddpg(OffPolicy):
@@ -33,16 +37,22 @@ class Maddpg(OffPolicy):
     draws: Draws = "choices"
 
     class Settings(CriticSettings, OffPolicy.Settings):
+        hidden: Annotated[Layers, HIDDEN] = [64, 64]
+        critic: Annotated[CriticKind, CRITIC_LAYERS] = "heads"
+        critic_hidden: Annotated[Layers | None, CRITIC_LAYERS] = [128, 128]
+        critic_norm: Annotated[Norm, CRITIC_LAYERS] = "layers"
+        logit_penalty: Annotated[NonNegative | Literal["auto"], BOXES] = "auto"  # type: ignore[assignment]
+        patient_actors: bool = True  # their rate rises at first and falls sooner than the critics'
         action_layer: Annotated[Natural, CRITIC_LAYERS] = 0  # the critic layer where actions join
         twin_critics: bool = False
         critic_first: bool = False  # actors climb their critics as those are after their step
-        target_actor: bool = True
+        target_actor: bool = False
         target_noise: Annotated[NonNegative, BOXES] = 0.0
         target_noise_clip: Annotated[NonNegative, needs("target_noise")] = 0.5
         teammate_actions: Annotated[Literal["played", "current"], BOXES, TEAMMATES] = "current"
-        discrete_penalty: Annotated[NonNegative, CHOICES] = 0.02  # on squared logits
+        discrete_penalty: Annotated[NonNegative, CHOICES] = 1e-3  # on squared logits
         discrete_variety: Annotated[NonNegative, CHOICES] = 0.0  # on an uneven use of the options
-        gumbel_temperature: Annotated[Positive, CHOICES] = 0.3
+        gumbel_temperature: Annotated[Positive | None, CHOICES] = None  # null: exact, if it can be
         straight_through: Annotated[bool, CHOICES] = True  # false: critics see the soft sample
         noise: Annotated[Noise, BOXES, OU] = Field(default_factory=Noise)
         infer_policies: bool = False  # section 4.2 of the paper
@@ -57,9 +67,8 @@ class Maddpg(OffPolicy):
             self.add("inferred", InferredPolicies(*parts, self.nets.critic.view), "inferred")
         if not self.context.warm_start:  # new critics would spoil a trained encoder
             self.team_actors.borrow(self.nets.critic.view)
-        self.relaxation = Relaxation(settings.gumbel_temperature, settings.straight_through)
-        self.penalties = penalties(self.actors, settings.logit_penalty, settings.discrete_penalty)
-        self.choices = {actor.names[0]: actor.head.choices[:, None] for actor in self.actors}
+        self.exact = settings.straight_through and settings.gumbel_temperature is None
+        self.relaxation = Relaxation(settings.gumbel_temperature or 0.3, settings.straight_through)
 
     def losses(self, nets: Nets, batch: Batch, noise: Dice, due: Due) -> Figures:
         live, fixed, _ = nets
@@ -73,8 +82,8 @@ class Maddpg(OffPolicy):
         if "actor" in due:  # each actor climbs its first critic, by its own action alone
             policy = live.actor(batch.observations, q.seen)
             actions = policy.sample(noise, self.relaxation)
-            values = self.worth(nets, fixed.critic.with_own(q, batch, actions), policy, actions)
-            mixed = fixed.mixer(values, batch)
+            values = fixed.critic.with_own(q, batch, actions, policy if self.exact else None)
+            mixed = fixed.mixer(self.worth(nets, values, policy, actions), batch)
             loss = self.by_group(self.actor_loss, batch, mixed, actions, policy.logits)
             figures |= {"actor_loss": loss} | self.policy_figures(nets, batch, policy, actions)
         return figures
@@ -105,11 +114,14 @@ class Maddpg(OffPolicy):
 
     def actor_loss(self, batch: Batch, values: Tensor, actions: Tensor, logits: Tensor) -> Tensor:
         """The mean of penalty * logits^2 - Q(x, a_i = mu_i(o_i)). (G, B), 2 x (G, B, A) -> (G,)."""
-        penalty = (logits.square() * self.penalties[batch.agents[0]]).sum(2)
-        if variety := self.settings.discrete_variety:
+        settings, head = self.settings, self.heads[batch.agents[0]]
+        if (on_boxes := settings.logit_penalty) == "auto":
+            on_boxes = LAST_PENALTY + FIRST_PENALTY * (1 - batch.spent) ** 6
+        penalty = head.penalty(logits, on_boxes, settings.discrete_penalty)
+        if variety := settings.discrete_variety:
             acted = batch.weights[..., None]
             shares = (acted * actions).sum(1) / acted.sum(1).clamp(min=1)
-            penalty = penalty + variety * shares.square() @ self.choices[batch.agents[0]]
+            penalty = penalty + variety * shares.square() @ head.choices[:, None]
         return (batch.weights * (penalty - values)).mean(1)
 
     def worth(self, nets: Nets, values: Tensor, policy: Policies, actions: list[Tensor]) -> Tensor:

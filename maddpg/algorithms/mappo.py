@@ -19,7 +19,7 @@ from maddpg.data.advantages import lambda_returns
 from maddpg.data.returns import ACTING, WAITING
 from maddpg.data.rollout import Rollout, Steps
 from maddpg.data.trajectory import Trajectory
-from maddpg.learning.actors import Policies, penalties
+from maddpg.learning.actors import Policies
 from maddpg.learning.algorithm import Algorithm
 from maddpg.learning.context import join
 from maddpg.learning.critics import Critics
@@ -51,7 +51,6 @@ class Mappo(Algorithm):
         entropy_bonus: Annotated[NonNegative, CHOICES] = 0.01
         # Of Boxes, before tanh. null: 0.6, or that of the policy given as `init`.
         initial_std: Annotated[Annotated[float, Field(ge=0.01, le=2.5)] | None, BOXES] = None
-        actor_lr: Positive = 1e-3
 
         def check(self, copies: int) -> None:
             name = f"agent={self.name}"
@@ -81,7 +80,6 @@ class Mappo(Algorithm):
         settings, parts = self.settings, (self.settings, self.context, self.roster)
         self.add("critic", Critics(*parts, self.actors, actions=False), "critic")
         self.add("actor", self.team_actors, "actor")
-        self.penalties = penalties(self.actors, settings.logit_penalty, 0.0)
         length = settings.rollout_length(len(self.replay.latest))
         self.rollout = Rollout(self.replay, length, self.actors[0].architecture)
         self.figures = np.full((len(FIGURES), len(self.context.layout.names)), np.nan)
@@ -149,7 +147,7 @@ class Mappo(Algorithm):
         settings = self.settings
         clipped = ratios.clamp(1 - settings.clip, 1 + settings.clip)
         gain = torch.minimum(ratios * batch.advantages, clipped * batch.advantages)
-        penalty = (logits.square() * self.penalties[batch.agents[0]]).sum(2)
+        penalty = self.heads[batch.agents[0]].penalty(logits, self.settings.logit_penalty, 0.0)
         return (batch.weights * (penalty - gain - settings.entropy_bonus * entropy)).mean(1)
 
     def assess(self, sequences: np.ndarray) -> Tensor:

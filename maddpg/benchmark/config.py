@@ -22,7 +22,7 @@ class BenchmarkConfig:
     steps: list[Count] = field(default_factory=lambda: [100_000, 1_000_000])
     env: str = "mpe/spread"
     agent: str = "maddpg"
-    seeds: list[Seed] = field(default_factory=lambda: [0])
+    seeds: list[Seed] = field(default_factory=list)  # empty: five for what=suite, and else one
     jobs: Count = 1  # runs at a time, for what=paper, suite and algorithms
     tasks: list[str] = field(default_factory=list)  # for those three; empty for all
     algorithms: list[str] = field(default_factory=list)  # empty for each task's usual ones
@@ -30,6 +30,7 @@ class BenchmarkConfig:
     target: float | None = None
     at: list[Positive] = field(default_factory=list)
     overrides: dict[str, Any] = field(default_factory=dict)
+    cells: str = "runs/suite"  # where what=suite keeps its finished runs' figures
     out: str | None = None
 
 

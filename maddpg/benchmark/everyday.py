@@ -12,7 +12,7 @@ from gymnasium import spaces
 from maddpg.benchmark.games import Game
 
 
-class _Task(Game):
+class Everyday(Game):
     """A subclass keeps its state in arrays with an entry for each agent."""
 
     truncates, sees = True, spaces.Box(-np.inf, np.inf, (4,))
@@ -28,14 +28,17 @@ class _Task(Game):
         return -self.costs(np.ravel(actions))
 
     def views(self) -> np.ndarray:
-        return np.column_stack(np.broadcast_arrays(*self.readings())).astype(np.float32)
+        views = np.empty((len(self.possible_agents), len(readings := self.readings())), np.float32)
+        for column, reading in enumerate(readings):
+            views[:, column] = reading
+        return views
 
     @staticmethod
     def idle(observations: dict) -> dict:
         return {name: np.zeros(1, np.float32) for name in observations}
 
 
-class Batteries(_Task):
+class Batteries(Everyday):
     """Three factories each charge or drain a 400 kWh battery, hourly for ten days.
 
     Most of the bill is for a load that they cannot change, and careless use only wears the battery.
@@ -73,7 +76,7 @@ class Batteries(_Task):
         }
 
 
-class Inventory(_Task):
+class Inventory(Everyday):
     """Two shops order stock that takes two days to come, for a year of weekly demand."""
 
     possible_agents = ["north", "south"]
@@ -102,7 +105,7 @@ class Inventory(_Task):
         }
 
 
-class Traffic(_Task):
+class Traffic(Everyday):
     """Three junctions on an avenue. Each keeps to its timer (0), holds (1) or switches (2).
 
     A switch stops all cars for a step. The cost is the seconds that cars wait.

@@ -1,4 +1,4 @@
-"""What our small tasks share, and two tiny games that tell some algorithms from the others."""
+"""What our small tasks share, and tiny games that tell some algorithms from the others."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -56,22 +56,22 @@ class Game(ParallelEnv):
 
 
 class Recall(Game):
-    """Each agent is shown one of four cues, and must name it `delay` steps later. Chance is 1/4."""
+    """Each agent is shown one of several `cues`, and must name it `delay` steps later."""
 
-    sees, acts = spaces.Discrete(6), spaces.Discrete(4)  # it sees a cue, nothing, or the question
-
-    def __init__(self, delay: int = 10) -> None:
-        self.delay, self.length = delay, delay + 1
+    def __init__(self, delay: int = 10, cues: int = 4) -> None:
+        self.delay, self.length, self.kinds = delay, delay + 1, cues
+        # It sees a cue, nothing, or the question.
+        self.sees, self.acts = spaces.Discrete(cues + 2), spaces.Discrete(cues)
 
     def start(self) -> None:
-        self.cues = self.rng.integers(4, size=2).tolist()
+        self.cues = self.rng.integers(self.kinds, size=2).tolist()
 
     def advance(self, actions: list[Any]) -> list[float]:
         asked = self.time == self.delay
         return [float(asked and said == cue) for said, cue in zip(actions, self.cues, strict=True)]
 
     def views(self) -> list[int]:
-        return [4 + (self.time == self.delay)] * 2 if self.time else self.cues
+        return [self.kinds + (self.time == self.delay)] * 2 if self.time else self.cues
 
 
 class TwoStep(Game):
@@ -91,3 +91,26 @@ class TwoStep(Game):
 
     def views(self) -> list[int]:
         return [self.stage] * 2
+
+
+class Signal(Game):
+    """`speaker` sees which of three goals is right, and says one of three words. `listener` then
+    hears it, and chooses. A word that is shared by two goals earns 2/3."""
+
+    possible_agents = ["speaker", "listener"]
+    length, sees, acts = (
+        2,
+        spaces.Discrete(4),
+        spaces.Discrete(3),
+    )  # it sees one of three, or nothing
+
+    def start(self) -> None:
+        self.goal, self.word = int(self.rng.integers(3)), 3
+
+    def advance(self, actions: list[Any]) -> list[float]:
+        if self.time == 0:
+            self.word = int(actions[0])
+        return [float(self.time == 1 and actions[1] == self.goal)] * 2
+
+    def views(self) -> list[int]:
+        return [self.goal, self.word]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 
@@ -34,7 +35,8 @@ def benchmark(config: BenchmarkConfig) -> None:
     print(", ".join(f"{key} {value}" for key, value in machine.items()), flush=True)
     results = {}
     for name in chosen:
-        results[name] = MEASURES[name](config)
+        seeds = config.seeds or [*range(suite.SEEDS if name == "suite" else 1)]
+        results[name] = MEASURES[name](replace(config, seeds=[*dict.fromkeys(seeds)]))
         print(f"\n{table(results[name])}", flush=True)
     if config.out:
         files.write_json(files.expanded(config.out), {"machine": machine} | results)

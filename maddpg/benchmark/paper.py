@@ -78,9 +78,6 @@ def run_of(line_up: LineUp, seed: int, config: BenchmarkConfig) -> Config:
     settings = {"seed": seed, "device": config.device, "train.threads": 1, "train.eval_episodes": 0}
     if config.agent != "maddpg_paper":
         settings["train.steps"] = STEPS_TO_TALK if line_up.task == "speaker_listener" else STEPS
-        rates = resolve.compose(line_up.env, config.agent).agent["lr_scale"]
-        if rates["start"] != rates["end"]:
-            settings["agent.lr_scale.unit"] = "run"
     settings |= dict(flatten(line_up.settings)) | dict(flatten(config.overrides))
     run = resolve.compose(line_up.env, config.agent, None, settings)
     # Each member gets as many episodes, and as many samples an update, as a single policy does.

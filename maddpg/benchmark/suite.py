@@ -1,98 +1,150 @@
-"""How the default settings fare on tasks that are given by `env.id` alone."""
+"""How the default settings fare over many tasks and seeds, and what a change of them does."""
 
-import statistics
-from typing import Any, NamedTuple
+import hashlib
+import inspect
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
 
-from maddpg.acting.script import Script
 from maddpg.benchmark.config import BenchmarkConfig, check_known
-from maddpg.benchmark.everyday import Batteries, Inventory, Traffic
 from maddpg.benchmark.seeds import Figures, over_seeds, train_until
+from maddpg.benchmark.suite_tasks import TASKS, Task
 from maddpg.benchmark.timing import Row
-from maddpg.core.errors import require
+from maddpg.core import files
+from maddpg.core.checks import flatten
+from maddpg.core.errors import MaddpgError, refuse_if
+from maddpg.core.user_code import resolve
 from maddpg.evaluation.evaluate import evaluate
+from maddpg.report.statistics import Estimate, gain_over, interquartile_mean
+from maddpg.runs.folder import versions
+from maddpg.settings.stored import code_keys
 
-MARGIN = 0.15  # a run ends once validation beats the target by this share of it
-PROBE = "maddpg.benchmark.probe:Probe"
-
-
-class Task(NamedTuple):
-    id: str
-    steps: int
-    target: float | Script  # a score, or a player to beat on the same episodes
-    env: dict[str, Any] = {}  # other env.* keys
-    unit: float = 1  # that scores are shown in
-    rule_of_thumb: Script | None = None
-
-
-def _vmas_heuristic(observations: dict) -> dict:
-    player = require("vmas.scenarios.balance", "vmas").HeuristicPolicy(continuous_action=True)
-    return {
-        name: player.compute_action(torch.from_numpy(seen)[None], u_range=1.0)[0].numpy()
-        for name, seen in observations.items()
-    }
-
-
-def _everyday(task: Any) -> Task:
-    return Task(f"{task.__module__}:{task.__name__}", 100_000, task.idle, {}, 1, task.heuristic)
-
-
-TASKS = {
-    "probe": Task(PROBE, 30_000, 0.9),
-    "probe_tiny_rewards": Task(PROBE, 30_000, 0.9, {"kwargs.reward_unit": 1e-3}, 1e-3),
-    "probe_huge_rewards": Task(PROBE, 30_000, 0.9, {"kwargs.reward_unit": 1e6}, 1e6),
-    "probe_far_observations": Task(
-        PROBE, 30_000, 0.9, {"kwargs.view_unit": 1e3, "kwargs.view_offset": 1e4}
-    ),
-    "tennis": Task("tennis", 300_000, 0.5, {"score": "max", "solved_score": 0.5}),
-    "lunar_lander": Task("LunarLanderContinuous-v3", 200_000, 200),
-    "acrobot": Task("Acrobot-v1", 100_000, -100),
-    "half_cheetah": Task("mamujoco/HalfCheetah", 300_000, 4500, {"kwargs.agent_conf": "2x3"}),
-    "hopper": Task("mamujoco/Hopper", 300_000, 1500, {"kwargs.agent_conf": "3x1"}),
-    "balance": Task("vmas/balance", 1_000_000, _vmas_heuristic),
-    "multiwalker": Task("sisl/multiwalker", 500_000, 20),
-    "batteries": _everyday(Batteries),
-    "inventory": _everyday(Inventory),
-    "traffic": _everyday(Traffic),
-}
+SEEDS = 5
+DEFAULT, CHANGED = "default", "changed"
+TERMS = ("train.", "env.workers")  # overrides that both sides get, so that they compare
+Case = tuple[str, str]  # a task, and a side
 
 
 def suite(config: BenchmarkConfig) -> list[Row]:
+    """A score is normalised so that random or idle play earns 0, and the task's target 1."""
     check_known("task", config.tasks, TASKS)
-    rows: list[Row] = []
-    names = list(dict.fromkeys(config.tasks or TASKS))
-    for name, results in zip(names, over_seeds(_attempt, names, config), strict=True):
-        runs = list(results)
-        scores = ", ".join(f"{run['score']:.5g}" for run in runs)
-        print(f"{name}: {scores}", flush=True)
-        medians = {key: statistics.median(run[key] for run in runs) for key in runs[0]}
-        verdict = {"met": "yes" if medians["met"] > 0.5 else "NO", "by seed": scores}
-        rows.append({"task": name, "budget": TASKS[name].steps} | medians | verdict)
+    changed = _overrides(config, CHANGED) != _overrides(config, DEFAULT)
+    sides = [DEFAULT, CHANGED][: 1 + changed]
+    # The change runs first: if it is refused, no time has gone into the other side.
+    cases = [(name, side) for name in dict.fromkeys(config.tasks or TASKS) for side in sides[::-1]]
+    found: dict[Case, list[Figures]] = {}
+    for case, results in zip(cases, over_seeds(cell, cases, config), strict=True):
+        try:
+            found[case] = list(results)
+            print(f"{', '.join(case)}: {_by_seed(found[case])}", flush=True)
+        except MaddpgError as error:  # such as a missing extra, which must not lose the table
+            print(f"{', '.join(case)}: left out. {error}", flush=True)
+    names = [name for name, side in found if side == DEFAULT and (name, sides[-1]) in found]
+    refuse_if(not names, "No task could be run with these settings.")
+    if len(config.seeds) < SEEDS:
+        print(f"With fewer than {SEEDS} seeds, these figures say little.")
+    rows = [_row(name, side, found[name, side]) for name in names for side in sides]
+    scored = [name for name in names if TASKS[name].target is not None]
+    runs = {side: {name: found[name, side] for name in scored} for side in sides}
+    return rows + (overall(runs, config.seeds) if scored else [])
+
+
+def overall(runs: dict[str, dict[str, list[Figures]]], seeds: list[int]) -> list[Row]:
+    """From each side's runs, by task and then by seed."""
+    rows, scores = list[Row](), dict[str, Any]()
+    for side, tasks in runs.items():
+        scores[side] = np.array([[run["normalised"] for run in own] for own in tasks.values()])
+        task, seed = np.unravel_index(scores[side].argmin(), scores[side].shape)
+        rows.append(
+            {"task": "all", "settings": side, "met": _met([*sum(tasks.values(), [])])}
+            | _interval(interquartile_mean([*scores[side]]))
+            | {"worst": float(scores[side].min()), "by seed": f"{[*tasks][task]}, {seeds[seed]}"}
+        )
+    if CHANGED in runs:
+        effect = gain_over([*scores[CHANGED]], [*scores[DEFAULT]])
+        rows.append({"task": "all", "settings": "effect"} | _interval(effect))
     return rows
 
 
-def _attempt(name: str, config: BenchmarkConfig, seed: int) -> Figures:
-    """One run, scored on the fresh episodes that end it."""
-    task = TASKS[name]
-    env = {f"env.{key}": value for key, value in ({"id": task.id} | task.env).items()}
+def cell(case: Case, config: BenchmarkConfig, seed: int) -> Figures:
+    """One run's figures, which are kept. Other settings, code or libraries make another cell."""
+    name, config = case[0], replace(config, overrides=_overrides(config, case[1]))
+    terms = {"task": name, "seed": seed, "agent": config.agent, "device": config.device}
+    terms |= {"overrides": repr(sorted(config.overrides.items())), "code": _code(config)}
+    digest = hashlib.sha256(json.dumps(terms | versions()).encode()).hexdigest()
+    file = files.expanded(config.cells) / f"{name}-{seed}-{digest[:16]}.json"
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)  # before the run, which would be lost
+        files.write_json(file, terms | {"figures": _attempt(TASKS[name], config, seed)})
+    with files.reading(file):
+        return dict(json.loads(file.read_bytes())["figures"])
 
-    def score_of(script: Script) -> float:
-        return evaluate(script, episodes=30, seed=seed, overrides=env).score
 
-    target = score_of(task.target) if callable(task.target) else task.target
-    by_solving = "solved_score" in task.env
-    settings = env | {"train.stop_when_solved": by_solving, "train.steps": task.steps}
-    ends_early = not (by_solving or task.rule_of_thumb)
-    enough = (target + MARGIN * abs(target)) * task.unit if ends_early else np.inf
-    summary = train_until(enough, settings, config, agent=config.agent, seed=seed).summary
-    score = summary["eval_score"] / task.unit
-    return {
-        "steps": summary["env_steps"],
-        "seconds": summary["seconds"],
-        "random": summary["random_score"] / task.unit,
-        "target": target,
-        "score": score,
-        "met": summary["solved_episode"] is not None if by_solving else score >= target,
-    } | ({"heuristic": score_of(task.rule_of_thumb)} if task.rule_of_thumb else {})
+def _attempt(task: Task, config: BenchmarkConfig, seed: int) -> Figures:
+    settings = {"train.steps": task.steps} | dict(flatten(task.settings))
+    run = train_until(task.enough, settings, config, env=task.env, agent=config.agent, seed=seed)
+    refuse_if(run.eval_score is None, "The run has no score: it needs train.eval_episodes.")
+    keys = "env_steps", "seconds", "solved_episode"
+    figures = {"score": run.eval_score} | {key: run.summary[key] for key in keys}
+    if task.target is None:
+        return figures
+    same = {k: x for k, x in (settings | config.overrides).items() if k.startswith("env.")}
+    floor, target = (
+        evaluate(player, task.env, overrides=same | run.summary["scored_with"]).score
+        if callable(player)
+        else player
+        for player in (task.idle or run.summary["random_score"], task.target)
+    )
+    zero, one = task.scale(floor, target)
+    in_time = task.solved_by is None or 0 < (figures["solved_episode"] or 0) <= task.solved_by
+    return figures | {
+        "floor": floor,
+        "reference": target,
+        "target": one,
+        "normalised": (figures["score"] - zero) / (one - zero),
+        "met": bool(figures["score"] >= one and in_time),
+    }
+
+
+def _overrides(config: BenchmarkConfig, side: str) -> dict[str, Any]:
+    return {k: x for k, x in flatten(config.overrides) if side == CHANGED or k.startswith(TERMS)}
+
+
+def _code(config: BenchmarkConfig) -> str:
+    """A digest of the package with its presets, and of the user's files that the change names."""
+    root = Path(__file__).parents[1]
+    folders = (folder for folder in root.iterdir() if folder.is_dir())  # two of them are links
+    own = sorted(f for folder in folders for f in folder.rglob("*") if f.suffix in (".py", ".yaml"))
+    named = (resolve(config.overrides[key], key) for key in code_keys(config.overrides))
+    sources = own + [Path(inspect.getfile(code)) for code in named]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in sources)).hexdigest()
+
+
+def _row(name: str, side: str, runs: list[Figures]) -> Row:
+    row: Row = {"task": name, "settings": side}
+    if "target" in runs[0]:
+        scores = np.array([run["normalised"] for run in runs])
+        row |= {"met": _met(runs)} | _interval(interquartile_mean([scores]))
+        row |= {
+            "worst": float(scores.min()),
+            "target": f"{np.mean([r['target'] for r in runs]):.5g}",
+        }
+    seconds = float(np.median([run["seconds"] for run in runs]))
+    return row | {"seconds": seconds, "by seed": _by_seed(runs)}
+
+
+def _interval(estimate: Estimate) -> Row:
+    known = (None if np.isnan(number) else number for number in estimate)
+    return dict(zip(("IQM", "low", "high"), known, strict=True))
+
+
+def _met(runs: list[Figures]) -> str:
+    return f"{sum(run['met'] for run in runs)} of {len(runs)}"
+
+
+def _by_seed(runs: list[Figures]) -> str:
+    solved = (f" (episode {x})" if (x := run["solved_episode"]) else "" for run in runs)
+    return ", ".join(f"{run['score']:.5g}{note}" for run, note in zip(runs, solved, strict=True))

@@ -5,6 +5,7 @@ Examples
   maddpg benchmark what=update agents=12 batch=1024 "peers.xuance=venv/bin/python driver.py"
   maddpg benchmark what=learning env=tennis seeds=[0,1,2]
   maddpg benchmark what=learning env=mpe/spread target=-9.6 at=[45] overrides.train.max_seconds=45
+  maddpg benchmark what=suite overrides.agent.n_step=3 jobs=2
 
 Measures (what=NAME, or a list)
   update     one update, beside a plain per-agent MADDPG and the peers; share of the matmul peak
@@ -21,7 +22,8 @@ Measures (what=NAME, or a list)
   learning   time to solve, time to target=, and the score at=[seconds], for env= agent= seeds=
   multirun   two seeds on two cores against one
   paper      the MADDPG paper's comparisons, or those of tasks=[...], for seeds= and jobs=
-  suite      the default settings on many tasks, or on tasks=[...], for seeds= and jobs=
+  suite      the defaults on many tasks, or on tasks=[...], beside the change in overrides.KEY=;
+             finished runs are kept in cells=runs/suite, and not repeated
   algorithms a table of algorithms=[...] by tasks=[...], with intervals over seeds=
 
 Other keys

@@ -7,12 +7,16 @@ from pydantic.dataclasses import dataclass
 
 from maddpg.core.checks import CHECKED, Count, Fraction, NonNegative
 
+Unit = Literal["steps", "episodes", "updates", "run"]
+
 
 @plain_dataclass
 class Progress:
     steps: int = 0
     episodes: int = 0  # finished ones
     time_limit: int = 0  # the steps of the longest episode that was truncated
+    first_length: int = 0  # the steps of the first episode to finish
+    lengths_vary: bool = False  # another has since taken more or fewer
     spent: float = 0.0  # the share that is gone of whichever budget will end the run
 
 
@@ -27,7 +31,7 @@ class Schedule:
     end: NonNegative = 1.0
     duration: Count = 20_000
     decay: Fraction | None = None
-    unit: Literal["steps", "episodes", "updates", "run"] = "steps"
+    unit: Unit = "steps"
 
     def value(self, progress: Progress, updates: int = 0) -> float:
         if self.unit == "run":
@@ -39,11 +43,18 @@ class Schedule:
 
 
 @dataclass(config=CHECKED)
-class Noise(Schedule):
+class Falling(Schedule):
+    """To a twentieth by the end of the run."""
+
+    end: NonNegative = 0.05
+    unit: Unit = "run"
+
+
+@dataclass(config=CHECKED)
+class Noise(Falling):
     """The scale of the noise on Box actions, as a share of half their range."""
 
     start: NonNegative = 0.3
-    end: NonNegative = 0.1
     kind: Literal["gaussian", "ou"] = "gaussian"
     theta: Fraction = 0.15  # theta and sigma shape Ornstein-Uhlenbeck noise before scaling
     sigma: NonNegative = 0.2

@@ -19,6 +19,9 @@ class Batch(NamedTuple):
     uneven: bool  # in some sample, an agent is done or waits while another acts
     agents: Sequence[str] = ()  # of a group's part
     next_actions: Any = None  # (B, A): those expected of agents outside the learning team
+    spent: Any = (
+        None  # the share of the run that is gone, as a tensor that a compiled loss can follow
+    )
     groups: Sequence["Batch"] = ()  # each group's part, in `losses`
 
     @property
@@ -55,6 +58,7 @@ class Batch(NamedTuple):
             self.outcomes[..., place.agents.index].mT,
             self.uneven,
             place.names,
+            spent=self.spent,
         )
 
     def split(self, count: int) -> list["Batch"]:
@@ -63,7 +67,7 @@ class Batch(NamedTuple):
         def chunks(x: Any, axis: int = 0) -> Any:
             if isinstance(x, Observations):
                 return map(Observations, *map(chunks, x))
-            return x.chunk(count, axis) if isinstance(x, Tensor) else [x] * count
+            return x.chunk(count, axis) if isinstance(x, Tensor) and x.ndim else [x] * count
 
         if count == 1:
             return [self]

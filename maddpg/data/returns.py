@@ -16,6 +16,7 @@ class ReturnRule(NamedTuple):
     clip: float | None = None  # of each agent's reward
     jointly: bool = False  # the team has one value, so it waits only while no learner acts
     past_limits: bool = True  # one who is truncated is valued as if it played on
+    until_paid: bool = False  # a return stops early, at the first step with a reward
 
 
 @dataclass
@@ -47,7 +48,10 @@ class Links:
         path, going, ends = [rows], [np.ones(len(rows), bool)], self.forward[rows]
         for _ in range(1, rule.n_step):
             following = self.forward[ends]
-            if not (more := (following != self.none) & ~self.halts[ends]).any():
+            more = (following != self.none) & ~self.halts[ends]
+            if rule.until_paid:
+                more &= going[-1] & ~self.rewards[path[-1]].any(1)
+            if not more.any():
                 break
             path.append(ends)
             going.append(more)

@@ -135,14 +135,6 @@ class Actors(nn.Module):
                 context.moments.assume(columns, *source.statistics(), INHERITED_OBSERVATIONS)
 
 
-def penalties(actors: Sequence[Actor], on_boxes: float, on_choices: float) -> dict[str, Tensor]:
-    """By each group's first agent: the weight of each squared logit in its loss."""
-    return {
-        actor.names[0]: torch.where(actor.head.continuous, on_boxes, on_choices) / actor.head.width
-        for actor in actors
-    }
-
-
 def _new_actor(settings: Settings, context: Context, names: Sequence[str], draws: Draws) -> Actor:
     own = settings.actor_network
     told_apart = settings.share_parameters and settings.agent_id and len(names) > 1

@@ -31,6 +31,7 @@ from maddpg.networks.observations import Place
 
 MAX_HORIZON = 200  # steps that a measurement of returns looks ahead
 HORIZON_SHARE, HORIZON_RANGE = 0.4, (10, 100)  # gamma=auto: 1 / (1 - gamma), of the time limit
+AUTO_STEPS = 3  # n_step=auto: the most
 LOGGED = "log/"  # starts the name of a figure that came from `log`
 
 
@@ -69,6 +70,7 @@ class Algorithm(ABC):
         self.views: dict[str, Any] = {}  # what critics and mixers read
         self.team_actors = Actors(settings, context, self.roster, names, self.draws)
         self.actors: list[Actor] = self.team_actors.each
+        self.heads = {actor.names[0]: actor.head for actor in self.actors}
         self.curiosity = None
         if settings.curiosity:
             self.curiosity = Curiosity(settings, context, self.roster, self.actors)
@@ -198,14 +200,21 @@ class Algorithm(ABC):
             shortest, longest = HORIZON_RANGE
             horizon = HORIZON_SHARE * self.context.progress.time_limit or longest
             gamma = 1 - 1 / min(max(horizon, shortest), longest)
-        steps = getattr(self.settings, "n_step", 1)
-        bootstrap = self.settings.time_limits == "bootstrap"
-        return ReturnRule(steps, gamma, *self._paid, bootstrap)
+        steps, bootstrap = (
+            getattr(self.settings, "n_step", 1),
+            self.settings.time_limits == "bootstrap",
+        )
+        if steps != "auto":
+            return ReturnRule(steps, gamma, *self._paid, bootstrap)
+        # Longer returns bring a crash or a rare reward back sooner, but judge an action by what
+        # older policies did after it. With neither to wait for, that only does harm.
+        until_paid = not self.context.progress.lengths_vary
+        return ReturnRule(AUTO_STEPS, gamma, *self._paid, bootstrap, until_paid)
 
     def far_rule(self, horizons: int) -> ReturnRule:
         """Returns that look so many times 1 / (1 - gamma) steps ahead."""
         horizon = min(1 / max(1 - self.rule.gamma, 1e-9), MAX_HORIZON)
-        return self.rule._replace(n_step=round(horizons * horizon))
+        return self.rule._replace(n_step=round(horizons * horizon), until_paid=False)
 
     @cached_property
     def burn_in(self) -> int | None:

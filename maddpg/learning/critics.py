@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from maddpg.core.errors import refuse_if
 from maddpg.core.user_code import resolve
 from maddpg.data.batch import Batch
+from maddpg.learning.actors import Policies
 from maddpg.learning.context import Context, Roster, join
 from maddpg.learning.mixing import new_view
 from maddpg.networks.actor import Actor, Architecture
@@ -18,6 +19,8 @@ from maddpg.networks.critics import Critic, CriticArchitecture, MlpCritic, UserC
 from maddpg.networks.invariant_critic import InvariantCritic
 from maddpg.networks.network import Network, evaluating
 from maddpg.networks.observations import Observations
+
+MOST_OPTIONS = 12  # each takes a pass through the critic
 
 
 class Values(NamedTuple):
@@ -83,10 +86,13 @@ class Critics(nn.Module):
         ]
         return Values(seen, [*map(join, zip(*groups, strict=True))], [own[0] for own in encoded])
 
-    def with_own(self, q: Values, batch: Batch, own: Sequence[Tensor]) -> Tensor:
+    def with_own(
+        self, q: Values, batch: Batch, own: Sequence[Tensor], policy: Policies | None = None
+    ) -> Tensor:
         """(N, B): each first critic, with its agent's action replaced by `own`.
 
         The others act as they played, unless teammates' Boxes are `current`: then as in `own`.
+        With a `policy`, a choice among few options is valued by its exact expectation instead.
         """
         joint, encoded = batch.actions, q.encoded
         if self.current:
@@ -97,12 +103,14 @@ class Critics(nn.Module):
             redone = (batch.weights > 0).index_select(1, self.owners) & self.continuous
             joint = torch.where(redone, joint, batch.actions)
             encoded = [critic.encode(q.seen.detach(), joint) for critic, *_ in self.each]
-        return join(
-            [
-                critic.with_own([part.detach() for part in x], joint, actions)
-                for (critic, *_), x, actions in zip(self.each, encoded, own, strict=True)
-            ]
-        )
+        groups = []
+        for index, ((critic, *_), parts) in enumerate(zip(self.each, encoded, strict=True)):
+            parts, drawn = [part.detach() for part in parts], policy and policy.groups[index]
+            if drawn and drawn.head.is_one_choice and drawn.head.width <= MOST_OPTIONS:
+                groups.append((drawn.chances() * critic.of_options(parts, joint)).sum(2))
+            else:
+                groups.append(critic.with_own(parts, joint, own[index]))
+        return join(groups)
 
     def joint_actions(self, batch: Batch, own: Sequence[Tensor]) -> Tensor:
         """(B, A) at the next observations: the team's `own`, and what is expected of the others."""
@@ -152,6 +160,7 @@ class Critics(nn.Module):
             shared=settings.share_parameters,
             agent_id=bool(actor.identities),
             local=local,
+            heads=settings.has_heads(),
         )
         refuse_if(
             architecture.action_layer

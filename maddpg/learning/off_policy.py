@@ -55,7 +55,7 @@ class OffPolicy(Algorithm):
             graphs = 1 + (self.settings.policy_delay * self.settings.target_every > 1)
             expected = self.clock.expected(self.context.train.steps)
             self.engine.decide(expected, graphs, self.burn_in is not None)
-            self.set_rates()
+            self.set_rates(self.clock.actors_pace(self.updates[0]))
             while self.updates[0] < due:
                 self.step()
             self.check_finite()
@@ -71,7 +71,7 @@ class OffPolicy(Algorithm):
             importance = np.broadcast_to(importance, rows.shape).ravel()
         else:
             count = self._updates_at_once()
-            rows = self.recent_rows(count * settings.batch_size, None, rng)
+            rows = self.recent_rows(count * settings.batch_size, self.remembered(), rng)
         batches = self.sample(rows, self.rule, rng, importance)
         self.uneven |= batches.uneven
         if self.curiosity:  # the last of a return's steps stands for them all
@@ -146,7 +146,13 @@ class OffPolicy(Algorithm):
             for other in self.context.behaviours:
                 if other.predictable and other.names[0] in needed:
                     other.columns.put(joint, other.predict(batch.next_observations))
-        return batch._replace(next_actions=joint)
+        spent = joint.new_full((), min(1, self.context.progress.spent))
+        return batch._replace(next_actions=joint, spent=spent)
+
+    def remembered(self) -> int:
+        """How many of the latest rows are drawn."""
+        kept = round((1 - self.clock.forgotten()) * self.replay.written[0])
+        return max(kept, 4 * len(self.replay.latest))  # the very latest have no step yet
 
     def recent_rows(self, count: int, latest: int | None, rng: np.random.Generator) -> np.ndarray:
         """About `count` rows, from the `latest` or from all. With a memory, (L, S) sequences."""
@@ -160,7 +166,7 @@ class OffPolicy(Algorithm):
         if self.updates[0] % RESCALE_EVERY == 0:
             self.largest_reward[0], rng = self.rewards_reach(), self.context.rng
             if self.settings.reward_scale == "auto":
-                rows = self.replay.uniform(RESCALE_SAMPLES, rng)
+                rows = self.replay.uniform(RESCALE_SAMPLES, rng, self.remembered())
                 self.scale.measure(self.replay.links.look_ahead(rows, self.far_rule(1), rng))
 
     def batch_agents(self) -> tuple[Layout, list[list[str]]]:

@@ -9,9 +9,14 @@ from torch import Tensor
 from maddpg.learning.settings import Settings
 from maddpg.networks.network import Network
 
-BETAS, EPSILON = (0.9, 0.999), 1e-8
-ADAM: dict = {"beta1": BETAS[0], "beta2": BETAS[1], "eps": EPSILON, "weight_decay": 0}
-ADAM |= {"amsgrad": False, "maximize": False}
+MOMENTUM, EPSILON = 0.9, 1e-8
+ADAM: dict = {
+    "beta1": MOMENTUM,
+    "eps": EPSILON,
+    "weight_decay": 0,
+    "amsgrad": False,
+    "maximize": False,
+}
 
 
 class Weights(NamedTuple):
@@ -54,10 +59,11 @@ class Optimizer:
             gradient.add_(flat, alpha=self.decay)
 
         adam = settings.optimizer == "adam"
-        first, second = BETAS if adam else [settings.rmsprop_decay] * 2
+        first, second = (MOMENTUM, settings.adam_decay) if adam else [settings.rmsprop_decay] * 2
         if adam and type(flat) is Tensor:  # not being traced: one kernel does all that follows
             flat, mean, square = flat.clone(), mean.clone(), square.clone()
-            torch._fused_adam_([flat], [gradient], [mean], [square], [], [count], lr=lr, **ADAM)
+            tensors = [flat], [gradient], [mean], [square], list[Tensor](), [count]
+            torch._fused_adam_(*tensors, lr=lr, beta2=second, **ADAM)
         else:
             mean = mean.lerp(gradient, 1 - first)
             square = square * second + (1 - second) * gradient.square()

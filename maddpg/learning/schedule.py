@@ -1,27 +1,33 @@
-"""When updates from the replay fall due."""
+"""When updates from the replay fall due, and how they change as a run goes on."""
 
 import numpy as np
 
-from maddpg.core.schedules import Progress
+from maddpg.core.schedules import Falling, Progress
 from maddpg.data.trajectory import Trajectory
 from maddpg.learning.settings import ReplaySettings
+
+# update_every=auto: after every step at first, while steps are few and each is news.
+EAGER_STEPS, LATER_EVERY = 5000, 4
+PATIENT_UPDATES, PATIENT_EPISODES = 2000, 50  # actors reach their full rate by the first of these
+FORGOTTEN = 0.5  # by forget=auto
 
 
 class Clock:
     def __init__(self, settings: ReplaySettings, progress: Progress) -> None:
         self.settings, self.progress = settings, progress
+        self.every = LATER_EVERY if settings.update_every == "auto" else settings.update_every
         self.skipped = np.zeros(1, np.int64)  # updates that fell due during the warm-up
         self.rounds = np.zeros(1, np.int64)  # that have fallen due by update_clock=episode
 
     def observe(self, trajectory: Trajectory) -> None:
-        if self.settings.update_clock == "episode" and (every := self.settings.update_every):
+        if self.settings.update_clock == "episode" and (every := self.every):
             self.rounds += sum((each.age % every == 0).sum() for each in trajectory)
 
     def due(self) -> int:
         """How many updates should have been made by now."""
         settings, progress = self.settings, self.progress
         clocks = (
-            (progress.steps, settings.update_every if settings.update_clock == "run" else None),
+            (self._ticks(progress.steps), self.every if settings.update_clock == "run" else None),
             (int(self.rounds[0]), 1),
             (progress.episodes, settings.update_every_episodes),
         )
@@ -33,9 +39,34 @@ class Clock:
     def expected(self, steps: int) -> float:
         """By `steps`, at least. Episodes may grow much longer, so those that count are left out."""
         settings = self.settings
-        return (
-            settings.updates * (steps - settings.warmup_steps) / (settings.update_every or np.inf)
-        )
+        ticks = self._ticks(steps) - settings.warmup_steps
+        return settings.updates * ticks / (self.every or np.inf)
+
+    def actors_pace(self, updates: int) -> float:
+        """Actors that outrun their critic rush into a poor habit early, and chase its noise late."""
+        settings, progress = self.settings, self.progress
+        if not getattr(settings, "patient_actors", False):
+            return 1
+        risen = min(1, max(updates / PATIENT_UPDATES, progress.episodes / PATIENT_EPISODES)) ** 2
+        fallen = min(1, 2 * settings.lr_scale.value(progress))
+        return risen * (
+            fallen if settings.lr_scale == Falling() else 1
+        )  # a user's own stays as given
+
+    def forgotten(self) -> float:
+        """The oldest share of the run's steps, which is no longer drawn.
+
+        Early blunders give errors so large that they drown the small differences which are left
+        to learn. But where episodes can end early, those blunders are what warns of that.
+        """
+        if (share := self.settings.forget) == "auto":
+            share = 0 if self.progress.lengths_vary or self.settings.priority.enabled else FORGOTTEN
+        return share * min(1, self.progress.spent)
 
     def state(self) -> dict:
         return {"skipped": self.skipped, "rounds": self.rounds}
+
+    def _ticks(self, steps: int) -> int:
+        """Steps, with the eager ones counted several times."""
+        eager = min(max(steps - self.settings.warmup_steps, 0), EAGER_STEPS)
+        return steps + (LATER_EVERY - 1) * eager * (self.settings.update_every == "auto")

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from maddpg.core.checks import CHECKED, Count, Fraction, Natural, NonNegative, Positive
 from maddpg.core.errors import refuse_if
-from maddpg.core.schedules import Epsilon, Schedule
+from maddpg.core.schedules import Epsilon, Falling, Schedule
 from maddpg.core.spaces.layout import Agent, Layout
 from maddpg.core.user_code import Code
 from maddpg.data.priorities import PrioritySettings
@@ -20,7 +20,10 @@ BYTES_A_PARAMETER = 20  # itself, its gradient, its target and two moments
 WORK_A_PIXEL = 300  # multiplications in a convolutional encoder, roughly
 Width = Annotated[int, Field(ge=1, le=4096)]
 Steps = Annotated[int, Field(ge=1, le=1000)]
+Share = Annotated[float, Field(ge=0, le=0.9)]
+Decay = Annotated[float, Field(gt=0, lt=1), needs("optimizer", "adam")]
 Layers = Annotated[list[Annotated[int, Field(ge=1, le=16_384)]], Field(min_length=1, max_length=32)]
+CriticKind = Literal["heads", "mlp", "invariant"]  # heads: an output for each agent of a group
 
 
 class Cost(NamedTuple):
@@ -68,6 +71,7 @@ class Settings(BaseModel):
     curiosity: NonNegative = 0.0  # the weight of a novelty bonus: curiosity.py
 
     optimizer: Literal["adam", "rmsprop"] = "adam"
+    adam_decay: Decay = 0.999  # of its mean squared gradient
     rmsprop_decay: Annotated[Fraction, needs("optimizer", "rmsprop")] = 0.95
     rmsprop_epsilon: Annotated[Positive, needs("optimizer", "rmsprop")] = 0.01
     critic_lr: Positive = 1e-3  # also of DQN's network
@@ -101,13 +105,12 @@ class Settings(BaseModel):
         return self.critic_state and "critic_state" not in self.unused()
 
     def critic_size(self, layout: Layout, names: Sequence[str]) -> int:
-        """The parameters of one agent's critics."""
+        """The parameters of these agents' critics."""
         return 0
 
     def cost(self, layout: Layout, names: Sequence[str]) -> Cost:
         samples, agents = self.batch_shape(len(names))
-        # Even a shared critic lays out its first layer, and that gradient, for each agent.
-        work = agents * self.critic_size(layout, names[:agents])
+        work = self.critic_size(layout, names[:agents])
         memory = work * (8 if self.share_parameters else BYTES_A_PARAMETER)
         for group in layout.groups(names[:agents]):
             widths, sets = layout[group[0]].widths, 1 if self.share_parameters else len(group)
@@ -122,13 +125,20 @@ class Settings(BaseModel):
 class ReplaySettings(Settings):
     """Of the algorithms that learn from the replay."""
 
-    n_step: Steps = 3
+    actor_norm: Annotated[Norm, effects.ACTOR_LAYERS] = "layers"
+    adam_decay: Decay = 0.99
+    critic_lr: Positive = 2e-3
+    lr_scale: Falling = Field(default_factory=Falling)
+
+    n_step: Steps | Literal["auto"] = "auto"  # auto: up to 3, as `Algorithm.rule` says
     reward_scale: Positive | Literal["auto"] = "auto"  # auto: see value_scale.py
     tau: Annotated[float, Field(gt=0, le=1)] = 0.05  # 1 makes each target update a hard copy
     target_every: Count = 1  # updates between target updates
     policy_delay: Count = 1  # targets, and a critic's actors, move once in so many updates
 
     buffer_size: Count = 200_000
+    # The oldest share of its steps that a run no longer draws, by its end.
+    forget: Annotated[Share | Literal["auto"], effects.UNIFORM] = "auto"
     batch_size: Annotated[int, Field(ge=2, le=2**20)] = 128
     batch_of: Literal["steps", "agents"] = "steps"  # agents: a sample is one agent's step
     priority: Annotated[PrioritySettings, effects.PRIORITIES] = Field(
@@ -136,7 +146,7 @@ class ReplaySettings(Settings):
     )
     warmup_steps: Natural = 1000  # before the first update
     random_warmup: Annotated[bool, needs("warmup_steps")] = True
-    update_every: Count | None = 4  # steps between rounds of updates
+    update_every: Count | Literal["auto"] | None = "auto"  # steps between rounds: schedule.py
     # episode: those steps count from each episode's first
     update_clock: Annotated[Literal["run", "episode"], needs("update_every")] = "run"
     update_every_episodes: Count | None = None  # episodes between rounds; the two add up
@@ -167,22 +177,26 @@ class ReplaySettings(Settings):
 class CriticSettings(BaseModel):
     """The further keys of an algorithm whose actors have critics."""
 
-    critic: Annotated[Literal["mlp", "invariant"], effects.CRITIC_LAYERS] = "mlp"
-    critic_hidden: Annotated[Layers | None, effects.CRITIC_LAYERS] = (
-        None  # null: the same as `hidden`
-    )
+    critic: Annotated[CriticKind, effects.CRITIC_LAYERS] = "mlp"
+    # null, or `hidden` given alone: the same as `hidden`
+    critic_hidden: Annotated[Layers | None, effects.CRITIC_LAYERS] = None
     critic_norm: Annotated[Norm, effects.CRITIC_LAYERS] = "layer"
     critic_network: Code | None = None  # a module of your own in place of those layers
     critic_scope: Annotated[
         Literal["own", "team", "everyone"],
         Needs(lambda s, _: s.mixer == "none", "under a mixer, each critic sees its own agent"),
     ] = "everyone"
-    actor_lr: Positive = 2e-4
+    actor_lr: Positive = 1e-3
     logit_penalty: Annotated[NonNegative, effects.BOXES] = 0.01  # on squared outputs before tanh
     grad_clip_of: Annotated[Literal["all", "critics"], needs("grad_clip")] = "all"
 
     def is_local(self: Any) -> bool:
         return self.critic_scope == "own" or self.mixer != "none"
+
+    def has_heads(self: Any) -> bool:
+        """They need critics that read the same inputs in the same order."""
+        apart = self.is_local() or self.share_parameters or self.critic_network is not None
+        return self.critic == "heads" and not apart
 
     def critic_size(self: Any, layout: Layout, names: Sequence[str]) -> int:
         seen = names if self.critic_scope == "team" else layout.names
@@ -193,7 +207,9 @@ class CriticSettings(BaseModel):
         ):
             seen = names[:1]
         inputs = sum(layout[n].widths["features"] + layout[n].widths["actions"] for n in seen)
-        return _parameters_in(inputs, *(self.critic_hidden or self.hidden))
+        # Even a shared critic lays out its first layer, and that gradient, for each agent.
+        networks = len(layout.groups(names) if self.has_heads() else names)
+        return networks * _parameters_in(inputs, *(self.critic_hidden or self.hidden))
 
 
 def _parameters_in(*sizes: int) -> int:

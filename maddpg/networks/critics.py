@@ -25,6 +25,7 @@ class CriticArchitecture(NamedTuple):
     shared: bool
     agent_id: bool
     local: bool  # each critic sees only its own agent
+    heads: bool  # one network serves the group, with an output for each agent
 
     def mlp(self, sizes: Sequence[int], sets: int, generator: torch.Generator) -> Mlp:
         # Momentum 1: batch norm keeps the played actions' statistics for passes at other actions.
@@ -57,6 +58,15 @@ class Critic(Network):
         change = own - actions.expand(len(own), -1, -1).gather(2, index)
         return self.finish(self.amend(encoded, change))
 
+    @torch.no_grad()
+    def of_options(self, encoded: list[Tensor], actions: Tensor) -> Tensor:
+        """(G, B, K): `with_own` for each of the K options of an action that is one choice."""
+        (agents, _, options), samples = self.own_actions.shape, len(actions)
+        own = torch.eye(options, device=actions.device).repeat_interleave(samples, 0)
+        encoded, actions = [x.repeat(1, options, 1) for x in encoded], actions.repeat(options, 1)
+        values = self.with_own(encoded, actions, own.expand(agents, -1, -1))
+        return values.unflatten(1, (options, samples)).mT
+
     def encode(self, observations: Tensor, actions: Tensor) -> list[Tensor]:
         """(B, W) from `CriticInput`, and (B, A) joint actions or (G, B, A), one for each agent."""
         raise NotImplementedError
@@ -80,14 +90,15 @@ class MlpCritic(Critic):
         generator: torch.Generator,
     ) -> None:
         super().__init__(view, names, plan)
-        self.action_layer, sets = plan.action_layer, 1 if plan.shared else len(names)
+        self.action_layer, sets = plan.action_layer, 1 if plan.shared or plan.heads else len(names)
+        self.heads = len(names) if plan.heads else 1
         observations, actions, own = _inputs(view, names, plan)
-        # Where inputs need reordering, unshared critics too all read them by the first set's
+        # Where inputs need reordering, separate critics too all read them by the first set's
         # weights. Stored runs have trained no others.
         self.read_observations = Reader(observations, view.device)
         self.read_actions = Reader(actions, view.device)
         self.own_rows = _rows(own, actions.shape[1], sets, view.device)
-        self.body = plan.mlp((observations.shape[1], *plan.hidden, 1), sets, generator)
+        self.body = plan.mlp((observations.shape[1], *plan.hidden, self.heads), sets, generator)
         inputs, outputs = self.body.sizes[plan.action_layer : plan.action_layer + 2]
         bound = (inputs + actions.shape[1]) ** -0.5
         self.action_weight = uniform((sets, actions.shape[1], outputs), bound, generator)
@@ -112,7 +123,11 @@ class MlpCritic(Critic):
         return [linear(change, weight, encoded[0])]
 
     def finish(self, encoded: list[Tensor]) -> Tensor:
-        return self.body.finish(encoded[0], self.action_layer)[..., 0].float()
+        x = self.body.finish(encoded[0], self.action_layer).float()
+        if self.heads == 1:
+            return x[..., 0]
+        # Either all agents value one input, or each has its own.
+        return x[0].T if len(x) == 1 else x.diagonal(0, 0, 2).T
 
 
 class UserCritic(Critic):

@@ -34,6 +34,12 @@ class Distribution(NamedTuple):
             logits = torch.where(head.continuous, drawn, logits) if head.has_discrete else drawn
         return head.sample(logits, self.masks, noise, relaxation)
 
+    def chances(self) -> Tensor:
+        """That a draw has a 1 in each discrete column."""
+        x = self.logits if self.masks is None else torch.where(self.masks, self.logits, FORBIDDEN)
+        parts = ((kind, x[..., start:stop]) for kind, start, stop in self.head.segments)
+        return torch.cat([x.softmax(-1) if k == "choice" else x.sigmoid() for k, x in parts], -1)
+
     def log_probability(self, actions: Tensor) -> Tensor:
         """For Boxes it is that of the draw before tanh, whose slope cancels in a ratio."""
         parts = [

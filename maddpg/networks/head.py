@@ -27,6 +27,7 @@ class ActionHead:
             self.choices[start:stop] = kind == "choice"
         self.has_box = bool(codec.continuous.any())
         self.has_discrete = not codec.continuous.all()
+        self.is_one_choice = [kind for kind, *_ in self.segments] == ["choice"]
 
     def greedy(self, logits: Tensor, masks: Tensor | None) -> Tensor:
         return self._squash(logits, masks, None, None)
@@ -53,6 +54,11 @@ class ActionHead:
     def perturb(self, actions: Tensor, noise: Tensor) -> Tensor:
         """Add `noise` to the Boxes, which may then leave their range."""
         return actions + (noise * self.continuous if self.has_discrete else noise)
+
+    def penalty(self, logits: Tensor, on_boxes: Tensor | float, on_choices: float) -> Tensor:
+        """The weighted mean of an action's squared logits."""
+        weights = torch.where(self.continuous, on_boxes, on_choices) / self.width
+        return (logits.square() * weights).sum(-1)
 
     def _squash(
         self,

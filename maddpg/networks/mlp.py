@@ -15,7 +15,7 @@ from maddpg.networks.normalization import BatchNorm, LayerNorm
 OUTPUT_BOUND = 3e-3  # a small last layer starts with near-zero outputs, as in DDPG
 MANY = 2**14  # numbers, above which the way to take a tanh matters
 
-Norm = Literal["none", "layer", "batch"]  # of the first hidden layer
+Norm = Literal["none", "layer", "batch", "layers"]  # of the first hidden layer; the last, of all
 Activation = Literal["relu", "leaky_relu", "elu", "gelu", "silu", "tanh"]
 
 
@@ -52,6 +52,9 @@ class Mlp(nn.Module):
             self.norm = (
                 BatchNorm(sets, width, momentum) if norm == "batch" else LayerNorm(sets, width)
             )
+        later = sizes[2:-1] if norm == "layers" else ()
+        self.later_norms = nn.ModuleList(LayerNorm(sets, width) for width in later)
+        self._norms = [self.norm, *self.later_norms, *[None] * len(sizes)]
         self.identity: Tensor | None = None
 
     @property
@@ -78,9 +81,10 @@ class Mlp(nn.Module):
         """From the output of layer `start` to that of layer `stop`, by default the last."""
         agents, layers = x.shape[0], self._layers
         given = x = regroup(x, self.sets)
-        if start == 0 and self.norm is not None:
-            x = self.norm.forward(x)
-        for layer in layers[start + 1 : None if stop is None else stop + 1]:
+        following = layers[start + 1 : None if stop is None else stop + 1]
+        for norm, layer in zip(self._norms[start:], following, strict=False):
+            if norm is not None:
+                x = norm.forward(x)
             # In place where that is safe, which saves a large batch an allocation.
             x = x.relu_() if self.activation is F.relu and x is not given else self.activation(x)
             if self.dropout:

@@ -1,4 +1,4 @@
-"""Standardising a network's inputs, and normalising its first hidden layer."""
+"""Standardising a network's inputs, and normalising its hidden layers."""
 
 import torch
 import torch.nn.functional as F

@@ -26,17 +26,17 @@ def interquartile_mean(strata: Sequence[np.ndarray]) -> Estimate:
     """
     if not all(len(scores) for scores in strata):
         return Estimate()
-    weights = np.concatenate([np.full(len(s), 1 / len(s) / len(strata)) for s in strata])
-    trimmed = len(weights) // 4 / len(weights)
+    return Estimate(*map(float, _bootstrap(strata, _middle_half(strata))))
+
+
+def gain_over(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]) -> Estimate:
+    """Our interquartile mean, less theirs."""
+    own, other = _middle_half(ours), _middle_half(theirs)
 
     def statistic(*samples: np.ndarray, axis: int = -1) -> np.ndarray:
-        scores = np.concatenate(samples, axis)
-        order = scores.argsort(axis)
-        kept = np.diff(weights[order].cumsum(axis).clip(trimmed, 1 - trimmed), prepend=trimmed)
-        kept[kept < 1e-12] = 0  # rounding must not let a huge outlier back in
-        return np.average(np.take_along_axis(scores, order, axis), axis, kept)
+        return own(*samples[: len(ours)], axis=axis) - other(*samples[len(ours) :], axis=axis)
 
-    return Estimate(*map(float, _bootstrap(strata, statistic)))
+    return Estimate(*map(float, _bootstrap([*ours, *theirs], statistic)))
 
 
 def chance_of_beating(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]) -> Estimate:
@@ -71,6 +71,20 @@ def normalise(methods: Sequence[np.ndarray]) -> list[np.ndarray]:
     """One task's scores with its worst run at 0 and its best at 1, or all at 0.5 if they tie."""
     worst, best = min(map(np.min, methods)), max(map(np.max, methods))
     return [(s - worst) / (best - worst) if best > worst else np.full(len(s), 0.5) for s in methods]
+
+
+def _middle_half(strata: Sequence[np.ndarray]) -> Callable[..., np.ndarray]:
+    weights = np.concatenate([np.full(len(s), 1 / len(s) / len(strata)) for s in strata])
+    trimmed = len(weights) // 4 / len(weights)
+
+    def statistic(*samples: np.ndarray, axis: int = -1) -> np.ndarray:
+        scores = np.concatenate(samples, axis)
+        order = scores.argsort(axis)
+        kept = np.diff(weights[order].cumsum(axis).clip(trimmed, 1 - trimmed), prepend=trimmed)
+        kept[kept < 1e-12] = 0  # rounding must not let a huge outlier back in
+        return np.average(np.take_along_axis(scores, order, axis), axis, kept)
+
+    return statistic
 
 
 def _bootstrap(

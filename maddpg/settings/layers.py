@@ -121,6 +121,9 @@ def agent_keys(layers: Sequence[Layer], family: str, tell: bool = False) -> Merg
     merged = lay(parts)
     for key in (key for key in withdrawn if tell and merged.origins[key].name == "defaults"):
         print(f"Note: {withdrawn[key]}, so it is left out.", file=sys.stderr)
+    sources = [merged.origins[k].name for k in ("hidden", "critic_hidden") if k in merged.origins]
+    if sources[1:] == ["defaults"] and sources[0] not in ("defaults", "init"):
+        merged.values["critic_hidden"] = None  # `hidden` alone sizes both
     return merged
 
 

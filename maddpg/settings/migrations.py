@@ -26,6 +26,11 @@ BEFORE_THE_SETTING: dict[str, Any] = {
         "update_clock": "run",
         "critic_first": False,
         "discrete_variety": 0.0,
+        "forget": 0.0,
+        "anchored": False,
+        "huber": True,
+        "adam_decay": 0.999,
+        "patient_actors": False,
         "noise": {"draws": "normal", "reset": "episode", "stored": "clipped"},
     },
     "train": {"callbacks": [], "eval_opponent": "trained", "eval_sample": False, "compile": False},
@@ -54,9 +59,15 @@ TEAM_PRESETS: dict[str, dict[str, Any]] = {
     | {"hidden": [64, 64], "actor_lr": 0.01, "critic_lr": 0.01, "tau": 0.01, "gamma": 0.95}
     | {"buffer_size": 10**6, "batch_size": 1024, "update_every": 100, "warmup_steps": 25_600}
     | {"grad_clip": 0.5, "logit_penalty": 1e-3, "discrete_penalty": 1e-3, "n_step": 1}
-    | {"straight_through": False, "noise": {"start": 0.1, "end": 0.1}, "reward_scale": 1.0}
+    | {
+        "straight_through": False,
+        "noise": _CONSTANT | {"start": 0.1, "end": 0.1},
+        "reward_scale": 1.0,
+    }
     | {"normalize_observations": False, "critic_norm": "none", "teammate_actions": "played"}
-    | {"gumbel_temperature": 1.0, "agent_id": False, "random_warmup": False},
+    | {"gumbel_temperature": 1.0, "agent_id": False, "random_warmup": False}
+    | {"critic": "mlp", "critic_hidden": None, "actor_norm": "none", "target_actor": True}
+    | {"lr_scale": _CONSTANT, "forget": 0.0, "patient_actors": False, "adam_decay": 0.999},
 }
 
 
@@ -66,12 +77,23 @@ def upgrade_settings(values: Mapping[str, Any]) -> dict[str, Any]:
     sections = [teams, *(values.get(name, {}) for name in ("env", "agent", "train"))]
     if not all(type(x) is dict for x in sections) or any(type(teams[t]) is not dict for t in teams):
         raise ValueError("a section holds no keys")
-    if "compile" in values.get("train", {}):  # it came with format 3, whose `agent` is complete
-        return from_json(merge(BEFORE_THE_SETTING | {"agent": {}}, values))
+    if "compile" in values.get("train", {}):  # it came with format 3, which holds the keys in use
+        values = from_json(merge(BEFORE_THE_SETTING | {"agent": {}}, values))
+        whole = {
+            team: _format_4(own) for team, own in values["teams"].items() if "algorithm" in own
+        }
+        return values | {"agent": _format_4(values["agent"]), "teams": values["teams"] | whole}
     values = from_json(merge(BEFORE_THE_SETTING, values))
     if "twin" in values["env"]:
         values["env"]["vectorized"] = values["env"].pop("twin")
     return values | {"teams": {name: _team(values["agent"], teams[name]) for name in teams}}
+
+
+def _format_4(agent: dict[str, Any]) -> dict[str, Any]:
+    """Each new key is in use wherever an older one is."""
+    older = {"forget": "buffer_size", "patient_actors": "twin_critics", "adam_decay": "optimizer"}
+    older |= {"anchored": "double_dqn", "huber": "double_dqn"}
+    return {key: BEFORE_THE_SETTING["agent"][key] for key in older if older[key] in agent} | agent
 
 
 def _team(run: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:

@@ -120,6 +120,8 @@ class Collector:
         self.log.add(played, step.rewards)
         finished = self.log.returns[over := self.current.over]
         if len(finished):
+            progress.first_length = progress.first_length or int(self.lengths[over][0])
+            progress.lengths_vary |= bool((self.lengths[over] != progress.first_length).any())
             timed_out = self.lengths[over & truncated.any(1)]
             progress.time_limit = int(timed_out.max(initial=progress.time_limit))
         progress.steps += self.env.num_envs

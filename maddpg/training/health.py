@@ -88,7 +88,7 @@ class Health:
             self.warn(
                 "collapsed",
                 f"The score has collapsed to {score:.4g} from a peak of {peak:.4g}, which "
-                "policies/best keeps. Try agent.lr_scale.end=0.1, which lowers the learning rates.",
+                f"policies/best keeps. Try {_times(self.algorithms[0], 'critic_lr', 0.3)}.",
             )
 
     def check_result(self, scores: np.ndarray) -> None:
@@ -135,4 +135,5 @@ def _scaled(algorithm: Algorithm) -> str | None:
 
 
 def _times(algorithm: Algorithm, key: str, factor: float, least: float = 0) -> str:
-    return f"agent.{key}={max(factor * getattr(algorithm.settings, key, 0), least):.2g}"
+    now = getattr(algorithm.settings, key, "auto")
+    return f"agent.{key}={least if now == 'auto' else max(factor * now, least):.2g}"

@@ -33,6 +33,8 @@ from maddpg.training.terms import score_meaning, scored_with
 
 WINDOW = 100  # training episodes in the score
 ENDED_IN_ORDER = ("finished", "interrupted")  # otherwise policies/best may be past the checkpoint
+CLOCK_STEP = 0.02  # of a time limit, by which schedules follow it
+REWIND_SHARE = 0.2  # of the steps so far, in which a schedule could go back to its start
 MIN_SAVE_SECONDS = 60
 SAVE_RATIO = 40  # by default a save waits for this many times as long as the last one took
 
@@ -77,12 +79,14 @@ class Trainer:
         """Each stage catches up with the step count, so the loop can resume from any stage."""
         train, progress, ledger = self.config.train, self.progress, self.ledger
         while True:
-            progress.spent = self._spent()
+            counted, timed = self._spent()
+            # In coarse steps, so that a generous time limit leaves a seed's result as it is.
+            progress.spent = max(progress.spent, counted, timed // CLOCK_STEP * CLOCK_STEP)
             self.parts.learn()
             for kind, message in self.parts.collector.findings.items():
                 self.warn(kind, message)
             solved = train.stop_when_solved and ledger.solved_episode is not None
-            done = self._report(progress.spent >= 1 or solved or self._only_scores)
+            done = self._report(max(counted, timed) >= 1 or solved or self._only_scores)
             if self._due(ledger.snapshot, train.snapshot_every or max(train.steps // 10, 1)):
                 self.policy().save(self.folder.policies / f"step_{progress.steps}")
                 ledger.snapshot = progress.steps
@@ -96,6 +100,8 @@ class Trainer:
                 return
             self.signals.check()
             self._count(self.parts.step())
+            # This shows only after a budget was raised: rates that had fallen come back gently.
+            progress.spent -= self.parts.collector.env.num_envs / (REWIND_SHARE * progress.steps)
 
     def policy(self) -> Policy:
         with self._aside():  # copying a user's network builds one
@@ -323,11 +329,12 @@ class Trainer:
             self.ledger.seconds = time.perf_counter() - self._start
         return self.ledger.seconds
 
-    def _spent(self) -> float:
+    def _spent(self) -> tuple[float, float]:
+        """The shares that are gone of the run's steps or episodes, and of its seconds."""
         train, progress = self.config.train, self.progress
         seconds = (train.max_seconds or np.inf) - self.judge.reserve()
         episodes = progress.episodes / (train.episodes or np.inf)
-        return float(max(progress.steps / train.steps, episodes, self._clock() / seconds))
+        return float(max(progress.steps / train.steps, episodes)), self._clock() / seconds
 
     def _due(self, last: int, every: int) -> bool:
         return self.progress.steps // every > last // every

@@ -11,7 +11,6 @@ env:
 tuning:
   maddpg dqn:
     update_every: 128
-    lr_scale: {end: 0.1, duration: 1600000}
 train:
   steps: 1600000
   log_every: 16000

@@ -7,9 +7,5 @@ env:
   name: mpe/speaker_listener
   id: mpe/simple_speaker_listener
 tuning:
-  maddpg dqn:
-    n_step: 3
-    activation: silu
-    tau: 0.1
-    lr_scale: {end: 0.01}
+  maddpg:
     discrete_variety: 0.015  # or two targets may come to share a word for good

@@ -22,18 +22,14 @@ agent:
 tuning:
   maddpg:
     mixer: sum
-    activation: silu
     reward_scale: auto
-    teammate_actions: current
     gamma: 0.8
     n_step: 6
     tau: 0.2
     update_every: 96
     actor_lr: 5.0e-3
     critic_lr: 1.0e-2
-    logit_penalty: 1.0e-3
-    lr_scale: {end: 0.01, unit: run}
-    noise: {start: 0.4, end: 0.3, unit: run}
+    noise: {start: 0.4, end: 0.3}
 unless:
   mixer:  # it gives each agent a critic of its own
     - agent.critic=invariant

@@ -1,0 +1,84 @@
+"""The tasks by which defaults are chosen. All but Tennis are given by their `env.id` alone."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from maddpg.acting.script import Script
+from maddpg.benchmark.bands import Cooling, Towers
+from maddpg.benchmark.everyday import Batteries, Inventory, Traffic
+from maddpg.core.errors import require
+
+GAIN_SHARE, COST_MARGIN = 0.95, 0.03  # of a rule's gain over doing nothing, and of its cost
+DEAREST = 0.5  # a cost so far above the rule's counts as no gain, however dear idling is
+
+
+class Task(NamedTuple):
+    env: str
+    steps: int
+    target: float | Script | None  # a score, or a player to match on the same episodes
+    settings: dict[str, Any] = {}
+    idle: Script | None = None  # makes `target` a rule, and takes the place of random play
+    enough: float = np.inf  # a validation score that leaves nothing to learn
+    solved_by: float | None = None  # an episode
+
+    def scale(self, floor: float, target: float) -> tuple[float, float]:
+        """The scores that count as 0 and as 1, from those of random or idle play and of `target`."""
+        if self.idle is None:
+            return floor, target
+        bar = max(floor + GAIN_SHARE * (target - floor), target - COST_MARGIN * abs(target))
+        return max(floor, target - DEAREST * abs(target)), bar
+
+
+def _vmas_heuristic(observations: dict) -> dict:
+    player = require("vmas.scenarios.balance", "vmas").HeuristicPolicy(continuous_action=True)
+    return {
+        name: player.compute_action(torch.from_numpy(seen)[None], u_range=1.0)[0].numpy()
+        for name, seen in observations.items()
+    }
+
+
+def _everyday(task: Any) -> Task:
+    return Task(f"{task.__module__}:{task.__name__}", 100_000, task.heuristic, idle=task.idle)
+
+
+def _puzzle(name: str, steps: int, best: float = 1, **settings: Any) -> Task:
+    often = {"train.eval_every": 2000, "train.eval_episodes": 50}
+    return Task(f"maddpg.benchmark.{name}", steps, 0.9 * best, often | settings, enough=0.97 * best)
+
+
+def _probe(**units: float) -> Task:
+    return _puzzle("probe:Probe", 30_000, units.get("reward_unit", 1), env={"kwargs": units})
+
+
+def _tennis(key: str, solved_by: float) -> Task:
+    return Task(
+        "tennis", 60_000, 0.5, {key: False, "train.stop_when_solved": True}, solved_by=solved_by
+    )
+
+
+TASKS = {
+    "probe": _probe(),
+    "probe_tiny_rewards": _probe(reward_unit=1e-3),
+    "probe_huge_rewards": _probe(reward_unit=1e6),
+    "probe_far_observations": _probe(view_unit=1e3, view_offset=1e4),
+    "signal": _puzzle("games:Signal", 30_000),
+    "cues": _puzzle(
+        "games:Recall", 100_000, env={"kwargs": {"delay": 7, "cues": 3}}, agent={"memory": "gru"}
+    ),
+    "tennis": Task("tennis", 60_000, 2.6, solved_by=400),
+    "tennis_no_velocity": _tennis("env.kwargs.ball_velocity", 520),
+    "tennis_unshared": _tennis("agent.share_parameters", np.inf),
+    "lunar_lander": Task("LunarLanderContinuous-v3", 150_000, 200),
+    "acrobot": Task("Acrobot-v1", 100_000, -100),
+    "half_cheetah": Task("mamujoco/HalfCheetah", 150_000, 5000, {"env.kwargs.agent_conf": "2x3"}),
+    "hopper": Task("mamujoco/Hopper", 150_000, 2500, {"env.kwargs.agent_conf": "3x1"}),
+    "batteries": _everyday(Batteries),
+    "inventory": _everyday(Inventory),
+    "traffic": _everyday(Traffic),
+    "cooling": _everyday(Cooling),
+    "towers": _everyday(Towers),
+    "balance": Task("vmas/balance", 30_000, _vmas_heuristic),
+    "multiwalker": Task("sisl/multiwalker", 150_000, None),
+}
