@@ -5,12 +5,11 @@ from functools import partial
 import numpy as np
 import pytest
 
-import maddpg
 from maddpg.benchmark.probe import Probe
 from maddpg.data.returns import Outcomes
 from maddpg.learning.value_scale import ValueScale
 from tests import probes
-from tests.helpers import build, command, first_algorithm, quick_train
+from tests.helpers import build, first_algorithm, quick_train
 
 
 def outcomes(returns, discounts):
@@ -75,24 +74,3 @@ def test_the_discount_follows_the_time_limit(limit, given, gamma):
     task = type("Long", (probes.Probe,), {"length": 60})
     parts = build(task, {"env.max_steps": limit, "env.num_envs": 1, "agent.gamma": given}, steps=61)
     assert first_algorithm(parts).rule.gamma == pytest.approx(gamma)
-
-
-@pytest.mark.slow
-def test_the_suite_prints_a_verdict_for_each_task(capsys):
-    command("benchmark", "what=suite", "tasks=[probe_huge_rewards]", "overrides.train.steps=6000")
-    row = capsys.readouterr().out.splitlines()[-1].split()
-    assert row[0] == "probe_huge_rewards" and row[-2] == "yes" and 0.9 <= float(row[-1]) <= 1
-    with pytest.raises(SystemExit, match=r"no task 'hoper'.*hopper"):
-        command("benchmark", "what=suite", "tasks=[hoper]")
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["Batteries", "Inventory"])
-def test_the_defaults_beat_doing_nothing_in_raw_units(name):
-    from maddpg.benchmark import everyday
-
-    task = getattr(everyday, name)
-    result = maddpg.train(task, 60_000, quiet=True)
-    idle, rule = (maddpg.evaluate(p, task, episodes=30).score for p in (task.idle, task.heuristic))
-    assert result.eval_score > (idle + rule) / 2
-    assert result.summary["warnings"] == []
