@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 from safetensors.numpy import load_file
 
@@ -12,6 +13,7 @@ from maddpg.commands.main import main
 from maddpg.envs.factory import make_batched
 from maddpg.settings import resolve
 from maddpg.training.assembly import assemble, wants_state
+from maddpg.training.trainer import Trainer
 
 ROOT = Path(__file__).parent.parent
 # A few updates and one short evaluation.
@@ -31,6 +33,23 @@ def quick_train(env, steps=256, overrides=None, **arguments):
     quick = {key: x for key, x in QUICK.items() if not (on_policy and key.startswith("agent."))}
     settings = quick | {"device": "cpu"} | overrides
     return maddpg.train(env, steps, overrides=settings, quiet=True, **arguments)
+
+
+def ending_at(steps):
+    """A context in which a run breaks off, with the schedules of its whole budget."""
+    report, summarise = Trainer._report, Trainer.summary
+    return patch.multiple(
+        Trainer,
+        _report=lambda own, done: report(own, done or own.progress.steps >= steps),
+        summary=lambda own, status, *rest: summarise(own, "interrupted", *rest),
+    )
+
+
+def whole_and_part(train, steps):
+    """The folders of two calls of `train`, of which the second ends after so many `steps`."""
+    whole = train().run_dir
+    with ending_at(steps):
+        return whole, train().run_dir
 
 
 def build(env, overrides=None, agent=None, steps=0):

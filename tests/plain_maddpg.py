@@ -8,8 +8,8 @@ from torch import nn
 
 def sequential(params, index, norm):
     """The network that set `index` of stacked `params` stands for. Actions join its input."""
-    layers = []
-    for number in range(sum(name.startswith("body.layers") for name in params) // 2):
+    layers, depth = [], sum(name.startswith("body.layers") for name in params) // 2
+    for number in range(depth):
         weight = params[f"body.layers.{number}.weight"][index]
         if number == 0 and "action_weight" in params:
             weight = torch.cat([weight, params["action_weight"][index]])
@@ -19,20 +19,21 @@ def sequential(params, index, norm):
             params[f"body.layers.{number}.bias"][index, 0].clone(),
         )
         layers.append(layer)
-        if number == 0 and norm == "layer":
+        prefix = f"body.later_norms.{number - 1}" if number else "body.norm"
+        if number < {"layer": 1, "layers": depth - 1}.get(norm, 0):
             layers.append(nn.LayerNorm(weight.shape[1]))
-            layers[-1].weight.data = params["body.norm.weight"][index, 0].clone()
-            layers[-1].bias.data = params["body.norm.bias"][index, 0].clone()
+            layers[-1].weight.data = params[f"{prefix}.weight"][index, 0].clone()
+            layers[-1].bias.data = params[f"{prefix}.bias"][index, 0].clone()
         layers.append(nn.ReLU())
     return nn.Sequential(*layers[:-1])
 
 
-def unstack(stacks, names, config, norm):
-    """One network for each agent; with shared weights, the same one."""
+def unstack(stacks, names, norm):
+    """One network for each agent; with shared weights or heads, the same one."""
     networks = {}
     for params, group in zip(stacks, names, strict=True):
         sets = [sequential(params, i, norm) for i in range(len(params["body.layers.0.bias"]))]
-        networks |= {n: sets[0 if config.share_parameters else i] for i, n in enumerate(group)}
+        networks |= {n: sets[i % len(sets)] for i, n in enumerate(group)}
     return networks
 
 
@@ -40,36 +41,36 @@ class PlainMaddpg:
     def __init__(self, learner):
         self.config, self.layout = config, _ = learner.settings, learner.context.layout
         self.groups = [group.names for group in learner.roster.groups]
-        self.actors = unstack(
-            [a.state() for a in learner.actors], self.groups, config, config.actor_norm
-        )
+        self.actors = unstack([a.state() for a in learner.actors], self.groups, config.actor_norm)
         self.critics = [
-            unstack([c.state() for c in twin], self.groups, config, config.critic_norm)
+            unstack([c.state() for c in twin], self.groups, config.critic_norm)
             for twin in zip(*learner.nets.critic.each, strict=True)
         ]
         self.target_actors, self.target_critics = copy.deepcopy((self.actors, self.critics))
+        betas = 0.9, 0.99
         self.optimizers = {
-            net: torch.optim.Adam(net.parameters(), config.actor_lr) for net in self.actors.values()
+            net: torch.optim.Adam(net.parameters(), config.actor_lr, betas)
+            for net in self.actors.values()
         }
         for twin in self.critics:
             for net in twin.values():
                 self.optimizers[net] = torch.optim.Adam(
-                    net.parameters(), config.critic_lr, weight_decay=config.weight_decay
+                    net.parameters(), config.critic_lr, betas, weight_decay=config.weight_decay
                 )
 
     def split(self, kind, joint):
         return {name: joint[:, self.layout.span(kind, name)] for name in self.layout.names}
 
     def q(self, critic, name, observations, actions):
-        seen = self.layout.names
+        seen, group = self.layout.names, next(group for group in self.groups if name in group)
         if self.config.critic_scope == "own":
             seen = [name]
         elif self.config.share_parameters:
-            group = next(group for group in self.groups if name in group)
             seen = sorted(seen, key=lambda other: (other != name, other not in group))
-        return critic(
+        values = critic(
             torch.cat([*(observations[n] for n in seen), *(actions[n] for n in seen)], 1)
-        )[:, 0]
+        )
+        return values[:, group.index(name) if values.shape[1] > 1 else 0]
 
     def step(self, networks, clipped):
         by_norm = self.config.grad_clip_by == "norm"

@@ -14,7 +14,7 @@ from maddpg.benchmark.games import TwoStep
 from maddpg.networks.mixer import MonotonicMixer
 from maddpg.networks.observations import Observations
 from tests import probes
-from tests.helpers import build, command, first_algorithm, metrics, weights
+from tests.helpers import build, command, first_algorithm, metrics, weights, whole_and_part
 from tests.learners import batch_at, figures_for, first_critic, targets_of
 from tests.test_learning import learn, mean_return
 from tests.test_memory import GRU, Pauses
@@ -119,7 +119,7 @@ def test_a_summed_value_counts_only_those_who_act(agent, env):
     fix_output(targets_of(learner)[network], [[[100.0]], [[10.0]]])
     figures = first_figures(learner)
     # Both earn 3 together, and `b` alone goes on: y = 3 + 10 / 2, against Q = 1 + 4.
-    loss = 3 - 0.5 if agent == "vdn" else 3**2
+    loss = 3**2 / 2 if agent == "vdn" else 3**2
     assert [figures[key].tolist() for key in ("critic_loss", "q")] == [[loss] * 2, [5] * 2]
 
 
@@ -134,7 +134,7 @@ def test_a_mixed_team_bootstraps_as_soon_as_any_of_it_acts():
 
 @pytest.mark.parametrize("mixer", [pytest.param("sum", marks=pytest.mark.slow), "monotonic"])
 def test_facmac_learns(mixer):
-    policy = learn(probes.BoxBounds, 2000, agent="facmac", mixer=mixer)
+    policy = learn(probes.BoxBounds, 1500, agent="facmac", mixer=mixer)
     assert mean_return(policy, probes.BoxBounds) >= 0.9
 
 
@@ -193,7 +193,7 @@ COMBINATIONS = [
     ids=[f"{agent}-{getattr(env, '__name__', env)}" for agent, env, _ in COMBINATIONS],
 )
 def test_it_trains_and_resumes_exactly(agent, env, settings):
-    whole, part = (train(env, agent, steps, settings).run_dir for steps in (280, 160))
+    whole, part = whole_and_part(lambda: train(env, agent, 280, settings), 160)
     before = weights(part)
     code = {key: value for key, value in settings.items() if key in OWN}
     maddpg.train(env if callable(env) else None, 280, resume=part, overrides=code, quiet=True)

@@ -10,7 +10,13 @@ from tests.test_crossplay import GAME, scripted
 from tests.test_scores import HigherWins, second
 
 ROCK, PAPER = 0, 1
-SHORT = ["train.steps=1200", "agent.warmup_steps=200", "agent.hidden=[16]", "agent.actor_lr=0.01"]
+SHORT = [
+    "train.steps=1200",
+    "agent.warmup_steps=200",
+    "agent.update_every=4",
+    "agent.hidden=[16]",
+    "agent.actor_lr=0.01",
+]
 
 
 def respond(run, team, *settings):

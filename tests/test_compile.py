@@ -10,7 +10,7 @@ from maddpg import MaddpgError, Policy
 from maddpg.algorithms import Maddpg
 from maddpg.learning import compiling
 from tests import probes
-from tests.helpers import QUICK, build, first_algorithm, weights
+from tests.helpers import QUICK, build, ending_at, first_algorithm, weights
 from tests.test_algorithms import Small
 from tests.test_memory import Pauses
 from tests.test_update import Crowd
@@ -76,7 +76,9 @@ def test_a_long_run_is_compiled_to_the_same_update_and_keeps_that_on_resume(monk
     assert capsys.readouterr().out.count("Updates run eagerly: the run is too short") == 1
     with monkeypatch.context() as patch:
         patch.setattr(compiling, "ENOUGH_UPDATES", 10)
-        whole, part = train(), train(120)
+        whole = train()
+        with ending_at(120):
+            part = train()
         assert capsys.readouterr().out.count("Compiling the update") == 2
     train(resume=part)
     assert weights(part) == weights(whole) != weights(eager)

@@ -51,7 +51,7 @@ def test_critics_whose_input_layers_would_not_fit_are_refused(monkeypatch):
 
     monkeypatch.setattr(devices.memory, "available", lambda: 32e9)
     with pytest.raises(MaddpgError, match=r"needs over [\d,]+ GB for 1000 agents.*invariant"):
-        quick_train(Crowded, overrides={"env.num_envs": 1})
+        quick_train(Crowded, overrides={"env.num_envs": 1, "agent.critic": "mlp"})
 
 
 class Swarm(probes.Probe):

@@ -15,7 +15,7 @@ from maddpg.core.spaces.observations import ObservationCodec
 from maddpg.networks.entities import Entities
 from maddpg.settings import resolve
 from tests import probes
-from tests.helpers import build, command, first_algorithm, quick_train, weights
+from tests.helpers import build, command, first_algorithm, quick_train, weights, whole_and_part
 from tests.learners import batch_at, targets_of
 from tests.test_algorithms import OWN, train
 
@@ -184,8 +184,8 @@ def test_a_larger_team_starts_from_a_smaller_ones_weights():
     ],
 )
 def test_it_trains_and_resumes_under_any_algorithm(agent, env, settings):
-    settings = settings | ENTITIES | {"agent.lr_scale.duration": 99, "agent.lr_scale.end": 0.1}
-    whole, part = (train(env, agent, steps, settings).run_dir for steps in (200, 120))
+    settings = settings | ENTITIES
+    whole, part = whole_and_part(lambda: train(env, agent, 200, settings), 120)
     before, code = weights(part), {key: value for key, value in settings.items() if key in OWN}
     maddpg.train(env if callable(env) else None, 200, resume=part, overrides=code, quiet=True)
     assert weights(part) == weights(whole) != before
@@ -246,7 +246,7 @@ def test_a_schedule_follows_whichever_budget_ends_the_run():
     rates = []
 
     class Watched(maddpg.algorithms.Maddpg):
-        def set_rates(self):
+        def set_rates(self, pace):
             super().set_rates()
             rates.append(self.engine.step.rates[-1].item() / self.settings.actor_lr)
 

@@ -212,7 +212,7 @@ class Guess(BatchedEnv):
 
 
 def test_a_users_batched_simulator_learns_and_its_arrays_are_checked():
-    assert maddpg.train(Guess, 3000, quiet=True).eval_score > -0.5
+    assert maddpg.train(Guess, 1500, quiet=True).eval_score > -0.5
     with pytest.raises(
         MaddpgError, match=r"features must be a float32 \(8, 1\) array, not float64"
     ):

@@ -16,7 +16,9 @@ OFTEN = {"train.log_every": 200, "train.eval_every": 400, "agent.warmup_steps": 
 
 
 def warnings_of(env, steps, overrides, **arguments):
-    result = maddpg.train(env, steps, overrides=OFTEN | overrides, quiet=True, **arguments)
+    result = maddpg.train(
+        env, steps, overrides=OFTEN | {"agent.update_every": 4} | overrides, quiet=True, **arguments
+    )
     return result.summary["warnings"]
 
 

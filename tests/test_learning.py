@@ -17,11 +17,11 @@ from maddpg.networks.observations import Observations
 from tests import probes
 from tests.helpers import build, first_algorithm
 
-STEPS = int(os.environ.get("PROBE_STEPS", 2400))
+STEPS = int(os.environ.get("PROBE_STEPS", 1400))
 SEEDS = range(int(os.environ.get("PROBE_SEEDS", 1)))
 LONG = {
-    probes.Signal: 12_000,
-    probes.Nested: 5000,
+    probes.Signal: 6000,
+    probes.Nested: 3000,
     probes.Pixels: 3000,
     probes.Unlike: 3000,
 }  # steps
@@ -88,14 +88,14 @@ def test_a_task_that_needs_the_central_critic():
         {"ensemble": 3},
         pytest.param({"precision": "bf16"}, marks=pytest.mark.slow),
         {"actor_norm": "batch", "dropout": 0.05},
-        {"critic_norm": "batch", "action_layer": 1, "critic_hidden": [64, 64, 64], "steps": 2600},
+        {"critic_norm": "batch", "action_layer": 1, "critic_hidden": [64, 64, 64], "steps": 1500},
         {"agent": "ddpg", "share_parameters": True, "agent_id": False, "batch_of": "agents"},
     ],
     ids=lambda settings: ",".join(settings),
 )
 def test_variants_learn(settings):
     assert (
-        mean_return(learn(probes.BoxBounds, **{"steps": 1800} | settings), probes.BoxBounds) >= 0.9
+        mean_return(learn(probes.BoxBounds, **{"steps": 1300} | settings), probes.BoxBounds) >= 0.9
     )
 
 
@@ -108,7 +108,7 @@ def test_variants_learn(settings):
     ],
 )
 def test_dqn_learns(probe, settings):
-    assert mean_return(learn(probe, 2200, agent="dqn", **settings), probe) >= 0.9
+    assert mean_return(learn(probe, 1400, agent="dqn", **settings), probe) >= 0.9
 
 
 def test_shared_actors_with_one_observation_tell_themselves_apart_by_id():
@@ -119,7 +119,7 @@ def test_shared_actors_with_one_observation_tell_themselves_apart_by_id():
         def pay(self, agent, actions):
             return float(actions[agent] == self.possible_agents.index(agent))
 
-    assert mean_return(learn(Roles, 2600, share_parameters=True), Roles) == 1
+    assert mean_return(learn(Roles, 1400, share_parameters=True), Roles) == 1
 
 
 @pytest.mark.parametrize(("max_steps", "value"), [(None, 1.0), (1, 2.0)])

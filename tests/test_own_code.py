@@ -23,6 +23,7 @@ from tests.helpers import (
     QUICK,
     build,
     command,
+    ending_at,
     first_algorithm,
     metrics,
     quick_train,
@@ -103,7 +104,8 @@ def test_a_run_with_own_code_resumes_exactly_but_only_when_it_is_named_again(key
     keys = [*keys, "env.id=tests.fragile:Fragile"]
     quick = [f"{key}={value}" for key, value in QUICK.items()]
     command("train", *keys, *quick, "train.steps=320", "run_dir=whole")
-    command("train", *keys, *quick, "train.steps=160", "run_dir=part")
+    with ending_at(160):
+        command("train", *keys, *quick, "train.steps=320", "run_dir=part")
     printed = shlex.split(capsys.readouterr().out.splitlines()[-1])
     command("evaluate", *printed[printed.index("run=part") :], "episodes=2")
     with pytest.raises(SystemExit, match=f"by running '{HERE}:.*pass it again"):
@@ -343,7 +345,7 @@ def test_a_network_learns_the_same_whether_or_not_its_agents_can_be_batched():
         assert learner.actors[0].body.batched != branch
         states.append(learner.actors[0].state())
     torch.testing.assert_close(*states)
-    assert states[0]["body.module.passes"].tolist() == [3, 3]
+    assert states[0]["body.module.passes"].tolist() == [6, 6]  # each update, and its target
 
 
 @pytest.mark.parametrize("agent", ["maddpg", "dqn", "mappo"])

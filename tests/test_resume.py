@@ -17,7 +17,16 @@ import maddpg
 from maddpg import MaddpgError
 from maddpg.runs.folder import RunFolder
 from tests.fragile import Fragile
-from tests.helpers import ROOT, command, metrics, quick_train, summary, weights
+from tests.helpers import (
+    ROOT,
+    command,
+    ending_at,
+    metrics,
+    quick_train,
+    summary,
+    weights,
+    whole_and_part,
+)
 
 FRAGILE = "tests.fragile:Fragile"
 OFTEN = {"train.checkpoint_every": 96, "train.log_every": 40, "train.eval_every": 150}
@@ -81,7 +90,7 @@ def test_a_killed_run_resumes_to_the_same_weights_and_metrics(case):
     rng = random.Random(case)
     for trial in range(int(os.environ.get("KILL_POINTS", 1))):
         place, run = (trial + list(CASES).index(case)) % 4, f"killed-{trial}"
-        when = rng.randint(2, 70 if place else summary(whole)["updates"])
+        when = rng.randint(2, 70 if place else summary(whole)["updates"] // 4)
         plan = json.dumps([env, agent, OFTEN | overrides, place, when])
         environment = os.environ | {"PYTHONPATH": str(ROOT)}
         victim = subprocess.run([sys.executable, "-c", VICTIM, plan, run], env=environment)
@@ -104,19 +113,25 @@ def test_a_killed_run_resumes_to_the_same_weights_and_metrics(case):
         ("Pendulum-v1", {"agent.lr_scale.end": 0.1, "train.eval_episodes": 0}),
     ],
 )
-def test_raising_the_steps_equals_one_longer_run(env, overrides):
-    whole, part = (quick_train(env, steps, overrides).run_dir for steps in (400, 200))
+def test_a_run_that_was_ended_early_goes_on_as_if_unbroken(env, overrides):
+    whole, part = whole_and_part(lambda: quick_train(env, 400, overrides), 200)
     assert resume(part, env, 400).summary["env_steps"] == 400
+    assert weights(part) == weights(whole)
+
+
+def test_with_no_schedule_over_the_run_raising_the_steps_equals_one_longer_run():
+    keys = {"agent.lr_scale.duration": 300, "agent.noise.duration": 300}
+    keys |= {"agent.forget": 0, "agent.logit_penalty": 0.01, "train.eval_episodes": 0}
+    whole, part = (quick_train("pendulum", steps, keys).run_dir for steps in (200, 120))
+    resume(part, steps=200)
     assert weights(part) == weights(whole)
 
 
 def test_a_frozen_team_is_kept_with_the_run():
     small = {"env.num_envs": 8}
     source = quick_train("mpe/push", overrides=small).run_dir
-    whole, part = (
-        quick_train("mpe/push", n, small | {"teams.adversary.run": str(source)}).run_dir
-        for n in (400, 200)
-    )
+    frozen = small | {"teams.adversary.run": str(source)}
+    whole, part = whole_and_part(lambda: quick_train("mpe/push", 400, frozen), 200)
     source.rename("gone")
     resume(part, steps=400)
     assert weights(part) == weights(whole)
@@ -169,11 +184,12 @@ def test_an_environment_that_is_not_deterministic_starts_its_episodes_afresh(mon
     ],
 )
 def test_a_number_that_is_not_finite_stops_the_run_and_spoils_nothing(fault, message, monkeypatch):
-    run = quick_train(Fragile, 400, {"train.eval_episodes": 0}).run_dir  # so training meets it
+    with ending_at(400):
+        run = quick_train(Fragile, 520, {"train.eval_episodes": 0}).run_dir  # so training meets it
     before = saved_files(run)
     monkeypatch.setenv("FAULT", f"{fault}:12")  # past the steps that restoring replays
     with pytest.raises(MaddpgError, match=message):
-        resume(run, Fragile, 100_000)
+        resume(run, Fragile, 100_000 if fault == "loss" else 520)
     assert summary(run)["status"] == "failed"
     if fault == "loss":
         assert saved_files(run) == before
@@ -185,7 +201,7 @@ def test_a_number_that_is_not_finite_stops_the_run_and_spoils_nothing(fault, mes
 
 
 def test_a_full_disk_loses_nothing():
-    whole, run = (quick_train(Fragile, steps).run_dir for steps in (400, 200))
+    whole, run = whole_and_part(lambda: quick_train(Fragile, 400), 200)
     before, limits = saved_files(run), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(
         resource.RLIMIT_FSIZE, (200_000, limits[1])

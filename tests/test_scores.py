@@ -185,7 +185,8 @@ def test_a_resume_that_changes_the_terms_scores_again():
         keys = {f"train.eval_{key}": value for key, value in keys.items()}
         return maddpg.train(HigherWins, resume="run", overrides=keys, quiet=True).summary
 
-    quick_train(HigherWins, 8, TEAMS | {"train.eval_sample": False}, run_dir="run")
+    uneven = {"agent.hidden": [128, 128], "agent.actor_norm": "none"}  # it wins only some episodes
+    quick_train(HigherWins, 8, TEAMS | uneven | {"train.eval_sample": False}, run_dir="run")
     for keys in ({"episodes": 9}, {"opponent": "random"}, {"sample": True}):
         before, now = summary("run"), resumed(**keys)
         seats = {} if "episodes" in keys else {"them": "random"}

@@ -54,7 +54,7 @@ class Crowd(probes.Probe):
 
 def learner_on(env, agent=None, **settings):
     plain = {"normalize_observations": False, "reward_scale": 1, "critic_norm": "none"}
-    plain |= {"hidden": [64, 64]}
+    plain |= {"hidden": [64, 64], "actor_norm": "none"}
     if agent in ("dqn", "qmix") or "critic_network" in settings:
         del plain["critic_norm"]
     overrides = {f"agent.{key}": value for key, value in (plain | settings).items()}
@@ -75,7 +75,8 @@ def a_batch(parts, size=32):
 @pytest.mark.parametrize(
     "settings",
     [
-        {},
+        {"critic_norm": "layers", "actor_norm": "layers"},
+        {"critic": "mlp", "target_actor": True},
         {"critic_norm": "layer", "teammate_actions": "played"},
         {"batch_size": 600},  # large enough for the tuned kernels
         {"share_parameters": True},
@@ -115,7 +116,7 @@ def test_losses_gradients_and_updates_equal_a_plain_maddpg(settings, monkeypatch
         assert {key: record[key] for key in expected} == pytest.approx(expected, rel=1e-3, abs=1e-5)
         for networks, norm, live, targets in families:
             ours, our_targets, slopes = (
-                unstack(stacks, plain.groups, config, norm)
+                unstack(stacks, plain.groups, norm)
                 for stacks in (
                     [network.state() for network in networks],
                     [targets_of(learner)[network].state() for network in networks],
@@ -265,16 +266,20 @@ def test_rewards_are_clipped_summed_over_the_team_and_scaled(monkeypatch):
 def test_losses_by_hand():
     t, (_, maddpg) = torch.tensor, learner_on(probes.Probe, discrete_penalty=0.15)
     outcomes = t([[1.0, 2, 0], [0.5, 0, 1], [1, 0.5, 0]])[:, None]  # returns, discounts, weights
-    batch = Batch(None, None, None, outcomes, False, ("a",))
+    batch = Batch(None, None, None, outcomes, False, ("a",), spent=t(0.5))
     assert maddpg.td_target(batch, t([[4.0, 9, 1]])).tolist() == [[3, 2, 1]]
     with pytest.raises(ValueError, match="must have the shape"):
         maddpg.td_target(batch, torch.ones(3, 1))
     values, targets = t([[1.0, 5, 7]]), t([[1.5, 2, 0]])
     assert maddpg.critic_loss(batch, values, targets).item() == pytest.approx((0.25 + 4.5) / 3)
-    dqn = learner_on(probes.Probe, "dqn")[1]
-    assert dqn.critic_loss(batch, values, targets).item() == pytest.approx((0.125 + 1.25) / 3)
+    for huber, large in ((False, 2.25), (True, 1.25)):
+        dqn = learner_on(probes.Probe, "dqn", huber=huber)[1]
+        assert dqn.critic_loss(batch, values, targets).item() == pytest.approx((0.125 + large) / 3)
     logits = t([[[1.0, 3, 0], [0, 0, 0], [9, 9, 9]]])
     assert maddpg.actor_loss(batch, values, None, logits).item() == pytest.approx((-0.5 - 2.5) / 3)
+    boxes, two = learner_on(probes.BoxBounds)[1], torch.full((1, 3, 1), 2.0)
+    loss = boxes.actor_loss(batch, 0 * values, None, two.expand(1, 3, boxes.heads["a"].width))
+    assert loss.item() == pytest.approx((5e-4 + 0.01 / 64) * 4 * 1.5 / 3)
     varied = learner_on(probes.Probe, discrete_penalty=0, discrete_variety=0.9)[1]
     # The options' shares are 2/3, 1/3 and 0, since the third sample has no weight.
     loss = varied.actor_loss(batch, 0 * values, torch.eye(3)[None], logits)

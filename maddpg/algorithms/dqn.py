@@ -26,9 +26,6 @@ class Dqn(OffPolicy):
 
     class Settings(OffPolicy.Settings):
         double_dqn: bool = False
-        anchored: Annotated[bool, needs("mixer", "monotonic")] = (
-            True  # the sum fits the targets too
-        )
         huber: bool = False  # it clips the error's gradient to 1, so values lean to the median
         critic_state: Annotated[bool, needs("mixer", "monotonic")] = False
 
@@ -53,14 +50,9 @@ class Dqn(OffPolicy):
         y = self.td_targets(batch, target.mixer.next(_chosen(after.logits, best), batch))
 
         played = [own.actions for own in batch.groups]
-        own = _chosen(live.actor(batch.observations).logits, played)
-        values = live.mixer(own, batch)
-        figures = {"critic_loss": self.by_group(self.critic_loss, batch, values, y)}
-        if self.settings.mixer == "monotonic" and self.settings.anchored:
-            # Or the mixer may learn to ignore an agent, which then never learns to be worth heeding.
-            summed = live.mixer.summed(own, batch)
-            figures["sum_loss"] = self.by_group(self.critic_loss, batch, summed, y)
-        return figures | {"values": values, "targets": y}
+        values = live.mixer(_chosen(live.actor(batch.observations).logits, played), batch)
+        loss = self.by_group(self.critic_loss, batch, values, y)
+        return {"critic_loss": loss, "values": values, "targets": y}
 
     def critic_loss(self, batch: Batch, values: Tensor, targets: Tensor) -> Tensor:
         """Half the mean of (Q - y)^2, or the Huber loss. (G, B) each -> (G,)."""

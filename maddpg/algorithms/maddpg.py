@@ -27,7 +27,7 @@ from maddpg.networks.distribution import Distribution
 from maddpg.networks.head import Relaxation
 from maddpg.networks.mlp import Norm
 
-# logit_penalty=auto: it keeps early actors from rushing to the bounds, and lets late ones reach them.
+# logit_penalty=auto: it keeps early actors off the bounds, and lets late ones reach them.
 FIRST_PENALTY, LAST_PENALTY = 1e-2, 5e-4
 
 

@@ -1,4 +1,4 @@
-"""Everyday tasks in which a slow quantity must stay in a band, and the cheapest place is its edge."""
+"""Everyday tasks in which a slow quantity must stay in a band, whose edge is cheapest."""
 
 from typing import Any
 

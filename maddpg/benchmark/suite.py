@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import json
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +60,7 @@ def overall(runs: dict[str, dict[str, list[Figures]]], seeds: list[int]) -> list
         scores[side] = np.array([[run["normalised"] for run in own] for own in tasks.values()])
         task, seed = np.unravel_index(scores[side].argmin(), scores[side].shape)
         rows.append(
-            {"task": "all", "settings": side, "met": _met([*sum(tasks.values(), [])])}
+            {"task": "all", "settings": side, "met": _met([*chain(*tasks.values())])}
             | _interval(interquartile_mean([*scores[side]]))
             | {"worst": float(scores[side].min()), "by seed": f"{[*tasks][task]}, {seeds[seed]}"}
         )

@@ -24,7 +24,7 @@ class Task(NamedTuple):
     solved_by: float | None = None  # an episode
 
     def scale(self, floor: float, target: float) -> tuple[float, float]:
-        """The scores that count as 0 and as 1, from those of random or idle play and of `target`."""
+        """The scores that count as 0 and 1, from those of random or idle play and of `target`."""
         if self.idle is None:
             return floor, target
         bar = max(floor + GAIN_SHARE * (target - floor), target - COST_MARGIN * abs(target))

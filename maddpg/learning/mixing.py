@@ -44,10 +44,9 @@ class Mixer(nn.Module):
     def forward(self, values: Tensor, batch: Batch) -> Tensor:
         if self.kind == "none":
             return values
-        return self._mix(values, _acted(batch), batch.observations)
-
-    def summed(self, values: Tensor, batch: Batch) -> Tensor:
-        return _sum(values, _acted(batch))
+        return self._mix(
+            values, join([own.weights for own in batch.groups]) > 0, batch.observations
+        )
 
     def next(self, values: Tensor, batch: Batch) -> Tensor:
         if self.kind == "none":
@@ -59,17 +58,9 @@ class Mixer(nn.Module):
 
     def _mix(self, values: Tensor, counts: Tensor, joint: Observations) -> Tensor:
         if self.kind == "sum":
-            return _sum(values, counts)
+            return (values * counts).sum(0).expand_as(values)
         state = self.columns.take(self.view(joint))[0]
         return self.network(values * counts, state).expand_as(values)
-
-
-def _acted(batch: Batch) -> Tensor:
-    return join([own.weights for own in batch.groups]) > 0
-
-
-def _sum(values: Tensor, counts: Tensor) -> Tensor:
-    return (values * counts).sum(0).expand_as(values)
 
 
 def new_view(

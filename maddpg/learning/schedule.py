@@ -43,7 +43,7 @@ class Clock:
         return settings.updates * ticks / (self.every or np.inf)
 
     def actors_pace(self, updates: int) -> float:
-        """Actors that outrun their critic rush into a poor habit early, and chase its noise late."""
+        """Actors that outrun their critic form poor habits early, and chase its noise late."""
         settings, progress = self.settings, self.progress
         if not getattr(settings, "patient_actors", False):
             return 1

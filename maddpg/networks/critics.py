@@ -95,8 +95,9 @@ class MlpCritic(Critic):
         observations, actions, own = _inputs(view, names, plan)
         # Where inputs need reordering, separate critics too all read them by the first set's
         # weights. Stored runs have trained no others.
-        self.read_observations = Reader(observations, view.device)
-        self.read_actions = Reader(actions, view.device)
+        readers = 1 if plan.heads else len(names)
+        self.read_observations = Reader(observations[:readers], view.device)
+        self.read_actions = Reader(actions[:readers], view.device)
         self.own_rows = _rows(own, actions.shape[1], sets, view.device)
         self.body = plan.mlp((observations.shape[1], *plan.hidden, self.heads), sets, generator)
         inputs, outputs = self.body.sizes[plan.action_layer : plan.action_layer + 2]

@@ -27,7 +27,6 @@ BEFORE_THE_SETTING: dict[str, Any] = {
         "critic_first": False,
         "discrete_variety": 0.0,
         "forget": 0.0,
-        "anchored": False,
         "huber": True,
         "adam_decay": 0.999,
         "patient_actors": False,
@@ -78,22 +77,20 @@ def upgrade_settings(values: Mapping[str, Any]) -> dict[str, Any]:
     if not all(type(x) is dict for x in sections) or any(type(teams[t]) is not dict for t in teams):
         raise ValueError("a section holds no keys")
     if "compile" in values.get("train", {}):  # it came with format 3, which holds the keys in use
-        values = from_json(merge(BEFORE_THE_SETTING | {"agent": {}}, values))
-        whole = {
-            team: _format_4(own) for team, own in values["teams"].items() if "algorithm" in own
-        }
-        return values | {"agent": _format_4(values["agent"]), "teams": values["teams"] | whole}
+        added = {name: _since_format_4(own) for name, own in teams.items() if "algorithm" in own}
+        before = {"agent": _since_format_4(values.get("agent", {})), "teams": added}
+        return from_json(merge(BEFORE_THE_SETTING | before, values))
     values = from_json(merge(BEFORE_THE_SETTING, values))
     if "twin" in values["env"]:
         values["env"]["vectorized"] = values["env"].pop("twin")
     return values | {"teams": {name: _team(values["agent"], teams[name]) for name in teams}}
 
 
-def _format_4(agent: dict[str, Any]) -> dict[str, Any]:
-    """Each new key is in use wherever an older one is."""
+def _since_format_4(agent: Mapping[str, Any]) -> dict[str, Any]:
+    """The earlier values of those keys, each of which is in use wherever an older one is."""
     older = {"forget": "buffer_size", "patient_actors": "twin_critics", "adam_decay": "optimizer"}
-    older |= {"anchored": "double_dqn", "huber": "double_dqn"}
-    return {key: BEFORE_THE_SETTING["agent"][key] for key in older if older[key] in agent} | agent
+    older |= {"huber": "double_dqn"}
+    return {key: BEFORE_THE_SETTING["agent"][key] for key in older if older[key] in agent}
 
 
 def _team(run: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:

@@ -24,12 +24,13 @@ tuning:
     mixer: sum
     reward_scale: auto
     gamma: 0.8
-    n_step: 6
+    patient_actors: false
     tau: 0.2
-    update_every: 96
+    batch_size: 64
+    update_every: 64
     actor_lr: 5.0e-3
     critic_lr: 1.0e-2
-    noise: {start: 0.4, end: 0.3}
+    noise: {start: 0.4, end: 0.15}
 unless:
   mixer:  # it gives each agent a critic of its own
     - agent.critic=invariant
