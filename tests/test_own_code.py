@@ -104,10 +104,10 @@ def test_a_run_with_own_code_resumes_exactly_but_only_when_it_is_named_again(key
     keys = [*keys, "env.id=tests.fragile:Fragile"]
     quick = [f"{key}={value}" for key, value in QUICK.items()]
     command("train", *keys, *quick, "train.steps=320", "run_dir=whole")
+    printed = shlex.split(capsys.readouterr().out.splitlines()[-1])
+    command("evaluate", *printed[printed.index("run=whole") :], "episodes=2")
     with ending_at(160):
         command("train", *keys, *quick, "train.steps=320", "run_dir=part")
-    printed = shlex.split(capsys.readouterr().out.splitlines()[-1])
-    command("evaluate", *printed[printed.index("run=part") :], "episodes=2")
     with pytest.raises(SystemExit, match=f"by running '{HERE}:.*pass it again"):
         command("train", "resume=part", keys[-1])
     command("train", "resume=part", "train.steps=320", *keys)

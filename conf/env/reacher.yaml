@@ -16,7 +16,6 @@ tuning:
     batch_size: 256
     warmup_steps: 300
     buffer_size: 20000
-    noise: {start: 0.4, end: 0.1, duration: 15000}
 train:
   steps: 105000
   eval_every: 15000

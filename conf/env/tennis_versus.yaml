@@ -15,7 +15,6 @@ teams:
 tuning:
   maddpg:
     hidden: [128, 64]
-    actor_norm: layer
     gamma: 0.99
     reward_scale: 1.0
     teammate_actions: played
@@ -23,12 +22,10 @@ tuning:
     logit_penalty: 3.0e-3
     actor_lr: 1.5e-3
     critic_lr: 3.0e-3
-    lr_scale: {end: 0.05, duration: 640000}
-    batch_size: 128
     update_every: 16
     warmup_steps: 4000
     buffer_size: 300000
-    noise: {end: 0.12, duration: 400000}  # stays high, so that shots need a safety margin
+    noise: {end: 0.12}  # stays high, so that shots need a safety margin
 train:
   steps: 640000
   log_every: 4000

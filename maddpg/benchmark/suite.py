@@ -89,7 +89,7 @@ def _attempt(task: Task, config: BenchmarkConfig, seed: int) -> Figures:
     run = train_until(task.enough, settings, config, env=task.env, agent=config.agent, seed=seed)
     refuse_if(run.eval_score is None, "The run has no score: it needs train.eval_episodes.")
     keys = "env_steps", "seconds", "solved_episode"
-    figures = {"score": run.eval_score} | {key: run.summary[key] for key in keys}
+    figures = {"score": run.summary["eval_score"]} | {key: run.summary[key] for key in keys}
     if task.target is None:
         return figures
     same = {k: x for k, x in (settings | config.overrides).items() if k.startswith("env.")}

@@ -135,5 +135,5 @@ def _scaled(algorithm: Algorithm) -> str | None:
 
 
 def _times(algorithm: Algorithm, key: str, factor: float, least: float = 0) -> str:
-    now = getattr(algorithm.settings, key, "auto")
+    now: Any = getattr(algorithm.settings, key, "auto")
     return f"agent.{key}={least if now == 'auto' else max(factor * now, least):.2g}"

@@ -7,7 +7,6 @@ agent:
 tuning:
   maddpg dqn:
     n_step: 1  # and on through the opponent's turn; further moves would count exploration's blunders
-    actor_lr: 5.0e-4
     update_every: 32
     epsilon: {start: 0.3, end: 0.3}  # or it meets only the positions of good play
 train:
