@@ -110,6 +110,13 @@ def test_hidden_alone_sizes_the_critics_too(agent, keys, sizes):
     assert (found["hidden"], found["critic_hidden"]) == sizes
 
 
+@pytest.mark.parametrize(
+    ("given", "end"), [({"start": 0}, 0), ({"start": 0.5}, 0.05), ({"start": 0, "end": 0.2}, 0.2)]
+)
+def test_noise_rises_only_when_asked_to(given, end):
+    assert compose("pendulum", overrides={"agent.noise": given}).agent["noise"]["end"] == end
+
+
 def test_the_actors_of_init_leave_the_critics_their_size():
     start = quick_train("pendulum", 8, {"agent.hidden": [5], "train.eval_episodes": 0}).run_dir
     found = compose("pendulum", overrides={"init": str(start)}).agent

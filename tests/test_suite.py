@@ -68,12 +68,19 @@ def test_a_finished_cell_is_not_run_again_until_its_terms_change(monkeypatch):
     assert len(ran) == 4
 
 
+def test_a_mistyped_change_is_refused_before_anything_is_trained(capsys):
+    with pytest.raises(SystemExit, match="No task could be run"):
+        command("benchmark", "what=suite", "tasks=[probe,cooling]", "overrides.agent.n_stepp=3")
+    assert capsys.readouterr().out.count("left out. Unknown key 'agent.n_stepp'") == 2
+    assert not Path("runs").exists()
+
+
 @pytest.mark.slow
 def test_the_command_compares_a_change_and_leaves_out_what_cannot_take_it(capsys):
     keys = ["overrides.train.steps=1400", "overrides.agent.noise.start=0.2", "seeds=[0,1]"]
     command("benchmark", "what=suite", "tasks=[probe_huge_rewards,signal]", *keys)
     printed = capsys.readouterr().out
-    assert "signal, changed: left out. agent.noise.start would have no effect" in printed
+    assert "signal: left out. agent.noise.start would have no effect" in printed
     assert [line.split()[:2] for line in printed.splitlines()[-3:]] == [
         ["all", side] for side in ("default", "changed", "effect")
     ]

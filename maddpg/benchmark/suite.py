@@ -34,14 +34,14 @@ def suite(config: BenchmarkConfig) -> list[Row]:
     check_known("task", config.tasks, TASKS)
     changed = _overrides(config, CHANGED) != _overrides(config, DEFAULT)
     sides = [DEFAULT, CHANGED][: 1 + changed]
-    # The change runs first: if it is refused, no time has gone into the other side.
-    cases = [(name, side) for name in dict.fromkeys(config.tasks or TASKS) for side in sides[::-1]]
+    names = [name for name in dict.fromkeys(config.tasks or TASKS) if _takes(name, config)]
+    cases = [(name, side) for name in names for side in sides[::-1]]
     found: dict[Case, list[Figures]] = {}
     for case, results in zip(cases, over_seeds(cell, cases, config), strict=True):
         try:
             found[case] = list(results)
             print(f"{', '.join(case)}: {_by_seed(found[case])}", flush=True)
-        except MaddpgError as error:  # such as a missing extra, which must not lose the table
+        except MaddpgError as error:  # one task's failure must not lose the table
             print(f"{', '.join(case)}: left out. {error}", flush=True)
     names = [name for name, side in found if side == DEFAULT and (name, sides[-1]) in found]
     refuse_if(not names, "No task could be run with these settings.")
@@ -82,6 +82,20 @@ def cell(case: Case, config: BenchmarkConfig, seed: int) -> Figures:
         files.write_json(file, terms | {"figures": _attempt(TASKS[name], config, seed)})
     with files.reading(file):
         return dict(json.loads(file.read_bytes())["figures"])
+
+
+def _takes(name: str, config: BenchmarkConfig) -> bool:
+    """Whether a step can be played with the change, before any time goes into the other side."""
+    task = TASKS[name]
+    keys = dict(flatten(task.settings)) | dict(flatten(config.overrides))
+    keys = {key: value for key, value in keys.items() if key.partition(".")[0] != "train"}
+    try:
+        brief = replace(config, overrides=keys | {"train.steps": 1, "train.eval_episodes": 0})
+        train_until(np.inf, {}, brief, env=task.env, agent=config.agent)
+    except MaddpgError as error:
+        print(f"{name}: left out. {error}", flush=True)
+        return False
+    return True
 
 
 def _attempt(task: Task, config: BenchmarkConfig, seed: int) -> Figures:

@@ -23,7 +23,7 @@ Measures (what=NAME, or a list)
   multirun   two seeds on two cores against one
   paper      the MADDPG paper's comparisons, or those of tasks=[...], for seeds= and jobs=
   suite      the defaults on many tasks, or on tasks=[...], beside the change in overrides.KEY=;
-             finished runs are kept in cells=runs/suite, and not repeated
+             both sides get overrides.train.*. Finished runs are kept in cells=runs/suite
   algorithms a table of algorithms=[...] by tasks=[...], with intervals over seeds=
 
 Other keys

@@ -55,7 +55,10 @@ class OffPolicy(Algorithm):
             graphs = 1 + (self.settings.policy_delay * self.settings.target_every > 1)
             expected = self.clock.expected(self.context.train.steps)
             self.engine.decide(expected, graphs, self.burn_in is not None)
-            self.set_rates(self.clock.actors_pace(self.updates[0]))
+            risen = (
+                np.inf if self.context.warm_start else self.updates[0]
+            )  # `init` has its own rise
+            self.set_rates(self.clock.actors_pace(risen))
             while self.updates[0] < due:
                 self.step()
             self.check_finite()

@@ -42,7 +42,7 @@ class Clock:
         ticks = self._ticks(steps) - settings.warmup_steps
         return settings.updates * ticks / (self.every or np.inf)
 
-    def actors_pace(self, updates: int) -> float:
+    def actors_pace(self, updates: float) -> float:
         """Actors that outrun their critic form poor habits early, and chase its noise late."""
         settings, progress = self.settings, self.progress
         if not getattr(settings, "patient_actors", False):
@@ -69,4 +69,5 @@ class Clock:
     def _ticks(self, steps: int) -> int:
         """Steps, with the eager ones counted several times."""
         eager = min(max(steps - self.settings.warmup_steps, 0), EAGER_STEPS)
-        return steps + (LATER_EVERY - 1) * eager * (self.settings.update_every == "auto")
+        auto = self.settings.update_every == "auto" and self.settings.update_clock == "run"
+        return steps + (LATER_EVERY - 1) * eager * auto

@@ -148,6 +148,9 @@ def choose_schedules(agent: Mapping[str, Any], given: Collection[str], prefix: s
             )
         if (duration or decay) and whole_run and f"{key}.unit" in given:
             raise MaddpgError(f"With {prefix}{key}.unit=run, give no duration or decay.")
+        starts_low = f"{key}.start" in given and f"{key}.end" not in given
+        if whole_run and starts_low and type(start := schedule["start"]) in (int, float):
+            agent[key] = schedule = {**schedule, "end": min(start, schedule["end"])}  # never rising
         if duration or decay:
             unit = {"unit": "steps"} if whole_run else {}
             agent[key] = {**schedule, "decay": decay or None} | unit

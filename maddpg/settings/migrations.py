@@ -78,6 +78,9 @@ def upgrade_settings(values: Mapping[str, Any]) -> dict[str, Any]:
         raise ValueError("a section holds no keys")
     if "compile" in values.get("train", {}):  # it came with format 3, which holds the keys in use
         added = {name: _since_format_4(own) for name, own in teams.items() if "algorithm" in own}
+        # A paper's team of format 2 that format 3 stored again holds only what its preset set.
+        papers = (name for name in added if teams[name].get("agent") == "maddpg_paper")
+        added |= {name: merge(TEAM_PRESETS["maddpg_paper"], added[name]) for name in list(papers)}
         before = {"agent": _since_format_4(values.get("agent", {})), "teams": added}
         return from_json(merge(BEFORE_THE_SETTING | before, values))
     values = from_json(merge(BEFORE_THE_SETTING, values))
