@@ -35,8 +35,8 @@ OTHER = {
     **{"max_kl": 1e-9, "clip": 1e-4, "initial_std": 0.2, "epsilon.start": 0.7, "epsilon.end": 0.9},
     **{f"{name}.duration": 8 for name in ("lr_scale", "epsilon", "noise")},
     **{f"{name}.decay": 0.5 for name in ("lr_scale", "epsilon", "noise")},
-    **{"lr_scale.unit": "steps", "noise.unit": "steps", "epsilon.unit": "run", "n_step": 2},
-    **{"forget": 0.9, "logit_penalty": 0.1, "gumbel_temperature": 1.0},
+    **{"lr_scale.unit": "episodes", "noise.unit": "steps", "epsilon.unit": "run", "n_step": 2},
+    **{"forget": 0.9, "logit_penalty": 0.1, "gumbel_temperature": 1.0, "update_every": 3},
 }
 # What else lets a key show its effect in so short a run.
 BESIDE = {

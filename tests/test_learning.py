@@ -81,14 +81,14 @@ def test_a_task_that_needs_the_central_critic():
 @pytest.mark.parametrize(
     "settings",
     [
-        {"agent": "matd3"},
+        {"agent": "matd3", "steps": 1800},
         {"share_parameters": True, "critic": "invariant"},
         {"priority": {"enabled": True}},
         {"infer_policies": True},
         {"ensemble": 3},
         pytest.param({"precision": "bf16"}, marks=pytest.mark.slow),
         {"actor_norm": "batch", "dropout": 0.05},
-        {"critic_norm": "batch", "action_layer": 1, "critic_hidden": [64, 64, 64], "steps": 1500},
+        {"critic_norm": "batch", "action_layer": 1, "critic_hidden": [64, 64, 64], "steps": 2400},
         {"agent": "ddpg", "share_parameters": True, "agent_id": False, "batch_of": "agents"},
     ],
     ids=lambda settings: ",".join(settings),
