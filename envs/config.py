@@ -47,4 +47,6 @@ class EnvConfig:
     teams: dict[str, list[str]] = field(default_factory=dict)  # name -> agents or patterns
     score: Literal["mean", "max", "sum"] = "mean"  # over the returns of one team's agents
     solved_score: float | None = None  # for the mean of the last 100 training episodes
+    # The most that each of these costs, or metrics, may be in a mean episode.
+    limits: dict[str, Bound] = field(default_factory=dict)
     references: Any = field(default_factory=dict, compare=False)  # what `plain` gives for secrets

@@ -38,6 +38,20 @@ def member_draws(seeds: np.ndarray, agents: int) -> np.ndarray:
     return (np.array(draws) >> 1).astype(np.int32)
 
 
+def blank_rows(layout: Layout, count: int, state_width: int = 0) -> Observation:
+    """Nobody is present, and everything is allowed."""
+    width, discrete = layout.width, layout.has_discrete
+    return Observation(
+        np.zeros((count, width("features")), np.float32),
+        np.zeros((count, width("agents")), bool),
+        np.zeros((count, width("pixels")), np.uint8) if width("pixels") else None,
+        np.ones((count, width("actions")), bool) if discrete else None,
+        np.zeros((count, state_width), np.float32) if state_width else None,
+        np.zeros((count, width("agents")), bool),
+        np.ones((count, width("agents")), bool) if discrete else None,
+    )
+
+
 def splice(current: Observation, indices: np.ndarray, rows: Observation) -> None:
     """Put the `rows` of a reset into the observation of all copies."""
     for name, values in vars(current).items():
@@ -154,6 +168,8 @@ def check_step(layout: Layout, step: Step, when: str) -> None:
     for name in ("rewards", "terminated", "truncated"):
         if (found := np.shape(getattr(step, name))) != shape:
             raise EnvError(f"Step.{name} must be a {shape} array, not {found}.")
+    for name in (name for name, costs in step.costs.items() if np.shape(costs) != shape):
+        raise EnvError(f"Step.costs['{name}'] must be a {shape} array.")
     check_finite(layout, step.observation, step.rewards, when)
     if (stays := np.logical_and(step.done, step.observation.in_world)).any():
         raise EnvError(

@@ -67,6 +67,7 @@ class Step:
     # (E,) each: task metrics of the episode so far. They are read when it ends.
     metrics: dict[str, np.ndarray] = field(default_factory=dict)
     findings: dict[str, Finding] = field(default_factory=dict)  # broken promises so far, by kind
+    costs: dict[str, np.ndarray] = field(default_factory=dict)  # (E, N) each, of this step alone
 
     @property
     def done(self) -> np.ndarray:

@@ -73,11 +73,11 @@ class Score:
     def __init__(self, config: EnvConfig, agents: Sequence[str], team: str | None = None) -> None:
         teams = find_teams(config, agents)
         team = team or next(iter(teams))
-        self._members = [agents.index(name) for name in teams[team]]
+        self.members = [agents.index(name) for name in teams[team]]
         self._reduce = getattr(np, config.score)
         whose = "agents" if len(teams) == 1 else f"team {team}"
         self.meaning = f"{config.score} over {whose} of the episode's return"
 
     def __call__(self, returns: np.ndarray) -> np.ndarray:
         """(episodes, agents) -> (episodes,)"""
-        return self._reduce(returns[:, self._members], axis=1)
+        return self._reduce(returns[:, self.members], axis=1)

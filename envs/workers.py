@@ -114,7 +114,10 @@ class WorkerBatch(BatchedEnv):
             worker.send(("step", actions[shard]))
         steps: list[Step] = [worker.receive() for worker in self.workers]
         metrics: dict[str, np.ndarray] = {}
+        costs: dict[str, np.ndarray] = {}
         for step, shard in zip(steps, self._shards, strict=True):
+            for name, values in step.costs.items():
+                costs.setdefault(name, np.zeros((self.num_envs, len(self.agents))))[shard] = values
             for name, values in step.metrics.items():
                 metrics.setdefault(name, np.full(self.num_envs, np.nan))[shard] = values
         return Step(
@@ -124,6 +127,7 @@ class WorkerBatch(BatchedEnv):
             np.concatenate([step.truncated for step in steps]),
             metrics,
             {kind: found for step in reversed(steps) for kind, found in step.findings.items()},
+            costs,
         )
 
     def close(self) -> None:

@@ -14,6 +14,7 @@ from maddpg.core.errors import EnvError
 from maddpg.core.spaces.masks import share_out
 from maddpg.core.spaces.values import as_numbers
 from maddpg.envs.adapters import layers, older
+from maddpg.envs.costs import COST, share_cost
 
 ALL = "__all__"
 # Where an environment that resets itself puts the last observation of an episode.
@@ -179,7 +180,14 @@ class Adapter(ParallelEnv):
             return self._by_agent(infos, "infos")
         if self._known.issuperset(infos):
             return infos
-        return share_out(self._by_agent(infos, "infos"), self.possible_agents)
+        infos = self._by_agent(infos, "infos")
+        common = {**infos, **infos.get("__common__", {})}
+        each = share_out(infos, self.possible_agents)
+        if COST in common and COST not in self._agents:  # it would count once for each agent
+            shares = share_cost(common[COST], self.possible_agents, self.agents)
+            for key, info in each.items():
+                info[COST] = (infos.get(key) or {}).get(COST, shares.get(key))
+        return each
 
     def _with_masks(self, infos: dict) -> dict:
         """Add the masks that the environment gives only when it is asked, or a wrapper hides."""

@@ -15,6 +15,8 @@ from maddpg.core.errors import EnvError
 from maddpg.core.spaces.layout import Agent, Layout
 from maddpg.envs.adapters.layers import layers
 from maddpg.envs.contract import Watch
+from maddpg.envs.costs import costs_in
+from maddpg.envs.episodes import blank_rows
 from maddpg.envs.protocol import BatchedEnv, Observation, Step
 
 HELD_STEPS = 4  # how many steps' rows are in memory at once
@@ -55,7 +57,7 @@ class PettingZooBatch(BatchedEnv):
             )
             for number, (name, key) in enumerate(keys.items())
         }
-        self._discrete = not all(agent.action.continuous.all() for agent in layout.agents)
+        self._discrete = layout.has_discrete
         self._playing: list[dict[Any, np.ndarray | None]] = [{} for _ in copies]
         self._waiting: list[list[Any]] = [[] for _ in copies]
         # For each copy: every metric's latest value, by the agent that reported it.
@@ -67,7 +69,7 @@ class PettingZooBatch(BatchedEnv):
             self.state_space = spaces.Box(-np.inf, np.inf, (self._state_width,), np.float32)
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> Observation:
-        rows = self._blank(len(indices))
+        rows = blank_rows(self.layout, len(indices), self._state_width)
         for row, (index, seed) in enumerate(zip(indices, seeds, strict=True)):
             env = self.copies[index]
             observations, infos = env.reset(seed=int(seed))
@@ -82,7 +84,7 @@ class PettingZooBatch(BatchedEnv):
 
     def step(self, actions: np.ndarray) -> Step:
         shape = (self.num_envs, len(self.agents))
-        rows = self._blank(self.num_envs)
+        rows = blank_rows(self.layout, self.num_envs, self._state_width)
         step = Step(rows, np.zeros(shape), np.zeros(shape, bool), np.zeros(shape, bool))
         for row in range(self.num_envs):
             self._step_copy(row, actions[row], step)
@@ -112,6 +114,11 @@ class PettingZooBatch(BatchedEnv):
         playing = [k for k in listed if not (terminated.get(k) or truncated.get(k))]
         present, self._waiting[row], cut_off = [*acted, *self._waiting[row]], [], []
         for key in present:
+            if info := infos.get(key):
+                for name, cost in costs_in(info).items():
+                    if name not in step.costs:
+                        step.costs[name] = np.zeros(step.rewards.shape)
+                    step.costs[name][row, seats[key].number] = cost
             if key not in rewards and key in acted:
                 self._watch.note("no reward", key)
             if key in playing:
@@ -129,7 +136,7 @@ class PettingZooBatch(BatchedEnv):
                     self._watch.note("no last observation" if cut else "no flag", key)
             if (ended or cut) and key in listed:
                 self._watch.note("stays", key)
-            if info := infos.get(key):
+            if info:
                 for name, value in _metrics(info).items():
                     self._reported[row].setdefault(name, {})[key] = value
         for key, reward in rewards.items():
@@ -141,18 +148,6 @@ class PettingZooBatch(BatchedEnv):
             for name, values in self._reported[row].items():
                 column = step.metrics.setdefault(name, np.full(self.num_envs, np.nan))
                 column[row] = fmean(values.values())
-
-    def _blank(self, count: int) -> Observation:
-        width = self.layout.width
-        return Observation(
-            np.zeros((count, width("features")), np.float32),
-            np.zeros((count, width("agents")), bool),
-            np.zeros((count, width("pixels")), np.uint8) if width("pixels") else None,
-            np.ones((count, width("actions")), bool) if self._discrete else None,
-            np.zeros((count, self._state_width), np.float32) if self._state_width else None,
-            np.zeros((count, width("agents")), bool),
-            np.ones((count, width("agents")), bool) if self._discrete else None,
-        )
 
     def _write(
         self,

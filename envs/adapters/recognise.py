@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
@@ -23,9 +24,32 @@ from maddpg.envs.config import EnvConfig
 
 
 def adapt(env: Any, config: EnvConfig, render_mode: str | None) -> Adapter:
+    env = SpacesAlone(env) if _has_spaces_alone(env) else env
     adapter = _convention(env, config)(env, render_mode)
     adapter.action_spaces = with_range(adapter.action_spaces, config.action_range)
     return adapter
+
+
+class SpacesAlone:
+    """Enough to learn from a table of steps."""
+
+    def __init__(self, described: Any) -> None:
+        self._described = described
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "unwrapped":
+            raise AttributeError(name)
+        return getattr(self._described, name)
+
+    def reset(self, *arguments: Any, **keywords: Any) -> Any:
+        raise NotImplementedError("it has no step(), so it serves only init=TABLE train.steps=0")
+
+    step = reset
+
+
+def _has_spaces_alone(env: Any) -> bool:
+    bare = not hasattr(env, "step") or getattr(type(env), "step", None) is gymnasium.Env.step
+    return bare and (hasattr(env, "action_space") or hasattr(env, "action_spaces"))
 
 
 def _convention(env: Any, config: EnvConfig) -> Callable[[Any, str | None], Adapter]:

@@ -11,6 +11,7 @@ from pettingzoo.utils import (
 from maddpg.core.errors import EnvError
 from maddpg.envs.adapters import older
 from maddpg.envs.adapters.base import Adapter, Result
+from maddpg.envs.costs import read_once
 
 CHECKS = OrderEnforcingWrapper, AssertOutOfBoundsWrapper, TerminateIllegalWrapper
 
@@ -29,13 +30,15 @@ class Turns(Adapter):
         self._reset(seed, options)
         self.older_api |= not hasattr(self.env, "terminations")
         self.agents = [key := self.env.agent_selection]
-        return {key: self.env.observe(key)}, self._with_masks(self._infos(self.env.infos))
+        return {key: self.env.observe(key)}, self._with_masks(
+            self._infos(read_once(self.env.infos))
+        )
 
     def step(self, actions: dict) -> Result:
         env = self._game
         self.env.step(actions[self.agents[0]])
         # `rewards` holds this turn's alone, so each is counted once and when it is paid.
-        rewards, infos = self._numbers(env.rewards), self._infos(env.infos)
+        rewards, infos = self._numbers(env.rewards), self._infos(read_once(env.infos))
         if not self._pays:
             self._pays = any(rewards.values())
             if not self._pays and any(getattr(env, "_cumulative_rewards", {}).values()):

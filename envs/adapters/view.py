@@ -9,6 +9,7 @@ from pettingzoo import ParallelEnv
 
 from maddpg.core.errors import EnvError
 from maddpg.core.spaces.layout import Agent, Layout
+from maddpg.envs.costs import COST
 from maddpg.envs.protocol import BatchedEnv, Observation
 from maddpg.envs.window import Window
 
@@ -58,6 +59,8 @@ class ParallelView(ParallelEnv):
             row[0, self.layout.span("actions", name)] = flat
         step = self.batched.step(row)
         observations, infos = self._show(step.observation)
+        for name, info in infos.items() if step.costs else ():
+            info[COST] = {key: x[0, self.layout.index[name]] for key, x in step.costs.items()}
         if not self.agents and step.metrics:
             for info in infos.values():
                 info["metrics"] = {key: float(value[0]) for key, value in step.metrics.items()}

@@ -13,6 +13,7 @@ from gymnasium import spaces
 from maddpg.core.errors import EnvError, MaddpgError, describe, require, suggest
 from maddpg.core.spaces.layout import Layout
 from maddpg.envs.adapters.older import upgrade_space
+from maddpg.envs.costs import COST
 from maddpg.envs.protocol import BatchedEnv, Observation, Step
 
 # These draw one goal for all copies, and only when all are reset together.
@@ -78,7 +79,7 @@ class VmasEnv(BatchedEnv):
 
     def step(self, actions: np.ndarray) -> Step:
         with self._own_streams():
-            observations, rewards, done, timed_out, _ = self._env.step(
+            observations, rewards, done, timed_out, infos = self._env.step(
                 [self._action(name, actions) for name in self.agents]
             )
         terminated, truncated = (
@@ -86,7 +87,13 @@ class VmasEnv(BatchedEnv):
             for flags in (done, timed_out)
         )
         observation = Observation(_join(observations), ~(terminated | truncated))
-        return Step(observation, _join(rewards), terminated, truncated & ~terminated)
+        step = Step(observation, _join(rewards), terminated, truncated & ~terminated)
+        for agent, info in enumerate(infos):
+            given = info.get(COST, {})
+            for name, cost in given.items() if isinstance(given, Mapping) else [(COST, given)]:
+                costs = step.costs.setdefault(name, np.zeros(terminated.shape))
+                costs[:, agent] = _join([cost]).sum(1)
+        return step
 
     def lengthen(self, steps: int) -> None:
         if self._limit_is_default:

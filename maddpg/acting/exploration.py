@@ -1,6 +1,6 @@
 """How one group of agents departs from its greedy actions while it learns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from maddpg.networks.network import Carry
 from maddpg.networks.observations import Observations, Place
 
 Choose = Callable[[Distribution, torch.Generator], Tensor]
+NOISE, SLIP = 0.3, 0.2  # on a rule's Boxes, and the chance of another choice
 
 
 class Exploration(NamedTuple):
@@ -23,6 +24,24 @@ class Exploration(NamedTuple):
     epsilon: Epsilon  # of discrete actions
     sample: bool  # draw from the actor's distribution, instead of taking its mode
     random_steps: int  # played uniformly at the start of a run
+
+
+class Slips:
+    """A rule's actions with enough slips to show what the others do, and how it recovers."""
+
+    def __init__(self, names: Sequence[str], layout: Layout, rng: np.random.Generator) -> None:
+        self.names, self.layout, self.rng = names, layout, rng
+
+    def apply(self, advice: np.ndarray, masks: np.ndarray | None, actions: np.ndarray) -> None:
+        """Write them into the (E, A) `actions`. Where there is no advice, they are random."""
+        for name in self.names:
+            codec, span = self.layout[name].action, self.layout.span("actions", name)
+            allowed = np.ones(advice.shape, bool) if masks is None else masks
+            drawn = np.array([codec.random(self.rng, mask) for mask in allowed[:, span]])
+            drawn = (drawn - codec.offset) / np.where(codec.scale, codec.scale, 1)
+            own = advice[:, span] + codec.continuous * self.rng.normal(0, NOISE, drawn.shape)
+            slips = (self.rng.random((len(own), 1)) < SLIP) & ~codec.continuous
+            actions[:, span] = np.where(slips | np.isnan(own), drawn, own).clip(-1, 1)
 
 
 class OnPolicy(Greedy):

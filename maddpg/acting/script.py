@@ -10,8 +10,10 @@ import torch
 from torch import Tensor
 
 from maddpg.acting.behaviour import Behaviour
+from maddpg.core.errors import suggest
 from maddpg.core.spaces.layout import Layout
 from maddpg.core.user_code import UserCodeError, blame, name_of
+from maddpg.envs.protocol import Observation
 from maddpg.networks.network import Carry
 from maddpg.networks.observations import Columns, Observations
 
@@ -32,19 +34,35 @@ class Scripted(Behaviour):
     def __init__(
         self, script: Script, names: Sequence[str], layout: Layout, device: torch.device
     ) -> None:
-        self.script, self.names, self.layout = script, list(names), layout
+        self.rule, self.names = Rule(script, names, layout), list(names)
         self.columns = Columns(layout.columns("actions", names)[None], device)
+
+    def act(self, joint: Observations, carry: Carry) -> tuple[Tensor, Carry]:
+        arrays = joint.features, joint.acting, joint.pixels, joint.masks
+        seen = Observation(*(None if x is None else x.cpu().numpy() for x in arrays))  # type: ignore[arg-type]
+        rows = torch.from_numpy(self.rule.advise(seen)).nan_to_num()
+        return self.columns.take(rows.to(joint.features.device)), carry
+
+
+class Rule:
+    """A script that is shown the agents `names`. If it is `partial`, it may leave some out."""
+
+    def __init__(
+        self, script: Script, names: Sequence[str], layout: Layout, partial: bool = False
+    ) -> None:
+        self.script, self.names, self.layout, self.partial = script, list(names), layout, partial
+        self.answered, self.left_out = set[str](), set[str]()  # so far
         self._label = f"The script {name_of(script)}"
         self._takes_infos = False
         with suppress(ValueError):  # compiled code may have no signature
             self._takes_infos = "infos" in inspect.signature(script).parameters
 
-    def act(self, joint: Observations, carry: Carry) -> tuple[Tensor, Carry]:
-        assert joint.acting is not None
-        layout, acting, features = self.layout, joint.acting.tolist(), joint.features.cpu().numpy()
-        pixels = features if joint.pixels is None else joint.pixels.cpu().numpy()
-        rows = np.zeros((len(features), layout.width("actions")), np.float32)
-        masks = np.ones(rows.shape, bool) if joint.masks is None else joint.masks.cpu().numpy()
+    def advise(self, seen: Observation) -> np.ndarray:
+        """(E, A) actions as networks give them, and NaN for an agent that gets none."""
+        layout, acting, features = self.layout, seen.acting.tolist(), seen.features
+        pixels = features if seen.pixels is None else seen.pixels
+        rows = np.full((len(features), layout.width("actions")), np.nan, np.float32)
+        masks = np.ones(rows.shape, bool) if seen.masks is None else seen.masks
         for copy, row in enumerate(rows):
             observations = {
                 name: layout[name].observation.decode(
@@ -57,7 +75,7 @@ class Scripted(Behaviour):
             allowed = {name: masks[copy, layout.span("actions", name)] for name in observations}
             for name, action in self._ask(observations, allowed).items():
                 row[layout.span("actions", name)] = action
-        return self.columns.take(torch.from_numpy(rows).to(joint.features.device)), carry
+        return rows
 
     def _ask(
         self, observations: dict[str, Any], allowed: dict[str, np.ndarray]
@@ -70,6 +88,13 @@ class Scripted(Behaviour):
         with blame(self._label):
             more = {"infos": infos} if infos else {}
             actions = self.script(dict(observations), **more) if observations else {}
+        if self.partial and isinstance(actions, Mapping):
+            for name in (name for name in actions if name not in self.layout.index):
+                hint = suggest(str(name), self.layout.names)
+                raise UserCodeError(f"{self._label} acts for {name!r}, who is no agent. {hint}")
+            self.left_out |= observations.keys() - actions.keys()
+            observations = {name: x for name, x in observations.items() if name in actions}
+            self.answered |= observations.keys()
         rows = {}
         for name in observations:
             if not isinstance(actions, Mapping) or name not in actions:

@@ -23,6 +23,7 @@ from maddpg.networks.dice import Dice
 class Dqn(OffPolicy):
     family = "dqn"
     reported = ("critic_loss", "q")
+    temperature = 0.02  # its logits are values
 
     class Settings(OffPolicy.Settings):
         double_dqn: bool = False

@@ -14,6 +14,7 @@ from maddpg.core.checks import Natural, NonNegative, Positive
 from maddpg.core.schedules import Noise
 from maddpg.data.batch import Batch
 from maddpg.learning.actors import Policies
+from maddpg.learning.context import join
 from maddpg.learning.critics import Critics
 from maddpg.learning.effects import BOXES, CHOICES, CRITIC_LAYERS, HIDDEN, OU, TEAMMATES, needs
 from maddpg.learning.inferred import InferredPolicies, fit_to_recent_steps
@@ -35,6 +36,7 @@ class Maddpg(OffPolicy):
     reported: tuple[str, ...] = ("critic_loss", "q", "actor_loss")
     roles = ("critic", "actor", "inferred")
     draws: Draws = "choices"
+    cost_critics = "actions"
 
     class Settings(CriticSettings, OffPolicy.Settings):
         hidden: Annotated[Layers, HIDDEN] = [64, 64]
@@ -117,6 +119,7 @@ class Maddpg(OffPolicy):
         settings, head = self.settings, self.heads[batch.agents[0]]
         if (on_boxes := settings.logit_penalty) == "auto":
             on_boxes = LAST_PENALTY + FIRST_PENALTY * (1 - batch.spent) ** 6
+            on_boxes = LAST_PENALTY if self.context.advised else on_boxes  # a rule may sit there
         penalty = head.penalty(logits, on_boxes, settings.discrete_penalty)
         if variety := settings.discrete_variety:
             acted = batch.weights[..., None]
@@ -131,6 +134,32 @@ class Maddpg(OffPolicy):
     def policy_figures(self, nets: Nets, batch: Batch, policy: Policies, actions: Any) -> Figures:
         """A subclass's further losses and figures, from the actors' own actions."""
         return {}
+
+    def limit_losses(self, nets: Nets, batch: Batch, noise: Dice, due: Due) -> Figures:
+        """Each limit's critic regresses on its costs, and actors descend it times its price."""
+        (live, fixed, target), figures = nets, Figures()
+        with torch.no_grad():
+            after = (target if self.settings.target_actor else fixed).actor(batch.next_observations)
+            next_actions = [self.target_actions(group, noise) for group in after.groups]
+        policy = live.actor(batch.observations)
+        actions = policy.sample(noise, self.relaxation)
+        acted = join([own.weights for own in batch.groups])
+        critics = zip(*map(self.cost_parts, nets), strict=True)
+        for index, (critic, held, later) in enumerate(critics):
+            q = critic(batch.observations, batch.actions)
+            if "critic" in due:
+                seen = later.view(batch.next_observations)
+                next_costs = later.lowest_next(
+                    batch, seen, later.joint_actions(batch, next_actions)
+                )
+                y = self.td_targets(batch.of_cost(index), next_costs)
+                errors = torch.where(y.isnan(), 0, q.twins[0] - y)  # a log may lack the cost
+                figures[f"cost_{index}_loss"] = (acted * errors.square()).mean(1)
+            if "actor" in due:
+                costs = held.with_own(q, batch, actions, policy if self.exact else None)
+                prices = join([own.prices[index] for own in batch.groups])
+                figures[f"limit_{index}_loss"] = (acted * prices * costs).mean(1)
+        return figures
 
     def after_update(self) -> None:
         if self.settings.infer_policies:

@@ -3,7 +3,7 @@
 Tensors are (G agents, B samples, ...). Each rollout is learned from once, and then forgotten.
 """
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from maddpg.data.advantages import lambda_returns
 from maddpg.data.returns import ACTING, WAITING
 from maddpg.data.rollout import Rollout, Steps
 from maddpg.data.trajectory import Trajectory
+from maddpg.learning import imitation
 from maddpg.learning.actors import Policies
 from maddpg.learning.algorithm import Algorithm
 from maddpg.learning.context import join
@@ -27,6 +28,7 @@ from maddpg.learning.diagnostics import FIGURES, compare
 from maddpg.learning.effects import BOXES, CHOICES
 from maddpg.learning.settings import CriticSettings
 from maddpg.learning.step import Due, Figures, Nets, Plan
+from maddpg.learning.value_scale import ValueScale
 from maddpg.networks.dice import Dice
 
 SHORTEST_ROLLOUT = 16  # steps in each copy, however many copies there are
@@ -34,12 +36,15 @@ RESCALE_SAMPLES = 1024
 MOST_LOG_RATIO = 20
 SLOWER, FASTER, SLOWEST = 0.8, 1.05, 0.02  # the actors' pace, after a rollout past `max_kl` or not
 INITIAL_STD = 0.6
+PULL = 20  # times that of a critic's units: advantages are scaled up to a spread of 1
+LIMIT_ROLLOUTS = 5  # in which actors follow a change of price
 
 
 class Mappo(Algorithm):
     family = "mappo"
     reported = ("critic_loss", "actor_loss", "entropy", "kl")
     draws, warm_start_updates = "everything", 200
+    cost_critics = "states"
 
     class Settings(CriticSettings, Algorithm.Settings):
         rollout_steps: Annotated[int, Field(ge=2, le=2**24)] = 2048  # in all copies together
@@ -84,7 +89,7 @@ class Mappo(Algorithm):
         self.rollout = Rollout(self.replay, length, self.actors[0].architecture)
         self.figures = np.full((len(FIGURES), len(self.context.layout.names)), np.nan)
         self.pace = np.ones(1)
-        self._set_spread(settings.initial_std or INITIAL_STD)
+        self.team_actors.set_spread(settings.initial_std or INITIAL_STD)
 
     def learn(self) -> None:
         if not self.rollout.is_full:
@@ -100,6 +105,7 @@ class Mappo(Algorithm):
         numbers = self.assess(sequences)
         self.set_rates(self.pace[0])
         strayed = numbers.new_zeros((), dtype=torch.bool)
+        pull = numbers.new_full((), PULL * imitation.pull(context.progress))
         for _ in range(settings.epochs):
             even = self.engine.compiles
             for part in self.rollout.deal(sequences, settings.minibatches, context.rng, even):
@@ -107,7 +113,8 @@ class Mappo(Algorithm):
                 # A compiled update goes through the motions for actors that rest: one graph serves.
                 due = ("critic", "actor") if even or not strayed else ("critic",)
                 plan = Plan(self.objective, (due,))
-                strayed = self.update(plan, batch._replace(strayed=strayed))["actor_rests"]
+                batch = batch._replace(strayed=strayed, pull=pull)
+                strayed = self.update(plan, batch)["actor_rests"]
                 self.updates += 1
         self.pace[:] = np.clip(self.pace * (SLOWER if strayed else FASTER), SLOWEST, 1)
         self.team_actors.standardize(context)  # only now, or they would not be those that played
@@ -150,29 +157,49 @@ class Mappo(Algorithm):
         penalty = self.heads[batch.agents[0]].penalty(logits, self.settings.logit_penalty, 0.0)
         return (batch.weights * (penalty - gain - settings.entropy_bonus * entropy)).mean(1)
 
+    def limit_losses(self, nets: Nets, batch: Steps, noise: Dice, due: Due) -> Figures:
+        """Each limit's critic regresses on its costs. The advantages hold those already."""
+        figures, present = Figures(), join([own.present for own in batch.groups])
+        for index, critic in enumerate(self.cost_parts(nets.live)):
+            (values,) = critic(batch.observations, batch.actions[:, :0]).twins
+            errors = values - join([own.costs[index] for own in batch.groups])
+            figures[f"cost_{index}_loss"] = (present * errors.square()).mean(1)
+        return figures
+
+    def limit_patience(self) -> float:
+        return LIMIT_ROLLOUTS * self.rollout.rows.size
+
     def assess(self, sequences: np.ndarray) -> Tensor:
         """What the losses need for each step of the rollout, before any network changes."""
         rollout, scale, rule, links = self.rollout, self.scale, self.rule, self.replay.links
-        sample = self.context.rng.choice(rollout.rows.ravel(), RESCALE_SAMPLES)
-        scale.measure(links.look_ahead(sample, self.far_rule(1), self.context.rng))
+        self.measure_returns(self.context.rng.choice(rollout.rows.ravel(), RESCALE_SAMPLES))
         status, next_status = links.status[rollout.rows], links.status[rollout.following]
-        (values, next_values, log_probabilities, bonus), outputs = self._replay_networks(sequences)
+        (log_probabilities, bonus, *valued), outputs = self._replay_networks(sequences)
 
-        # Until returns have varied, a critic's outputs are noise in no unit.
+        def estimate(critic: int, rewards: np.ndarray, own: ValueScale) -> tuple[Any, Any]:
+            # Until returns have varied, a critic's outputs are noise in no unit.
+            now, after = (own.mean + own.spread * x for x in valued[2 * critic : 2 * critic + 2])
+            trace = self.settings.gae_lambda
+            return now, lambda_returns(rewards, after, next_status, rollout.goes_on, rule, trace)
+
         rewards = links.paid(rollout.rows, rule) + (1 - rule.gamma) * scale.unit() * bonus
-        values, next_values = (scale.mean + scale.spread * x for x in (values, next_values))
-        returns = lambda_returns(
-            rewards, next_values, next_status, rollout.goes_on, rule, self.settings.gae_lambda
-        )
-        acted, advantages = status == ACTING, (returns - values) / scale.unit()
+        values, returns = estimate(0, rewards, scale)
+        acted, advantages, cost_targets = status == ACTING, (returns - values) / scale.unit(), []
+        if limits := self.limits:
+            for index, (own, price) in enumerate(zip(limits.scales, limits.prices(), strict=True)):
+                costs = links.paid(rollout.rows, rule._replace(cost=index))
+                expected, spent = estimate(1 + index, costs, own)
+                advantages -= price * (spent - expected) / scale.unit()
+                cost_targets.append((spent - own.mean) / own.unit())
         for pool in (pool for pool in scale.pools if acted[..., pool].any()):
-            own = advantages[..., pool][acted[..., pool]]
-            advantages[..., pool] = (advantages[..., pool] - own.mean()) / (own.std() + 1e-6)
+            real = advantages[..., pool][acted[..., pool]]
+            advantages[..., pool] = (advantages[..., pool] - real.mean()) / (real.std() + 1e-6)
         for index, head, logits in outputs:
             pair = (x[..., index][acted[..., index]] for x in (values, returns))
             self.figures[:, index] = [*compare(next(pair), next(pair), logits, head).values()]
         targets = (returns - scale.mean) / scale.unit()
         numbers = [acted, acted | (status == WAITING), targets, advantages, log_probabilities]
+        numbers += cost_targets
         return torch.from_numpy(np.array(numbers, np.float32)).flatten(1, 2).to(self.device)
 
     def behaviours(self) -> list[Behaviour]:
@@ -182,7 +209,7 @@ class Mappo(Algorithm):
     def start_from(self, policy: Policy) -> None:
         super().start_from(policy)
         if self.settings.initial_std:
-            self._set_spread(self.settings.initial_std)
+            self.team_actors.set_spread(self.settings.initial_std)
 
     def observe(self, trajectory: Trajectory) -> None:
         self.rollout.extend()
@@ -200,37 +227,35 @@ class Mappo(Algorithm):
         own = {"rollout": self.rollout.state(), "figures": self.figures, "pace": self.pace}
         return super().state() | own
 
-    def _set_spread(self, std: float) -> None:
-        for actor in (actor for actor in self.actors if actor.log_std is not None):
-            actor.state()["log_std"].fill_(np.log(std))
-
     def _replay_networks(self, sequences: np.ndarray) -> tuple[np.ndarray, list[tuple]]:
-        """(4, T, E, N): values now and next, log-probabilities of what was played, and novelty.
+        """(T, E, N) each: log-probabilities of what was played, novelty, values now and next.
 
         Also, for each agent: its index, its action head, and its logits at some steps.
         """
         rollout, layout, nets = self.rollout, self.context.layout, self.nets
-        found = torch.zeros(4, rollout.rows.size + 1, len(layout.names), device=self.device)
+        critics = [nets.critic, *(self.cost_parts(nets) if self.limits else ())]
+        kinds = 2 + 2 * len(critics)
+        found = torch.zeros(kinds, rollout.rows.size + 1, len(layout.names), device=self.device)
         agents = layout.columns("agents", self.roster.names).tolist()
         # In a random order, since novelty is measured against the rest of each part.
         for part in rollout.deal(sequences, self.settings.minibatches, self.context.rng):
             now, actions = rollout.read(part, self.burn_in)
             after = rollout.read_next(part, self.burn_in)
-            numbers = found.new_zeros(4, part.size, found.shape[2])
+            numbers = found.new_zeros(kinds, part.size, found.shape[2])
             with torch.no_grad():
                 policy = nets.actor(now)
-                values = [nets.critic(x, actions[:, :0]).twins[0] for x in (now, after)]
+                values = [v(x, actions[:, :0]).twins[0] for v in critics for x in (now, after)]
                 played = policy.log_probability(
                     [place.actions.take(actions) for place in self.roster.groups]
                 )
-            numbers[:3, :, agents] = torch.stack([*values, played]).mT
+            numbers[:, :, agents] = torch.stack([played, torch.zeros_like(played), *values]).mT
             if self.curiosity:
-                numbers[3] = self.curiosity.bonus(after, rollout.acting(part, rollout.following))
+                numbers[1] = self.curiosity.bonus(after, rollout.acting(part, rollout.following))
             found[:, torch.from_numpy(part.ravel()).to(self.device)] = numbers
         acting = rollout.acting(part, rollout.rows) > 0
         each = zip(agents, policy.by_agent(), strict=True)
         outputs = [(i, head, logits[acting[:, i]]) for i, (head, logits) in each]
-        return found[:, :-1].cpu().double().numpy().reshape(4, *rollout.rows.shape, -1), outputs
+        return found[:, :-1].cpu().double().numpy().reshape(kinds, *rollout.rows.shape, -1), outputs
 
 
 def _log_ratios(policy: Policies, batch: Steps) -> Tensor:

@@ -8,11 +8,22 @@ from gymnasium import spaces
 from maddpg.benchmark.everyday import Everyday
 
 
-def _outside(value: np.ndarray, low: float, high: float) -> np.ndarray:
-    return np.maximum(np.maximum(low - value, value - high), 0)
+class Band(Everyday):
+    """The hours outside the band, times how far, are a cost. Without `penalty` they are free."""
+
+    def __init__(self, penalty: bool = True) -> None:
+        self.penalty = penalty
+
+    def outside(self, value: np.ndarray, low: float, high: float, hours: float) -> np.ndarray:
+        """What is charged for."""
+        self.strayed = hours * np.maximum(np.maximum(low - value, value - high), 0)
+        return self.penalty * self.strayed
+
+    def infos(self) -> list[dict]:
+        return [{"cost": {"outside": own}} for own in self.strayed.tolist()]
 
 
-class Cooling(Everyday):
+class Cooling(Band):
     """Four offices each run a 5 kW chiller through a summer's day, in steps of 15 minutes.
 
     Power costs most in the afternoon, and each degree outside 21 to 25 °C costs 2 an hour.
@@ -33,7 +44,7 @@ class Cooling(Everyday):
         self.inside += self.rng.normal(0, 0.04, 4)
         bill = self.price * actions + 0.002 * actions * actions.sum()
         self._look(self.time + 1)
-        return (bill + 2 * _outside(self.inside, 21, 25)) / 4
+        return bill / 4 + 2 * self.outside(self.inside, 21, 25, hours=0.25)
 
     def readings(self) -> list[Any]:
         return [self.time / 4, self.inside, self.outdoors, self.gains, self.price]
@@ -54,7 +65,7 @@ class Cooling(Everyday):
         }
 
 
-class Towers(Everyday):
+class Towers(Band):
     """Three water towers pump from one main, hourly for a week. Their levels belong in 2 to 6 m.
 
     Power is cheap at night, but a full tower takes more of it, and so does a busy main.
@@ -74,7 +85,7 @@ class Towers(Everyday):
         drawn = self.demand * self.rng.normal(1, 0.1, 3)
         self.level = np.clip(self.level + (actions - drawn) / self.areas, 0, 7)
         self._look(self.time + 1)
-        return bill + 25 * _outside(self.level, 2, 6)
+        return bill + 25 * self.outside(self.level, 2, 6, hours=1)
 
     def readings(self) -> list[Any]:
         return [self.time % 24, self.level, self.demand, self.price]

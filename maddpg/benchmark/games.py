@@ -28,6 +28,9 @@ class Game(ParallelEnv):
     def views(self) -> Iterable[Any]:
         raise NotImplementedError
 
+    def infos(self) -> Iterable[dict]:
+        return ({} for _ in self.possible_agents)
+
     def observation_space(self, agent: str) -> Space:
         return self.sees
 
@@ -51,7 +54,7 @@ class Game(ParallelEnv):
             dict(zip(names, rewards, strict=True)),
             dict.fromkeys(names, over and not self.truncates),
             dict.fromkeys(names, over and self.truncates),
-            {name: {} for name in names},
+            dict(zip(names, self.infos(), strict=True)),
         )
 
 

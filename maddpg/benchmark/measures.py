@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import torch
 
-from maddpg.benchmark import adapters, comparison, paper, runs, suite, throughput, updates
+from maddpg.benchmark import adapters, comparison, paper, rule, runs, suite, throughput, updates
 from maddpg.benchmark.config import BenchmarkConfig, check_known
 from maddpg.benchmark.timing import Row
 from maddpg.core import files
@@ -19,7 +19,7 @@ MEASURES: dict[str, Callable[[BenchmarkConfig], list[Row]]] = {
         *(throughput.loop, throughput.collect, throughput.workers, throughput.ray),
         *(adapters.adapters, throughput.mappo, comparison.algorithms),
         *(runs.whole_run, runs.start),
-        *(runs.learning, runs.memory, runs.multirun, paper.paper, suite.suite),
+        *(runs.learning, runs.memory, runs.multirun, paper.paper, suite.suite, rule.rule),
     )
 }
 

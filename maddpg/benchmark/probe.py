@@ -1,4 +1,4 @@
-"""A small task whose best score is known, in whatever units are asked for."""
+"""Small tasks whose best score is known, in whatever units are asked for."""
 
 from typing import Any
 
@@ -39,3 +39,32 @@ class Probe(Game):
         self.goals = self.rng.uniform(-1, 1, 2)
         rows = np.column_stack([self.goals, self.owed, [self.time / self.length] * 2])
         return (rows * self.view_unit + self.view_offset).astype(np.float32)
+
+
+class Budget(Game):
+    """Each agent earns its effort times a wage that it sees, and the effort's square is a cost.
+
+    Under a limit, the best effort is in proportion to the wage.
+    """
+
+    length, sees, acts = 10, spaces.Box(0, 1, (1,)), spaces.Box(0, 1, (1,))
+    mean_square = (1 - 0.2**3) / (3 * 0.8)  # of a wage
+
+    def __init__(self, cost_unit: float = 1, power: float = 2) -> None:
+        self.cost_unit, self.power = cost_unit, power
+
+    @classmethod
+    def best(cls, limit: float) -> float:
+        """The best score, for a limit of up to 8."""
+        return float(np.sqrt(limit / len(cls.possible_agents) * cls.length * cls.mean_square))
+
+    def advance(self, actions: list[Any]) -> np.ndarray:
+        self.efforts = np.ravel(actions).astype(float)
+        return self.efforts * self.wages
+
+    def views(self) -> np.ndarray:
+        self.wages = self.rng.uniform(0.2, 1, 2)
+        return self.wages[:, None].astype(np.float32)
+
+    def infos(self) -> list[dict]:
+        return [{"cost": self.cost_unit * effort**self.power} for effort in self.efforts]

@@ -24,6 +24,7 @@ Measures (what=NAME, or a list)
   paper      the MADDPG paper's comparisons, or those of tasks=[...], for seeds= and jobs=
   suite      the defaults on many tasks, or on tasks=[...], beside the change in overrides.KEY=;
              both sides get overrides.train.*. Finished runs are kept in cells=runs/suite
+  rule       starting from a rule or a log, and keeping limits, for tasks=[...] and seeds=
   algorithms a table of algorithms=[...] by tasks=[...], with intervals over seeds=
 
 Other keys

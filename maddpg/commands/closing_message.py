@@ -7,6 +7,7 @@ from maddpg.commands.main import command_line
 from maddpg.commands.overrides import written
 from maddpg.core.checks import flatten
 from maddpg.core.text import printable
+from maddpg.evaluation.comparison import verdict
 from maddpg.runs.observers import Observer
 from maddpg.settings.config import Config, shown
 from maddpg.settings.stored import keys_to_repeat
@@ -39,7 +40,10 @@ class ClosingMessage(Observer):
         )
         if summary["status"] == "finished":
             if summary["eval_score"] is not None:
-                print(_score_line(summary))
+                print(_score_line(summary), *verdict(summary), sep="\n")
+            if not summary["can_play"]:
+                print("The policy has NO SCORE: nothing has shown that it works.")
+                return
             keys = {"run": str(self.folder)} | summary["scored_with"] | self.evaluate_keys
             _print("Evaluate", "evaluate", keys)
         elif summary["checkpoint_steps"] is not None:

@@ -3,6 +3,7 @@
 Examples
   maddpg evaluate run=runs/my-run episodes=100 out=result.json
   maddpg evaluate run=pretrained/tennis video=rally.gif
+  maddpg evaluate run=runs/my-run baseline=rule.py:thermostat record=days.csv plot=day.png
   maddpg evaluate run=runs/my-run window=true
   maddpg evaluate run=runs/tag seats.prey=random
   maddpg evaluate run=runs/tag seats.prey=players.py:flee
@@ -15,6 +16,9 @@ Keys
   sample=        true draws the actions, false takes the likeliest; by default, as saved
   seats.NAME=    who plays a team or an agent: any of the same
   out=FILE       write the result as JSON
+  baseline=      a script or a run that plays the same episodes, for a paired comparison
+  record=FILE    write every step to a .csv or .parquet table, which init= reads
+  plot=FILE      draw one episode's actions and rewards, beside the baseline's
   video=FILE     record a .gif or .mp4 of at most video_frames=300 frames
   window=true    watch the episodes live
   max_steps=     cut off longer episodes (10000, or the run's env.max_steps if more)

@@ -10,6 +10,8 @@ Examples
   maddpg train "seeds=[0,1,2]" agent.actor_lr=3e-4
   maddpg train resume=runs/my-run train.steps=200000
   maddpg train init=runs/my-run agent.actor_network=nets.py:MyNet
+  maddpg train env.id=plant.py:make init=rule.py:thermostat env.limits.kelvin_hours=2
+  maddpg train env.id=plant.py:make init=plant.csv train.steps=0
 
 Presets
   agent=       maddpg, ddpg, matd3, masac, facmac, mappo, ippo, dqn, vdn, qmix, maddpg_paper
@@ -21,6 +23,7 @@ Presets
 Common keys
   seed=0  run_dir=DIR  device=auto  env.num_envs=  env.workers=
   train.steps=  train.max_seconds=  train.checkpoint_every=
+  train.baseline=file.py:name  train.eval_kwargs.NAME=  env.limits.NAME=
   agent.actor_lr=  agent.critic_lr=  agent.hidden=[128,128]  agent.batch_size=  agent.gamma=
   agent.memory=gru  agent.encoder=entities  agent.mixer=sum  agent.curiosity=1
   agent.algorithm=file.py:Class  train.callbacks=[file.py:name]  teams.NAME.script=file.py:name

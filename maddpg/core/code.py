@@ -27,6 +27,18 @@ def is_code(name: str | None) -> bool:
     return ":" in (name or "")
 
 
+def names_table(source: Any) -> bool:
+    return isinstance(source, str) and source.lower().endswith((".csv", ".parquet"))
+
+
+def names_script(source: Any) -> bool:
+    """Of a setting that may name a folder instead, whose name may have a colon too."""
+    if not isinstance(source, str):
+        return callable(source)
+    shaped = re.fullmatch(r".*\.py:.*|[\w.]+:[A-Za-z_<][\w.<>]*", source, re.DOTALL)
+    return bool(shaped) and not names_table(source) and not expanded(source).is_dir()
+
+
 def short_name(name: str) -> str:
     """The same for `./envs/maze.py:make` and `envs.maze:make`."""
     return re.sub(r"^[^:]*[./]", "", name.replace(".py:", ":")) if is_code(name) else name

@@ -18,6 +18,11 @@ class Progress:
     first_length: int = 0  # the steps of the first episode to finish
     lengths_vary: bool = False  # another has since taken more or fewer
     spent: float = 0.0  # the share that is gone of whichever budget will end the run
+    setback: float = 0.0  # the share by which dips have put back the pull toward a rule or a log
+
+    @property
+    def share(self) -> float:
+        return min(1, self.spent)
 
 
 @dataclass(config=CHECKED)
@@ -35,7 +40,7 @@ class Schedule:
 
     def value(self, progress: Progress, updates: int = 0) -> float:
         if self.unit == "run":
-            return self.start + (self.end - self.start) * min(1, progress.spent)
+            return self.start + (self.end - self.start) * progress.share
         elapsed = updates if self.unit == "updates" else getattr(progress, self.unit)
         if self.decay is not None:
             return max(self.end, self.start * self.decay**elapsed)

@@ -35,6 +35,10 @@ def to_csv(rows: Sequence[Sequence[str | float]]) -> str:
 def _cell(value: str | float) -> str | float:
     if not isinstance(value, str):
         return "" if not math.isfinite(value) else int(value) if value % 1 == 0 else value
-    # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
+    return as_cell(value)
+
+
+def as_cell(value: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
     text = printable(value)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

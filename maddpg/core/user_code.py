@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from os import PathLike
 from typing import Annotated, Any
 
 from pydantic import AfterValidator
@@ -23,6 +24,17 @@ def _check(value: Any) -> Any:
 
 
 Code = Annotated[Any, AfterValidator(_check)]
+
+
+def _source(value: Any) -> Any:
+    if isinstance(value, str | PathLike | int):
+        return str(value)
+    if not callable(value):
+        raise ValueError("Name a folder, a file or a script, or pass a function from Python")
+    return value
+
+
+CodeOrPath = Annotated[Any, AfterValidator(_source)]
 
 
 def resolve(value: str | Callable[..., Any], key: str) -> Any:

@@ -15,13 +15,13 @@ class Batch(NamedTuple):
     observations: Observations
     actions: Tensor  # zero for an agent that did not act
     next_observations: Observations
-    outcomes: Tensor  # the five properties below, stacked so that one copy moves them all
+    outcomes: Tensor  # the properties below, stacked so that one copy moves them all
     uneven: bool  # in some sample, an agent is done or waits while another acts
     agents: Sequence[str] = ()  # of a group's part
     next_actions: Any = None  # (B, A): those expected of agents outside the learning team
-    spent: Any = (
-        None  # the share of the run that is gone, as a tensor that a compiled loss can follow
-    )
+    spent: Any = None  # the share of the run that is gone: a tensor, for a compiled loss to follow
+    advice: Any = None  # the actions of a rule or a log; NaN where there are none
+    pull: Any = None  # the weight of straying from those
     groups: Sequence["Batch"] = ()  # each group's part, in `losses`
 
     @property
@@ -49,6 +49,11 @@ class Batch(NamedTuple):
         """1 for an agent whose next action the others' values should count on."""
         return self.outcomes[4]
 
+    @property
+    def prices(self) -> Tensor:
+        """For each limit, what a unit of its critic's is worth in the units of the rewards'."""
+        return self.outcomes[6::2]
+
     def of(self, place: Place) -> "Batch":
         """What belongs to one group's own agents."""
         return Batch(
@@ -59,7 +64,13 @@ class Batch(NamedTuple):
             self.uneven,
             place.names,
             spent=self.spent,
+            advice=None if self.advice is None else place.actions.take(self.advice),
         )
+
+    def of_cost(self, limit: int) -> "Batch":
+        """With that limit's costs as its `returns`. They are NaN where they are not known."""
+        outcomes = torch.cat([self.outcomes[5 + 2 * limit, None], self.outcomes[1:]])
+        return self._replace(outcomes=outcomes, groups=[g.of_cost(limit) for g in self.groups])
 
     def split(self, count: int) -> list["Batch"]:
         """Into so many equal batches. One with a history cannot be."""
@@ -94,4 +105,4 @@ class Batch(NamedTuple):
             return joint.view(len(joint), agents, -1)[rows, kept[rows % draws]]
 
         outcomes = keep(self.outcomes.permute(1, 2, 0)).T[..., None]
-        return Batch(*map(keep, self[:3]), outcomes, self.uneven)  # type: ignore[call-arg]
+        return Batch(*map(keep, self[:3]), outcomes, self.uneven, advice=keep(self.advice))  # type: ignore[call-arg,misc]

@@ -4,6 +4,7 @@ An episode's last observation takes a row too. Rows link to their successors, wh
 observation, n-step returns that stop at an episode's end, and stacks of frames.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from maddpg.data import sequences
 from maddpg.data.batch import Batch
 from maddpg.data.priorities import Priorities
 from maddpg.data.returns import ACTING, TRUNCATED, WAITING, Links, Outcomes
-from maddpg.data.trajectory import Trajectory
+from maddpg.data.trajectory import Log, Trajectory
 from maddpg.envs.protocol import Observation
 from maddpg.networks.devices import free_memory
 from maddpg.networks.observations import History, Observations
@@ -24,6 +25,7 @@ from maddpg.networks.observations import History, Observations
 Spec = dict[str, tuple[int, Any]]  # table -> width and dtype
 LINK_BYTES, AGENT_BYTES = 9, 5  # what `Links` holds for a row, and for each agent in it
 EVEN_LENGTH = 8
+NO_ADVICE = np.full(1, np.nan, np.float32)
 
 
 def table_spec(layout: Layout, example: Observation, frame_stack: int, ensembles: bool) -> Spec:
@@ -53,6 +55,7 @@ class Replay:
         copies: int,
         frame_stack: int,
         device: torch.device,
+        limits: int = 0,
     ) -> None:
         _check_memory(bytes_needed(layout, spec, capacity), capacity, device)
         self.capacity, self.frame_stack, self.device = capacity, frame_stack, device
@@ -64,7 +67,7 @@ class Replay:
         }
         # Writing through NumPy is several times faster than torch's indexing.
         self._arrays = {name: t.numpy() for name, t in self.tables.items() if t.is_cpu}
-        self.links = Links(capacity, len(layout.names))
+        self.links = Links(capacity, len(layout.names), limits)
         self.written = np.zeros(1, np.int64)
         self.latest = np.zeros(copies, np.int64)  # the row that each copy has reached
         self.priorities: list[Priorities] = []
@@ -75,15 +78,17 @@ class Replay:
 
     def add(self, trajectory: Trajectory) -> None:
         links, rows = self.links, self.latest
-        for observation, age, draws, actions, step in trajectory:
+        for observation, age, draws, actions, step, costs, advice in trajectory:
             if (first := age == 0).any():
                 begun = {k: a[first] for k, a in vars(observation).items() if a is not None}
                 own_draws = None if draws is None else draws[first]
                 rows[first] = self._add(Observation(**begun), own_draws)
-            self._write(rows, actions=actions)
+            self._write(rows, actions=actions, advice=NO_ADVICE if advice is None else advice)
             following = self._add(step.observation, draws)
             links.rewards[rows], links.forward[rows] = step.rewards, following
             links.back[following] = rows
+            if costs is not None:
+                links.costs[rows] = costs
             if (done := step.done).any():
                 links.halts[following] = done.any(1)
                 cut_off = step.truncated & ~step.terminated & ~step.observation.in_world
@@ -92,6 +97,26 @@ class Replay:
             for priorities in self.priorities:
                 priorities.set(rows, priorities.highest[0])
             rows[:] = following
+
+    def load(self, log: Log, draws: np.ndarray | None) -> None:
+        """Take in logged episodes, before any that are played. Their actions are the advice."""
+        seen = log.observation
+        if seen.masks is None:  # a BatchedEnv may give them for Boxes too
+            seen = replace(seen, masks=np.ones(1, bool))
+        links, rows = self.links, self._add(seen, draws)
+        self._write(rows, actions=log.actions, advice=log.advice)
+        links.status[rows], links.rewards[rows] = log.status, log.rewards
+        links.costs[rows] = log.costs
+        steps = rows[~log.last]
+        links.forward[steps], links.back[steps + 1] = steps + 1, steps
+        here = np.isin(log.status, (ACTING, WAITING))
+        links.halts[steps + 1] = (here[steps] & ~here[steps + 1]).any(1)
+        for priorities in self.priorities:
+            priorities.set(steps, priorities.highest[0])
+
+    def advice(self, rows: np.ndarray) -> Tensor | None:
+        table = self.tables.get("advice")
+        return None if table is None else table.index_select(0, self._send(rows.ravel()))
 
     def uniform(
         self, count: int, rng: np.random.Generator, latest: int | None = None
@@ -109,9 +134,13 @@ class Replay:
     ) -> Batch:
         """`outcomes` is what `links.look_ahead` found for `rows`. The rest is as for `read`."""
         o = outcomes
-        numbers = np.array([o.returns, o.discounts, o.weights, o.continues, o.acts_next], "f4")
+        numbers = np.array(
+            [o.returns, o.discounts, o.weights, o.continues, o.acts_next, *o.more], "f4"
+        )
         (before, after), actions = self.read([rows, o.ends.reshape(rows.shape)], burn_in, even)
-        return Batch(before, actions, after, self._send(numbers), o.uneven)
+        return Batch(
+            before, actions, after, self._send(numbers), o.uneven, advice=self.advice(rows)
+        )
 
     def read(
         self, wanted: list[np.ndarray], burn_in: int | None, even: bool = False
@@ -188,7 +217,7 @@ class Replay:
         fields: dict[str, Any] = {
             name: table.index_select(0, rows)
             for name, table in self.tables.items()
-            if name not in ("pixels", "actions")
+            if name not in ("pixels", "actions", "advice")
         }
         if "pixels" in self.tables:
             frames = self.tables["pixels"].index_select(0, stack.flatten()).view(*stack.shape, -1)

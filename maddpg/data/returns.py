@@ -1,5 +1,6 @@
 """n-step returns, worked out on the host by following the replay's links."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ class ReturnRule(NamedTuple):
     jointly: bool = False  # the team has one value, so it waits only while no learner acts
     past_limits: bool = True  # one who is truncated is valued as if it played on
     until_paid: bool = False  # a return stops early, at the first step with a reward
+    cost: int | None = None  # sum what the team spent of this limit, in place of rewards
 
 
 @dataclass
@@ -30,18 +32,20 @@ class Outcomes:
     continues: np.ndarray
     acts_next: np.ndarray
     uneven: bool
+    more: Sequence[np.ndarray] = ()  # for each limit, its costs and its price
 
 
 class Links:
     """Which row follows which, with the rewards on the way. Row `none` stands for no link."""
 
-    def __init__(self, capacity: int, agents: int) -> None:
+    def __init__(self, capacity: int, agents: int, limits: int = 0) -> None:
         self.none = capacity
         self.forward = np.full(capacity + 1, capacity, np.int32)
         self.back = self.forward.copy()
         self.halts = np.zeros(capacity + 1, bool)  # an agent left here, so n-step returns stop
         self.status = np.zeros((capacity + 1, agents), np.int8)
         self.rewards = np.zeros((capacity + 1, agents), np.float32)  # of the step from each row
+        self.costs = np.zeros((capacity + 1, limits), np.float32)  # NaN: a log did not have it
 
     def look_ahead(self, rows: np.ndarray, rule: ReturnRule, rng: np.random.Generator) -> Outcomes:
         """Up to n steps from each of `rows`, and then on through any wait."""
@@ -91,6 +95,8 @@ class Links:
 
     def paid(self, rows: np.ndarray, rule: ReturnRule) -> np.ndarray:
         """The rewards that count, for the step from each of `rows`."""
+        if rule.cost is not None:
+            return self.costs[rows, rule.cost, None].repeat(self.rewards.shape[1], -1)
         rewards = self.rewards.take(rows, 0)
         if rule.clip is not None:
             rewards = rewards.clip(-rule.clip, rule.clip)

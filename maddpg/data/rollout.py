@@ -27,12 +27,17 @@ class Steps(NamedTuple):
     advantages: Tensor  # with a mean of 0 and a spread of 1 over the rollout
     log_probabilities: Tensor  # of the actions, under the policy that played them
     agents: Sequence[str] = ()  # of a group's part
+    costs: Any = ()  # for each limit, as `returns`
+    advice: Any = None  # these two are as in a `Batch`
+    pull: Any = None
     strayed: Any = None  # the actors have moved as far from the rollout's as they may
     groups: Sequence["Steps"] = ()  # each group's part, in `losses`
 
     def of(self, place: Place) -> "Steps":
         """What belongs to one group's own agents."""
         numbers: list[Any] = [x[:, place.agents.index].T for x in self[2:7]] + [place.names]
+        numbers.append([x[:, place.agents.index].T for x in self.costs])
+        numbers.append(None if self.advice is None else place.actions.take(self.advice))
         return Steps(place.own(self.observations), place.actions.take(self.actions), *numbers)
 
 
@@ -94,11 +99,12 @@ class Rollout:
         return [np.pad(*each, constant_values=PADDING) for each in zip(parts, pads, strict=True)]
 
     def steps(self, numbers: np.ndarray, burn_in: int | None, table: Tensor, even: bool) -> Steps:
-        """`table` is (5, T * E, N), and holds the numbers of `Steps` in their order."""
+        """`table` is (5 + limits, T * E, N), and holds the numbers of `Steps` in their order."""
         index = torch.from_numpy(numbers.ravel()).to(table.device)
         chosen = table.index_select(1, index.clamp(min=0)) * (index != PADDING)[:, None]
         chosen[:2] /= np.mean(numbers[0] != PADDING)  # so that evening out changes no mean
-        return Steps(*self.read(numbers, burn_in, even), *chosen)
+        own: list[Any] = [*self.read(numbers, burn_in, even), *chosen[:5], (), list(chosen[5:])]
+        return Steps(*own)._replace(advice=self.replay.advice(self._at(numbers, self.rows)))
 
     def read(
         self, numbers: np.ndarray, burn_in: int | None, even: bool = False

@@ -1,6 +1,7 @@
 """Line-ups that all play the same episodes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -32,8 +33,10 @@ class Arena:
             seat(player, self.layout.names, self.layout)
         return dict.fromkeys(names, player), dict.fromkeys(others, player)
 
-    def episodes(self, seats: Seats) -> Episodes:
-        played = play(self._env, seats, self.seeds, self._max_steps)
+    def episodes(self, seats: Seats, seeds: Any = None, **options: Any) -> Episodes:
+        """`options` are those of `play`."""
+        seeds = self.seeds if seeds is None else np.array(seeds)
+        played = play(self._env, seats, seeds, self._max_steps, **options)
         self.cut_off += played.cut_off
         return played
 

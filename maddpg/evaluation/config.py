@@ -39,6 +39,9 @@ class EvaluateConfig:
     sample: bool | None = None  # stochastic policies draw their actions; null: as saved
     seats: dict[str, str] = field(default_factory=dict)
     out: OutFile | None = None
+    baseline: str | None = None  # a script or a run, scored on the same episodes
+    record: OutFile | None = None
+    plot: OutFile | None = None
     video: str | None = None
     video_frames: Annotated[int, Field(ge=1, le=5000)] = 300
     window: bool = False

@@ -1,8 +1,8 @@
 """Playing seeded episodes without exploration."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,9 +12,10 @@ from maddpg.core.spaces.layout import Layout
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.episodes import check_finite, copy_of, member_draws, splice
 from maddpg.envs.factory import blame_env, make_batched, why_not_vectorized
-from maddpg.envs.protocol import BatchedEnv
+from maddpg.envs.protocol import BatchedEnv, Observation
 from maddpg.envs.registry import Builder
 from maddpg.evaluation.config import MAX_STEPS
+from maddpg.evaluation.record import Recorder
 from maddpg.networks.network import CPU
 
 VECTORIZED_COPIES, OTHER_COPIES = 256, 32
@@ -30,6 +31,13 @@ class Episodes:
     lengths: np.ndarray  # (episodes,)
     metrics: dict[str, np.ndarray]  # (episodes,) each; NaN where an episode gave none
     cut_off: int  # how many had not ended by `max_steps`
+    costs: dict[str, np.ndarray] = field(default_factory=dict)  # (episodes, agents) each
+
+    def spent(self, members: Sequence[int], limits: Iterable[str]) -> dict[str, np.ndarray]:
+        """(episodes,) for each of a team's costs, and for each metric among the `limits`."""
+        limited = {name: self.metrics[name] for name in limits if name in self.metrics}
+        spent = {name: np.nan_to_num(x) for name, x in limited.items() if not np.isnan(x).all()}
+        return spent | {name: costs[:, members].sum(1) for name, costs in self.costs.items()}
 
 
 def copies_for(config: EnvConfig, episodes: int) -> int:
@@ -53,8 +61,13 @@ def play(
     seeds: np.ndarray,
     max_steps: int = MAX_STEPS,
     on_step: Callable[[], None] = lambda: None,
+    overrule: Callable[[Observation], np.ndarray] | None = None,
+    recorder: Recorder | None = None,
 ) -> Episodes:
-    """One episode for each seed, every one to its end, so that short ones are not favoured."""
+    """One episode for each seed, every one to its end, so that short ones are not favoured.
+
+    The actions that `overrule` gives are played in place of the seats', unless they are NaN.
+    """
     layout, count = Layout.of(env), len(seeds)
     line_up = LineUp(behaviours_of(seats, layout), layout, env.num_envs, CPU)
     draws = member_draws(seeds, len(layout.names))
@@ -62,16 +75,26 @@ def play(
     returns, lengths = np.zeros((count + 1, len(layout.names))), np.zeros(count + 1, int)
     cut_off = np.zeros(count + 1, bool)
     metrics: dict[str, np.ndarray] = {}
+    costs: dict[str, np.ndarray] = {}
     playing, started = np.arange(env.num_envs).clip(max=count), env.num_envs
     with blame_env("in reset()"):
         current = copy_of(env.reset(np.arange(env.num_envs), seeds[playing % count]))
     while True:
         on_step()
         check_finite(layout, current, None, "in evaluation")  # it may come from a reset
-        actions = layout.to_env_units(line_up.act(current, draws[playing % count]))
+        actions = line_up.act(current, draws[playing % count])
+        if overrule:
+            actions = np.where(np.isnan(advice := overrule(current)), actions, advice)
         with blame_env("in step()"):
-            step = env.step(actions)
+            step = env.step(layout.to_env_units(actions))
         check_finite(layout, step.observation, step.rewards, "in evaluation")
+        if recorder:
+            stops = lengths[playing] + 1 >= max_steps
+            recorder.add(playing, lengths[playing], current, actions, step, stops)
+        for name, values in step.costs.items():
+            if name not in costs:
+                costs[name] = np.zeros_like(returns)
+            costs[name][playing] += values
         current = copy_of(step.observation)
         returns[playing] += step.rewards
         lengths[playing] += 1
@@ -86,7 +109,8 @@ def play(
         started += len(ended)
         if (playing == count).all():
             metrics = {name: values[:-1] for name, values in metrics.items()}
-            return Episodes(returns[:-1], lengths[:-1], metrics, int(cut_off[:-1].sum()))
+            costs = {name: values[:-1] for name, values in costs.items()}
+            return Episodes(returns[:-1], lengths[:-1], metrics, int(cut_off[:-1].sum()), costs)
         line_up.start_episodes(ended)
         with blame_env("in reset()"):
             splice(current, ended, env.reset(ended, seeds[playing[ended] % count]))

@@ -8,6 +8,7 @@ OF_TRAINING = (
     "workers_on",
     "vectorized",
     "solved_score",
+    "limits",
 )
 
 

@@ -104,6 +104,10 @@ class Actors(nn.Module):
         for own, source in self._copies:
             own.detach().copy_(source.detach())
 
+    def set_spread(self, std: float) -> None:
+        for actor in (actor for actor in self.each if actor.log_std is not None):
+            actor.state()["log_std"].fill_(np.log(std))
+
     def standardize(self, context: Context) -> None:
         """Bring the input statistics up to date. Shared networks get pooled ones."""
         statistics = context.moments.mean_and_scale

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property, reduce
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -13,13 +13,17 @@ from maddpg.acting.behaviour import Behaviour
 from maddpg.acting.policy import Policy
 from maddpg.core.errors import NotFiniteError, refuse_if
 from maddpg.core.spaces.layout import Layout
+from maddpg.data import sequences
 from maddpg.data.returns import ReturnRule
 from maddpg.data.trajectory import Trajectory
+from maddpg.learning import imitation
 from maddpg.learning import settings as keys
 from maddpg.learning.actors import Actors
 from maddpg.learning.compiling import Engine
 from maddpg.learning.context import Context, Roster, join
+from maddpg.learning.critics import Critics
 from maddpg.learning.curiosity import MOST_NOVEL, Curiosity
+from maddpg.learning.limits import Limits
 from maddpg.learning.optimizer import Optimizer
 from maddpg.learning.step import Due, Figures, Nets, Plan, Step
 from maddpg.learning.value_scale import ValueScale
@@ -43,6 +47,8 @@ class Algorithm(ABC):
     roles: tuple[str, ...] = ("critic", "actor")  # that its updates move
     draws: Draws = "nothing"  # which parts of an action its policy can draw at random
     warm_start_updates = 2000  # over which trained actors' rate rises, while new critics catch up
+    temperature = 1.0  # by which its actors' logits differ, for a choice to be clear
+    cost_critics: Literal["actions", "states"] | None = None  # what they value; None: no limits
 
     Settings: Any = keys.Settings
 
@@ -80,6 +86,7 @@ class Algorithm(ABC):
             'build() must add self.team_actors under the name "actor".',
         )
         refuse_if(jointly and not hasattr(self.nets, "mixer"), "agent.mixer needs a Mixer part.")
+        self.limits = self._add_limits() if names[0] in context.limited else None
         self.nets.eval()
         self.target: Any = self.new_target()
         self.engine = Engine(Step(self.nets, list(self.optimizers.values()), self.target), self)
@@ -116,6 +123,32 @@ class Algorithm(ABC):
     @abstractmethod
     def diagnose(self) -> dict[str, float]:
         """The figures of diagnostics.py."""
+
+    def limit_patience(self) -> float:
+        """The steps in which its actors follow a change of price."""
+        raise NotImplementedError
+
+    def limit_losses(self, nets: Nets, batch: Any, noise: Dice, due: Due) -> Figures:
+        """As `losses`, for the critics of `cost_parts` and what they tell the actors."""
+        raise NotImplementedError
+
+    def cost_parts(self, nets: Any) -> list[Critics]:
+        return [getattr(nets, f"cost_{index}") for index in range(len(self.context.limits))]
+
+    def _add_limits(self) -> Limits:
+        settings, context = self.settings, self.context
+        refuse_if(
+            not self.cost_critics,
+            f"agent={settings.name} cannot keep env.limits. Use maddpg, masac or mappo.",
+        )
+        # A cost is the team's, so its critic sees more than those under a mixer do.
+        central = settings.model_copy(update={"mixer": "none", "infer_policies": False})
+        for index in range(len(context.limits)):
+            part = Critics(
+                central, context, self.roster, self.actors, self.cost_critics == "actions"
+            )
+            self.add(f"cost_{index}", part, "critic")
+        return Limits(context.limits, self.scale, len(self.replay.latest), self.limit_patience())
 
     def batch_agents(self) -> tuple[Layout, list[list[str]]]:
         """The agents of a batch, and those of them that each actor plays for."""
@@ -168,11 +201,34 @@ class Algorithm(ABC):
             self.device.type, torch.bfloat16, self.settings.precision == "bf16", False
         ):
             figures = self.losses(nets, batch, noise, due)
+            if self.context.limits and self.names[0] in self.context.limited:
+                figures |= self.limit_losses(nets, batch, noise, due)
+            if batch.advice is not None and self.actors_role in due:
+                figures["pull_loss"] = imitation.pull_loss(nets, batch, self.temperature)
         losses = {name: value for name, value in figures.items() if name.endswith("_loss")}
         for name, loss in losses.items():
             refuse_if(loss.shape != self._shares.shape, f"{name} needs a number for each learner.")
         logged = {name: torch.cat(values).mean() for name, values in self._logging.items()}
         return (reduce(torch.add, losses.values()) * self._shares).sum(), figures | logged
+
+    @cached_property
+    def actors_role(self) -> str:
+        return self.optimizers[next(iter(self.team_actors.networks))].role
+
+    def study(self, updates: int) -> None:  # noqa: B027 (optional for subclasses)
+        """Make so many updates on what the replay holds, if it can learn from others' steps."""
+
+    def recent_rows(self, count: int, latest: int | None, rng: np.random.Generator) -> np.ndarray:
+        """About `count` rows, from the `latest` or from all. With a memory, (L, S) sequences."""
+        return self._widen(self.replay.uniform(self._sequences_in(count), rng, latest), rng)
+
+    def _sequences_in(self, count: int) -> int:
+        return count if self.burn_in is None else -(-count // self.settings.sequence_length)
+
+    def _widen(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if self.burn_in is None:
+            return rows
+        return sequences.around(self.replay.links, rows, self.settings.sequence_length, rng)
 
     def update(self, plan: Plan, batch: Any) -> Figures:
         figures = self.engine(plan, batch)
@@ -200,10 +256,8 @@ class Algorithm(ABC):
             shortest, longest = HORIZON_RANGE
             horizon = HORIZON_SHARE * self.context.progress.time_limit or longest
             gamma = 1 - 1 / min(max(horizon, shortest), longest)
-        steps, bootstrap = (
-            getattr(self.settings, "n_step", 1),
-            self.settings.time_limits == "bootstrap",
-        )
+        steps = getattr(self.settings, "n_step", 1)
+        bootstrap = self.settings.time_limits == "bootstrap"
         if steps != "auto":
             return ReturnRule(steps, gamma, *self._paid, bootstrap)
         # Longer returns bring a crash or a rare reward back sooner, but judge an action by what
@@ -221,6 +275,15 @@ class Algorithm(ABC):
         """None if samples need no history. Other teams' memories count: targets may ask them."""
         remembers = any(MEMORY in each.initial_carry(1) for each in self.context.behaviours)
         return self.settings.burn_in if remembers else None
+
+    def measure_returns(self, rows: np.ndarray) -> None:
+        """Bring the units of values up to date, from the returns that follow these rows."""
+        links, rule, rng = self.replay.links, self.far_rule(1), self.context.rng
+        self.scale.measure(links.look_ahead(rows, rule, rng))
+        for index, scale in enumerate(self.limits.scales if self.limits else ()):
+            outcomes = links.look_ahead(rows, rule._replace(cost=index), rng)
+            outcomes.weights = outcomes.weights * ~np.isnan(outcomes.returns)
+            scale.measure(outcomes)
 
     def standardize_critics(self) -> None:
         statistics, layout = self.context.moments.mean_and_scale, self.context.layout
@@ -244,6 +307,7 @@ class Algorithm(ABC):
             for kind, row in self.latest.items()
             for name, value in zip(self.roster.names, row.tolist(), strict=True)
         }
+        record |= self.limits.metrics() if self.limits else {}
         if self.settings.gamma == "auto":
             record["gamma"] = self.rule.gamma
         for name, optimizer in self.optimizers.items():
@@ -296,5 +360,6 @@ class Algorithm(ABC):
                 for group, rows in zip(self.roster.groups, latest, strict=True)
             },
             "scale": self.scale.state(),
+            "limits": self.limits.state() if self.limits else {},
             "curiosity": self.curiosity.state() if self.curiosity else {},
         }

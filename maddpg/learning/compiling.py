@@ -62,7 +62,9 @@ class Engine:
         if self.wanted != "auto" or self.first[0] != UNDECIDED:
             return
         if train.episodes and progress.episodes:
-            updates *= min(1, train.episodes / progress.episodes * progress.steps / train.steps)
+            updates *= min(
+                1, train.episodes / progress.episodes * progress.steps / (train.steps or 1)
+            )
         self.first[0] = NEVER
         gain = min(updates / ENOUGH_UPDATES, (train.max_seconds or np.inf) / ENOUGH_SECONDS)
         if gain < graphs:

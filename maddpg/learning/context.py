@@ -31,6 +31,10 @@ class Context:
     rng: np.random.Generator
     train: Any  # the `train.*` settings
     warm_start: bool = False  # the actors begin as a trained policy
+    advised: bool = False  # they begin as a copy of a rule or a log, and are pulled toward it
+    study: int = 0  # updates on a rule's or a log's steps, before any of the learners' own
+    limits: dict[str, float] = field(default_factory=dict)  # that the first team to learn must keep
+    limited: Sequence[str] = ()  # its agents
     entities: Blocks = field(default_factory=dict)
     behaviours: list[Behaviour] = field(default_factory=list)  # of every team
     announce: Callable[[str], None] = lambda message: None  # one line for the user

@@ -1,6 +1,7 @@
 """Learning from the replay: exploring, sampling, and which update comes when."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,17 @@ from maddpg.acting.policy import Policy
 from maddpg.core.errors import refuse_if
 from maddpg.core.schedules import Noise
 from maddpg.core.spaces.layout import Layout
-from maddpg.data import sequences
 from maddpg.data.batch import Batch
 from maddpg.data.priorities import Priorities
 from maddpg.data.returns import ACTING, ReturnRule
 from maddpg.data.trajectory import Trajectory
+from maddpg.learning import imitation
 from maddpg.learning.algorithm import Algorithm
 from maddpg.learning.context import Context, join
 from maddpg.learning.diagnostics import compare, leaving_no_trace
+from maddpg.learning.limits import Limits
 from maddpg.learning.own_state import put_back
-from maddpg.learning.schedule import Clock
+from maddpg.learning.schedule import LATER_EVERY, Clock
 from maddpg.learning.settings import ReplaySettings
 from maddpg.learning.step import Due, Figures, Nets, Plan
 from maddpg.networks.actor import Actor
@@ -32,6 +34,7 @@ from maddpg.networks.network import duplicate, networks_in
 STANDARDIZE_EVERY = 32  # updates between readings of the observations' moments
 RESCALE_EVERY, RESCALE_SAMPLES = 128, 512  # the same for the returns'
 SAMPLED_BYTES = 2**22  # at once, for as many updates as that serves: it stays in the cache
+LIMIT_UPDATES = 500  # in which actors follow a change of price
 DIAGNOSED, RECENT_STEPS = 256, 10_000
 HORIZONS = 2  # of real rewards, which are then 86% of a return; the critic gives the rest
 
@@ -53,15 +56,18 @@ class OffPolicy(Algorithm):
     def learn(self) -> None:
         if (due := self.clock.due()) > self.updates[0]:
             graphs = 1 + (self.settings.policy_delay * self.settings.target_every > 1)
-            expected = self.clock.expected(self.context.train.steps)
+            expected = self.clock.expected(self.context.train.steps) + self.context.study
             self.engine.decide(expected, graphs, self.burn_in is not None)
-            risen = (
-                np.inf if self.context.warm_start else self.updates[0]
-            )  # `init` has its own rise
+            # Actors that come from `init` have a rise of their own.
+            risen = np.inf if self.context.warm_start else self.updates[0]
             self.set_rates(self.clock.actors_pace(risen))
             while self.updates[0] < due:
                 self.step()
             self.check_finite()
+
+    def study(self, updates: int) -> None:
+        self.clock.study(updates)
+        self.learn()
 
     def step(self) -> None:
         """Sample once, for one update or for many of those that are due, and make them."""
@@ -133,7 +139,9 @@ class OffPolicy(Algorithm):
         rng: np.random.Generator,
         importance: np.ndarray | None = None,
     ) -> Batch:
+        more = self._costs(self.limits, rows.ravel(), rule, rng) if self.limits else ()
         outcomes = self.replay.links.look_ahead(rows.ravel(), rule, rng)
+        outcomes.more = more
         if self.settings.reward_scale == "auto":
             outcomes.returns = self.scale.to_critic_units(outcomes)
         else:
@@ -149,17 +157,24 @@ class OffPolicy(Algorithm):
             for other in self.context.behaviours:
                 if other.predictable and other.names[0] in needed:
                     other.columns.put(joint, other.predict(batch.next_observations))
-        spent = joint.new_full((), min(1, self.context.progress.spent))
-        return batch._replace(next_actions=joint, spent=spent)
+        progress = self.context.progress
+        pull = None if batch.advice is None else joint.new_full((), imitation.pull(progress))
+        return batch._replace(
+            next_actions=joint, spent=joint.new_full((), progress.share), pull=pull
+        )
+
+    def limit_patience(self) -> float:
+        every = self.settings.update_every
+        return (
+            LIMIT_UPDATES
+            * (every if isinstance(every, int) else LATER_EVERY)
+            / self.settings.updates
+        )
 
     def remembered(self) -> int:
         """How many of the latest rows are drawn."""
         kept = round((1 - self.clock.forgotten()) * self.replay.written[0])
         return max(kept, 4 * len(self.replay.latest))  # the very latest have no step yet
-
-    def recent_rows(self, count: int, latest: int | None, rng: np.random.Generator) -> np.ndarray:
-        """About `count` rows, from the `latest` or from all. With a memory, (L, S) sequences."""
-        return self._widen(self.replay.uniform(self._sequences_in(count), rng, latest), rng)
 
     def measure(self) -> None:
         """Now and then, bring the units of inputs and of values up to date."""
@@ -168,9 +183,9 @@ class OffPolicy(Algorithm):
             self.standardize_critics()
         if self.updates[0] % RESCALE_EVERY == 0:
             self.largest_reward[0], rng = self.rewards_reach(), self.context.rng
-            if self.settings.reward_scale == "auto":
+            if self.settings.reward_scale == "auto" or self.limits:
                 rows = self.replay.uniform(RESCALE_SAMPLES, rng, self.remembered())
-                self.scale.measure(self.replay.links.look_ahead(rows, self.far_rule(1), rng))
+                self.measure_returns(rows)
 
     def batch_agents(self) -> tuple[Layout, list[list[str]]]:
         """With batch_of=agents, the first stands for all of them."""
@@ -253,6 +268,18 @@ class OffPolicy(Algorithm):
         priorities = self.priorities.state() if self.priorities else {}
         return state | self.clock.state() | {"uneven": self.uneven, "priorities": priorities}
 
+    def _costs(
+        self, limits: Limits, rows: np.ndarray, rule: ReturnRule, rng: np.random.Generator
+    ) -> list[np.ndarray]:
+        """For `Outcomes.more`. A copy of `rng` takes the same path as the rewards will."""
+        more, fixed = [], self.settings.reward_scale
+        weights = limits.weights() * (1 if fixed == "auto" else fixed * self.scale.unit())
+        for index, scale in enumerate(limits.scales):
+            outcomes = self.replay.links.look_ahead(rows, rule._replace(cost=index), deepcopy(rng))
+            costs = scale.to_critic_units(outcomes)
+            more += [costs, np.broadcast_to(weights[index], costs.shape)]
+        return more
+
     def _updates_at_once(self) -> int:
         if self.burn_in is not None or self.curiosity:
             return 1
@@ -267,11 +294,3 @@ class OffPolicy(Algorithm):
         idle = ~(self.replay.links.status[rows][:, self.rule.learners] == ACTING).any(1)
         known = idle | ~np.isnan(errors)
         priorities.learn(rows[known], np.where(idle, 0, errors)[known])
-
-    def _sequences_in(self, count: int) -> int:
-        return count if self.burn_in is None else -(-count // self.settings.sequence_length)
-
-    def _widen(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        if self.burn_in is None:
-            return rows
-        return sequences.around(self.replay.links, rows, self.settings.sequence_length, rng)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 # Ours that change between updates, and that none of our losses reads.
 CHANGING = {"updates", "largest_reward", "scale", "replay", "rollout", "clock", "uneven", "pace"}
-CHANGING |= {"figures", "latest", "logged", "nets", "target"}
+CHANGING |= {"figures", "latest", "logged", "nets", "target", "limits"}
 
 
 def fingerprint(algorithm: Any) -> Any:

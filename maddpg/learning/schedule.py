@@ -10,6 +10,7 @@ from maddpg.learning.settings import ReplaySettings
 EAGER_STEPS, LATER_EVERY = 5000, 4
 PATIENT_UPDATES, PATIENT_EPISODES = 2000, 50  # actors reach their full rate by the first of these
 FORGOTTEN = 0.5  # by forget=auto
+FALLING = Falling()
 
 
 class Clock:
@@ -18,6 +19,7 @@ class Clock:
         self.every = LATER_EVERY if settings.update_every == "auto" else settings.update_every
         self.skipped = np.zeros(1, np.int64)  # updates that fell due during the warm-up
         self.rounds = np.zeros(1, np.int64)  # that have fallen due by update_clock=episode
+        self.studied = np.zeros(1, np.int64)  # updates on a rule's or a log's steps
 
     def observe(self, trajectory: Trajectory) -> None:
         if self.settings.update_clock == "episode" and (every := self.every):
@@ -34,7 +36,13 @@ class Clock:
         due = settings.updates * sum(elapsed // every for elapsed, every in clocks if every)
         if progress.steps <= settings.warmup_steps:
             self.skipped[0] = due
-        return due - int(self.skipped[0])
+        return due - int(self.skipped[0]) + int(self.studied[0])
+
+    def study(self, updates: int) -> None:
+        """So many more fall due, in place of those that the steps so far would have brought."""
+        owed = self.due() - self.studied
+        self.skipped += owed
+        self.studied += updates
 
     def expected(self, steps: int) -> float:
         """By `steps`, at least. Episodes may grow much longer, so those that count are left out."""
@@ -49,9 +57,7 @@ class Clock:
             return 1
         risen = min(1, max(updates / PATIENT_UPDATES, progress.episodes / PATIENT_EPISODES)) ** 2
         fallen = min(1, 2 * settings.lr_scale.value(progress))
-        return risen * (
-            fallen if settings.lr_scale == Falling() else 1
-        )  # a user's own stays as given
+        return risen * (fallen if settings.lr_scale == FALLING else 1)  # a user's own stays
 
     def forgotten(self) -> float:
         """The oldest share of the run's steps, which is no longer drawn.
@@ -61,10 +67,10 @@ class Clock:
         """
         if (share := self.settings.forget) == "auto":
             share = 0 if self.progress.lengths_vary or self.settings.priority.enabled else FORGOTTEN
-        return share * min(1, self.progress.spent)
+        return share * self.progress.share * (self.progress.steps > 0)
 
     def state(self) -> dict:
-        return {"skipped": self.skipped, "rounds": self.rounds}
+        return {"skipped": self.skipped, "rounds": self.rounds, "studied": self.studied}
 
     def _ticks(self, steps: int) -> int:
         """Steps, with the eager ones counted several times."""

@@ -1,12 +1,14 @@
 """The scores that figures draw as lines: given as numbers, or earned by a player on the task."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from maddpg.core.checks import flatten
+from maddpg.core.checks import flatten, merge
 from maddpg.core.code import short_name
 from maddpg.core.errors import MaddpgError
 from maddpg.core.text import printable
@@ -44,6 +46,19 @@ def add_baselines(sections: Sequence[Section], config: ReportConfig) -> None:
                     del changes["id"]
                 score = _score(levels[title], task, key, changes, config.episodes)
                 task.baselines[printable(name)] = score
+    for task in tasks:
+        _add_own(task)
+
+
+def _add_own(task: Section) -> None:
+    """The baselines that played beside the runs, each at its mean over their final episodes."""
+    scores = defaultdict(list)
+    for run in task.runs:
+        own, score = run.summary.get("baseline"), run.result("baseline_score")
+        if isinstance(own, dict) and not np.isnan(score):
+            scores[printable(str(own.get("name")))].append(score)
+    for name in list(scores)[: MOST - len(task.baselines)]:
+        task.baselines.setdefault(name, float(np.mean(scores[name])))
 
 
 def _score(level: Level, task: Section, key: str, changes: dict[str, Any], episodes: int) -> float:
@@ -69,9 +84,12 @@ def _score(level: Level, task: Section, key: str, changes: dict[str, Any], episo
     from maddpg.evaluation.arena import Arena
     from maddpg.evaluation.rollout import make_env
     from maddpg.evaluation.sources import env_config
+    from maddpg.settings.stored import read_config
 
     # The runs' environment, and nothing of the one that a baseline's policy trained on.
     stored, player = env_config(run.folder, Policy([], {}, {}), changes), load_player(level, key)
+    unseen = read_config(run.folder)["train"]["eval_kwargs"]
+    stored = replace(stored, kwargs=merge(merge(stored.kwargs, unseen), changes.get("kwargs", {})))
     with closing(make_env(stored, episodes)) as env:
         arena = Arena(env, stored, 0, episodes, None)
         seats, _ = arena.sides(player, arena.layout.names)

@@ -13,7 +13,7 @@ Settings = dict[str, str]
 
 IGNORED = re.compile(
     r"seed|run_dir|name|device|logger(\..*)?|env\.(name|workers|workers_on)"
-    r"|train\.((checkpoint|log|snapshot)_every|threads|compile|cuda_graph)"
+    r"|train\.((checkpoint|log|snapshot)_every|threads|compile|cuda_graph|baseline)"
     r"|train\.eval_opponent"  # where it has an effect, the score's meaning shows it
 )
 FIXED_PLAYER = re.compile(r"teams\..*\.(run|script)", re.DOTALL)
@@ -36,6 +36,7 @@ def task_of(settings: Settings) -> Settings:
         key: value
         for key, value in settings.items()
         if key == SCORED
+        or key.startswith("train.eval_kwargs.")
         or (FIXED_PLAYER.fullmatch(key) and value != "null")
         or (key.startswith("env.") and changes_task(key[4:]) and key != "env.frame_stack")
     }

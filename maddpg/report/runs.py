@@ -113,6 +113,9 @@ def read_run(folder: Path) -> Run:
         run.problems.append(f"{status}: {run.summary.get('error') or 'it has not finished'}")
     elif run.finished and math.isnan(run.result("eval_score")):
         run.problems.append("it has no finite eval_score")
+    for name, cost in costs.items() if isinstance(costs := run.summary.get("costs"), dict) else ():
+        if isinstance(cost, dict) and cost.get("kept") is False:
+            run.problems.append(f"it does not keep env.limits.{name}")
     return run
 
 

@@ -13,7 +13,8 @@ from maddpg.report.statistics import Estimate, median_time
 Table = list[list[str]]  # the first row is the header
 
 SOLVED = ("solved_episode", "solved_seconds")
-RESULTS = ("eval_score", *SOLVED, "env_steps", "episodes", "updates", "seconds")
+RESULTS: tuple[str, ...] = ("eval_score", *SOLVED, "env_steps", "episodes", "updates", "seconds")
+RESULTS += ("baseline_score",)
 PROBLEMS_PRINTED = 10
 
 

@@ -1,6 +1,6 @@
 """A run's curves.png."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from textwrap import wrap
 from typing import Any
@@ -11,12 +11,19 @@ from matplotlib.ticker import EngFormatter
 from maddpg.core import files
 from maddpg.core.text import printable
 
-MAX_LEGEND = 8
+MAX_LEGEND, MAX_LIMITS = 8, 9
+FAR_ABOVE = 10  # times a bound: early costs that would hide the late ones
 LARGEST = 1e100  # near the end of the floats, an axis overflows
-STYLES = {"eval_score": "o-", "random_score": "k:"}
+RANDOM = {"random_score": "random play"}
+STYLES = {"eval_score": "o-", "random_score": "k:", "baseline_score": "k--", "eval_cost": "o-"}
 
 
-def plot_curves(records: Sequence[dict[str, Any]], score_meaning: str, file: Path) -> None:
+def plot_curves(
+    records: Sequence[dict[str, Any]],
+    summary: Mapping[str, Any],
+    limits: Mapping[str, float],
+    file: Path,
+) -> None:
     keys = list(dict.fromkeys(key for record in records for key in record))
 
     def lines_of(metric: str) -> dict[str, str]:
@@ -24,10 +31,11 @@ def plot_curves(records: Sequence[dict[str, Any]], score_meaning: str, file: Pat
         return {key: printable(key.removeprefix(prefix)) for key in keys if key.startswith(prefix)}
 
     panels = {
-        "\n".join(wrap(f"Score: {printable(score_meaning)}", 55)): {
+        "\n".join(wrap(f"Score: {printable(summary['score_meaning'])}", 55)): {
             "score": "training, last 100 episodes",
             "eval_score": "validation",
-            "random_score": "random play",
+            # Far below a baseline, random play would flatten what there is to see.
+            **({"baseline_score": "baseline"} if "baseline_score" in keys else RANDOM),
         },
         "Return of each agent, last 100 episodes": lines_of("return"),
         "Discounted return: real, and predicted (dashed)": lines_of("real_return"),
@@ -35,18 +43,28 @@ def plot_curves(records: Sequence[dict[str, Any]], score_meaning: str, file: Pat
         "Critic loss": lines_of("critic_loss"),
         "Share of Box actions at a bound": lines_of("saturation"),
     }
-    figure = Figure(figsize=(14, 7), layout="constrained")
-    grid = figure.subplots(2, 3, sharex=True)
-    for axes, (title, lines) in zip(grid.flat, panels.items(), strict=True):
+    limited = {f"Cost of an episode: {printable(name)}": name for name in list(limits)[:MAX_LIMITS]}
+    for title, name in limited.items():
+        panels[title] = {f"cost/{name}": "training", f"eval_cost/{name}": "validation"}
+    rows = -(-len(panels) // 3)
+    figure = Figure(figsize=(14, 3.5 * rows), layout="constrained")
+    grid = figure.subplots(rows, 3, sharex=True)
+    for axes in grid.flat[len(panels) :]:
+        axes.set_visible(False)
+    for axes, (title, lines) in zip(grid.flat, panels.items(), strict=False):
         drawn = 0
         for key, label in lines.items():
             if points := _points(records, key):
-                style = STYLES.get(key, "-") if len(points[0]) > 1 else "o"
+                style = STYLES.get(key.partition("/")[0], "-") if len(points[0]) > 1 else "o"
                 (line,) = axes.plot(*points, style, label=f" {label}", markersize=3)
                 drawn += 1
                 predicted = _points(records, key.replace("real", "predicted", 1))
                 if key.startswith("real_return/") and predicted:
                     axes.plot(*predicted, "--", color=line.get_color())
+        if title in limited:
+            final = summary["costs"].get(limited[title], {})
+            _draw_limit(axes, summary["env_steps"], limits[limited[title]], final)
+            drawn += 1
         if 0 < drawn <= MAX_LEGEND:
             for text in axes.legend(frameon=False, fontsize=9).get_texts():
                 text.set_parse_math(False)
@@ -60,6 +78,16 @@ def plot_curves(records: Sequence[dict[str, Any]], score_meaning: str, file: Pat
     grid[1, 2].set_visible(bool(grid[1, 2].lines))
     with files.replacing(file) as partial:
         figure.savefig(partial, dpi=100)
+
+
+def _draw_limit(axes: Any, steps: int, bound: float, final: Mapping[str, Any]) -> None:
+    axes.axhline(bound, color="k", linestyle="--", label=" limit")
+    if final.get("low") is not None:
+        half, label = final["high"] - final["mean"], " the run's policy, on fresh episodes"
+        axes.errorbar(steps, final["mean"], half, fmt="s", capsize=4, label=label)
+    if axes.get_ylim()[1] > FAR_ABOVE * bound > 0:
+        axes.set_yscale("symlog", linthresh=2 * bound)
+        axes.set_ylim(bottom=min(0, axes.dataLim.y0))
 
 
 def _points(records: Sequence[dict[str, Any]], key: str) -> list[tuple]:

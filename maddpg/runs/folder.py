@@ -126,7 +126,7 @@ class RunFolder:
         if not self.metrics.exists() or self.metrics.read_bytes() != kept.encode():
             with files.replacing(self.metrics) as partial:
                 partial.write_bytes(kept.encode())
-        return not steps or (not damaged and bool(records) and records[-1]["env_steps"] == steps)
+        return steps <= 0 or (not damaged and bool(records) and records[-1]["env_steps"] == steps)
 
     def append_metrics(self, record: dict[str, Any]) -> None:
         try:

@@ -59,6 +59,10 @@ class Terminal(Observer):
     def log(self, record: dict[str, Any]) -> None:
         if "eval_score" in record:
             self._eval = f"  eval {record['eval_score']:.3f}"
+            if "baseline_score" in record:
+                self._eval += f"  baseline {record['baseline_score']:.3f}"
+            for key in (key for key in record if key.startswith("eval_cost/")):
+                self._eval += f"  {printable(key.partition('/')[2])} {record[key]:.4g}"
             if record["random_score"] is not None:
                 self._eval += f"  random {record['random_score']:.3f}"
         score = "-" if record["score"] is None else f"{record['score']:.3f}"

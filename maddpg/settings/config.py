@@ -7,12 +7,22 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic.dataclasses import dataclass
 
-from maddpg.core.checks import CHECKED, Count, Fraction, Key, Positive, Seed, flatten, merge
+from maddpg.core.checks import (
+    CHECKED,
+    Count,
+    Fraction,
+    Key,
+    Natural,
+    Positive,
+    Seed,
+    flatten,
+    merge,
+)
 from maddpg.core.errors import hide
 from maddpg.core.exact import to_json
-from maddpg.core.user_code import Code, name_of
+from maddpg.core.user_code import Code, CodeOrPath, name_of
 from maddpg.core.variables import References
-from maddpg.envs.config import EnvConfig
+from maddpg.envs.config import EnvConfig, Keywords
 
 DEFAULT_AGENT = {"name": "maddpg", "algorithm": "maddpg"}
 UNSTORED = ("references", "choices")
@@ -41,7 +51,7 @@ class TeamConfig:
 
 @dataclass(config=CHECKED)
 class TrainConfig:
-    steps: Count = 100_000
+    steps: Natural = 100_000  # 0 learns from `init` alone
     episodes: Count | None = None  # these three end a run before `steps`
     stop_when_solved: bool = False
     max_seconds: Positive | None = None
@@ -50,6 +60,9 @@ class TrainConfig:
     eval_episodes: Annotated[int, Field(ge=0, le=10**6)] = 10  # 0 turns evaluation off
     eval_opponent: Literal["trained", "random"] = "trained"  # in the other teams that learn
     eval_sample: bool | None = None  # draw actions when scoring; null: as the policy was saved
+    eval_kwargs: Keywords = field(default_factory=dict)  # laid over `env.kwargs` when scoring
+    # A script or a run that is scored on the same episodes. null: `init`, if that is a script.
+    baseline: CodeOrPath | None = None
     snapshot_every: Count | None = None  # null: a tenth of `steps`
     checkpoint_every: Count | None = None  # null: by the clock, at under 3% of the run's time
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None  # null: by the update's size
@@ -73,7 +86,7 @@ class Config:
     name: str | None = None  # the experiment, as a label
     seed: Seed = 0
     run_dir: str | None = None  # null: a new folder under runs/
-    init: str | None = None  # a run or a policy whose actors this run starts from
+    init: CodeOrPath | None = None  # to start from: a run, a policy, a script or a table of steps
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     env: EnvConfig = field(default_factory=EnvConfig)
     agent: Annotated[dict[str, Any], AfterValidator(lambda own: DEFAULT_AGENT | own)] = field(
@@ -99,6 +112,19 @@ def env_with_references(env: EnvConfig, references: References) -> EnvConfig:
     return replace(env, references=own)
 
 
+def scored_env(config: Config) -> EnvConfig:
+    """The environment of validation and of the final score."""
+    changes, prefix = config.train.eval_kwargs, ("train", "eval_kwargs")
+    changed = [key.path for key, _ in flatten(changes, ("kwargs",))]
+    secrets = {key: x for key, x in config.env.references.items() if key.path not in changed}
+    secrets |= {
+        Key(("kwargs", *key.path[2:])): x
+        for key, x in config.references.items()
+        if key.path[:2] == prefix
+    }
+    return replace(config.env, kwargs=merge(config.env.kwargs, changes), references=secrets)
+
+
 def plain(settings: Any) -> Any:
     """Settings as data to save or show, with code by its name and secrets by their reference."""
     return to_json(shown(settings))
@@ -118,6 +144,7 @@ def _data(value: Any) -> Any:
     if is_dataclass(value):
         own = {f.name: getattr(value, f.name) for f in fields(value) if f.name not in UNSTORED}
         data = _data(own) | ({"kwargs": value.kwargs} if isinstance(value, EnvConfig) else {})
+        data |= {"eval_kwargs": value.eval_kwargs} if isinstance(value, TrainConfig) else {}
         return merge(data, getattr(value, "references", {}), dots=True)
     if isinstance(value, Mapping):
         return {key: _data(item) for key, item in value.items()}

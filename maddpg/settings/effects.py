@@ -63,7 +63,8 @@ def _outside_agent(
     if config.env.solved_score is None:
         yield ["train.stop_when_solved"], "it needs env.solved_score"
     if not config.train.eval_episodes:
-        yield ["train.eval_every", "train.eval_opponent"], "train.eval_episodes is 0"
+        keys = ["eval_every", "eval_opponent", "eval_kwargs", "baseline"]
+        yield [f"train.{key}" for key in keys], "train.eval_episodes is 0"
     if len(plans) == 1 and all(learners.values()):
         yield ["train.eval_opponent"], "only one team learns"
     if config.logger.name != "wandb" and config.logger != LoggerConfig():

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from maddpg import algorithms
 from maddpg.core.checks import Key, check, flatten, merge, nest
+from maddpg.core.code import names_script, names_table
 from maddpg.core.errors import MaddpgError, suggest
 from maddpg.core.exact import from_json
 from maddpg.core.variables import fill, reveal
@@ -70,11 +71,14 @@ def resolve(layers: Sequence[Layer], interpolate: bool = False) -> Config:
         return fill(Key(path), value, values, interpolate)
 
     shapes = {}
-    if (init := read(values["init"], "init")) is not None:
+    init = read(values["init"], "init")
+    if init is not None and not names_script(init) and not names_table(init):
         policy = starting_policy.describe(init)
         shapes = starting_policy.shapes(policy)
         if not any(key.startswith("env.entities") for key in everything.by_user()):
             values["env"] |= {"entities": starting_policy.entities(policy, values["env"])}
+    elif init is not None:
+        layers = [starting_policy.refining(bool(values["env"].get("limits"))), *layers]
     first = next(iter(shapes.values()), {})
     entries: dict[str, Any] = {team: {} for team in shapes if shapes[team] != first}
     teams = section(whole := Layer("", values), "teams")
@@ -231,7 +235,7 @@ def _choices(
     harmless = [dict(flatten(each)) for each in (plain(Config()) | seats, ours)]
     choices: dict[str, Any] = {}
     for key, value in flatten(everything.values):
-        if key == "agent" or key not in everything.origins or not everything.origins[key].binds:
+        if value == {} or key not in everything.origins or not everything.origins[key].binds:
             continue
         team = key.path[1] if key.path[0] == "teams" and len(key.path) > 2 else None
         if key.path[0] != "agent" and (not team or key.path[2] in SEAT_KEYS):

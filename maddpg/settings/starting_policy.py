@@ -1,15 +1,31 @@
-"""What the policy that a run starts from, its `init`, says about its settings."""
+"""What a run starts from, its `init`, says about its settings."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from maddpg.acting import policy_files
+from maddpg.core.errors import MaddpgError
 from maddpg.core.files import expanded
 from maddpg.core.variables import as_stored
+from maddpg.settings.layers import Layer
+
+
+def refining(limited: bool) -> Layer:
+    """Defaults for a start from a rule or a log. What is left to gain is small and hard to see, so
+    actors move slowly and explore widely. Under limits they cannot: that would inflate the costs.
+    """
+    own: dict[str, Any] = {"actor_lr": 3e-4, "critic_lr": 1e-3, "forget": 0.0}
+    own |= {"noise": {"start": 0.4, "end": 0.25}}
+    return Layer("init", {"tuning": {"maddpg": {} if limited else own}})
 
 
 def describe(source: Any) -> dict[str, Any]:
-    return policy_files.describe(policy_files.policy_folder(expanded(str(source))))
+    if (path := expanded(str(source))).is_file():
+        raise MaddpgError(
+            f"init={source} is a file. Name a script in it as file.py:name, or save a table of "
+            "steps as .csv or .parquet."
+        )
+    return policy_files.describe(policy_files.policy_folder(path))
 
 
 def shapes(policy: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

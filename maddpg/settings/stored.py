@@ -13,7 +13,7 @@ from typing import Any
 from maddpg.algorithms import ALGORITHMS
 from maddpg.core import files, presets
 from maddpg.core.checks import Key, check, flatten, merge, nest
-from maddpg.core.code import is_code, short_name
+from maddpg.core.code import is_code, names_script, names_table, short_name
 from maddpg.core.errors import MaddpgError
 from maddpg.core.presets import dump_yaml, load_yaml
 from maddpg.core.variables import as_stored, references_in, reveal
@@ -31,6 +31,7 @@ CALLBACKS = Key(("train", "callbacks"))
 CODE_KEY = re.compile(
     r"env\.id|(agent|teams\..*)\.(algorithm|actor_network|critic_network|script)", re.DOTALL
 )
+INIT, BASELINE = Key(("init",)), Key(("train", "baseline"))  # code, unless they name a path
 
 
 def config_text(config: Config) -> str:
@@ -82,8 +83,13 @@ def resumed_config(path: Path, overrides: Mapping[str, Any]) -> Config:
     stored, given = read_config(path), dict(flatten(with_whole_names(named)))
     before, needed = dict(flatten(stored)), keys_to_repeat(stored)
     for key in code_keys(stored):
-        if key in needed:
+        if key in needed and not (key == BASELINE and key in given):  # which may be dropped
             confirm_code(key, before[key], given.get(key), path)
+    if names_table(before[INIT]) and INIT not in given and not any(path.glob("checkpoint/*.json")):
+        raise MaddpgError(
+            f"{path} stopped before it had saved its table. To read that again, pass "
+            f"init={before[INIT]}"
+        )
     if before.get(CALLBACKS) and CALLBACKS not in given:
         raise MaddpgError(
             f"{path} was trained with the callbacks {before[CALLBACKS]}. Pass them again, as "
@@ -98,7 +104,9 @@ def resumed_config(path: Path, overrides: Mapping[str, Any]) -> Config:
     after, usual = dict(flatten(shown(config))), [{"agent": x} for x in built_in_defaults()]
     for key in (key for key in given if not key.startswith(RESUME_KEYS) and key not in secrets):
         new = after.get(key)
-        if CODE_KEY.fullmatch(key):  # the same code may be spelled another way, or have moved
+        if (
+            CODE_KEY.fullmatch(key) or key == INIT
+        ):  # the same code may be spelled another way, or have moved
             same = short_name(str(before.get(key))) == short_name(str(new))
         elif key in before:
             same = plain(before[key]) == plain(new)
@@ -169,7 +177,8 @@ def code_keys(values: Mapping[str, Any]) -> list[Key]:
     return [
         key
         for key, value in flatten(values)
-        if CODE_KEY.fullmatch(key) and is_code(str(value))  # whatever type a stranger gave it
+        if (CODE_KEY.fullmatch(key) and is_code(str(value)))  # whatever type a stranger gave it
+        or (key in (INIT, BASELINE) and names_script(str(value)))
     ]
 
 
@@ -184,7 +193,7 @@ def confirm_code(key: str, stored: Any, given: Any, source: Path) -> None:
         )
     purpose, where = ("builds its environment", "as the env argument")
     if key != "env.id":
-        purpose, where = ("trains", "in overrides")
+        purpose, where = ("trains", "as the init argument" if key == INIT else "in overrides")
     raise MaddpgError(
         f"{source} {purpose} by running {str(stored)!r}. If you trust that code, pass it again as "
         f"{key}=... (from Python, {where})."

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from maddpg.acting.policy import Policy
+from maddpg.acting.script import Script
 from maddpg.core.checks import flatten
 from maddpg.core.code import importing
 from maddpg.core.errors import MaddpgError, within_memory
 from maddpg.core.files import expanded
+from maddpg.evaluation.comparison import Verdict
 from maddpg.evaluation.sources import env_changes
 from maddpg.runs.wandb_identity import resumed_config
 from maddpg.settings import resolve
@@ -40,7 +42,7 @@ def train(
     run_dir: str | PathLike[str] | None = None,
     device: str | None = None,
     resume: str | PathLike[str] | None = None,
-    init: str | PathLike[str] | None = None,
+    init: str | PathLike[str] | Script | None = None,
     callbacks: Sequence[Callable[[dict[str, Any], Policy], bool | None]] | None = None,
     overrides: Mapping[str, Any] | None = None,
     quiet: bool = False,
@@ -49,8 +51,9 @@ def train(
 
     `env` is a preset such as "tennis", an `env.id`, or a callable that builds an environment.
     `agent` and `experiment` name presets. `overrides` holds any other settings, nested or dotted:
-    `{"agent.gamma": 0.95}`. `init` is a run or a policy folder to start from. Each of `callbacks`
-    gets every logged record and the policy; it may add keys, or return true to end the run.
+    `{"agent.gamma": 0.95}`. `init` is what to start from: a run or a policy folder, a script, or a
+    table of logged steps, from which `steps=0` learns alone. Each of `callbacks` gets every
+    logged record and the policy; it may add keys, or return true to end the run.
     To `resume` a run that uses code of your own, pass that code again.
     """
     if source := importing.get():
@@ -66,7 +69,7 @@ def train(
         "train.callbacks": callbacks,
         "seed": seed,
         "run_dir": None if run_dir is None else str(run_dir),
-        "init": None if init is None else str(init),
+        "init": str(init) if isinstance(init, PathLike) else init,
         "device": device,
     }
     changes: dict[str, Any] = dict(flatten(recorded.get("kwargs", {}), ("env", "kwargs")))
@@ -79,5 +82,8 @@ def train(
         labels = {"env.name": preset, "agent.name": agent, "name": experiment}
         changes |= {key: name for key, name in labels.items() if name is not None}
         config = resumed_config(expanded(resume), changes)
-    folder, summary = session.run(config, builder, resume=resume is not None, quiet=quiet)
+    watchers = [] if quiet else [Verdict()]
+    folder, summary = session.run(
+        config, builder, resume=resume is not None, quiet=quiet, observers=watchers
+    )
     return Result(Policy.load(folder, actor_networks(config)), folder, summary)

@@ -12,13 +12,15 @@ from maddpg.acting.behaviour import Behaviour, LineUp
 from maddpg.acting.policy import Policy
 from maddpg.acting.pool import Pool
 from maddpg.acting.seating import Player, behaviours_of
-from maddpg.core.errors import MaddpgError, suggest
+from maddpg.core.code import names_table
+from maddpg.core.errors import EnvError, MaddpgError, refuse_if, suggest
 from maddpg.core.schedules import Progress
 from maddpg.core.spaces.layout import Layout
 from maddpg.core.user_code import blame, name_of, resolve
 from maddpg.data.moments import Moments
 from maddpg.data.replay import Replay, table_spec
-from maddpg.envs.episodes import Stream, check_shapes, derive, episode_seeds
+from maddpg.envs.costs import Meter
+from maddpg.envs.episodes import Stream, blank_rows, check_shapes, derive, episode_seeds
 from maddpg.envs.factory import blame_env
 from maddpg.envs.protocol import BatchedEnv, Observation
 from maddpg.envs.teams import Score, find_teams
@@ -27,7 +29,9 @@ from maddpg.learning.context import Context
 from maddpg.networks.devices import choose_device, free_memory
 from maddpg.settings.config import Config
 from maddpg.settings.teams import Team, actor_networks, team_settings
+from maddpg.training.apprenticeship import Apprenticeship
 from maddpg.training.collector import Collector
+from maddpg.training.start import Advice, find_advice, take_over
 
 WORK_PER_THREAD = 1e8  # multiplications in an update's forward pass that repay one more thread
 MAX_THREADS = 8
@@ -44,6 +48,8 @@ class Assembly:
     opponents: dict[str, Player]  # by agent: who plays for it in evaluation, if not the policy
     threads: int  # that its updates can use
     device_choice: str
+    apprenticeship: Apprenticeship | None
+    can_play: bool  # the environment has more than spaces
 
     def step(self) -> np.ndarray:
         """One step in every copy. Gives the (episodes, agents) returns of those that it ended."""
@@ -52,7 +58,10 @@ class Assembly:
             self.context.moments.observe(transition.observation)
         self.context.replay.add(trajectory)
         for algorithm in self.algorithms.values():
-            algorithm.observe(trajectory)
+            if algorithm.limits:
+                algorithm.limits.observe(trajectory)
+            if not self.collector.lesson:
+                algorithm.observe(trajectory)
         return finished
 
     def learn(self) -> None:
@@ -80,6 +89,7 @@ class Assembly:
             "global_generator": {g.device.type: g for g in global_generators(context.device)},
             "rng": context.rng,
             "written": context.replay.written,
+            "apprenticeship": self.apprenticeship and self.apprenticeship.stage,
         }
 
 
@@ -96,11 +106,22 @@ def wants_state(config: Config) -> bool:
     return any(team.settings.needs_state() for team in teams)
 
 
-def first_observation(env: BatchedEnv, layout: Layout, config: Config) -> Observation:
-    """An example that shows which arrays the environment gives."""
+def needs_no_simulator(config: Config, error: EnvError) -> bool:
+    """Whether `error` says that there is none, to a run that learns from a table alone."""
+    alone = names_table(config.init) and not config.train.steps
+    return alone and NotImplementedError.__name__ in str(error)  # a worker passes on only text
+
+
+def first_observation(env: BatchedEnv, layout: Layout, config: Config) -> Observation | None:
+    """An example that shows which arrays the environment gives. None, if it need not and cannot."""
     copies = np.arange(env.num_envs)
-    with blame_env("in reset()"):
-        example = env.reset(copies, episode_seeds(config.seed, Stream.TRAINING, copies))
+    try:
+        with blame_env("in reset()"):
+            example = env.reset(copies, episode_seeds(config.seed, Stream.TRAINING, copies))
+    except EnvError as error:
+        if needs_no_simulator(config, error):
+            return None
+        raise
     check_shapes(layout, example, env.num_envs)
     if wants_state(config) and example.state is None:
         raise MaddpgError(
@@ -113,9 +134,12 @@ def assemble(
     config: Config,
     env: BatchedEnv,
     kept_copy: Callable[[str], Any] = lambda team: None,
-    resumed: bool = False,
+    saved: Mapping[str, Any] | None = None,
 ) -> Assembly:
-    """`kept_copy` gives the folder of a frozen team's policy, if the run has its own copy."""
+    """`kept_copy` gives the folder of a frozen team's policy, if the run has its own copy.
+
+    `saved` holds the plain values of the checkpoint that the run goes on from.
+    """
     layout = Layout.of(env)
     teams = find_teams(config.env, layout.names)
     members, plans = _divide(config, teams)
@@ -140,19 +164,32 @@ def assemble(
             opponents |= dict.fromkeys(members[team], frozen.get(team, script))
     pools = {team: plan.seat for team, plan in plans.items() if plan.seat.pool is not None}
 
+    own, *rivals = learning
+    payers = layout.columns("agents", teams[own])
+    learners = [name for team in learning for name in members[team]]
+    logged = None if saved is None else saved.get("apprenticeship", {}).get("logged", 0)
+    refuse_if(
+        names_table(config.init) and wants_state(config),
+        "agent.critic_state=true needs state(), which a table of steps does not hold.",
+    )
+    advice = find_advice(config, layout, learners, payers, logged)
     example = first_observation(env, layout, config)
+    can_play = example is not None
+    example = example or blank_rows(layout, env.num_envs)
     ensembles = (
         bool(pools)
         or any(plan.settings.ensemble > 1 for plan in learning.values())
         or any(a.architecture.ensemble > 1 for p in frozen.values() for a in p._actors)
     )
-    context = _context(config, layout, teams, device, example, ensembles, learning)
+    context = _context(config, layout, teams, device, example, ensembles, learning, advice)
+    if config.env.limits:
+        context.limits, context.limited = config.env.limits, members[own]
     algorithms = {}
     for team, plan in learning.items():
         with blame(f"Building {plan.algorithm.__name__}", MaddpgError):
             algorithms[team] = plan.algorithm(plan.settings, members[team], context)
-        if config.init is not None and not resumed:
-            _start_from(config.init, networks, algorithms[team])
+        if config.init is not None and saved is None and not advice:
+            take_over(config.init, networks, algorithms[team])
         context.behaviours += algorithms[team].behaviours()
     pooled = {name for team in pools for name in members[team]}
     fixed = {name: player for name, player in opponents.items() if name not in pooled}
@@ -161,15 +198,34 @@ def assemble(
         context.behaviours += _pools(team, members[team], seat, algorithms, context)
 
     line_up = LineUp(context.behaviours, layout, env.num_envs, device)
-    collector = Collector(env, line_up, example, context.progress, config.seed, ensembles)
-    own, *rivals = algorithms
+    meter, rule = Meter(list(config.env.limits), payers), advice.rule if advice else None
+    collector = Collector(
+        env, line_up, example, context.progress, config.seed, ensembles, meter, rule
+    )
+    apprenticeship = None
+    if advice:
+        apprenticeship = Apprenticeship([*algorithms.values()], collector)
+        if advice.log:
+            apprenticeship.read(advice.log)
     score = Score(config.env, layout.names, own)
     if config.train.eval_opponent == "random":
         opponents |= {name: None for team in rivals for name in members[team]}
     cores = min(torch.get_num_threads(), psutil.cpu_count(logical=False) or 1, MAX_THREADS)
     threads = int(np.clip(max(cost.work for cost in costs) // WORK_PER_THREAD, 1, cores))
     choice = f"{device} ({reason})"
-    return Assembly(context, collector, algorithms, own, score, frozen, opponents, threads, choice)
+    return Assembly(
+        context,
+        collector,
+        algorithms,
+        own,
+        score,
+        frozen,
+        opponents,
+        threads,
+        choice,
+        apprenticeship,
+        can_play,
+    )
 
 
 def _divide(
@@ -218,33 +274,31 @@ def _context(
     example: Observation,
     ensembles: bool,
     learning: Mapping[str, Team],
+    advice: Advice | None,
 ) -> Context:
     spec = table_spec(layout, example, config.env.frame_stack, ensembles)
     if not wants_state(config):
         spec.pop("state", None)
     shape = len(example.alive), config.env.frame_stack
     capacity = max(plan.settings.replay_size(*shape) for plan in learning.values())
+    if advice:  # a log has room of its own, and a lesson needs only to fit
+        spec["advice"] = spec["actions"]
+        capacity = max(capacity, advice.rows) if advice.rule else capacity + advice.rows
     return Context(
         layout,
         teams,
         device,
         Progress(),
         Moments(layout, spec["state"][0] if "state" in spec else 0),
-        Replay(layout, spec, capacity, *shape, device),
+        Replay(layout, spec, capacity, *shape, device, len(config.env.limits)),
         initializer=torch.Generator().manual_seed(derive(config.seed, Stream.PARAMETERS)),
         generator=torch.Generator(device).manual_seed(derive(config.seed, Stream.NOISE)),
         rng=np.random.default_rng(derive(config.seed, Stream.SAMPLING)),
         warm_start=config.init is not None,
+        advised=advice is not None,
         train=config.train,
         entities=config.env.entities,
     )
-
-
-def _start_from(source: str, networks: list[Any], algorithm: Algorithm) -> None:
-    try:
-        algorithm.start_from(Policy.load(source, networks))
-    except MaddpgError as error:
-        raise MaddpgError(f"init={source}: {error}") from error
 
 
 def _pools(

@@ -21,7 +21,7 @@ from maddpg.settings.resolve import resolve
 from maddpg.settings.stored import CONFIG, read_config, retraining
 from maddpg.training import session
 
-AFRESH = {"cuda_graph": False, "callbacks": []}
+AFRESH = {"cuda_graph": False, "callbacks": [], "baseline": None}
 
 
 def best_response(config: BestResponseConfig) -> dict[str, Any]:
@@ -97,7 +97,7 @@ def _training_config(config: BestResponseConfig, task: EnvConfig) -> Config:
         "train": stored.get("train", {}) | AFRESH,
     }
     training = resolve([Layer("run", run, "env"), *retraining(stored, opponents, changes, home)])
-    return replace(training, env=replace(task, solved_score=None))  # that was the first team's
+    return replace(training, env=replace(task, solved_score=None, limits={}))  # the first team's
 
 
 def _describe(result: dict[str, Any]) -> str:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from maddpg.acting.behaviour import LineUp
+from maddpg.acting.exploration import Slips
+from maddpg.acting.script import Rule
 from maddpg.core.errors import EnvError
 from maddpg.core.schedules import Progress
 from maddpg.core.spaces.layout import Layout
@@ -12,6 +14,7 @@ from maddpg.core.text import printable
 from maddpg.data.trajectory import Trajectory, Transition
 from maddpg.envs import episodes
 from maddpg.envs.contract import TWO_MASKS
+from maddpg.envs.costs import Meter
 from maddpg.envs.episodes import Stream
 from maddpg.envs.factory import blame_env
 from maddpg.envs.protocol import BatchedEnv, Observation, Severity, Step
@@ -28,7 +31,11 @@ class Collector:
         progress: Progress,
         seed: int,
         ensembles: bool,
+        meter: Meter,
+        rule: Rule | None,
     ) -> None:
+        self.meter, self.rule = meter, rule
+        self.lesson: Slips | None = None  # while the rule plays for the learners
         self.env, self.line_up, self.progress, self.seed = env, line_up, progress, seed
         self.layout = layout = Layout.of(env)
         copies, agents = env.num_envs, len(layout.names)
@@ -43,7 +50,7 @@ class Collector:
         self.chosen = np.zeros(1, bool)
         self._owners = layout.owners("actions")
         seen = {n for each in line_up.behaviours if each.predictable for n in each.names}
-        self._predictable = np.array([name in seen for name in layout.names])
+        self.seen_actions = np.array([name in seen for name in layout.names])[self._owners]
         self.with_mask, self.without_mask = np.zeros((2, agents), bool)  # was ever asked to act so
         self.two_masks = np.zeros(1, bool)  # infos have forbidden more than observations
         self.findings: dict[str, str] = {}  # kind -> what the user should know
@@ -86,6 +93,7 @@ class Collector:
         own = ("started", "member_draws", "actions", "chosen", "with_mask", "without_mask")
         arrays = {name: getattr(self, name) for name in (*own, "strict", "two_masks")}
         arrays |= {name: getattr(self.log, name) for name in ("seeds", "lengths", "returns")}
+        arrays |= self.meter.state()
         return arrays | {"progress": self.progress, "current": vars(self.current)}
 
     def _step(self) -> tuple[Transition, np.ndarray]:
@@ -93,8 +101,11 @@ class Collector:
         self.strict |= progress.steps == 0
         if len(idle := np.flatnonzero(current.over)):
             self._start_episodes(idle)
+        advice = self.rule.advise(current) if self.rule else None
         if not self.chosen[0]:
             self.actions[:] = self.line_up.act(current, self.member_draws)
+            if self.lesson and advice is not None:
+                self.lesson.apply(advice, current.masks, self.actions)
             self.chosen[0] = True
         played = self.layout.to_env_units(self.actions.clip(-1, 1))  # see agent.noise.stored
         with blame_env(f"in step() at step {progress.steps + 1}"):
@@ -105,7 +116,8 @@ class Collector:
                 raise EnvError(printable(message))
             if severity > Severity.HARMLESS and kind not in self.findings:
                 self.findings[kind] = printable(message)
-        self._note_masks(step.observation)
+        costs = self.meter.read(step)
+        self.note_masks(step.observation)
         self.two_masks |= TWO_MASKS in step.findings
 
         # An environment may reuse its arrays, and the next reset changes `self.current`.
@@ -114,9 +126,9 @@ class Collector:
             np.array, (step.rewards, step.terminated, step.truncated)
         )
         step = Step(episodes.copy_of(step.observation), rewards, terminated, truncated)
-        actions = self.actions * (current.acting & self._predictable)[:, self._owners]
+        actions = self.actions * (current.acting[:, self._owners] & self.seen_actions)
         draws = None if self.member_draws is None else self.member_draws.copy()
-        transition = Transition(current, self.lengths.copy(), draws, actions, step)
+        transition = Transition(current, self.lengths.copy(), draws, actions, step, costs, advice)
         self.log.add(played, step.rewards)
         finished = self.log.returns[over := self.current.over]
         if len(finished):
@@ -128,7 +140,7 @@ class Collector:
         progress.episodes += len(finished)
         return transition, finished
 
-    def _note_masks(self, seen: Observation) -> None:
+    def note_masks(self, seen: Observation) -> None:
         lacking = seen.masks is None if seen.unmasked is None else seen.unmasked
         self.with_mask |= (seen.acting & np.logical_not(lacking)).any(0)
         self.without_mask |= (seen.acting & lacking).any(0)
@@ -145,7 +157,7 @@ class Collector:
         with blame_env(f"in reset() at step {self.progress.steps}"):
             first = self.env.reset(copies, seeds)
         episodes.check_finite(self.layout, first, None, f"at step {self.progress.steps}")
-        self._note_masks(first)
+        self.note_masks(first)
         episodes.splice(self.current, copies, first)
         if self.member_draws is not None:
             self.member_draws[copies] = episodes.member_draws(seeds, len(self.layout.names))

@@ -69,9 +69,22 @@ class Health:
             self.ledger.warnings["opposed"] = found
             raise EnvError(f'{found} If one team is meant, say so: "env.teams.all=[*]"')
 
-    def check_updates(self) -> None:
+    def check_reported(self, unreported: Sequence[str]) -> None:
+        if not unreported:
+            self.ledger.warnings.pop("unreported", None)  # it was rare
+            return
+        self.warn(
+            "unreported",
+            f"env.limits.{unreported[0]} limits nothing: the environment has reported no such cost "
+            f"or metric. Give it at each step as infos[agent]['cost'] = {{'{unreported[0]}': x}}.",
+        )
+
+    def check_end(self, can_play: bool, unreported: Sequence[str]) -> None:
+        self.check_reported(unreported)
+        if not can_play:
+            self.warn("no_simulator", "The policy has no score: the environment has spaces alone.")
         self.ledger.warnings.pop("no_update", None)  # from before a resume
-        if idle := [each.names[0] for each in self.algorithms if not each.updates[0]]:
+        if idle := [a.names[0] for a in self.algorithms if not (a.updates[0] or a.context.advised)]:
             self.warn(
                 "no_update",
                 f"The run ended before the first update of '{idle[0]}', which has learned nothing. "
@@ -91,8 +104,11 @@ class Health:
                 f"policies/best keeps. Try {_times(self.algorithms[0], 'critic_lr', 0.3)}.",
             )
 
-    def check_result(self, scores: np.ndarray) -> None:
+    def check_result(self, scores: np.ndarray, costs: Mapping[str, Any]) -> None:
         """`scores` begin with the episodes that random play had, so luck cancels in pairs."""
+        self.ledger.warnings.pop("limits", None)  # from before a resume
+        if broken := [f"env.limits.{name}" for name in costs if costs[name]["kept"] is False]:
+            self.warn("limits", f"The policy does not keep {', '.join(broken)} on fresh episodes.")
         random, algorithm = self._baseline(), self.algorithms[0]
         if random is None or (count := min(len(random), len(scores))) < FEWEST_EPISODES:
             return
@@ -108,9 +124,10 @@ class Health:
             )
 
     def _baseline(self) -> np.ndarray | None:
-        """Against an opponent that learns too, a low score is no fault."""
+        """Against an opponent that learns too, or under limits, a low score is no fault."""
         random = self.ledger.random_scores
-        return np.array(random) if random and len(self.algorithms) == 1 else None
+        alone = len(self.algorithms) == 1 and not self.env.limits
+        return np.array(random) if random and alone else None
 
     def _persists(self, kind: str, holds: bool) -> bool:
         streaks = self.ledger.streaks

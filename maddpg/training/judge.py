@@ -8,14 +8,24 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from maddpg.acting.policy import Policy, forced, require_stochastic
-from maddpg.envs.episodes import Stream, episode_seeds
+from maddpg.acting.seating import load_player
+from maddpg.core.errors import refuse_if
+from maddpg.envs.episodes import Stream, derive, episode_seeds
 from maddpg.envs.protocol import BatchedEnv
+from maddpg.evaluation import trace
+from maddpg.evaluation.baseline import Baseline
+from maddpg.evaluation.comparison import costs_of
+from maddpg.evaluation.record import Recorder
 from maddpg.evaluation.rollout import Enough, Episodes, play, step_limit
-from maddpg.settings.config import Config
+from maddpg.evaluation.summary import estimate
+from maddpg.settings.config import Config, plain, scored_env
+from maddpg.settings.teams import actor_networks
 from maddpg.training.assembly import Assembly
 
 FRESH = 3  # fresh episodes for each validation episode
@@ -23,7 +33,17 @@ FEWEST = 2  # that still give an interval
 # Of `train.max_seconds`: the most for random play, the most set aside for the end, and the overrun
 # at which an evaluation is given up.
 RANDOM_SHARE, CLOSING_SHARE, GRACE_SHARE, GRACE_SECONDS = 0.1, 0.3, 0.05, 3
+DOUBT, MORE_STEPS = 2, 0.5  # standard errors from a bound, and the share of `train.eval_every`
+OWN_TERMS = ("eval_kwargs", "baseline")
 LAST_SECONDS = 1  # for fresh episodes, even if a long round of updates has used up their time
+
+
+class Validation(NamedTuple):
+    draws: bool  # the way of playing that won
+    played: Episodes
+    scores: np.ndarray
+    costs: dict[str, float]  # means, over as many episodes as it took to judge the limits
+    excess: float  # over the limits, as a sum of shares; 0 if all are kept
 
 
 class Judge:
@@ -39,8 +59,13 @@ class Judge:
         warn: Callable[[str, str], None],
     ) -> None:
         self.config, self.parts, self.count = config, parts, config.train.eval_episodes
+        self.count *= parts.can_play
+        self.baseline = _baseline(config, parts)
+        self._baseline_played: Episodes | None = None  # in validation
         self._make_env, self._clock, self._on_step, self._warn = make_env, clock, on_step, warn
-        self.terms = [self.count, config.train.eval_sample, config.train.eval_opponent]
+        self.terms: list = [self.count, config.train.eval_sample, config.train.eval_opponent]
+        if own := {k: x for k, x in plain(config)["train"].items() if k in OWN_TERMS and x}:
+            self.terms.append(own)
         self._budget = config.train.max_seconds or math.inf
         self._step_seconds = self._length = 0.0  # of one copy, in the latest evaluation
         actors = [actor for each in parts.algorithms.values() for actor in each.actors]
@@ -81,7 +106,8 @@ class Judge:
 
     def reserve(self) -> float:
         """The seconds to keep for the last validation and the fresh episodes."""
-        return min(self._cost((len(self._ways) + FRESH) * self.count), CLOSING_SHARE * self._budget)
+        rounds = len(self._ways) + FRESH * (1 + bool(self.baseline))
+        return min(self._cost(rounds * self.count), CLOSING_SHARE * self._budget)
 
     def random_scores(self) -> list[float]:
         deadline, played = self._clock() + RANDOM_SHARE * self._budget, None
@@ -91,33 +117,88 @@ class Judge:
             played = self._play(None, Stream.EVALUATION, count, deadline) or played
         return [] if played is None else self.parts.score(played.returns).tolist()
 
-    def validate(self, policy: Policy, last: bool) -> tuple[bool, Episodes] | None:
+    def validate(self, policy: Policy, last: bool) -> Validation | None:
         """Whether `policy` should draw, and how it then plays. None, if there is no time."""
         left, tried = self._budget - self._clock(), []
         room = max(left, GRACE_SECONDS) / 2 if last else left - self.reserve()
         if not self.count or self._cost(len(self._ways) * self.count) > room:
             return None
-        deadline = self._final_deadline()
+        deadline, limits = self._final_deadline(), self.config.env.limits
         for draws in self._ways:
-            played = self._play(forced(policy, draws), Stream.VALIDATION, self.count, deadline)
-            if played is None:
+            own = forced(policy, draws)
+            if not (played := self._play(own, Stream.VALIDATION, self.count, deadline)):
                 return None
-            tried.append((draws, played))
+            costs = self._mean_costs(own, played, self._clock() + room / 4)
+            excess = sum(max(costs.get(n, b) - b, 0) / (abs(b) or 1) for n, b in limits.items())
+            tried.append(Validation(draws, played, self.parts.score(played.returns), costs, excess))
         # Luck cancels in pairs, and a lead within what is left of it is none.
-        gains = self.parts.score(tried[-1][1].returns) - self.parts.score(tried[0][1].returns)
-        draws, played = tried[-1 if gains.mean() > gains.std() / len(gains) ** 0.5 else 0]
-        self._check_ends(played)
-        return draws, played
+        gains = tried[-1].scores - tried[0].scores
+        better = tried[-1 if gains.mean() > gains.std() / len(gains) ** 0.5 else 0]
+        chosen = min(better, *tried, key=lambda each: each.excess)
+        self._check_ends(chosen.played)
+        return chosen
 
-    def fresh_scores(self, policy: Policy) -> np.ndarray | None:
-        until = max(self._budget, self._clock() + LAST_SECONDS)
-        count = max(FEWEST, self._affordable(FRESH * self.count, until))
+    def baseline_score(self, policy: Policy) -> float | None:
+        """On the episodes of validation."""
+        played = self._baseline_played or self._play_baseline(policy, Stream.VALIDATION, self.count)
+        if played and (baseline := self.baseline):
+            others = {*self.parts.context.layout.names} - {*baseline.names, *self.parts.opponents}
+            if not (others or baseline.leaves_out):  # no learner had a part, so it will not change
+                self._baseline_played = played
+        return None if played is None else float(self.parts.score(played.returns).mean())
+
+    def fresh(self, policy: Policy, folder: Path) -> tuple[np.ndarray, dict[str, Any]] | None:
+        """The scores, and all that a summary says of them. `folder` keeps the baseline's trace."""
+        until, score = max(self._budget, self._clock() + LAST_SECONDS), self.parts.score
+        sides, context = 1 + bool(self.baseline), self.parts.context
+        count = max(FEWEST, self._affordable(sides * FRESH * self.count, until) // sides)
         count -= count % self.count if count > self.count else 0  # copies play in whole waves
+        (folder / trace.KEPT).unlink(missing_ok=True)
         played = self._play(policy, Stream.EVALUATION, count, self._final_deadline())
         if played is None:
             return None
         self._check_ends(played)
-        return self.parts.score(played.returns)
+        limits, scores = self.config.env.limits, score(played.returns)
+        for name in self.parts.collector.meter.costs:  # some report a cost only when it is not 0
+            played.costs.setdefault(name, np.zeros_like(played.returns))
+        result: dict[str, Any] = {"episodes": count, "costs": costs_of(played, score, limits)}
+        recorder = Recorder(context.layout, 1, observations=False)
+        theirs = self._play_baseline(policy, Stream.EVALUATION, count, recorder)
+        if self.baseline and theirs:
+            result["baseline"] = self.baseline.beside(played, theirs, score)
+            seed = derive(self.config.seed, Stream.EVALUATION)
+            task = trace.task_of(scored_env(self.config))
+            own = trace.trace_of(recorder, context.teams[self.parts.scored_team])
+            trace.Kept(self.baseline.name, seed, task, own).save(folder)
+        return scores, estimate(scores) | result
+
+    def _play_baseline(
+        self, policy: Policy, stream: Stream, count: int, recorder: Recorder | None = None
+    ) -> Episodes | None:
+        if not (baseline := self.baseline):
+            return None
+        played = self._play(policy, stream, count, self._final_deadline(), 0, baseline, recorder)
+        if played and not baseline.has_played:
+            refuse_if(self.config.train.baseline, "train.baseline acts for no agent of the team.")
+            self.baseline = played = None  # `init` is a rule for another team
+        return played
+
+    def _mean_costs(self, policy: Policy, played: Episodes, deadline: float) -> dict[str, float]:
+        """More episodes are played while a limit is in doubt, since a few would pick by luck."""
+        limits, members = self.config.env.limits, self.parts.score.members
+        spent, count = played.spent(members, limits), self.count
+        room = MORE_STEPS * self.config.train.eval_every / played.lengths.mean()
+        while count + self.count <= room and any(
+            abs(x.mean() - limits[name]) < DOUBT * x.std() / count**0.5
+            for name, x in spent.items()
+            if name in limits
+        ):
+            if not (more := self._play(policy, Stream.VALIDATION, self.count, deadline, count)):
+                break
+            added, nothing = more.spent(members, limits), np.zeros(self.count)
+            spent = {name: np.append(x, added.get(name, nothing)) for name, x in spent.items()}
+            count += self.count
+        return {name: float(x.mean()) for name, x in spent.items() if np.isfinite(x).all()}
 
     def _check_ends(self, played: Episodes) -> None:
         if played.cut_off:
@@ -139,7 +220,14 @@ class Judge:
         return int(min(wanted, (deadline - self._clock()) / max(self._cost(1), 1e-9)))
 
     def _play(
-        self, policy: Policy | None, stream: Stream, count: int, deadline: float
+        self,
+        policy: Policy | None,
+        stream: Stream,
+        count: int,
+        deadline: float,
+        first: int = 0,
+        baseline: Baseline | None = None,
+        recorder: Recorder | None = None,
     ) -> Episodes | None:
         """`policy` plays for those who learn. None, if the deadline comes first."""
         env, ticks, played = self._make_env(min(count, self.count)), 0, None
@@ -153,10 +241,19 @@ class Judge:
             if self._clock() > deadline:
                 raise Enough
 
+        line_up: dict = baseline.line_up(seats) if baseline else {"seats": seats}
+        line_up["seeds"] = episode_seeds(self.config.seed, stream, range(first, first + count))
         with suppress(Enough):
-            played = play(
-                env, seats, episode_seeds(self.config.seed, stream, range(count)), limit, tick
-            )
+            played = play(env, **line_up, max_steps=limit, on_step=tick, recorder=recorder)
         self._step_seconds = (time.perf_counter() - began) / (ticks * env.num_envs)
         self._length = ticks * min(1, env.num_envs / count) if played else ticks
         return played
+
+
+def _baseline(config: Config, parts: Assembly) -> Baseline | None:
+    names, layout = parts.algorithms[parts.scored_team].names, parts.context.layout
+    if (given := config.train.baseline) is not None:
+        player = load_player(given, "train.baseline", actor_networks(config))
+        return Baseline(given, player, names, layout)
+    rule = parts.collector.rule
+    return Baseline(config.init, rule.script, names, layout, rule.names) if rule else None

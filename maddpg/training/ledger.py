@@ -19,6 +19,7 @@ class Ledger:
     judged_by: list[Any] | None = None  # the settings behind the scores below
     draws: bool = False  # the way of playing that won the latest validation
     best_score: float | None = None
+    best_excess: float = 0.0  # of that policy, over `env.limits`
     last_score: float | None = None
     random_scores: list[float] | None = None  # of random play, on the first fresh episodes
     final: dict[str, Any] | None = None  # the estimate on fresh episodes, at step `scored`

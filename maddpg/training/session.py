@@ -18,12 +18,12 @@ from maddpg.envs.factory import make_batched, why_not_vectorized
 from maddpg.envs.registry import Builder
 from maddpg.evaluation.filming import Film
 from maddpg.evaluation.rollout import make_env
-from maddpg.runs.checkpoint import STATE
+from maddpg.runs.checkpoint import STATE, Checkpoint
 from maddpg.runs.folder import RunFolder, check_unused, new_path
 from maddpg.runs.observers import Observer, Terminal
 from maddpg.runs.wandb_logger import WandbLogger
 from maddpg.settings import effects
-from maddpg.settings.config import Config
+from maddpg.settings.config import Config, scored_env
 from maddpg.settings.stored import config_text
 from maddpg.training.assembly import Assembly, assemble, global_generators, wants_state
 from maddpg.training.callbacks import Callbacks
@@ -51,7 +51,9 @@ def run(
             check_unused(path)
         env = make_batched(config.env, builder, state=wants_state(config))
         stack.callback(_close_quietly, env.close)
-        saved = folder is not None and (folder.has_work() or (folder.checkpoint / STATE).exists())
+        saved = None
+        if folder is not None and (folder.has_work() or (folder.checkpoint / STATE).exists()):
+            saved = Checkpoint(partial(Path, folder.checkpoint)).values
         parts = assemble(config, env, partial(_kept_copy, folder), saved)
         _refuse_unused(config, parts)
         for generator in global_generators(parts.context.device):
@@ -64,7 +66,7 @@ def run(
 
         @cache
         def eval_env(episodes: int) -> Any:
-            env = make_env(config.env, episodes, builder)
+            env = make_env(scored_env(config), episodes, builder)
             stack.callback(_close_quietly, env.close)
             return env
 
@@ -126,7 +128,9 @@ def _conclude(trainer: Trainer, summary: dict[str, Any]) -> None:
     if summary["status"] != "interrupted":  # a scheduler's grace period is short
         from maddpg.runs.curves import plot_curves  # matplotlib is slow to import
 
-        plot_curves(folder.read_metrics(), summary["score_meaning"], folder.path / "curves.png")
+        plot_curves(
+            folder.read_metrics(), summary, trainer.config.env.limits, folder.path / "curves.png"
+        )
 
 
 def _kept_copy(folder: RunFolder | None, team: str) -> Path | None:

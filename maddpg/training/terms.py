@@ -4,11 +4,12 @@ from typing import Any
 
 from maddpg.acting.policy import Policy
 from maddpg.acting.seating import RANDOM
+from maddpg.core.checks import flatten
 from maddpg.core.code import short_name
 from maddpg.core.user_code import name_of
 from maddpg.envs.factory import why_not_vectorized
 from maddpg.evaluation.rollout import copies_for
-from maddpg.settings.config import Config
+from maddpg.settings.config import Config, plain
 from maddpg.training.assembly import Assembly
 
 
@@ -30,6 +31,7 @@ def scored_with(config: Config, parts: Assembly, episodes: int) -> dict[str, Any
     """The saved policy knows the rest: how it plays, its team, and any frozen players."""
     seed = config.references.get("seed", config.seed)
     keys: dict[str, Any] = {"episodes": episodes, "seed": seed} if episodes else {}
+    keys |= flatten(plain(config)["train"]["eval_kwargs"], ("env", "kwargs"))
     if config.env.vectorized and why_not_vectorized(config.env) is None:
         keys["env.vectorized"] = True
     if episodes:  # a network's rounding may depend on the size of its batch

@@ -13,16 +13,15 @@ import numpy as np
 from maddpg.acting.policy import Policy
 from maddpg.acting.policy_files import DESCRIPTION
 from maddpg.core.errors import EnvError, MaddpgError, NotFiniteError
-from maddpg.core.user_code import UserCodeError
+from maddpg.core.user_code import UserCodeError, blame
 from maddpg.envs.protocol import BatchedEnv
-from maddpg.evaluation.summary import estimate
 from maddpg.runs.checkpoint import Checkpoint
 from maddpg.runs.folder import RunFolder, read_summary, versions
 from maddpg.runs.observers import Observer
 from maddpg.settings.config import Config, plain
 from maddpg.settings.stored import may_have_changed, read_config
 from maddpg.settings.teams import actor_networks
-from maddpg.training.assembly import Assembly
+from maddpg.training.assembly import Assembly, needs_no_simulator
 from maddpg.training.callbacks import Callbacks
 from maddpg.training.health import Health
 from maddpg.training.judge import Judge
@@ -61,7 +60,9 @@ class Trainer:
         self._next_save, self._meaning = MIN_SAVE_SECONDS, score_meaning(config, parts)
         self.ledger.draws, self._was_killed = self.judge.first_guess, False
         self._only_scores = False  # the run had finished, and is not to train on
-        self._scored_since = 0  # validations before this step had another opponent
+        self._scored_since = 0  # validations before this step had another opponent or task
+        if parts.apprenticeship:  # it has something to show at step 0
+            self.ledger.logged = self.ledger.evaluated = -1
 
     def run(self) -> None:
         self._start = time.perf_counter() - self.ledger.seconds
@@ -70,10 +71,25 @@ class Trainer:
             try:
                 with self._aside():
                     self._prepare_evaluation()
+                self._apprentice()
                 self._loop()
             except (Interrupted, EnvError, UserCodeError):
                 self.save()
                 raise
+
+    def _apprentice(self) -> None:
+        while (own := self.parts.apprenticeship) and not own.is_over:
+            counted, timed = self._spent()
+            if own.wants_lesson(counted, timed):
+                self._count(self.parts.step())
+            else:
+                if not own.stage.copied:
+                    self.note(f"Learning from {own.stage.rows:,} steps of init")
+                with blame("Learning from init", MaddpgError):
+                    own.practise(timed // CLOCK_STEP * CLOCK_STEP)
+            if self.ledger.seconds >= self._next_save:
+                self.save()
+            self.signals.check()
 
     def _loop(self) -> None:
         """Each stage catches up with the step count, so the loop can resume from any stage."""
@@ -91,7 +107,7 @@ class Trainer:
                 self.policy().save(self.folder.policies / f"step_{progress.steps}")
                 ledger.snapshot = progress.steps
             if done:
-                self.health.check_updates()
+                self.health.check_end(self.parts.can_play, self.parts.collector.meter.unreported)
                 with self._aside():
                     self._score()
             if done or self._save_is_due():
@@ -112,6 +128,7 @@ class Trainer:
         ledger = self.ledger
         current = ledger.scored == self.progress.steps and ledger.judged_by == self.judge.terms
         final = (ledger.final if current else None) or {}
+        baseline = final.get("baseline")
         return {
             "status": status,
             "error": error,
@@ -119,6 +136,10 @@ class Trainer:
             "eval_score": final.get("mean"),
             "eval_interval": [final["low"], final["high"]] if final else None,
             "eval_episodes": final.get("episodes", 0),
+            "baseline_score": baseline and baseline["baseline"],
+            "baseline": baseline,
+            "costs": final.get("costs", {}),
+            "can_play": self.parts.can_play,
             "best_eval_score": ledger.best_score,
             "last_eval_score": ledger.last_score,
             "score_meaning": self._meaning,
@@ -169,11 +190,12 @@ class Trainer:
         before, had = read_summary(self.folder.path), read_config(self.folder.path)["train"]
         self._was_killed = before.get("status") not in ENDED_IN_ORDER
         self._scored_since = before.get("scored_since", 0)
-        if had["eval_opponent"] != self.config.train.eval_opponent:
+        had, now = plain(had), plain(self.config)["train"]
+        if any(had[key] != now[key] for key in ("eval_opponent", "eval_kwargs")):
             self._scored_since = self.ledger.logged + 1
         if not same_code and may_have_changed(self.config):
             self.ledger.judged_by = None
-            same_goal = had == plain(self.config.train) and not self.callbacks
+            same_goal = had == now and not self.callbacks
             if before.get("status") == "finished" and (only_score or same_goal):
                 self._only_scores = True
                 self.judge.lift_time_limit()  # the first scoring may have used it up
@@ -199,14 +221,22 @@ class Trainer:
         if not (changed or self._was_killed):
             return
         ledger.scored, ledger.judged_by = -1, None  # in case this is interrupted
-        if changed and judge.count:
-            ledger.random_scores = judge.random_scores()
+        if own := self.parts.apprenticeship:
+            own.judge_by(judge.terms)
+        try:
+            if changed and judge.count:
+                ledger.random_scores = judge.random_scores()
+        except EnvError as error:
+            if not needs_no_simulator(self.config, error):
+                raise
+            self.parts.can_play, judge.count = False, 0
         if (best / DESCRIPTION).exists():
             policy = Policy.load(best, actor_networks(self.config))
             if verdict := judge.validate(policy, False):
-                ledger.best_score = float(self.parts.score(verdict[1].returns).mean())
-            judge.as_scored(policy, verdict[0] if verdict else None).save(best)
-        if changed and ledger.evaluated == self.progress.steps > 0:
+                ledger.best_score, ledger.best_excess = float(verdict.scores.mean()), verdict.excess
+            judge.as_scored(policy, verdict.draws if verdict else None).save(best)
+        has_learned = self.progress.steps or self.parts.apprenticeship
+        if changed and has_learned and ledger.evaluated == self.progress.steps:
             self._validate(False)
         ledger.judged_by = judge.terms
 
@@ -222,6 +252,8 @@ class Trainer:
         if len(finished):
             last = self.progress.episodes
             self.health.check_returns(range(first, last + 1), self.recent[:last])
+            if last >= 2 * self.config.env.num_envs:
+                self.health.check_reported(self.parts.collector.meter.unreported)
 
     def _report(self, done: bool) -> bool:
         """Validate and log, if either is due. Returns whether the run is to end here."""
@@ -265,20 +297,22 @@ class Trainer:
                 self._retire_best()
             ledger.evaluated = self.progress.steps
             return {}
-        ledger.draws, played = verdict
+        ledger.draws, played, score = verdict.draws, verdict.played, float(verdict.scores.mean())
         policy = self.judge.as_scored(policy, ledger.draws)
-        score = float(self.parts.score(played.returns).mean())
+        baseline, best = self.judge.baseline_score(policy), ledger.best_score
         policy.save(self.folder.policies / "last")
-        if ledger.best_score is None or score >= ledger.best_score:
+        if best is None or (-verdict.excess, score) >= (-ledger.best_excess, best):
             policy.save(self.folder.policies / "best")
-            ledger.best_score = score
+            ledger.best_score, ledger.best_excess = score, verdict.excess
         if ledger.evaluated < self.progress.steps:  # scoring again is no further symptom
             self.health.check_validation(score)
+            if self.parts.apprenticeship:
+                self.parts.apprenticeship.watch(verdict.scores)
         ledger.last_score, ledger.evaluated = score, self.progress.steps
         known = {name: values[np.isfinite(values)] for name, values in played.metrics.items()}
-        return {"eval_score": score} | {
-            f"eval/{name}": float(values.mean()) for name, values in known.items() if len(values)
-        }
+        record = {"eval_score": score} | ({} if baseline is None else {"baseline_score": baseline})
+        record |= {f"eval/{name}": float(x.mean()) for name, x in known.items() if len(x)}
+        return record | {f"eval_cost/{name}": cost for name, cost in verdict.costs.items()}
 
     def _retire_best(self) -> None:
         """Training has gone on without validation, so the run now stands for its last policy."""
@@ -298,14 +332,13 @@ class Trainer:
         if len(self.parts.context.teams) == 1 and (best / DESCRIPTION).exists():
             policy = self.judge.as_scored(Policy.load(best, actor_networks(self.config)))
             policy.save(best)  # with all that masks have shown since
-        scores = self.judge.fresh_scores(policy)
-        ledger.final = None if scores is None else estimate(scores) | {"episodes": len(scores)}
+        scores, ledger.final = self.judge.fresh(policy, self.folder.path) or (None, None)
         ledger.scored = self.progress.steps
-        if scores is None:
+        if scores is None or ledger.final is None:
             self.warn("unscored", "train.max_seconds left no time to finish an evaluation episode.")
         else:
             ledger.warnings.pop("unscored", None)  # from before a resume
-            self.health.check_result(scores)
+            self.health.check_result(scores, ledger.final["costs"])
 
     def _counters(self) -> dict[str, Any]:
         episodes, random = self.progress.episodes, self.ledger.random_scores
@@ -334,7 +367,8 @@ class Trainer:
         train, progress = self.config.train, self.progress
         seconds = (train.max_seconds or np.inf) - self.judge.reserve()
         episodes = progress.episodes / (train.episodes or np.inf)
-        return float(max(progress.steps / train.steps, episodes)), self._clock() / seconds
+        steps = progress.steps / train.steps if train.steps else 1
+        return float(max(steps, episodes)), self._clock() / seconds
 
     def _due(self, last: int, every: int) -> bool:
         return self.progress.steps // every > last // every

@@ -59,6 +59,7 @@ class Layout:
             ]
             for kind in agents[0].widths
         }
+        self.has_discrete = not all(agent.action.continuous.all() for agent in agents)
         self._scale = np.concatenate([agent.action.scale for agent in agents])
         self._offset = np.concatenate([agent.action.offset for agent in agents])
 

@@ -1,0 +1,61 @@
+"""A player that takes a team's seats on the episodes that a policy has played."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from maddpg.acting.policy import Policy, seat
+from maddpg.acting.script import Rule
+from maddpg.acting.seating import Player, Seats
+from maddpg.core.code import short_name
+from maddpg.core.errors import hide
+from maddpg.core.spaces.layout import Layout
+from maddpg.core.user_code import name_of
+from maddpg.envs.protocol import Observation
+from maddpg.envs.teams import Score
+from maddpg.evaluation.comparison import compare
+from maddpg.evaluation.rollout import Episodes
+
+
+class Baseline:
+    """It plays for `names`. A script may leave some to the policy, and be `shown` others."""
+
+    def __init__(
+        self,
+        source: Any,
+        player: Player,
+        names: Sequence[str],
+        layout: Layout,
+        shown: Sequence[str] = (),
+    ) -> None:
+        self.player, self.names, self.rule = player, list(names), None
+        self.name = hide(str(source))
+        self._others = np.ones(layout.width("actions"), bool)
+        self._others[layout.columns("actions", names)] = False
+        if isinstance(player, Policy):
+            seat(player, names, layout)  # it must fit
+        elif player is not None:
+            self.rule = Rule(player, shown or names, layout, partial=True)
+            self.name = short_name(hide(name_of(source)))
+
+    @property
+    def leaves_out(self) -> list[str]:
+        return [name for name in self.names if self.rule and name in self.rule.left_out]
+
+    @property
+    def has_played(self) -> bool:
+        return not self.rule or bool(self.rule.answered & {*self.names})
+
+    def line_up(self, seats: Seats) -> dict[str, Any]:
+        """The arguments of `play`, from the seats that the policy played in."""
+        if self.rule is None:
+            return {"seats": {**seats, **dict.fromkeys(self.names, self.player)}}
+        return {"seats": seats, "overrule": self._advise}
+
+    def beside(self, own: Episodes, theirs: Episodes, score: Score) -> dict[str, Any]:
+        return {"name": self.name, "leaves_out": self.leaves_out} | compare(own, theirs, score)
+
+    def _advise(self, seen: Observation) -> np.ndarray:
+        assert self.rule is not None
+        return np.where(self._others, np.float32("nan"), self.rule.advise(seen))

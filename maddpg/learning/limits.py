@@ -1,0 +1,93 @@
+"""Keeping an episode's mean costs within bounds, by a price on each that follows its excess.
+
+The price is a Lagrange multiplier, steered in proportion and by an integral (Stooke et al., 2020).
+It moves in logarithms and by shares of the bound, so no unit matters.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from maddpg.data.trajectory import Trajectory
+from maddpg.learning.value_scale import ValueScale
+
+MARGIN = 0.02  # by which it aims below a bound, since the last policy lands on either side
+PROPORTIONAL = 1.0
+FEWEST_EPISODES = 8  # in the running mean
+REACH = 5.0  # of a price's logarithm, around that at which both critics weigh the same
+SPREADS, LEAST_SHARE = 3, 0.1  # an excess counts by the bound, or by the spread if that is less
+
+
+class Limits:
+    def __init__(
+        self, bounds: Mapping[str, float], rewards: ValueScale, copies: int, patience: float
+    ) -> None:
+        """In `patience` steps at the least, a full excess raises a price e-fold."""
+        self.names, self.bounds = list(bounds), np.array([*bounds.values()])
+        self.rewards, self.patience, count = rewards, patience, len(bounds)
+        self.learners = np.concatenate(rewards.pools)
+        self.scales = [ValueScale(len(rewards.mean), [self.learners]) for _ in bounds]
+        self.running = np.zeros((copies, count))  # of the unfinished episodes
+        self.episodes, self.length = np.zeros((2, 1))
+        self.level, self.variance = np.zeros((2, count))  # of the latest episodes' costs
+        self.integral = np.full(count, np.nan)  # of rewards for a unit of cost, as a logarithm
+
+    def observe(self, trajectory: Trajectory) -> None:
+        for transition in trajectory:
+            assert transition.costs is not None
+            self.running[transition.age == 0] = 0
+            self.running += transition.costs
+            over = transition.step.observation.over
+            for costs, length in zip(self.running[over], transition.age[over] + 1, strict=True):
+                self._count(costs, length)
+            # A change shows only after the episodes that it has touched have ended.
+            copies = len(over)
+            self.integral += (
+                self.excess() * copies / max(self.patience, 4 * copies * self.length[0])
+            )
+            even = self._even()
+            self.integral[:] = np.where(np.isnan(self.integral), even, self.integral)
+            self.integral.clip(even - REACH, even + REACH, out=self.integral)
+
+    def excess(self) -> np.ndarray:
+        """From -1 to 1."""
+        bound = np.abs(self.bounds)
+        size = np.clip(SPREADS * self.variance**0.5, LEAST_SHARE * bound, bound)
+        over = self.level - self.bounds + MARGIN * size
+        return over / np.maximum(np.maximum(size, np.abs(over)), 1e-300) * (self.episodes > 0)
+
+    def prices(self) -> np.ndarray:
+        """Rewards for a unit of each cost. 0 until that has been seen to vary."""
+        return np.nan_to_num(np.exp(self.integral + PROPORTIONAL * self.excess()))
+
+    def weights(self) -> np.ndarray:
+        """(limits, N): the prices between the critics' own units."""
+        units = np.array([scale.unit() for scale in self.scales])
+        return self.prices()[:, None] * units / self.rewards.unit()
+
+    def metrics(self) -> dict[str, float]:
+        kinds = {"price": self.prices()} | ({"cost": self.level} if self.episodes[0] else {})
+        return {
+            f"{kind}/{name}": float(value)
+            for kind, row in kinds.items()
+            for name, value in zip(self.names, row, strict=True)
+        }
+
+    def state(self) -> dict:
+        own = ("running", "episodes", "length", "level", "variance", "integral")
+        scales = {str(index): scale.state() for index, scale in enumerate(self.scales)}
+        return {name: getattr(self, name) for name in own} | scales
+
+    def _count(self, costs: np.ndarray, length: int) -> None:
+        self.episodes += 1
+        self.length += (length - self.length) / min(self.episodes[0], FEWEST_EPISODES)
+        window = max(FEWEST_EPISODES, self.patience / 4 / self.length[0])
+        share, change = 1 / min(self.episodes[0], window), costs - self.level
+        self.level += share * change
+        self.variance[:] = (1 - share) * (self.variance + share * change**2)
+
+    def _even(self) -> np.ndarray:
+        """The logarithm of the price at which costs vary as much as rewards; NaN if unknown."""
+        spreads = np.array([scale.spread[self.learners[0]] for scale in self.scales])
+        rewards = self.rewards.unit()[self.learners].mean()
+        return np.log(rewards / np.where(spreads > 0, spreads, np.nan))
