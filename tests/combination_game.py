@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import torch
@@ -91,6 +92,7 @@ class Together(ParallelEnv):
         self.episode.returns[agent] += reward
         self.moves_left[agent] -= 1
         self.deal(agent)
+        self.infos[agent]["cost"] = float(values[0] ** 2)
         if not any(self.moves_left.values()):
             finished.append(self.episode)
         return reward
@@ -149,6 +151,20 @@ def is_legal(space, action, mask):
     if not space.contains(action):
         return False
     return isinstance(space, spaces.Box) or not flat(space, action)[: len(mask)][~mask].any()
+
+
+def rule(actions, observations, infos):
+    """The first option that is allowed, and the middle of a Box. It leaves one agent out."""
+    chosen = {}
+    for agent in observations.keys() - {"a1"}:
+        mask = infos[agent]["action_mask"]
+        picks = [mask[choice].argmax() for choice in CHOICES[actions]]
+        nested = {"bits": mask[:2], "pick": picks, "push": [0.5]}
+        chosen[agent] = {"box": [2, 2], "discrete": 1 + sum(picks), "nested": nested}[actions]
+    return chosen
+
+
+box_rule, discrete_rule, nested_rule = (partial(rule, actions) for actions in ACTIONS)
 
 
 def network(inputs, outputs):

@@ -29,12 +29,15 @@ FEATURES = {
     "ensemble": [False, True],
     "teams": ["one", "two", "pool"],
     "network": [False, True],
+    "start": ["none", "rule", "log"],
+    "limit": [False, True],
 }
 OF_THE_GAME = ["actions", "masks", "turns", "leave"]
 BY_VALUE, ON_POLICY = ["dqn", "qmix", "vdn"], ["ippo", "mappo"]
 REFUSALS = [  # two features that cannot go together, and what the message must name
     ({"agent": BY_VALUE, "actions": ["box", "nested"]}, "Discrete"),
     ({"actions": ["box"], "masks": ["infos", "observed"]}, "mask"),
+    ({"agent": BY_VALUE, "limit": [True]}, "env.limits"),
 ]
 GAME, NETWORK = "tests.combination_game:make", "tests.combination_game:network"
 STEPS, MEMBERS = 120, 2
@@ -109,6 +112,12 @@ def settings(case):
     else:
         keys |= {"agent.warmup_steps": 44, "agent.update_every": 12, "agent.batch_size": 8}
         keys |= {"agent.buffer_size": 100}
+    if case["start"] == "rule":
+        keys |= {"init": f"tests.combination_game:{case['actions']}_rule"}
+    if case["start"] == "log":
+        keys |= {"init": "log.csv", "train.baseline": "random"}
+    if case["limit"]:
+        keys |= {"env.limits.cost": 2}
     if case["memory"]:
         keys |= {"agent.memory": "gru", "agent.memory_size": 4}
         keys |= {"agent.sequence_length": 4, "agent.burn_in": 2}
@@ -127,6 +136,11 @@ def settings(case):
 
 
 def train(case, folder):
+    if case["start"] == "log":
+        kwargs = {name: case[name] for name in OF_THE_GAME}
+        maddpg.evaluate(
+            "random", GAME, episodes=4, overrides={"env.kwargs": kwargs, "record": "log.csv"}
+        )
     keys = (f"{key}={value}" for key, value in settings(case).items())
     command("train", "env=custom", f"agent={case['agent']}", *keys, f"run_dir={folder}")
 
@@ -139,7 +153,7 @@ def test_every_pair_of_features_runs_unless_it_is_refused():
 
 @pytest.mark.parametrize("pair", REFUSED, ids=lambda pair: label(dict(sorted(pair))))
 def test_a_pair_that_cannot_work_is_refused(pair):
-    case = draw(random.Random(0), pair)
+    case = draw(random.Random(0), pair) | {"start": "none"}
     with pytest.raises(maddpg.MaddpgError, match=REFUSED[pair]):
         maddpg.train(agent=case["agent"], overrides=settings(case), quiet=True)
 
@@ -212,7 +226,7 @@ def check_resume(case):
         return maddpg.train(callbacks=[stop_once], quiet=True, **arguments).summary
 
     half = run(agent=case["agent"], run_dir="halves", overrides=keys | {"train.log_every": 6})
-    code = {key: value for key, value in keys.items() if value in (GAME, NETWORK)}
+    code = {key: value for key, value in keys.items() if str(value).startswith("tests.")}
     before = weights("halves")
     whole = run(resume="halves", overrides=code | {"train.log_every": 14})
     assert 0 < half["updates"] < whole["updates"] == summary("run")["updates"]

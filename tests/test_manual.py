@@ -10,10 +10,12 @@ import pytest
 from tests.helpers import ROOT, command
 
 
-@pytest.mark.parametrize("name", ["tutorial", "extending", "architecture"])
+@pytest.mark.parametrize("name", ["tutorial", "extending", "architecture", "from-your-rule"])
 def test_a_pages_examples_run(name, monkeypatch):
     monkeypatch.syspath_prepend(".")
     page = (ROOT / f"docs/{name}.md").read_text(encoding="utf-8")
+    if name == "from-your-rule":  # at its own size it takes minutes
+        page = page.replace("steps=40000", "steps=96").replace("record=", "episodes=3 record=")
     monkeypatch.delitem(sys.modules, "players", raising=False)  # each page has its own
     blocks = re.findall(r"(?:`(\w+\.py)`:\n\n)?```(python|sh)\n(.*?)```", page, re.DOTALL)
     assert len(blocks) >= 2

@@ -36,6 +36,7 @@ from maddpg.networks.observations import Place
 MAX_HORIZON = 200  # steps that a measurement of returns looks ahead
 HORIZON_SHARE, HORIZON_RANGE = 0.4, (10, 100)  # gamma=auto: 1 / (1 - gamma), of the time limit
 AUTO_STEPS = 3  # n_step=auto: the most
+LIMIT_SHARE = 1 / 15  # of a run, at most, for a price to change e-fold
 LOGGED = "log/"  # starts the name of a figure that came from `log`
 
 
@@ -148,7 +149,8 @@ class Algorithm(ABC):
                 central, context, self.roster, self.actors, self.cost_critics == "actions"
             )
             self.add(f"cost_{index}", part, "critic")
-        return Limits(context.limits, self.scale, len(self.replay.latest), self.limit_patience())
+        patience = min(self.limit_patience(), LIMIT_SHARE * context.train.steps)
+        return Limits(context.limits, self.scale, len(self.replay.latest), patience)
 
     def batch_agents(self) -> tuple[Layout, list[list[str]]]:
         """The agents of a batch, and those of them that each actor plays for."""
