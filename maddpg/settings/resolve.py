@@ -78,7 +78,8 @@ def resolve(layers: Sequence[Layer], interpolate: bool = False) -> Config:
         if not any(key.startswith("env.entities") for key in everything.by_user()):
             values["env"] |= {"entities": starting_policy.entities(policy, values["env"])}
     elif init is not None:
-        layers = [starting_policy.refining(bool(values["env"].get("limits"))), *layers]
+        limited = bool(values["env"].get("limits"))
+        layers = [starting_policy.refining(names_script(init), limited), *layers]
     first = next(iter(shapes.values()), {})
     entries: dict[str, Any] = {team: {} for team in shapes if shapes[team] != first}
     teams = section(whole := Layer("", values), "teams")

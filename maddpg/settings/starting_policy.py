@@ -10,11 +10,11 @@ from maddpg.core.variables import as_stored
 from maddpg.settings.layers import Layer
 
 
-def refining(limited: bool) -> Layer:
+def refining(script: bool, limited: bool) -> Layer:
     """Defaults for a start from a rule or a log. What is left to gain is small and hard to see, so
     actors move slowly and explore widely. Under limits they cannot: that would inflate the costs.
     """
-    own: dict[str, Any] = {"actor_lr": 3e-4, "critic_lr": 1e-3, "forget": 0.0}
+    own: dict[str, Any] = {"actor_lr": 1e-4 if script else 3e-4, "critic_lr": 1e-3, "forget": 0.0}
     own |= {"noise": {"start": 0.4, "end": 0.25}}
     return Layer("init", {"tuning": {"maddpg": {} if limited else own}})
 
