@@ -108,7 +108,7 @@ def settings(case):
         {} if case["agent"] in BY_VALUE else {"agent.actor_lr": 0.02}
     )
     if case["agent"] in ON_POLICY:
-        keys |= {"agent.rollout_steps": 32, "agent.epochs": 1, "agent.minibatches": 2}
+        keys |= {"agent.rollout_steps": 24, "agent.epochs": 1, "agent.minibatches": 2}
     else:
         keys |= {"agent.warmup_steps": 44, "agent.update_every": 12, "agent.batch_size": 8}
         keys |= {"agent.buffer_size": 100}
@@ -220,7 +220,9 @@ def check_resume(case):
     keys, stops = settings(case), [True]
 
     def stop_once(record, policy):
-        return record["env_steps"] > STEPS * 0.6 and bool(stops) and stops.pop()
+        return (
+            record["env_steps"] > STEPS * 0.6 and record["updates"] and bool(stops) and stops.pop()
+        )
 
     def run(**arguments):
         return maddpg.train(callbacks=[stop_once], quiet=True, **arguments).summary

@@ -24,6 +24,7 @@ class Exploration(NamedTuple):
     epsilon: Epsilon  # of discrete actions
     sample: bool  # draw from the actor's distribution, instead of taking its mode
     random_steps: int  # played uniformly at the start of a run
+    calm: Tensor | None = None  # (1, E, 1) bool: the copies that get no noise and no epsilon
 
 
 class Slips:
@@ -102,7 +103,7 @@ class Explorer(Greedy):
         return carry
 
     def act(self, joint: Observations, carry: Carry) -> tuple[Tensor, Carry]:
-        (_, epsilon, sample, random_steps), own = self.exploration, self.place.own(joint)
+        (_, epsilon, sample, random_steps, calm), own = self.exploration, self.place.own(joint)
         head, generator, device = self.actor.head, self.generator, self.actor.device
         if self.progress.steps < random_steps:
             blank = own.features.new_zeros(*own.features.shape[:2], head.width)
@@ -112,6 +113,7 @@ class Explorer(Greedy):
             actions = self.actor.distribution(logits, own).sample(generator)
         else:
             actions = head.greedy(logits, own.masks)
+        own_actions = actions
         if head.has_discrete and (chance := epsilon.value(self.progress, self.updates[0])):
             draw = torch.rand((*logits.shape[:2], 1), generator=generator, device=device)
             random = head.random(logits, own.masks, generator)
@@ -119,7 +121,7 @@ class Explorer(Greedy):
         if head.has_box and self.actor.log_std is None:
             actions, remembered = self._add_noise(actions, carry)
             carried = carried | remembered
-        return actions, carried
+        return actions if calm is None else torch.where(calm, own_actions, actions), carried
 
     def _add_noise(self, actions: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
         noise, updates, remembered = self.exploration.noise, int(self.updates[0]), {}

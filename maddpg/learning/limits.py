@@ -28,6 +28,7 @@ class Limits:
         self.learners = np.concatenate(rewards.pools)
         self.scales = [ValueScale(len(rewards.mean), [self.learners]) for _ in bounds]
         self.running = np.zeros((copies, count))  # of the unfinished episodes
+        self.counted = np.ones(copies, bool)  # the copies whose episodes steer the prices
         self.episodes, self.length = np.zeros((2, 1))
         self.level, self.variance = np.zeros((2, count))  # of the latest episodes' costs
         self.integral = np.full(count, np.nan)  # of rewards for a unit of cost, as a logarithm
@@ -37,7 +38,7 @@ class Limits:
             assert transition.costs is not None
             self.running[transition.age == 0] = 0
             self.running += transition.costs
-            over = transition.step.observation.over
+            over = transition.step.observation.over & self.counted
             for costs, length in zip(self.running[over], transition.age[over] + 1, strict=True):
                 self._count(costs, length)
             # A change shows only after the episodes that it has touched have ended.

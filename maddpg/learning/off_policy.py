@@ -210,6 +210,11 @@ class OffPolicy(Algorithm):
         settings, context = self.settings, self.context
         random_steps = settings.warmup_steps * (settings.random_warmup and not context.warm_start)
         exploration = Exploration(noise, settings.epsilon, self.draws != "nothing", random_steps)
+        if self.limits and len(calm := np.arange(len(self.replay.latest)) % 2 == 1) > 1:
+            self.limits.counted = calm  # noise adds costs that the saved policy will not have
+            exploration = exploration._replace(
+                calm=torch.tensor(calm, device=self.device)[None, :, None]
+            )
         shared = context.layout, context.generator, exploration, context.progress, self.updates
         pairs = zip(self.actors, expected, strict=True)
         return [Explorer(actor, *shared, other, choose) for actor, other in pairs]

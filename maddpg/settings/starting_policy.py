@@ -12,7 +12,7 @@ from maddpg.settings.layers import Layer
 
 def refining(script: bool, limited: bool) -> Layer:
     """Defaults for a start from a rule or a log. What is left to gain is small and hard to see, so
-    actors move slowly and explore widely. Under limits they cannot: that would inflate the costs.
+    actors move slowly and explore widely. Under limits they must keep up with the prices.
     """
     own: dict[str, Any] = {"actor_lr": 1e-4 if script else 3e-4, "critic_lr": 1e-3, "forget": 0.0}
     own |= {"noise": {"start": 0.4, "end": 0.25}}
