@@ -126,7 +126,7 @@ def test_a_broken_limit_and_a_cost_that_never_comes_are_said(capsys):
     command("evaluate", "run=run", task[0], "episodes=2")
     for printed in (trained, capsys.readouterr().out):
         assert "The limit of -1 was NOT kept" in printed
-        assert "'haet': the environment never reported it" in printed
+        assert "'haet': these episodes never reported it" in printed
 
 
 def test_value_learners_refuse_limits():

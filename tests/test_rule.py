@@ -138,6 +138,9 @@ def test_a_rule_for_one_agent_leaves_the_other_to_the_policy():
         ({"init": lambda seen: {"c": 0}}, "'c', who is no agent"),
         ({"init": __file__}, "Name a script in it"),
         ({"init": "none.csv"}, "init=none.csv: There is no file"),
+        ({"train.eval_kwargs.bonsu": 1}, "With train.eval_kwargs: .*bonsu"),
+        ({"train.eval_kwargs.discrete": True}, "must leave the agents and their spaces"),
+        ({"train.baseline": "gone"}, "train.baseline: No policy found"),
         ({"train.steps": 0}, "needs init="),
         ({"train.baseline": rule, "train.eval_episodes": 0}, "train.baseline would have no effect"),
     ],
@@ -220,3 +223,14 @@ def test_scoring_has_its_own_kwargs_and_a_plot_needs_none_of_the_baselines_code(
     assert "baseline: own:exact" in Path("day.svg").read_text()
     command(*same, "baseline=tests.test_rule:exact")
     assert "is WORSE than the baseline test_rule:exact" in capsys.readouterr().out
+
+
+def test_a_stored_run_imports_no_baseline_unasked():
+    Path("my-rule.py").write_text("def exact(seen):\n    return seen\n")
+    keys = {"train.baseline": "my-rule:exact", "teams.b.agent": "random"}
+    own = quick_train(Aim, 16, keys, run_dir="run").summary
+    with pytest.raises(maddpg.MaddpgError, match=r"pass it again as train\.baseline="):
+        maddpg.train(Aim, 32, resume="run", quiet=True)
+    terms = (f"{key}={value}" for key, value in own["scored_with"].items())
+    command("evaluate", "run=run", f"env.id={ENV}", *terms, "baseline=my-rule:exact", "out=r.json")
+    assert json.loads(Path("r.json").read_text())["baseline"] == own["baseline"]

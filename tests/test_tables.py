@@ -88,6 +88,7 @@ SAVED = {
     "spaces": CLEAN.replace(",", ", "),
     "flags as numbers": CLEAN.replace("true", "1").replace("false", ""),
     "dates": CLEAN.replace("\n2,", "\n2026-01-02,").replace("\n10,", "\n2026-01-10,"),
+    "labels alike as numbers": CLEAN.replace("\n2,", "\n7.1,").replace("\n10,", "\n7.10,"),
     "a lone action": CLEAN.replace("action.0", "action"),
 }
 
@@ -113,6 +114,14 @@ def test_a_log_as_people_save_it_reads_the_same(way):
         ("-1.5", "#N/A", "Row 4, column reward: '#N/A' is not a finite number"),
         ("-0.5,false", "-0.5,true", "Row 2, column terminated: .* plays on"),
         ("1.5,2,3", "1,5,2,3", "Row 2 has more cells than the header"),
+        ("cost.heat", "action.1", "a column action.1, one more than"),
+        ("2,0,valve,7,,1,1,false,2\n", "", "Row 4, column step: '1' follows a gap in this agent's"),
+        ("false,1\n2,0,valve,7,,1,1,false,2", 'false,"\n2,0,valve,7,,1,1,false,"', "Row 2 opens a"),
+        (
+            CLEAN,
+            SAVED["tabs"].replace(".5", ",500").replace("-0,", "-1,"),
+            "'1,500' has two readings",
+        ),
         ("\n".join(ROWS), "", "no rows"),
         (CLEAN, "", "names the columns episode, step, agent"),
     ],

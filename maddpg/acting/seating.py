@@ -10,9 +10,8 @@ from maddpg.acting.policy import Policy, forced, require_stochastic, seat
 from maddpg.acting.policy_files import Network
 from maddpg.acting.script import Script, Scripted
 from maddpg.acting.seeded import Seeded
-from maddpg.core.code import is_code
+from maddpg.core.code import names_script
 from maddpg.core.errors import MaddpgError, suggest
-from maddpg.core.files import expanded
 from maddpg.core.spaces.layout import Layout
 from maddpg.core.user_code import resolve
 from maddpg.networks.network import CPU
@@ -29,7 +28,7 @@ def load_player(source: Source, key: str, network: Network | list[Network] | Non
         return source
     if source == RANDOM:
         return None
-    if callable(source) or (isinstance(source, str) and _names_code(source)):
+    if not isinstance(source, PathLike) and names_script(source):
         return resolve(source, key)
     if not isinstance(source, str | PathLike):
         raise MaddpgError(
@@ -87,8 +86,3 @@ def behaviours_of(
             if player:
                 each.masked = [n for n in actor.names if player._agent(n).name in player.masked]
     return behaviours
-
-
-def _names_code(source: str) -> bool:
-    """A folder's name may have a colon too."""
-    return is_code(source) and not expanded(source).is_dir()

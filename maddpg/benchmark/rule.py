@@ -46,7 +46,7 @@ def attempt(case: str, config: BenchmarkConfig, seed: int) -> Figures:
 
         def run(task: Any, steps: int, settings: dict[str, Any], **keys: Any) -> Result:
             overrides = {"train.threads": 1} | settings | dict(flatten(config.overrides))
-            keys = {"agent": config.agent, "device": config.device, "seed": seed} | keys
+            keys = dict[str, Any](agent=config.agent, device=config.device, seed=seed) | keys
             return train(
                 task, steps, run_dir=f"{folder}/run", overrides=overrides, quiet=True, **keys
             )

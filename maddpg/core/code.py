@@ -35,7 +35,7 @@ def names_script(source: Any) -> bool:
     """Of a setting that may name a folder instead, whose name may have a colon too."""
     if not isinstance(source, str):
         return callable(source)
-    shaped = re.fullmatch(r".*\.py:.*|[\w.]+:[A-Za-z_<][\w.<>]*", source, re.DOTALL)
+    shaped = re.fullmatch(r".*\.py:.*|[^/\\]*:([^/\\\d].*)?", source, re.DOTALL)
     return bool(shaped) and not names_table(source) and not expanded(source).is_dir()
 
 

@@ -16,7 +16,6 @@ from maddpg.data.trajectory import Log
 from maddpg.envs.episodes import blank_rows
 
 ROUNDING = 1e-5  # of a bound, by which a written number may pass it
-TURNS = 0.25  # of rows. If so many are followed by a wait, the agents take turns
 
 
 class Rows(NamedTuple):
@@ -34,12 +33,17 @@ def read_log(file: Path, layout: Layout, limits: Sequence[str], team: np.ndarray
     sheet = Sheet(file)
     fields = [f for a in layout.agents for f in columns.observation_fields(a)]
     fields += [f for a in layout.agents for f in columns.action_fields(a)]
+    needed = dict.fromkeys(name for field in fields for name in field.names)
+    for field in fields:
+        extra = f"{field.names[0][:-1]}{len(field.names)}"
+        refuse_if(
+            extra in sheet and extra not in needed,
+            f"It has a column {extra}, one more than {field.space} takes. A choice is one number.",
+        )
     masks = [name for agent in layout.agents for name in _mask_columns(sheet, agent)]
     spent = [kind(name) for name in limits for kind in (columns.cost_column, columns.metric_column)]
     optional = [name for name in (TRUNCATED, WAITS, *spent) if name in sheet]
-    sheet.load(
-        [*(n for field in fields for n in field.names), REWARD, TERMINATED, *masks, *optional]
-    )
+    sheet.load([*needed, REWARD, TERMINATED, *masks, *optional])
 
     rows, last = _timeline(sheet, layout)
     log = _blank(layout, last, len(limits))
@@ -68,7 +72,7 @@ def _timeline(sheet: Sheet, layout: Layout) -> tuple[Rows, np.ndarray]:
     """Also gives the joint rows that end an episode."""
     sheet.refuse(np.isnan(episode := sheet.numbers([EPISODE])[:, 0]), [EPISODE], "needs a label")
     step, agent = sheet.filled([STEP])[:, 0], sheet.agents(layout.names)
-    sheet.refuse(step % 1 != 0, [STEP], "is not a whole number")
+    sheet.refuse((step % 1 != 0) | (abs(step) > 2**53), [STEP], "is no whole number below 2^53")
     begins, advance = np.diff(episode, prepend=0) > 0, np.diff(step, prepend=0)
     sheet.refuse(~begins & (advance > 1), [STEP], "follows a gap in its episode's steps")
     episode = np.cumsum(begins) - 1
@@ -96,9 +100,14 @@ def _timeline(sheet: Sheet, layout: Layout) -> tuple[Rows, np.ndarray]:
     played = np.maximum.reduceat(np.where(has_action, step, -np.inf), np.flatnonzero(begins))
     skips = has_action & ~ended & np.where(goes_on, step[after] > step + 1, step < played[episode])
     skips &= goes_on | ~cut_off
-    if skips.mean() < TURNS:
+    movers = np.bincount(np.cumsum(begins | (advance > 0)), has_action)
+    if movers.max() > 1:  # they do not take turns
         gap = f"is followed by a gap in this agent's steps. If it sits those out, set {WAITS} here"
         sheet.refuse(skips & ~sheet.flags(WAITS), [STEP], gap)
+        late = (step > step[begins][episode]) & (WAITS not in sheet)
+        late[after[goes_on]] = False
+        gap = f"follows a gap in this agent's steps. If it joins late, add a column {WAITS}"
+        sheet.refuse(late, [STEP], gap)
     over = np.bincount(episode, ended & (step == played[episode])) > 0
     ended |= skips & ~goes_on & over[episode]  # a game's last move ends it for those who wait
 
@@ -151,7 +160,9 @@ def _observations(
         if (path := agent.mask.path) and leaf.path[: len(path)] == path:
             in_mask.append(values)
     if names := _mask_columns(sheet, agent):
-        in_mask = [sheet.numbers(names, rows)]
+        in_mask = [given := sheet.numbers(names, rows)]
+        wrong = (given != 0) & (given != 1) & ~np.isnan(given).all(1, keepdims=True)
+        sheet.refuse(wrong, names, "is neither 1 nor 0", rows)
     options = layout.columns("actions", [agent.name])[~agent.action.continuous]
     if in_mask and (mask := np.hstack(in_mask)).shape[1] == len(options):
         assert seen.masks is not None and seen.unmasked is not None

@@ -20,19 +20,15 @@ KEYS = (EPISODE, STEP, AGENT)
 TITLE_LINES, LONGEST_LINE = 100, 2**22  # above the header, and in characters
 MAX_BYTES = 5 * 10**9
 BYTES_A_CELL = 24  # while it is sorted, checked and laid out
-WORDS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+WORDS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "na": np.nan}
+GROUPED = r"^[-+\u2212]?[1-9]\d{0,2}([.,]\d{3})+$"  # as with marks between thousands
 ROW = "row"
 
 
 def plain(name: str) -> str:
     """The same for names that differ only in how they were typed or saved."""
-    return (
-        printable(unicodedata.normalize("NFKC", name))
-        .strip()
-        .strip('"')
-        .removeprefix("'")
-        .casefold()
-    )
+    text = printable(unicodedata.normalize("NFKC", name)).strip().strip('"').removeprefix("'")
+    return text.casefold().replace(" ", "_")
 
 
 class Sheet:
@@ -75,7 +71,7 @@ class Sheet:
             frame = frame.collect(engine="streaming")
         refuse_if(frame.is_empty(), "It has no rows below its header.")
         numbered = frame[EPISODE].cast(pl.Float64, strict=False)
-        exact = not numbered.has_nulls() and numbered.abs().max() < 2**53
+        exact = not numbered.has_nulls() and ((numbered % 1 == 0) & (numbered.abs() < 2**53)).all()
         order = (numbered if exact else frame[EPISODE]).rank("dense").cast(pl.Float64)
         self._frame = frame.with_columns(order).sort(EPISODE, STEP, ROW)
 
@@ -161,6 +157,11 @@ class Sheet:
                 f"Row {row} has more cells than the header. Is there a '{self._separator}' in a "
                 "number or a name?"
             )
+        # A stray quote makes one cell of the rows up to the next.
+        rows = rf"[\r\n]([^\r\n]*[{self._separator}]){{{len(header) - 1}}}"
+        swallows = self._pl.any_horizontal(self._pl.exclude(ROW).str.contains(rows))
+        for row in scan.filter(swallows).select(ROW).head(1).collect(engine="streaming")[ROW]:
+            raise MaddpgError(f"Row {row} opens a quote that runs on over other rows.")
         return header, scan
 
     def _parquet(self) -> tuple[list[str], Any]:
@@ -189,8 +190,17 @@ class Sheet:
     def _has_decimal_commas(self, names: Sequence[str]) -> bool:
         if self._separator == ",":
             return False
-        commas = self._pl.any_horizontal(self._cells(n).str.contains(",") for n in names)
-        return bool(self._scan.select(commas.any()).collect(engine="streaming").item())
+        cell = self._pl.col("value")
+        cells = self._scan.select(ROW, **{name: self._cells(name) for name in names})
+        marked = cells.unpivot(index=ROW).filter(cell.str.contains("[.,]"))
+        figures = cell.str.contains(",").any().alias("commas"), cell.str.contains(GROUPED).all()
+        commas, grouped = marked.select(*figures).collect(engine="streaming").row(0)
+        for row, name, text in marked.head(1).collect().rows() if grouped else ():
+            raise MaddpgError(
+                f"Row {row}, column {printable(name)}: '{text}' has two readings, since its mark "
+                "may part thousands. Save numbers without those, or with commas between cells."
+            )
+        return bool(commas)
 
     def _number(self, name: str, commas: bool) -> Any:
         """Infinite where a cell holds no number. Beside decimal commas, 1.234 has two readings."""
@@ -208,7 +218,8 @@ class Sheet:
             yield
         except (OSError, csv.Error, self._pl.exceptions.PolarsError) as error:
             reason = str(error).strip().split("\n")[0]
-            raise MaddpgError(printable(f"It cannot be read: {reason:.200}")) from error
+            hint = " Does a cell hold a lone quote?" * ("malformed" in reason)
+            raise MaddpgError(printable(f"It cannot be read: {reason:.200}{hint}")) from error
 
 
 def is_parquet(file: Path) -> bool:

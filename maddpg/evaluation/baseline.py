@@ -37,7 +37,8 @@ class Baseline:
             seat(player, names, layout)  # it must fit
         elif player is not None:
             self.rule = Rule(player, shown or names, layout, partial=True)
-            self.name = short_name(hide(name_of(source)))
+            name = name_of(source)
+            self.name = short_name(name) if hide(name) == name else hide(name)
 
     @property
     def leaves_out(self) -> list[str]:

@@ -16,7 +16,8 @@ def costs_of(played: Episodes, score: Score, limits: Mapping[str, float]) -> dic
     """By name: each cost's estimate, its bound, and whether it was kept. None where unknown."""
     spent, costs = played.spent(score.members, limits), {}
     for name in dict.fromkeys([*limits, *spent]):
-        own, bound = estimate(spent.get(name, np.empty(0))), limits.get(name)
+        values, bound = spent.get(name, np.empty(0)), limits.get(name)
+        own = estimate(values if np.isfinite(values).all() else values[:0])
         kept = None if bound is None or own["mean"] is None else own["mean"] <= bound
         costs[name] = own | {"bound": bound, "kept": kept}
     return costs
@@ -52,7 +53,7 @@ class Verdict(Observer):
 def _cost_line(name: str, cost: Mapping[str, Any]) -> str:
     if cost["mean"] is None:
         unknown = ", so nothing shows that its limit was kept" * (cost["bound"] is not None)
-        return f"Cost '{name}': the environment never reported it{unknown}."
+        return f"Cost '{name}': these episodes never reported it, or it is not finite{unknown}."
     line = f"Cost '{name}': {cost['mean']:.4g} an episode{_interval(cost)}"
     if cost["bound"] is None:
         return f"{line}."

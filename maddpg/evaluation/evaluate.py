@@ -31,7 +31,7 @@ from maddpg.evaluation.comparison import costs_of, verdict
 from maddpg.evaluation.config import EvaluateConfig
 from maddpg.evaluation.record import Recorder
 from maddpg.evaluation.rollout import copies_for
-from maddpg.evaluation.sources import env_changes, env_config
+from maddpg.evaluation.sources import env_changes, env_config, fixed_agents
 from maddpg.evaluation.summary import summarise, table
 
 OF_THE_COMMAND = ("run", "out", "video", "video_frames", "baseline")
@@ -120,6 +120,8 @@ def _play(
     """The scores, and what was played."""
     if config.plot:
         trace.check_format(Path(config.plot))
+    outputs = [files.expanded(f).resolve() for f in (config.out, config.record, config.plot) if f]
+    refuse_if(len({*outputs}) < len(outputs), "out=, record= and plot= need a file each.")
     if config.record:
         refuse_if(not names_table(config.record), "record= writes a .csv or a .parquet file.")
         require("polars", "tables")
@@ -139,7 +141,8 @@ def _play(
         names, baseline = [arena.layout.names[index] for index in score.members], None
         if config.baseline:
             given = reveal({"baseline": config.baseline})[0]["baseline"]
-            own = [name for name in names if name not in sources] or names
+            fixed = {*sources, *fixed_agents(source)}
+            own = [name for name in names if name not in fixed] or names
             baseline = Baseline(given, load_player(given, "baseline", network), own, arena.layout)
         recorder = Recorder(arena.layout, config.episodes) if config.record else None
         played = arena.episodes(seats, recorder=recorder)

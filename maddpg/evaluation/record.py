@@ -67,7 +67,8 @@ class Recorder:
             frames.append(frame.with_columns(*(each.cast(pl.Int64) for each in whole), label))
         frame = pl.concat(frames, how="diagonal_relaxed").sort(EPISODE, STEP, maintain_order=True)
         frame = frame[sorted(frame.columns, key=lambda name: ORDER.index(name.partition(".")[0]))]
-        frame = frame if frame[WAITS].any() else frame.drop(WAITS)
+        joins_late = frame.group_by(EPISODE, AGENT).agg(pl.col(STEP).min())[STEP].max()
+        frame = frame if joins_late or frame[WAITS].any() else frame.drop(WAITS)
         with files.replacing(file) as partial, partial.open("wb") as out:
             if parquet:
                 frame.write_parquet(out)

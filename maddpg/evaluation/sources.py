@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from os import PathLike
 from types import NoneType
 from typing import Any
 
@@ -30,6 +31,16 @@ def env_config(source: Source, player: Player, changes: Mapping[str, Any]) -> En
     else:
         raise MaddpgError("Say which environment to play on, as env=PRESET or env.id=...")
     return env_to_play(stored, changes)
+
+
+def fixed_agents(source: Source) -> list[str]:
+    """The teams and agents that a run did not train, though its policy may hold their actors."""
+    if not isinstance(source, str | PathLike):
+        return []
+    path = expanded(source).absolute()
+    home = path.parent.parent if path.parent.name == "policies" else path
+    teams = read_config(home).get("teams", {}) if (home / CONFIG).is_file() else {}
+    return [name for name, own in teams.items() if own.get("run") or own.get("agent") == "random"]
 
 
 def env_changes(env: str | Callable[..., Any] | None) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from maddpg.settings.migrations import upgrade_settings
 from maddpg.settings.resolve import built_in_defaults, with_whole_names
 from maddpg.settings.teams import SEAT_KEYS
 
-CONFIG = "config.yaml"
+CONFIG, CHECKPOINT = "config.yaml", "checkpoint/state.json"
 # Settings that leave the saved state meaningful.
 RESUME_KEYS = ("train.", "logger.", "device", "env.workers", "run_dir")
 CALLBACKS = Key(("train", "callbacks"))
@@ -85,7 +85,7 @@ def resumed_config(path: Path, overrides: Mapping[str, Any]) -> Config:
     for key in code_keys(stored):
         if key in needed and not (key == BASELINE and key in given):  # which may be dropped
             confirm_code(key, before[key], given.get(key), path)
-    if names_table(before[INIT]) and INIT not in given and not any(path.glob("checkpoint/*.json")):
+    if names_table(before[INIT]) and INIT not in given and not (path / CHECKPOINT).exists():
         raise MaddpgError(
             f"{path} stopped before it had saved its table. To read that again, pass "
             f"init={before[INIT]}"

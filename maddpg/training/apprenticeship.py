@@ -6,11 +6,13 @@ Last, critics study the same steps, so that the first values which actors climb 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
 from maddpg.acting.exploration import Slips
 from maddpg.core.errors import refuse_if
+from maddpg.data.columns import cost_column
 from maddpg.data.returns import ACTING, TRUNCATED
 from maddpg.data.trajectory import Log
 from maddpg.envs.protocol import Observation
@@ -60,6 +62,10 @@ class Apprenticeship:
         log.actions[:] *= collector.seen_actions
         context.replay.load(log, draws)
         collector.note_masks(seen)
+        for name in compress(context.limits, np.isnan(log.costs).all(0)):
+            collector.findings[f"unlogged/{name}"] = (
+                f"The table has no column {cost_column(name)}, so only play will teach that cost."
+            )
         for start in range(0, len(episode), ROWS_AT_ONCE):
             rows = slice(start, start + ROWS_AT_ONCE)
             context.moments.observe(Observation(seen.features[rows], seen.alive[rows]))

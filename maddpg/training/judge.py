@@ -15,7 +15,7 @@ import numpy as np
 
 from maddpg.acting.policy import Policy, forced, require_stochastic
 from maddpg.acting.seating import load_player
-from maddpg.core.errors import refuse_if
+from maddpg.core.errors import MaddpgError, refuse_if
 from maddpg.envs.episodes import Stream, derive, episode_seeds
 from maddpg.envs.protocol import BatchedEnv
 from maddpg.evaluation import trace
@@ -53,6 +53,7 @@ class Judge:
         self,
         config: Config,
         parts: Assembly,
+        baseline: Baseline | None,
         make_env: Callable[[int], BatchedEnv],
         clock: Callable[[], float],
         on_step: Callable[[], None],
@@ -60,7 +61,7 @@ class Judge:
     ) -> None:
         self.config, self.parts, self.count = config, parts, config.train.eval_episodes
         self.count *= parts.can_play
-        self.baseline = _baseline(config, parts)
+        self.baseline = baseline
         self._baseline_played: Episodes | None = None  # in validation
         self._make_env, self._clock, self._on_step, self._warn = make_env, clock, on_step, warn
         self.terms: list = [self.count, config.train.eval_sample, config.train.eval_opponent]
@@ -250,10 +251,15 @@ class Judge:
         return played
 
 
-def _baseline(config: Config, parts: Assembly) -> Baseline | None:
+def find_baseline(config: Config, parts: Assembly) -> Baseline | None:
     names, layout = parts.algorithms[parts.scored_team].names, parts.context.layout
     if (given := config.train.baseline) is not None:
-        player = load_player(given, "train.baseline", actor_networks(config))
-        return Baseline(given, player, names, layout)
+        try:
+            player = load_player(given, "train.baseline", actor_networks(config))
+            return Baseline(given, player, names, layout)
+        except MaddpgError as error:
+            raise MaddpgError(
+                f"train.baseline: {str(error).removeprefix('train.baseline: ')}"
+            ) from error
     rule = parts.collector.rule
     return Baseline(config.init, rule.script, names, layout, rule.names) if rule else None

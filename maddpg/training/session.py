@@ -11,8 +11,9 @@ from urllib.parse import quote
 import torch
 
 from maddpg.acting.policy_files import DESCRIPTION
-from maddpg.core.errors import MaddpgError, describe
+from maddpg.core.errors import MaddpgError, describe, refuse_if
 from maddpg.core.files import expanded
+from maddpg.core.spaces.layout import Layout
 from maddpg.envs.episodes import Stream, derive
 from maddpg.envs.factory import make_batched, why_not_vectorized
 from maddpg.envs.registry import Builder
@@ -27,6 +28,7 @@ from maddpg.settings.config import Config, scored_env
 from maddpg.settings.stored import config_text
 from maddpg.training.assembly import Assembly, assemble, global_generators, wants_state
 from maddpg.training.callbacks import Callbacks
+from maddpg.training.judge import find_baseline
 from maddpg.training.trainer import Trainer
 
 
@@ -59,10 +61,6 @@ def run(
         for generator in global_generators(parts.context.device):
             stack.callback(generator.set_state, generator.get_state())
             generator.manual_seed(derive(config.seed, Stream.GLOBAL))
-        if folder is None:
-            folder = stack.enter_context(closing(RunFolder(path or new_path(config))))
-            check_unused(folder.path)  # again, now that nobody else can start here
-        config = replace(config, run_dir=str(folder.path))
 
         @cache
         def eval_env(episodes: int) -> Any:
@@ -70,10 +68,19 @@ def run(
             stack.callback(_close_quietly, env.close)
             return env
 
+        _check_eval_kwargs(config, parts, eval_env)
+        baseline = find_baseline(config, parts)
+        if folder is None:
+            folder = stack.enter_context(closing(RunFolder(path or new_path(config))))
+            check_unused(folder.path)  # again, now that nobody else can start here
+        config = replace(config, run_dir=str(folder.path))
+
         watchers: list[Observer] = [] if quiet else [Terminal(config.train.steps)]
         if config.logger.name == "wandb":
             watchers.append(WandbLogger(config, partial(Film, config, builder)))
-        trainer = Trainer(config, parts, folder, eval_env, [*watchers, *observers], callbacks)
+        trainer = Trainer(
+            config, parts, folder, eval_env, [*watchers, *observers], callbacks, baseline
+        )
         trainer.note(f"Device: {parts.device_choice}")
         if config.env.vectorized and (reason := why_not_vectorized(config.env)):
             trainer.note(f"Training on real mpe2, which is slower: {reason}.")
@@ -95,6 +102,19 @@ def _refuse_unused(config: Config, parts: Assembly) -> None:
     frozen = (actor for policy in parts.frozen.values() for actor in policy._actors)
     effects.refuse_unused(config, learners, any(actor.architecture.memory for actor in frozen))
     effects.refuse_empty_blocks(config, layout.names)
+
+
+def _check_eval_kwargs(config: Config, parts: Assembly, eval_env: Callable[[int], Any]) -> None:
+    if not (config.train.eval_kwargs and config.train.eval_episodes):
+        return
+    try:
+        own, other = parts.context.layout, Layout.of(eval_env(config.train.eval_episodes))
+    except MaddpgError as error:
+        raise MaddpgError(f"With train.eval_kwargs: {error}") from error
+    refuse_if(
+        own.names != other.names or not all(a.same_spaces(other[a.name]) for a in own.agents),
+        "train.eval_kwargs must leave the agents and their spaces as they are.",
+    )
 
 
 def _train(trainer: Trainer) -> dict[str, Any]:

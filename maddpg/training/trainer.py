@@ -15,6 +15,7 @@ from maddpg.acting.policy_files import DESCRIPTION
 from maddpg.core.errors import EnvError, MaddpgError, NotFiniteError
 from maddpg.core.user_code import UserCodeError, blame
 from maddpg.envs.protocol import BatchedEnv
+from maddpg.evaluation.baseline import Baseline
 from maddpg.runs.checkpoint import Checkpoint
 from maddpg.runs.folder import RunFolder, read_summary, versions
 from maddpg.runs.observers import Observer
@@ -47,6 +48,7 @@ class Trainer:
         eval_env: Callable[[int], BatchedEnv],
         observers: Sequence[Observer],
         callbacks: Callbacks,
+        baseline: Baseline | None,
     ) -> None:
         self.config, self.parts, self.folder = config, parts, folder
         self.observers, self.callbacks = observers, callbacks
@@ -55,7 +57,9 @@ class Trainer:
         self.checkpoint = Checkpoint(lambda: folder.checkpoint)
         self.signals = StopSignals()
         parts.context.announce = cache(self.note)  # once, though each team's algorithm says it
-        self.judge = Judge(config, parts, eval_env, self._clock, self.signals.check, self.warn)
+        self.judge = Judge(
+            config, parts, baseline, eval_env, self._clock, self.signals.check, self.warn
+        )
         self.health = Health(list(parts.algorithms.values()), config.env, self.ledger, self.warn)
         self._next_save, self._meaning = MIN_SAVE_SECONDS, score_meaning(config, parts)
         self.ledger.draws, self._was_killed = self.judge.first_guess, False
@@ -226,6 +230,8 @@ class Trainer:
         try:
             if changed and judge.count:
                 ledger.random_scores = judge.random_scores()
+                if self.config.train.baseline:  # a fault in it should show at once
+                    judge.baseline_score(self.policy())
         except EnvError as error:
             if not needs_no_simulator(self.config, error):
                 raise
@@ -326,6 +332,9 @@ class Trainer:
     def _score(self) -> None:
         """Score the policy that the run stands for on fresh episodes."""
         ledger = self.ledger
+        ledger.warnings.pop("unchecked", None)  # from before a resume
+        if self.config.env.limits and not self.judge.count:
+            self.warn("unchecked", "With train.eval_episodes=0, nothing has checked env.limits.")
         if not self.judge.count or ledger.scored == self.progress.steps:
             return
         policy, best = self.policy(), self.folder.policies / "best"

@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from maddpg.core.errors import MaddpgError
+from maddpg.core.errors import MaddpgError, refuse_if
 from maddpg.core.files import expanded
 from maddpg.core.text import printable, quoted
 from maddpg.evaluation.filming import Film
@@ -87,6 +87,7 @@ def _take_turns(
         reached[folder] = summary["env_steps"]
         if summary["status"] == "finished":
             del reached[folder]
+            refuse_if(summary["eval_score"] is None, f"seeds= needs scores, and {folder} has none.")
             scores.append(summary["eval_score"])
         if logger is not None and all(reached.values()):
             rows = _mean_history(list(configs), min(reached.values(), default=float("inf")))
