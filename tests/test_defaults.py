@@ -1,5 +1,6 @@
 """What the default settings do as a run goes on, and that a given setting overrides it."""
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -202,3 +203,27 @@ def test_a_mixer_learns_to_signal(agent):
     done = [lambda record, policy: record.get("eval_score") == 1]
     keys = {"train.eval_every": 2000, "train.eval_episodes": 50}
     assert maddpg.train(Signal, 30_000, agent=agent, callbacks=done, overrides=keys).eval_score == 1
+
+
+class Corridor(gymnasium.Env):
+    """Only its far end differs, and fresh random steps all but never get there."""
+
+    observation_space, action_space = spaces.Box(-30, 30, (1,)), spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.place = self.time = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.place, self.time = self.place + 2 * action - 1, self.time + 1
+        return np.float32([self.place]), float(self.place == 22), False, self.time == 24, {}
+
+
+@pytest.mark.parametrize(("warmup", "finds"), [("auto", True), (True, False)])
+def test_with_nothing_to_learn_from_actions_are_held_until_a_reward_is_found(warmup, finds):
+    keys = {"agent.random_warmup": warmup, "agent.warmup_steps": 64, "env.num_envs": 32}
+    parts = build(Corridor, keys | {"agent.update_every": 10**6}, steps=3)
+    first_algorithm(parts).step()
+    for _ in range(250):
+        parts.step()
+    assert parts.context.replay.links.rewards.any() == finds

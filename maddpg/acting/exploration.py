@@ -16,6 +16,7 @@ from maddpg.networks.network import Carry
 from maddpg.networks.observations import Observations, Place
 
 Choose = Callable[[Distribution, torch.Generator], Tensor]
+HOLD = 0.8  # the chance that an agent with nothing to learn from repeats its action
 NOISE, SLIP = 0.3, 0.2  # on a rule's Boxes, and the chance of another choice
 
 
@@ -25,6 +26,7 @@ class Exploration(NamedTuple):
     sample: bool  # draw from the actor's distribution, instead of taking its mode
     random_steps: int  # played uniformly at the start of a run
     calm: Tensor | None = None  # (1, E, 1) bool: the copies that get no noise and no epsilon
+    is_lost: Callable[[], bool] | None = None  # whether there is nothing yet to learn from
 
 
 class Slips:
@@ -95,20 +97,28 @@ class Explorer(Greedy):
 
     def initial_carry(self, copies: int) -> Carry:
         carry, actor = super().initial_carry(copies), self.actor
+        shape = (len(self.names), copies, actor.head.width)
+        if self.exploration.is_lost:
+            carry["held"] = torch.zeros(shape, device=actor.device)
         if self.exploration.noise.kind == "ou":
-            shape = (len(self.names), copies, actor.head.width)
             carry["noise"] = torch.zeros(shape, device=actor.device)
             if self.exploration.noise.reset == "update":
                 carry["updates"] = torch.zeros(shape, dtype=torch.int64, device=actor.device)
         return carry
 
     def act(self, joint: Observations, carry: Carry) -> tuple[Tensor, Carry]:
-        (_, epsilon, sample, random_steps, calm), own = self.exploration, self.place.own(joint)
+        (_, epsilon, sample, random_steps, calm, is_lost), own = (
+            self.exploration,
+            self.place.own(joint),
+        )
         head, generator, device = self.actor.head, self.generator, self.actor.device
         if self.progress.steps < random_steps:
             blank = own.features.new_zeros(*own.features.shape[:2], head.width)
             return head.random(blank, own.masks, generator), carry
         logits, carried = self.actor(own, carry)
+        if is_lost and is_lost():
+            actions = self._wander(own, carry["held"])
+            return actions, carried | {"held": actions}
         if sample:
             actions = self.actor.distribution(logits, own).sample(generator)
         else:
@@ -122,6 +132,15 @@ class Explorer(Greedy):
             actions, remembered = self._add_noise(actions, carry)
             carried = carried | remembered
         return actions if calm is None else torch.where(calm, own_actions, actions), carried
+
+    def _wander(self, own: Observations, held: Tensor) -> Tensor:
+        """Random actions that last a while go much further than fresh ones, which cancel."""
+        fresh = self.actor.head.random(torch.zeros_like(held), own.masks, self.generator)
+        draw = torch.rand((*held.shape[:2], 1), generator=self.generator, device=held.device)
+        keeps = (draw < HOLD) & held.any(-1, keepdim=True)
+        if own.masks is not None:
+            keeps &= ~(held * ~own.masks).any(-1, keepdim=True)
+        return torch.where(keeps, held, fresh)
 
     def _add_noise(self, actions: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
         noise, updates, remembered = self.exploration.noise, int(self.updates[0]), {}

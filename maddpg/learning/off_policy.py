@@ -208,8 +208,13 @@ class OffPolicy(Algorithm):
     def explorers(self, noise: Noise, expected: Sequence[Actor], choose: Choose) -> list[Behaviour]:
         """Other teams' critics count on what `choose` makes of the `expected` actors' policies."""
         settings, context = self.settings, self.context
-        random_steps = settings.warmup_steps * (settings.random_warmup and not context.warm_start)
+        random_steps = (
+            settings.warmup_steps if settings.random_warmup and not context.warm_start else 0
+        )
         exploration = Exploration(noise, settings.epsilon, self.draws != "nothing", random_steps)
+        measured = settings.reward_scale == "auto" and not settings.curiosity
+        if random_steps and settings.random_warmup == "auto" and measured:
+            exploration = exploration._replace(is_lost=self._is_lost)
         if self.limits and len(calm := np.arange(len(self.replay.latest)) % 2 == 1) > 1:
             self.limits.counted = calm  # noise adds costs that the saved policy will not have
             exploration = exploration._replace(
@@ -272,6 +277,10 @@ class OffPolicy(Algorithm):
             own["target"] = {k: x for k, x in target.items() if x.data_ptr() != live[k].data_ptr()}
         priorities = self.priorities.state() if self.priorities else {}
         return state | self.clock.state() | {"uneven": self.uneven, "priorities": priorities}
+
+    def _is_lost(self) -> bool:
+        scales = self.scale, *(self.limits.scales if self.limits else ())
+        return bool(self.updates[0]) and not any(scale.spread.any() for scale in scales)
 
     def _costs(
         self, limits: Limits, rows: np.ndarray, rule: ReturnRule, rng: np.random.Generator

@@ -145,7 +145,8 @@ class ReplaySettings(Settings):
         default_factory=PrioritySettings
     )
     warmup_steps: Natural = 1000  # before the first update
-    random_warmup: Annotated[bool, needs("warmup_steps")] = True
+    # auto: random play also goes on after it, for as long as every return has been the same
+    random_warmup: Annotated[bool | Literal["auto"], needs("warmup_steps")] = "auto"
     update_every: Count | Literal["auto"] | None = "auto"  # steps between rounds: schedule.py
     # episode: those steps count from each episode's first
     update_clock: Annotated[Literal["run", "episode"], needs("update_every")] = "run"
