@@ -108,7 +108,8 @@ def settings(case):
         {} if case["agent"] in BY_VALUE else {"agent.actor_lr": 0.02}
     )
     if case["agent"] in ON_POLICY:
-        keys |= {"agent.rollout_steps": 24, "agent.epochs": 1, "agent.minibatches": 2}
+        length = 12 if case["start"] == "rule" else 32  # its lesson takes half of the steps
+        keys |= {"agent.rollout_steps": length, "agent.epochs": 1, "agent.minibatches": 2}
     else:
         keys |= {"agent.warmup_steps": 44, "agent.update_every": 12, "agent.batch_size": 8}
         keys |= {"agent.buffer_size": 100}

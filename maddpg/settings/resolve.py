@@ -236,7 +236,11 @@ def _choices(
     harmless = [dict(flatten(each)) for each in (plain(Config()) | seats, ours)]
     choices: dict[str, Any] = {}
     for key, value in flatten(everything.values):
-        if value == {} or key not in everything.origins or not everything.origins[key].binds:
+        if (
+            type(value) is dict
+            or key not in everything.origins
+            or not everything.origins[key].binds
+        ):
             continue
         team = key.path[1] if key.path[0] == "teams" and len(key.path) > 2 else None
         if key.path[0] != "agent" and (not team or key.path[2] in SEAT_KEYS):
