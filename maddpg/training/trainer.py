@@ -312,8 +312,9 @@ class Trainer:
             ledger.best_score, ledger.best_excess = score, verdict.excess
         if ledger.evaluated < self.progress.steps:  # scoring again is no further symptom
             self.health.check_validation(score)
-            if self.parts.apprenticeship:
-                self.parts.apprenticeship.watch(verdict.scores)
+        # Not one that a stop has brought, or a resumed run would differ from an unbroken one.
+        if self.parts.apprenticeship and self._due(ledger.evaluated, self.config.train.eval_every):
+            self.parts.apprenticeship.watch(verdict.scores)
         ledger.last_score, ledger.evaluated = score, self.progress.steps
         known = {name: values[np.isfinite(values)] for name, values in played.metrics.items()}
         record = {"eval_score": score} | ({} if baseline is None else {"baseline_score": baseline})
