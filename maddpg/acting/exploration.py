@@ -107,10 +107,8 @@ class Explorer(Greedy):
         return carry
 
     def act(self, joint: Observations, carry: Carry) -> tuple[Tensor, Carry]:
-        (_, epsilon, sample, random_steps, calm, is_lost), own = (
-            self.exploration,
-            self.place.own(joint),
-        )
+        _, epsilon, sample, random_steps, calm, is_lost = self.exploration
+        own = self.place.own(joint)
         head, generator, device = self.actor.head, self.generator, self.actor.device
         if self.progress.steps < random_steps:
             blank = own.features.new_zeros(*own.features.shape[:2], head.width)

@@ -63,10 +63,8 @@ def attempt(case: str, config: BenchmarkConfig, seed: int) -> Figures:
         elif kind == "script":
             result = run(task, STEPS, {}, init=task.heuristic)
         else:
-            log, terms = (
-                {"record": f"{folder}/log.parquet"},
-                {"episodes": LOGGED_EPISODES, "seed": seed + 1},
-            )
+            log = {"record": f"{folder}/log.parquet"}
+            terms = {"episodes": LOGGED_EPISODES, "seed": seed + 1}
             noisy = evaluate(_noisy(task, seed), task, overrides=log | terms).score
             figures["the log"] = _above(
                 noisy, evaluate(task.heuristic, task, overrides=terms).score

@@ -164,12 +164,9 @@ class OffPolicy(Algorithm):
         )
 
     def limit_patience(self) -> float:
-        every = self.settings.update_every
-        return (
-            LIMIT_UPDATES
-            * (every if isinstance(every, int) else LATER_EVERY)
-            / self.settings.updates
-        )
+        settings = self.settings
+        every = settings.update_every if isinstance(settings.update_every, int) else LATER_EVERY
+        return LIMIT_UPDATES * every / settings.updates
 
     def remembered(self) -> int:
         """How many of the latest rows are drawn."""
@@ -207,19 +204,7 @@ class OffPolicy(Algorithm):
 
     def explorers(self, noise: Noise, expected: Sequence[Actor], choose: Choose) -> list[Behaviour]:
         """Other teams' critics count on what `choose` makes of the `expected` actors' policies."""
-        settings, context = self.settings, self.context
-        random_steps = (
-            settings.warmup_steps if settings.random_warmup and not context.warm_start else 0
-        )
-        exploration = Exploration(noise, settings.epsilon, self.draws != "nothing", random_steps)
-        measured = settings.reward_scale == "auto" and not settings.curiosity
-        if random_steps and settings.random_warmup == "auto" and measured:
-            exploration = exploration._replace(is_lost=self._is_lost)
-        if self.limits and len(calm := np.arange(len(self.replay.latest)) % 2 == 1) > 1:
-            self.limits.counted = calm  # noise adds costs that the saved policy will not have
-            exploration = exploration._replace(
-                calm=torch.tensor(calm, device=self.device)[None, :, None]
-            )
+        context, exploration = self.context, self._exploration(noise)
         shared = context.layout, context.generator, exploration, context.progress, self.updates
         pairs = zip(self.actors, expected, strict=True)
         return [Explorer(actor, *shared, other, choose) for actor, other in pairs]
@@ -277,6 +262,17 @@ class OffPolicy(Algorithm):
             own["target"] = {k: x for k, x in target.items() if x.data_ptr() != live[k].data_ptr()}
         priorities = self.priorities.state() if self.priorities else {}
         return state | self.clock.state() | {"uneven": self.uneven, "priorities": priorities}
+
+    def _exploration(self, noise: Noise) -> Exploration:
+        settings, copies, calm = self.settings, len(self.replay.latest), None
+        is_random = settings.random_warmup and not self.context.warm_start
+        steps = settings.warmup_steps if is_random else 0
+        measured = settings.reward_scale == "auto" and not settings.curiosity
+        is_lost = self._is_lost if steps and settings.random_warmup == "auto" and measured else None
+        if self.limits and copies > 1:  # noise adds costs that the saved policy will not have
+            self.limits.counted = np.arange(copies) % 2 == 1
+            calm = torch.tensor(self.limits.counted, device=self.device)[None, :, None]
+        return Exploration(noise, settings.epsilon, self.draws != "nothing", steps, calm, is_lost)
 
     def _is_lost(self) -> bool:
         scales = self.scale, *(self.limits.scales if self.limits else ())

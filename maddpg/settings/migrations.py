@@ -10,8 +10,13 @@ from maddpg.settings.layers import choose_schedules
 # How a run behaved before a setting existed, whatever that setting's default has since become.
 BEFORE_THE_SETTING: dict[str, Any] = {
     "init": None,
-    "env": {"action_range": None, "tuple_of": "parts", "entities": {}, "workers_on": "processes"}
-    | {"limits": {}},
+    "env": {
+        "action_range": None,
+        "tuple_of": "parts",
+        "entities": {},
+        "workers_on": "processes",
+        "limits": {},
+    },
     "agent": {
         "activation": "relu",
         "actor_network": None,
@@ -33,8 +38,14 @@ BEFORE_THE_SETTING: dict[str, Any] = {
         "patient_actors": False,
         "noise": {"draws": "normal", "reset": "episode", "stored": "clipped"},
     },
-    "train": {"callbacks": [], "eval_opponent": "trained", "eval_sample": False, "compile": False}
-    | {"eval_kwargs": {}, "baseline": None},
+    "train": {
+        "callbacks": [],
+        "eval_opponent": "trained",
+        "eval_sample": False,
+        "compile": False,
+        "eval_kwargs": {},
+        "baseline": None,
+    },
 }
 
 # Formats 1 and 2 stored only the name of a team's preset. These are what the names then meant.
