@@ -139,3 +139,11 @@ def test_a_run_with_limits_resumes_exactly():
     whole, part = whole_and_part(lambda: quick_train(Budget, 320, keys), 200)
     maddpg.train(Budget, resume=part, quiet=True)
     assert weights(part) == weights(whole) and metrics(whole)[-1]["price/cost"] > 0
+
+
+def test_training_aims_lower_if_validation_is_on_harder_terms():
+    def price(unit):
+        keys = {"env.limits.cost": 9, "train.eval_kwargs.cost_unit": unit, "train.eval_every": 160}
+        return metrics(quick_train(Budget, 400, keys | {"agent.update_every": 16}).run_dir)[-1]
+
+    assert price(3)["price/cost"] > 2 * price(0.5)["price/cost"]

@@ -12,6 +12,7 @@ from maddpg.data.trajectory import Trajectory
 from maddpg.learning.value_scale import ValueScale
 
 MARGIN = 0.02  # by which it aims below a bound, since the last policy lands on either side
+CAUTION, MOST_ALLOWANCE = 1.25, 0.9  # times a gap, and of a bound
 PROPORTIONAL = 1.0
 FEWEST_EPISODES = 8  # in the running mean
 REACH = 5.0  # of a price's logarithm, around that at which both critics weigh the same
@@ -31,6 +32,7 @@ class Limits:
         self.counted = np.ones(copies, bool)  # the copies whose episodes steer the prices
         self.episodes, self.length = np.zeros((2, 1))
         self.level, self.variance = np.zeros((2, count))  # of the latest episodes' costs
+        self.allowance = np.zeros(count)  # kept free for a validation on harder terms
         self.integral = np.full(count, np.nan)  # of rewards for a unit of cost, as a logarithm
 
     def observe(self, trajectory: Trajectory) -> None:
@@ -50,11 +52,17 @@ class Limits:
             self.integral[:] = np.where(np.isnan(self.integral), even, self.integral)
             self.integral.clip(even - REACH, even + REACH, out=self.integral)
 
+    def allow_for(self, validated: Mapping[str, float]) -> None:
+        """Aim lower by what these costs have above those of training, and a little more."""
+        gaps = np.array([validated.get(name, -np.inf) for name in self.names]) - self.level
+        wanted = np.clip(CAUTION * gaps, 0, MOST_ALLOWANCE * np.abs(self.bounds))
+        self.allowance[:] = np.maximum(wanted, (wanted + self.allowance) / 2)  # or it would swing
+
     def excess(self) -> np.ndarray:
         """From -1 to 1."""
         bound = np.abs(self.bounds)
         size = np.clip(SPREADS * self.variance**0.5, LEAST_SHARE * bound, bound)
-        over = self.level - self.bounds + MARGIN * size
+        over = self.level + self.allowance - self.bounds + MARGIN * size
         return over / np.maximum(np.maximum(size, np.abs(over)), 1e-300) * (self.episodes > 0)
 
     def prices(self) -> np.ndarray:
@@ -75,7 +83,7 @@ class Limits:
         }
 
     def state(self) -> dict:
-        own = ("running", "episodes", "length", "level", "variance", "integral")
+        own = ("running", "episodes", "length", "level", "variance", "allowance", "integral")
         scales = {str(index): scale.state() for index, scale in enumerate(self.scales)}
         return {name: getattr(self, name) for name in own} | scales
 

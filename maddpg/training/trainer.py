@@ -25,7 +25,7 @@ from maddpg.settings.teams import actor_networks
 from maddpg.training.assembly import Assembly, needs_no_simulator
 from maddpg.training.callbacks import Callbacks
 from maddpg.training.health import Health
-from maddpg.training.judge import Judge
+from maddpg.training.judge import Judge, Validation
 from maddpg.training.ledger import Ledger
 from maddpg.training.stopping import Interrupted, StopSignals
 from maddpg.training.streams import set_aside
@@ -313,13 +313,21 @@ class Trainer:
         if ledger.evaluated < self.progress.steps:  # scoring again is no further symptom
             self.health.check_validation(score)
         # Not one that a stop has brought, or a resumed run would differ from an unbroken one.
-        if self.parts.apprenticeship and self._due(ledger.evaluated, self.config.train.eval_every):
-            self.parts.apprenticeship.watch(verdict.scores)
+        if self._due(ledger.evaluated, self.config.train.eval_every):
+            self._steer(verdict)
         ledger.last_score, ledger.evaluated = score, self.progress.steps
         known = {name: values[np.isfinite(values)] for name, values in played.metrics.items()}
         record = {"eval_score": score} | ({} if baseline is None else {"baseline_score": baseline})
         record |= {f"eval/{name}": float(x.mean()) for name, x in known.items() if len(x)}
         return record | {f"eval_cost/{name}": cost for name, cost in verdict.costs.items()}
+
+    def _steer(self, verdict: Validation) -> None:
+        """The two ways in which validation has a part in training."""
+        if self.parts.apprenticeship:
+            self.parts.apprenticeship.watch(verdict.scores)
+        limits = self.parts.algorithms[self.parts.scored_team].limits
+        if limits and self.config.train.eval_kwargs:
+            limits.allow_for(verdict.costs)
 
     def _retire_best(self) -> None:
         """Training has gone on without validation, so the run now stands for its last policy."""
