@@ -66,7 +66,7 @@ def plot_curves(
             _draw_limit(axes, summary["env_steps"], limits[limited[title]], final)
             drawn += 1
         if 0 < drawn <= MAX_LEGEND:
-            for text in axes.legend(frameon=False, fontsize=9).get_texts():
+            for text in axes.legend(edgecolor="none", fontsize=9).get_texts():
                 text.set_parse_math(False)
         axes.set_title(title, fontsize=10, parse_math=False)
         axes.set_xlabel("environment steps")
