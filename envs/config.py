@@ -24,6 +24,7 @@ def _plain(value: Any) -> Any:
     return value
 
 
+MOST_WORKERS = 256
 Keywords = Annotated[dict[str, Any], AfterValidator(_plain), AfterValidator(from_json)]
 Bound = Annotated[float, Field(ge=-1e20, le=1e20)]
 Range = Bound | Annotated[list[Bound], Field(min_length=2, max_length=2)]
@@ -34,6 +35,7 @@ class EnvConfig:
     name: str = "custom"  # the preset, as a label
     id: str | None = None
     kwargs: Keywords = field(default_factory=dict)
+    options: Keywords = field(default_factory=dict)  # for every reset(options=...)
     wrappers: list[str | dict[str, Keywords | None]] = field(default_factory=list)
     frame_stack: Annotated[int, Field(ge=1, le=64)] = 1  # images only; stored once a frame
     max_steps: Annotated[int, Field(ge=1)] | None = None  # truncate longer episodes
@@ -41,8 +43,9 @@ class EnvConfig:
     tuple_of: Literal["auto", "agents", "parts"] = "auto"  # a Gymnasium environment's Tuples
     entities: dict[str, Block] = field(default_factory=dict)  # for agent.encoder=entities
     num_envs: Annotated[int, Field(ge=1, le=65_536)] = 8
-    workers: Annotated[int, Field(ge=0, le=256)] = 0  # 0 steps every copy in this process
+    workers: Annotated[int, Field(ge=0, le=MOST_WORKERS)] = 0  # 0 steps every copy in this process
     workers_on: Literal["processes", "ray"] = "processes"
+    isolated: bool | None = None  # a process for each copy; null: if copies disturb each other
     vectorized: bool = False  # train on our batched copy of an mpe2 task
     teams: dict[str, list[str]] = field(default_factory=dict)  # name -> agents or patterns
     score: Literal["mean", "max", "sum"] = "mean"  # over the returns of one team's agents

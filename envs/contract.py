@@ -48,6 +48,14 @@ FINDINGS = {
         "the same. Subtract what they have in common."
     ),
     "no reward": Finding("'{key}' acted but got no reward. It counts as 0."),
+    "late reward": Finding(
+        "'{key}' is paid after it has ended. That counts in the score, but it learns nothing of "
+        "it. Keep it in the world until it is paid, or use agent.team_reward=true."
+    ),
+    "back at once": Finding(
+        "'{key}' stayed in env.agents as it ended, and then played on. Its new life missed a move. "
+        "Take it out of env.agents for a step, and put it back with its first observation."
+    ),
     "no flag": Finding(
         "'{key}' ended its episode without being terminated or truncated. It counts as "
         "terminated, which is wrong for a time limit."

@@ -49,6 +49,7 @@ def blank_rows(layout: Layout, count: int, state_width: int = 0) -> Observation:
         np.zeros((count, state_width), np.float32) if state_width else None,
         np.zeros((count, width("agents")), bool),
         np.ones((count, width("agents")), bool) if discrete else None,
+        np.zeros((count, 1), bool),
     )
 
 

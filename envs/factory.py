@@ -9,22 +9,25 @@ from functools import partial
 
 from pettingzoo import ParallelEnv
 
-from maddpg.core.errors import EnvError, MaddpgError, describe
+from maddpg.core.errors import EnvError, MaddpgError, describe, refuse_if
 from maddpg.core.spaces.actions import with_range
 from maddpg.envs import registry, wrappers
 from maddpg.envs.adapters.batch import PettingZooBatch
 from maddpg.envs.adapters.older import takes
 from maddpg.envs.adapters.recognise import adapt
 from maddpg.envs.adapters.view import ParallelView
-from maddpg.envs.config import EnvConfig
+from maddpg.envs.config import MOST_WORKERS, EnvConfig
 from maddpg.envs.contract import Watch
 from maddpg.envs.protocol import BatchedEnv
 from maddpg.envs.ray_workers import RayWorker
 from maddpg.envs.registry import Builder
+from maddpg.envs.survey import Survey, survey
 from maddpg.envs.tasks import particles
 from maddpg.envs.workers import Worker, WorkerBatch
 
 in_environment = ContextVar("in_environment", default=False)
+SURVEYED_KEYS = ("id", "kwargs", "options", "wrappers", "max_steps", "action_range", "tuple_of")
+_surveys: dict[tuple, tuple[Builder, Survey]] = {}
 
 
 @contextmanager
@@ -60,6 +63,7 @@ def make_parallel(
             kwargs["render_mode"] = render_mode
         env = builder(**kwargs)
         if isinstance(env, BatchedEnv):
+            refuse_if(config.options, "env.options cannot reach a BatchedEnv. Use env.kwargs.")
             env.lengthen(config.max_steps or 0)
             env = ParallelView(_ranged(env, config), render_mode)
         else:
@@ -74,10 +78,10 @@ def make_batched(
     with blame_env(f"while {config.id} was built"):
         if config.vectorized and not render and why_not_vectorized(config) is None:
             return particles.TASKS[_task(config)](config.num_envs, **config.kwargs)
-        if config.workers and not render:
+        if not render and (workers := _workers(config, builder)):
             shard = partial(_make_shard, config, builder, state)
             kind = RayWorker if config.workers_on == "ray" else Worker
-            return WorkerBatch(shard, config.num_envs, config.workers, kind)
+            return WorkerBatch(shard, config.num_envs, workers, kind)
         builder = builder or registry.find(config.id)
         if _is_batched(builder) and not _is_wrapped(config):
             env = builder(num_envs=config.num_envs, **config.kwargs)
@@ -88,6 +92,36 @@ def make_batched(
         mode, watch = "rgb_array" if render else None, Watch()
         copies = [make_parallel(config, builder, mode, watch) for _ in range(config.num_envs)]
         return PettingZooBatch(copies, state, watch)
+
+
+def surveyed(config: EnvConfig, builder: Builder | None = None) -> Survey:
+    """The trial of this environment, made once in a process."""
+    if builder is None and not registry.needs_survey(config.id):
+        return Survey()
+    with blame_env(f"while {config.id} was built"):
+        given, builder = builder, builder or registry.find(config.id)
+        if _is_batched(builder):
+            return Survey()
+    one = replace(config, num_envs=1, workers=0, isolated=False)
+    terms = repr([getattr(one, key) for key in SURVEYED_KEYS])
+    key = terms, id(builder.func if not given and type(builder) is partial else builder)
+    if key not in _surveys:  # the builder is kept with it, so that no other can get its id
+        _surveys[key] = builder, survey(partial(make_batched, one, builder))
+    return _surveys[key][1]
+
+
+def is_isolated(config: EnvConfig, builder: Builder | None = None) -> bool:
+    return surveyed(config, builder).shared if config.isolated is None else config.isolated
+
+
+def _workers(config: EnvConfig, builder: Builder | None) -> int:
+    if not is_isolated(config, builder):
+        return config.workers
+    refuse_if(
+        config.num_envs > MOST_WORKERS,
+        f"Each copy needs a process here, so env.num_envs is at most {MOST_WORKERS}.",
+    )
+    return config.num_envs
 
 
 def why_not_vectorized(config: EnvConfig) -> str | None:
@@ -102,7 +136,9 @@ def why_not_vectorized(config: EnvConfig) -> str | None:
 
 
 def _make_shard(config: EnvConfig, builder: Builder | None, state: bool, copies: int) -> BatchedEnv:
-    return make_batched(replace(config, num_envs=copies, workers=0), builder, state=state)
+    return make_batched(
+        replace(config, num_envs=copies, workers=0, isolated=False), builder, state=state
+    )
 
 
 def _ranged(env: BatchedEnv, config: EnvConfig) -> BatchedEnv:
@@ -116,7 +152,7 @@ def _task(config: EnvConfig) -> str:
 
 
 def _is_wrapped(config: EnvConfig) -> bool:
-    return bool(config.wrappers or config.frame_stack > 1 or config.max_steps)
+    return bool(config.wrappers or config.frame_stack > 1 or config.max_steps or config.options)
 
 
 def _is_batched(builder: Builder) -> bool:

@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Iterator
+from itertools import compress
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from maddpg.core.spaces.layout import Layout
 from maddpg.envs.contract import Watch
 from maddpg.envs.episodes import Stream, check_finite, check_step, derive
 from maddpg.envs.protocol import BatchedEnv, Observation, Step
+from maddpg.envs.survey import digest, random_actions
 
 STEPS, REPLAYED_STEPS, REPLAYED_EPISODES = 1000, 200, 3
 WHEN = "in random play"
@@ -37,8 +39,8 @@ class Inspector:
 
     def _episode(self, seed: int, seconds: float) -> list[bytes]:
         deadline, began, digests = time.monotonic() + seconds, len(self.rewards), []
-        for digest, step in self._play(seed):
-            digests.append(digest)
+        for so_far, step in self._play(seed):
+            digests.append(so_far)
             self.rewards.append(np.array(step.rewards[0], float))
             if len(self.rewards) == STEPS or time.monotonic() > deadline:
                 break
@@ -52,30 +54,26 @@ class Inspector:
         rng = np.random.default_rng(derive(seed, Stream.NOISE))
         seen = self.env.reset(np.array([0]), np.array([seed]))
         check_finite(self.layout, seen, None, WHEN)
-        episode = hashlib.sha256(_bytes(seen))
+        episode = hashlib.sha256(digest(seen))
         while True:
-            step = self.env.step(self._random(seen, rng))
+            self._inspect(seen)
+            step = self.env.step(random_actions(self.layout, seen, rng))
             self.watch.findings |= step.findings
             check_step(self.layout, step, WHEN)
-            episode.update(_bytes(seen := step.observation) + step.rewards.tobytes())
+            episode.update(digest(seen := step.observation) + step.rewards.tobytes())
             yield episode.digest(), step
             if seen.over[0]:
                 return
 
-    def _random(self, seen: Observation, rng: np.random.Generator) -> np.ndarray:
-        rows = []
-        for agent, acts in zip(self.layout.agents, seen.acting[0], strict=True):
-            allowed = np.ones(agent.action.width, bool)
-            if seen.masks is not None and acts:
-                allowed = seen.masks[0, self.layout.span("actions", agent.name)]
-            rows.append(agent.action.random(rng, allowed))
-            if any(k == "choice" and not allowed[a:b].any() for k, a, b in agent.action.segments):
-                self.watch.note("allows nothing", agent.name)
+    def _inspect(self, seen: Observation) -> None:
+        for agent in compress(self.layout.agents, seen.acting[0]):
+            if seen.masks is not None:
+                allowed, parts = (
+                    seen.masks[0, self.layout.span("actions", agent.name)],
+                    agent.action.segments,
+                )
+                if any(kind == "choice" and not allowed[a:b].any() for kind, a, b in parts):
+                    self.watch.note("allows nothing", agent.name)
             features = seen.features[0, self.layout.span("features", agent.name)]
-            if acts and not agent.observation.within_bounds(features):
+            if not agent.observation.within_bounds(features):
                 self.watch.note("bounds", agent.name)
-        return np.concatenate(rows, dtype=np.float32)[None]
-
-
-def _bytes(seen: Observation) -> bytes:
-    return b"".join(array.tobytes() for array in vars(seen).values() if array is not None)

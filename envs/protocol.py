@@ -30,6 +30,7 @@ class Observation:
     state: np.ndarray | None = None  # (E, S) float32: global state, for critics only
     present: np.ndarray | None = None  # (E, N) bool: who is in the world, besides those who act
     unmasked: np.ndarray | None = None  # (E, N) bool: whose `masks` only stand in for no mask
+    paused: np.ndarray | None = None  # (E, 1) bool: nobody is present, but some will come back
 
     @property
     def acting(self) -> np.ndarray:
@@ -42,7 +43,8 @@ class Observation:
     @property
     def over(self) -> np.ndarray:
         """(E,) bool: whose episode has ended."""
-        return np.asarray(~self.in_world.any(1))
+        empty = np.asarray(~self.in_world.any(1))
+        return empty if self.paused is None else empty & ~self.paused[:, 0]
 
 
 class Severity(IntEnum):

@@ -14,6 +14,7 @@ from pettingzoo.env_registry.exceptions import FailedToImport
 
 from maddpg.core import code, presets
 from maddpg.core.errors import MaddpgError, install_hint, require, suggest
+from maddpg.envs.adapters.openspiel import OpenSpiel
 
 Builder = Callable[..., Any]
 
@@ -31,6 +32,16 @@ def unversioned(env_id: str) -> str:
     return re.sub(r"[-_]v\d+$", "", env_id)
 
 
+def needs_survey(env_id: str | None) -> bool:
+    """Our own tasks and the usual families are known to be fast, and to keep to themselves."""
+    if not env_id or env_id in BUILT_IN:
+        return False
+    if spec := gymnasium.registry.get(env_id):
+        return not str(spec.entry_point).startswith(("gymnasium.", "ale_py", "lbforaging", "rware"))
+    heavy = env_id.startswith(("sumo/", "magent/"))
+    return heavy or (code.is_code(env_id) and not env_id.startswith("maddpg.benchmark."))
+
+
 def find(env_id: str | None) -> Builder:
     if not env_id:
         raise MaddpgError("env.id is missing. Pass an id such as env.id=my_env.py:make.")
@@ -39,6 +50,12 @@ def find(env_id: str | None) -> Builder:
     family, _, name = env_id.partition("/")
     if family == "vmas":
         return partial(_load_callable("maddpg.envs.adapters.vmas:VmasEnv"), name)
+    if family == "openspiel":
+        return partial(OpenSpiel, name)
+    if family == "sumo":
+        return partial(_load_callable("maddpg.envs.tasks.signals:Signals"), name)
+    if env_id == "magent/battle":
+        return _load_callable("maddpg.envs.tasks.battle:Battle")
     if family == "mamujoco":
         mamujoco = require("gymnasium_robotics.envs.multiagent_mujoco.mamujoco_v1", "mujoco")
         return partial(mamujoco.parallel_env, name)

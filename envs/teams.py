@@ -7,6 +7,7 @@ import numpy as np
 
 from maddpg.core.errors import MaddpgError
 from maddpg.core.text import printable
+from maddpg.envs.adapters import openspiel
 from maddpg.envs.config import EnvConfig
 
 EVERYONE = "all"  # the one team of a task that declares none
@@ -17,7 +18,7 @@ LEFT_OVER = 0.25  # of gains and losses that cancel, in size and in spread
 
 def find_teams(config: EnvConfig, agents: Sequence[str]) -> dict[str, list[str]]:
     if not config.teams:
-        return {EVERYONE: list(agents)}
+        return openspiel.teams(config.id, config.kwargs) or {EVERYONE: list(agents)}
     teams = {
         team: [a for a in agents if any(a == p or fnmatchcase(a, p) for p in patterns)]
         for team, patterns in config.teams.items()

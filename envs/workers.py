@@ -7,7 +7,8 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
@@ -73,6 +74,49 @@ class Worker:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
+
+
+class Errand:
+    """Runs a generator in a fork, which takes milliseconds where a `Worker` takes seconds."""
+
+    def __init__(self, work: Callable[[], Iterator[Any]]) -> None:
+        if os.name != "posix":
+            raise EnvError("This needs Linux, macOS or WSL.")
+        (self.pipe, theirs), parent = Pipe(duplex=False), os.getpid()
+        with warnings.catch_warnings(action="ignore"):  # of other threads, which it does not use
+            self._child = os.fork()
+        if not self._child:
+            try:
+                _leave_parent(parent)
+                for answer in work():
+                    theirs.send(answer)
+            finally:
+                os._exit(0)
+        theirs.close()
+
+    def receive(self, seconds: float) -> Any:
+        with suppress(EOFError):
+            if self.pipe.poll(seconds):
+                return self.pipe.recv()
+        raise EnvError("The process gave no answer.")
+
+    def close(self) -> None:
+        self.pipe.close()
+        for kill in (os.killpg, os.kill):
+            with suppress(ProcessLookupError, PermissionError):
+                kill(self._child, signal.SIGKILL)
+        with suppress(ChildProcessError):
+            os.waitpid(self._child, 0)
+
+
+def _leave_parent(parent: int) -> None:
+    os.setsid()
+    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
+    sys.stdin = sys.stdout = sys.stderr = silence = open(os.devnull, "r+")  # noqa: SIM115
+    for descriptor in range(3):
+        os.dup2(silence.fileno(), descriptor)
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)  # its pool of threads did not come along
 
 
 def result_of(answer: tuple[str | None, Any], worker: int) -> Any:

@@ -103,19 +103,24 @@ class TimeLimit(BaseParallelWrapper):
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> Any:
         result = self.env.reset(seed=seed, options=options)
-        self._steps, self.agents = 0, self.env.agents
+        self._steps, self.agents, self.goes_on = 0, self.env.agents, False
         return result
 
     def step(self, actions: dict) -> Any:
         observations, rewards, terminated, truncated, infos = self.env.step(actions)
         self._steps += 1
         self.agents = self.env.agents
+        self.goes_on = getattr(self.env, "goes_on", False) and self._steps < self._max_steps
         if self._steps >= self._max_steps:
             waiting: dict = getattr(self.env, "waiting", dict)() if self.agents else {}
             observations = {**waiting, **observations}
             truncated = {**truncated} | dict.fromkeys([*self.agents, *waiting], True)
             self.agents = []
-        elif not self.agents and any(truncated.values()) and not any(terminated.values()):
+        elif (
+            not (self.agents or self.goes_on)
+            and any(truncated.values())
+            and not any(terminated.values())
+        ):
             self._watch.note("own limit", what=self._steps)
         return observations, rewards, terminated, truncated, infos
 

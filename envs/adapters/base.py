@@ -36,6 +36,9 @@ def is_a(env: Any, kind: str) -> bool:
 
 class Adapter(ParallelEnv):
     convention: str  # as `check_env` names it
+    is_guess = False  # nothing but its spaces spoke for that
+    own_state = False  # its critics are meant to see `state()`
+    goes_on = False  # nobody is in the world, but some will come back
 
     def __init__(self, env: Any, agents: Iterable[Any], render_mode: str | None) -> None:
         self.env, self.possible_agents = env, list(agents)
@@ -71,7 +74,16 @@ class Adapter(ParallelEnv):
         return {}
 
     def state(self) -> np.ndarray:
-        return attribute(self.env, "state")()
+        state = attribute(self.env, "state")()
+        if not isinstance(state, Mapping | tuple):
+            return state
+        space = older.upgrade_space(attribute(self.env, "state_space"))
+        if not isinstance(space, spaces.Dict | spaces.Tuple):
+            return _joined(state)
+        try:
+            return np.asarray(spaces.flatten(space, state))
+        except (LookupError, TypeError, ValueError, AssertionError) as error:
+            raise EnvError(f"state() does not fit state_space, {space}: {error!r}") from error
 
     def render(self) -> Any:
         return older.render(self.env, self.render_mode) if hasattr(self.env, "render") else None
@@ -221,6 +233,12 @@ class Adapter(ParallelEnv):
     def _id(self, key: Any) -> Any:
         """What the environment itself calls an agent."""
         return key
+
+
+def _joined(value: Any) -> np.ndarray:
+    if isinstance(value, Mapping):
+        value = tuple(value[key] for key in sorted(value, key=str))
+    return np.concatenate([*map(_joined, value)]) if isinstance(value, tuple) else np.ravel(value)
 
 
 def end_all(terminated: dict, truncated: dict, present: Iterable[Any]) -> tuple[dict, dict]:

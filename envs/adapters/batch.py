@@ -14,6 +14,7 @@ from maddpg.core import memory
 from maddpg.core.errors import EnvError
 from maddpg.core.spaces.layout import Agent, Layout
 from maddpg.envs.adapters.layers import layers
+from maddpg.envs.adapters.sketch import sketch
 from maddpg.envs.contract import Watch
 from maddpg.envs.costs import costs_in
 from maddpg.envs.episodes import blank_rows
@@ -60,9 +61,12 @@ class PettingZooBatch(BatchedEnv):
         self._discrete = layout.has_discrete
         self._playing: list[dict[Any, np.ndarray | None]] = [{} for _ in copies]
         self._waiting: list[list[Any]] = [[] for _ in copies]
+        self._lingering: list[list[Any]] = [[] for _ in copies]  # have just ended, and are listed
         # For each copy: every metric's latest value, by the agent that reported it.
         self._reported: list[dict[str, dict[Any, float]]] = [{} for _ in copies]
         self._state_width, self._unchecked = 0, True
+        self.own_state = getattr(first, "own_state", False) is True
+        self._in_doubt = getattr(first, "is_guess", False) is True  # until a step has been read
         if state:
             first.reset(seed=0)
             self._state_width = len(_state(first))
@@ -72,9 +76,12 @@ class PettingZooBatch(BatchedEnv):
         rows = blank_rows(self.layout, len(indices), self._state_width)
         for row, (index, seed) in enumerate(zip(indices, seeds, strict=True)):
             env = self.copies[index]
-            observations, infos = env.reset(seed=int(seed))
-            self._reported[index], self._waiting[index] = {}, []
-            self._playing[index] = self._write(rows, row, env, env.agents, [], observations, infos)
+            self._reported[index], self._waiting[index], self._lingering[index] = {}, [], []
+            try:
+                seen, infos = env.reset(seed=int(seed))
+                self._playing[index] = self._write(rows, row, env, env.agents, [], seen, infos)
+            except EnvError as error:
+                raise self._explained(error) from error.__cause__
         if self._unchecked and rows.unmasked is not None:
             self._unchecked = False
             if rows.unmasked.all():
@@ -86,9 +93,12 @@ class PettingZooBatch(BatchedEnv):
         shape = (self.num_envs, len(self.agents))
         rows = blank_rows(self.layout, self.num_envs, self._state_width)
         step = Step(rows, np.zeros(shape), np.zeros(shape, bool), np.zeros(shape, bool))
-        for row in range(self.num_envs):
-            self._step_copy(row, actions[row], step)
-        step.findings = self._watch.end_step()
+        try:
+            for row in range(self.num_envs):
+                self._step_copy(row, actions[row], step)
+        except EnvError as error:
+            raise self._explained(error) from error.__cause__
+        step.findings, self._in_doubt = self._watch.end_step(), False
         return step
 
     def render(self) -> np.ndarray | None:
@@ -102,6 +112,10 @@ class PettingZooBatch(BatchedEnv):
         for env in self.copies:
             with suppress(SystemExit):  # its status would replace the command's
                 env.close()
+
+    def _explained(self, error: EnvError) -> EnvError:
+        """It may follow a convention that we do not know."""
+        return EnvError(f"{error} {sketch(self.copies[0].unwrapped)}") if self._in_doubt else error
 
     def _step_copy(self, row: int, action: np.ndarray, step: Step) -> None:
         env, acted, seats = self.copies[row], self._playing[row], self._seats
@@ -141,10 +155,22 @@ class PettingZooBatch(BatchedEnv):
                     self._reported[row].setdefault(name, {})[key] = value
         for key, reward in rewards.items():
             step.rewards[row, seats[key].number] = reward
+            if reward and key not in acted and key not in present and key not in playing:
+                self._watch.note("late reward", key)
+        for key in self._lingering[row]:
+            if key in playing:
+                self._watch.note("back at once", key)
+        self._lingering[row] = (
+            [key for key in listed if key in acted and key not in playing]
+            if len(playing) < len(listed)
+            else []
+        )
         self._playing[row] = self._write(
             step.observation, row, env, playing, cut_off, observations, infos
         )
-        if not playing:
+        if not playing and getattr(env, "goes_on", False) is True:
+            step.observation.paused[row] = True  # type: ignore[index]
+        elif not playing:
             for name, values in self._reported[row].items():
                 column = step.metrics.setdefault(name, np.full(self.num_envs, np.nan))
                 column[row] = fmean(values.values())

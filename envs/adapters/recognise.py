@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from copy import deepcopy
+from functools import wraps
 from typing import Any
 
 import gymnasium
@@ -18,16 +20,35 @@ from maddpg.envs.adapters.base import Adapter, attribute, idle_action, is_a
 from maddpg.envs.adapters.parallel import Parallel
 from maddpg.envs.adapters.rllib import Rllib
 from maddpg.envs.adapters.single import TeamOfOne
+from maddpg.envs.adapters.sketch import sketch
+from maddpg.envs.adapters.smac import Epymarl, Harl, is_harl
 from maddpg.envs.adapters.tuples import Tuples, entries
 from maddpg.envs.adapters.turns import Turns
 from maddpg.envs.config import EnvConfig
 
+EPYMARL = ("get_obs", "get_state", "get_avail_actions")
+
 
 def adapt(env: Any, config: EnvConfig, render_mode: str | None) -> Adapter:
     env = SpacesAlone(env) if _has_spaces_alone(env) else env
+    if config.options:
+        _give_options(env, config.options)
     adapter = _convention(env, config)(env, render_mode)
     adapter.action_spaces = with_range(adapter.action_spaces, config.action_range)
     return adapter
+
+
+def _give_options(env: Any, usual: Mapping[str, Any]) -> None:
+    """To the environment's own `reset`, so that no call of it can miss them."""
+    reset = getattr(env, "reset", None)
+    if reset is None or not older.takes(reset, "options"):
+        raise MaddpgError("env.options needs a reset() that takes options=. Use env.kwargs.")
+
+    @wraps(reset)
+    def with_options(*arguments: Any, options: dict | None = None, **keywords: Any) -> Any:
+        return reset(*arguments, options=deepcopy({**usual, **(options or {})}), **keywords)
+
+    env.reset = with_options
 
 
 class SpacesAlone:
@@ -58,6 +79,11 @@ def _convention(env: Any, config: EnvConfig) -> Callable[[Any, str | None], Adap
             f"env.id gave a {type(env).__name__}. It must give an environment with reset() and "
             "step(): see docs/your-environment.md."
         )
+    if is_harl(env):  # its SMAC has EPyMARL's methods too
+        return Harl
+    sized = hasattr(env, "get_env_info") or hasattr(env, "get_total_actions")
+    if sized and all(hasattr(env, name) for name in EPYMARL) and not isinstance(env, ParallelEnv):
+        return Epymarl
     if hasattr(env, "agent_iter"):
         at_once = getattr(env, "metadata", {}).get("is_parallelizable")
         return _all_at_once if at_once else Turns
@@ -80,7 +106,7 @@ def _convention(env: Any, config: EnvConfig) -> Callable[[Any, str | None], Adap
     if getattr(env, "action_space", None) is None:
         raise EnvError(
             f"env.id gave a {type(env).__name__} with no spaces. Define observation_space and "
-            "action_space: see docs/your-environment.md."
+            f"action_space. {sketch(env)}"
         )
     return TeamOfOne
 

@@ -1,13 +1,15 @@
 """RLlib's `MultiAgentEnv`: whoever is given an observation acts next, and "__all__" ends it."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 from maddpg.core.errors import EnvError
 from maddpg.envs.adapters import older
-from maddpg.envs.adapters.base import Adapter, Result, attribute, end_all
+from maddpg.envs.adapters.base import ALL, Adapter, Result, attribute, end_all
 
 MAX_EMPTY_STEPS = 10_000  # in a row, in which nobody acts
+FIRST_WAIT = 1000  # of those, for a first return: some never set "__all__"
 
 
 def agents_of(env: Any) -> list:
@@ -25,20 +27,25 @@ def agents_of(env: Any) -> list:
 
 
 class Rllib(Adapter):
-    convention = "RLlib's MultiAgentEnv"
+    convention, is_guess = "RLlib's MultiAgentEnv", True
 
     def __init__(self, env: Any, render_mode: str | None) -> None:
         super().__init__(env, agents_of(env), render_mode)
         self._latest: dict = {}  # the observation of each agent that is in the world
+        self._ahead: Result | None = None  # the step at which agents come back
+        self._patience, self._is_open = FIRST_WAIT, False
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
         observations, infos = self._read_reset(self._reset(seed, options))
-        self.agents, self._latest = list(observations), dict(observations)
+        self.agents, self._latest, self.goes_on = list(observations), dict(observations), False
         if not self.agents:
             raise EnvError("reset() gave no observations. Give one to each agent that starts.")
         return observations, self._with_masks(infos)
 
     def step(self, actions: dict) -> Result:
+        if self.goes_on and self._ahead:
+            self.goes_on, self.agents = False, list(self._latest)
+            return *self._ahead[:4], self._with_masks(self._ahead[4])
         observations, paid, terminated, truncated, infos = self._step(actions)
         rewards, empty_steps = {**dict.fromkeys(actions, 0.0), **paid}, 0
         while self._latest and not self.agents:  # the world moves on until someone must act
@@ -52,7 +59,30 @@ class Rllib(Adapter):
             observations, infos = {**observations, **seen}, {**infos, **notes}
             terminated |= {key: True for key in ended if ended[key]}
             truncated |= {key: True for key in cut if cut[key]}
+        if not self._latest and self._is_open:
+            # The environment may reuse what it gave.
+            observations, terminated, truncated, infos = deepcopy(
+                (observations, terminated, truncated, infos)
+            )
+            self._await_return(rewards)
         return observations, rewards, terminated, truncated, self._with_masks(infos)
+
+    def _await_return(self, rewards: dict) -> None:
+        """All have ended, but "__all__" is false. Play on until one is back."""
+        try:
+            for _ in range(self._patience):
+                self._ahead = self._step({})
+                if self._latest:
+                    self.goes_on, self.agents, self._patience = True, [], MAX_EMPTY_STEPS
+                    return
+                if self._patience == MAX_EMPTY_STEPS or not self._is_open:
+                    rewards |= {k: rewards.get(k, 0) + x for k, x in self._ahead[1].items()}
+                if not self._is_open:
+                    return
+        except Exception:
+            if self._patience == MAX_EMPTY_STEPS:
+                raise
+        self._patience = 0  # it meant the end
 
     def waiting(self) -> dict:
         return {key: seen for key, seen in self._latest.items() if key not in self.agents}
@@ -62,6 +92,7 @@ class Rllib(Adapter):
             self.env.step(actions)
         )
         latest = {**self._latest, **observations}
+        self._is_open = ALL in terminated and not (terminated[ALL] or truncated.get(ALL))
         terminated, truncated = end_all(terminated, truncated, latest)
         if not (any(terminated.values()) or any(truncated.values())):
             self._latest, self.agents = latest, list(observations)

@@ -15,7 +15,7 @@ AGENT = "agent_0"
 
 
 class TeamOfOne(Adapter):
-    convention = "Gymnasium, with one agent"
+    convention, is_guess = "Gymnasium, with one agent", True
 
     def __init__(self, env: Any, render_mode: str | None) -> None:
         self._is_vector = is_a(env, "VectorEnv")

@@ -17,7 +17,7 @@ def entries(env: Any, kind: str) -> Any:
 
 
 class Tuples(Adapter):
-    convention = "Gymnasium, with an entry for each agent"
+    convention, is_guess = "Gymnasium, with an entry for each agent", True
 
     def __init__(self, env: Any, render_mode: str | None) -> None:
         self._held = {kind: entries(env, kind) for kind in ("observation", "action")}

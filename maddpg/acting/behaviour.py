@@ -70,7 +70,8 @@ class Greedy(Behaviour):
 def logits_of(actor: Actor, own: Observations, carry: Carry) -> tuple[Tensor, Carry]:
     if actor.architecture.random:
         return own.features.new_zeros(*own.features.shape[:2], actor.head.width), carry
-    return actor(own, carry)
+    logits, carry = actor(own, carry)
+    return actor.head.pruned(logits, own.masks, actor.architecture.cutoff), carry
 
 
 def choose(

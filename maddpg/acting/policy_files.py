@@ -20,7 +20,7 @@ from maddpg.core.user_code import name_of, resolve
 from maddpg.networks.actor import Actor, Architecture
 from maddpg.networks.user_network import UserNetwork
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 6
 DESCRIPTION, WEIGHTS = "policy.json", "weights.safetensors"
 NETWORK_KEY = "agent.actor_network"
 SIGNATURE_SIZE = 12
@@ -128,11 +128,17 @@ def _build(
     spaces = [serialise.from_json(entry[f"{kind}_space"]) for kind in ("observation", "action")]
     agents = [Agent(name, *spaces) for name in entry["agents"]]
     sizes = (agents[0].observation.features, *plan.hidden, agents[0].action.width)
-    least = 1 if plan.network else sum(a * b for a, b in pairwise(sizes[bool(plan.entity_width) :]))
+    least = (
+        1
+        if plan.network
+        else sum(a * b for a, b in pairwise(sizes[plan.encoder in ("entities", "grid") :]))
+    )
     least += plan.memory**2 + plan.entity_width
     counts = plan.ensemble, plan.memory + 1, plan.entity_width + 1, *sizes[1:]
     if min(counts) < 1 or plan.ensemble * least + plan.identities > numbers:
         raise ValueError(f"its layers are not those in {WEIGHTS}")
+    if not 0 <= plan.cutoff < 1:
+        raise ValueError("its cutoff is no share")
     if plan.network is None:
         return Actor(agents, plan)
     wanted = plan.network.rpartition(":")[2]

@@ -1,6 +1,7 @@
 """Self-play against past snapshots."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,7 +24,8 @@ class Pool(Greedy):
 
     def __init__(
         self,
-        source: Actor,
+        learner: Any,  # the other team's algorithm
+        group: int,  # which of its actors
         names: Sequence[str],
         layout: Layout,
         generator: torch.Generator,
@@ -33,9 +35,10 @@ class Pool(Greedy):
         every: int,
         random_share: float,
     ) -> None:
+        source: Actor = learner.actors[group]
         agents, members = [layout[name] for name in names], size * source.architecture.ensemble
         super().__init__(source.like(agents, members, source.device), layout, generator, True)
-        self.source, self.rng = source, rng
+        self.source, self.learner, self.group, self.rng = source, learner, group, rng
         self.size, self.every, self.random_share = size, every, random_share
         self.taken = np.zeros(1, np.int64)
         self.store(slice(None))
@@ -59,7 +62,9 @@ class Pool(Greedy):
 
     def policy(self) -> list[Actor]:
         """The other team as it is now, seated on this side."""
-        return [self.source.copy_for(self.actor.agents, range(len(self.names)))]
+        return [
+            self.learner.policy()[self.group].copy_for(self.actor.agents, range(len(self.names)))
+        ]
 
     def state(self) -> dict:
         return {"taken": self.taken, "snapshots": self.actor.state()}

@@ -20,6 +20,7 @@ from maddpg.learning.effects import BOXES, CHOICES, CRITIC_LAYERS, HIDDEN, OU, T
 from maddpg.learning.inferred import InferredPolicies, fit_to_recent_steps
 from maddpg.learning.mixing import Mixer
 from maddpg.learning.off_policy import OffPolicy
+from maddpg.learning.self_play import regularise
 from maddpg.learning.settings import CriticKind, CriticSettings, Layers
 from maddpg.learning.step import Due, Figures, Nets
 from maddpg.networks.actor import Draws
@@ -88,6 +89,7 @@ class Maddpg(OffPolicy):
             mixed = fixed.mixer(self.worth(nets, values, policy, actions), batch)
             loss = self.by_group(self.actor_loss, batch, mixed, actions, policy.logits)
             figures |= {"actor_loss": loss} | self.policy_figures(nets, batch, policy, actions)
+            figures |= regularise(policy, batch)
         return figures
 
     @torch.no_grad()

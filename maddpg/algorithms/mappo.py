@@ -26,6 +26,7 @@ from maddpg.learning.context import join
 from maddpg.learning.critics import Critics
 from maddpg.learning.diagnostics import FIGURES, compare
 from maddpg.learning.effects import BOXES, CHOICES
+from maddpg.learning.self_play import regularise
 from maddpg.learning.settings import CriticSettings
 from maddpg.learning.step import Due, Figures, Nets, Plan
 from maddpg.learning.value_scale import ValueScale
@@ -113,10 +114,13 @@ class Mappo(Algorithm):
                 # A compiled update goes through the motions for actors that rest: one graph serves.
                 due = ("critic", "actor") if even or not strayed else ("critic",)
                 plan = Plan(self.objective, (due,))
-                batch = batch._replace(strayed=strayed, pull=pull)
+                anchor = self.self_play and self.self_play.anchor(batch)
+                batch = batch._replace(strayed=strayed, pull=pull, anchor=anchor)
                 strayed = self.update(plan, batch)["actor_rests"]
                 self.updates += 1
         self.pace[:] = np.clip(self.pace * (SLOWER if strayed else FASTER), SLOWEST, 1)
+        if self.self_play:
+            self.self_play.follow(int(self.updates[0]))
         self.team_actors.standardize(context)  # only now, or they would not be those that played
         self.rollout.clear()
         self.check_finite()
@@ -140,6 +144,7 @@ class Mappo(Algorithm):
             # Clipping alone lets a sharp policy run away: on spread it unlearned everything.
             furthest = torch.stack([own.mean() for own in self.roster.split(kl)]).max()
             rests = (furthest > (self.settings.max_kl or np.inf)) | batch.strayed
+        figures |= regularise(policy, batch)
         return figures | {"entropy": entropy, "kl": kl, "actor_rests": rests}
 
     def critic_loss(self, batch: Steps, values: Tensor, targets: Tensor) -> Tensor:
@@ -165,6 +170,9 @@ class Mappo(Algorithm):
             errors = values - join([own.costs[index] for own in batch.groups])
             figures[f"cost_{index}_loss"] = (present * errors.square()).mean(1)
         return figures
+
+    def first_update(self) -> tuple[str, int]:
+        return "rollout_steps", self.rollout.rows.size
 
     def limit_patience(self) -> float:
         return LIMIT_ROLLOUTS * self.rollout.rows.size

@@ -1,8 +1,11 @@
-"""Freeze one team of a run, train a fresh opponent against it, and report that opponent's gain.
+"""How much a best reply gains against the teams of a run.
 
-The gain over the run's own opponent is a lower bound on exploitability.
+For a small two-player zero-sum OpenSpiel game the figure is exact. Otherwise it freezes one team
+and trains a fresh opponent, whose gain over the run's own is a lower bound. Any key but run=,
+team=, out= and env.* asks for that training, beside the exact figure.
 
 Examples
+  maddpg best_response run=runs/kuhn
   maddpg best_response run=runs/versus team=left
   maddpg best_response run=runs/tag team=prey train.steps=200000 agent=matd3 out=prey.json
 

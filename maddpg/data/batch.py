@@ -9,6 +9,14 @@ from torch import Tensor
 from maddpg.networks.observations import History, Observations, Place
 
 
+class Anchor(NamedTuple):
+    """What holds actors in self-play."""
+
+    logits: Tensor  # (B, A): those of the magnet
+    pull: Tensor
+    barrier: Tensor
+
+
 class Batch(NamedTuple):
     """Joint rows (B, width), or one group's part of them: (G, B, width), and (G, B) for numbers."""
 
@@ -22,6 +30,7 @@ class Batch(NamedTuple):
     spent: Any = None  # the share of the run that is gone: a tensor, for a compiled loss to follow
     advice: Any = None  # the actions of a rule or a log; NaN where there are none
     pull: Any = None  # the weight of straying from those
+    anchor: Any = None  # an `Anchor`; of a group's part, only its logits
     groups: Sequence["Batch"] = ()  # each group's part, in `losses`
 
     @property
@@ -65,6 +74,7 @@ class Batch(NamedTuple):
             place.names,
             spent=self.spent,
             advice=None if self.advice is None else place.actions.take(self.advice),
+            anchor=self.anchor and place.actions.take(self.anchor.logits),
         )
 
     def of_cost(self, limit: int) -> "Batch":
@@ -76,8 +86,8 @@ class Batch(NamedTuple):
         """Into so many equal batches. One with a history cannot be."""
 
         def chunks(x: Any, axis: int = 0) -> Any:
-            if isinstance(x, Observations):
-                return map(Observations, *map(chunks, x))
+            if isinstance(x, Observations | Anchor):
+                return map(type(x), *map(chunks, x))
             return x.chunk(count, axis) if isinstance(x, Tensor) and x.ndim else [x] * count
 
         if count == 1:

@@ -4,7 +4,9 @@ An episode's last observation takes a row too. Rows link to their successors, wh
 observation, n-step returns that stop at an episode's end, and stacks of frames.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -13,8 +15,9 @@ from torch import Tensor
 
 from maddpg.core.errors import MaddpgError
 from maddpg.core.spaces.layout import Layout
-from maddpg.data import sequences
+from maddpg.data import packed, sequences
 from maddpg.data.batch import Batch
+from maddpg.data.packed import TYPICAL_RATIO, PackedRows
 from maddpg.data.priorities import Priorities
 from maddpg.data.returns import ACTING, TRUNCATED, WAITING, Links, Outcomes
 from maddpg.data.trajectory import Log, Trajectory
@@ -24,7 +27,8 @@ from maddpg.networks.observations import History, Observations
 
 Spec = dict[str, tuple[int, Any]]  # table -> width and dtype
 LINK_BYTES, AGENT_BYTES = 9, 5  # what `Links` holds for a row, and for each agent in it
-EVEN_LENGTH = 8
+EVEN_LENGTH, SPARE_ROWS = 8, 3
+FEWEST_CELLS = 500  # in a row that is worth packing
 NO_ADVICE = np.full(1, np.nan, np.float32)
 
 
@@ -41,9 +45,26 @@ def table_spec(layout: Layout, example: Observation, frame_stack: int, ensembles
     return {name: entry for name, entry in spec.items() if entry[0] or name == "features"}
 
 
+def row_bytes(layout: Layout) -> int:
+    """About what a step takes, before an example has shown which tables there are."""
+    features = 4 * layout.width("features") // (TYPICAL_RATIO if _has_planes(layout) else 1)
+    return features + layout.width("pixels") + 5 * layout.width("actions")
+
+
 def bytes_needed(layout: Layout, spec: Spec, capacity: int) -> int:
     tables = sum(width * np.dtype(dtype).itemsize for width, dtype in spec.values())
+    if _packs(layout, capacity):
+        tables -= 4 * layout.width("features") * (TYPICAL_RATIO - 1) // TYPICAL_RATIO
     return capacity * (LINK_BYTES + AGENT_BYTES * len(layout.names) + tables)
+
+
+def _has_planes(layout: Layout) -> bool:
+    cells = sum(prod(shape) for agent in layout.agents for shape in agent.observation.planes)
+    return cells > max(layout.width("features") // 2, FEWEST_CELLS)
+
+
+def _packs(layout: Layout, capacity: int) -> bool:
+    return _has_planes(layout) and 4 * layout.width("features") * capacity > packed.LEAST_BYTES
 
 
 class Replay:
@@ -60,6 +81,10 @@ class Replay:
         _check_memory(bytes_needed(layout, spec, capacity), capacity, device)
         self.capacity, self.frame_stack, self.device = capacity, frame_stack, device
         self.row_bytes = bytes_needed(layout, spec, 1) * (frame_stack if "pixels" in spec else 1)
+        self.packed = None
+        if _packs(layout, capacity):
+            self.packed = PackedRows(capacity + 1, layout.width("features"))
+            spec = {name: entry for name, entry in spec.items() if name != "features"}
         # NumPy's zeros take memory only once written. The extra row stays blank, to pad stacks.
         self.tables = {
             name: torch.from_numpy(np.zeros((capacity + 1, width), dtype)).to(device)
@@ -119,15 +144,30 @@ class Replay:
         return None if table is None else table.index_select(0, self._send(rows.ravel()))
 
     def uniform(
-        self, count: int, rng: np.random.Generator, latest: int | None = None
+        self,
+        count: int,
+        rng: np.random.Generator,
+        latest: int | None = None,
+        actors: np.ndarray | None = None,
     ) -> np.ndarray:
-        """Rows with a step, drawn from all of them or from the `latest` written."""
+        """Rows with a step, drawn from all of them or from the `latest` written.
+
+        With `actors`, rows in which one of those agents acts come first.
+        """
         span, rows = min(latest or self.capacity, len(self)), np.empty(0, np.int64)
-        while len(rows) < count:
-            ages = rng.integers(span, size=count + count // 4)
+        wanted = count if actors is None else SPARE_ROWS * count
+        while len(rows) < wanted:
+            ages = rng.integers(span, size=wanted + wanted // 4)
             drawn = (self.written[0] - 1 - ages) % self.capacity
             rows = np.concatenate([rows, drawn[self.links.forward[drawn] != self.links.none]])
+        if actors is not None:
+            idle = (self.links.status[rows][:, actors] != ACTING).all(1)
+            rows = rows[idle.argsort(kind="stable")]
         return rows[:count]
+
+    def older_than(self, latest: int) -> np.ndarray:
+        """The rows that are not among the `latest` written."""
+        return (self.written[0] - 1 - np.arange(latest, len(self))) % self.capacity
 
     def gather(
         self, rows: np.ndarray, outcomes: Outcomes, burn_in: int | None = None, even: bool = False
@@ -172,6 +212,16 @@ class Replay:
             "latest": self.latest
         }
 
+    def packed_state(self) -> dict:
+        """What `state` lacks, since its size is not known before it is read."""
+        return self.packed.dump(len(self)) if self.packed else {}
+
+    def restore_packed(self, stored: Callable[[str], Tensor], was_packed: bool) -> None:
+        if self.packed and was_packed:
+            self.packed.load(*(stored(f"packed/{name}").numpy() for name in ("content", "ends")))
+        elif self.packed:
+            self.packed[np.arange(len(self))] = stored("replay/features").numpy()
+
     def _add(self, observation: Observation, draws: np.ndarray | None) -> np.ndarray:
         links = self.links
         rows = (self.written[0] + np.arange(len(observation.features))) % self.capacity
@@ -196,7 +246,9 @@ class Replay:
 
     def _write(self, rows: np.ndarray, **columns: Any) -> None:
         for name, values in columns.items():
-            if name in self._arrays:
+            if name == "features" and self.packed:
+                self.packed[rows] = values
+            elif name in self._arrays:
                 self._arrays[name][rows] = values
             elif name in self.tables:
                 self.tables[name][self._send(rows)] = self._send(values).to(self.tables[name].dtype)
@@ -219,6 +271,8 @@ class Replay:
             for name, table in self.tables.items()
             if name not in ("pixels", "actions", "advice")
         }
+        if self.packed:
+            fields["features"] = self._send(self.packed[rows.cpu().numpy()])
         if "pixels" in self.tables:
             frames = self.tables["pixels"].index_select(0, stack.flatten()).view(*stack.shape, -1)
             parts = frames.split(self._frame_widths, 2)

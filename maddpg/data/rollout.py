@@ -28,8 +28,9 @@ class Steps(NamedTuple):
     log_probabilities: Tensor  # of the actions, under the policy that played them
     agents: Sequence[str] = ()  # of a group's part
     costs: Any = ()  # for each limit, as `returns`
-    advice: Any = None  # these two are as in a `Batch`
+    advice: Any = None  # these three are as in a `Batch`
     pull: Any = None
+    anchor: Any = None
     strayed: Any = None  # the actors have moved as far from the rollout's as they may
     groups: Sequence["Steps"] = ()  # each group's part, in `losses`
 
@@ -38,7 +39,8 @@ class Steps(NamedTuple):
         numbers: list[Any] = [x[:, place.agents.index].T for x in self[2:7]] + [place.names]
         numbers.append([x[:, place.agents.index].T for x in self.costs])
         numbers.append(None if self.advice is None else place.actions.take(self.advice))
-        return Steps(place.own(self.observations), place.actions.take(self.actions), *numbers)
+        own = Steps(place.own(self.observations), place.actions.take(self.actions), *numbers)
+        return own._replace(anchor=self.anchor and place.actions.take(self.anchor.logits))
 
 
 class Rollout:

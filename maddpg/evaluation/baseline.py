@@ -31,6 +31,7 @@ class Baseline:
     ) -> None:
         self.player, self.names, self.rule = player, list(names), None
         self.name = hide(str(source))
+        self.paired = True  # a seed decides an episode, so both sides meet the same ones
         self._others = np.ones(layout.width("actions"), bool)
         self._others[layout.columns("actions", names)] = False
         if isinstance(player, Policy):
@@ -55,7 +56,8 @@ class Baseline:
         return {"seats": seats, "overrule": self._advise}
 
     def beside(self, own: Episodes, theirs: Episodes, score: Score) -> dict[str, Any]:
-        return {"name": self.name, "leaves_out": self.leaves_out} | compare(own, theirs, score)
+        facts = {"name": self.name, "leaves_out": self.leaves_out, "paired": self.paired}
+        return facts | compare(own, theirs, score)
 
     def _advise(self, seen: Observation) -> np.ndarray:
         assert self.rule is not None

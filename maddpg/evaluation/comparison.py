@@ -11,6 +11,8 @@ from maddpg.evaluation.rollout import Episodes
 from maddpg.evaluation.summary import estimate
 from maddpg.runs.observers import Observer
 
+UNPAIRED = "on other episodes, since the environment does not repeat one from its seed"
+
 
 def costs_of(played: Episodes, score: Score, limits: Mapping[str, float]) -> dict[str, Any]:
     """By name: each cost's estimate, its bound, and whether it was kept. None where unknown."""
@@ -66,9 +68,10 @@ def _cost_line(name: str, cost: Mapping[str, Any]) -> str:
 def _beside_baseline(own: Mapping[str, Any]) -> list[str]:
     how = _side(own["gain"], ("better than", "WORSE than", "not shown to be better than"))
     share = f", or {own['gain']['mean'] / abs(own['baseline']):+.2%}" if own["baseline"] else ""
+    where = "on the same episodes" if own.get("paired", True) else UNPAIRED
     lines = [
         f"The policy is {how} the baseline {own['name']}, which scores {own['baseline']:.3f}.",
-        f"  score: {own['gain']['mean']:+.4g}{_interval(own['gain'])}{share}, on the same episodes",
+        f"  score: {own['gain']['mean']:+.4g}{_interval(own['gain'])}{share}, {where}",
     ]
     for name, pair in [*own["metrics"].items(), *own["costs"].items()]:
         if (gain := pair["gain"])["mean"] is not None:

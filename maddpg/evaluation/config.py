@@ -53,7 +53,7 @@ class EvaluateConfig:
 @dataclass(config=CHECKED)
 class BestResponseConfig:
     run: str
-    team: str  # the one that is frozen
+    team: str | None = None  # the one that is frozen, for a trained opponent
     episodes: EpisodeCount = 200
     seed: Seed = 0
     out: OutFile | None = None  # null: best_response.json in the new run's folder

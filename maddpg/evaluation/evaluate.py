@@ -22,7 +22,7 @@ from maddpg.core.variables import reveal
 from maddpg.envs import registry
 from maddpg.envs.adapters.older import takes
 from maddpg.envs.config import EnvConfig
-from maddpg.envs.factory import make_batched
+from maddpg.envs.factory import is_isolated, make_batched, surveyed
 from maddpg.envs.registry import Builder
 from maddpg.evaluation import trace, video
 from maddpg.evaluation.arena import Arena
@@ -144,6 +144,7 @@ def _play(
             fixed = {*sources, *fixed_agents(source)}
             own = [name for name in names if name not in fixed] or names
             baseline = Baseline(given, load_player(given, "baseline", network), own, arena.layout)
+            baseline.paired = surveyed(task, builder).repeats
         recorder = Recorder(arena.layout, config.episodes) if config.record else None
         played = arena.episodes(seats, recorder=recorder)
         result = summarise(played, arena.layout.names, score)
@@ -205,5 +206,6 @@ def _task(
         bound = code.keywords if isinstance(code, partial) else {}
         kept = {k: v for k, v in task.kwargs.items() if takes(code, k) and k not in bound}
         task = replace(task, kwargs=kept | {k: task.kwargs[k] for k in typed})
+    task = replace(task, isolated=is_isolated(task, builder))
     copies = task.num_envs if "num_envs" in config.env else copies_for(task, config.episodes)
     return replace(task, num_envs=copies)

@@ -11,14 +11,14 @@ from maddpg.acting.seating import Seats, behaviours_of
 from maddpg.core.spaces.layout import Layout
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.episodes import check_finite, copy_of, member_draws, splice
-from maddpg.envs.factory import blame_env, make_batched, why_not_vectorized
+from maddpg.envs.factory import blame_env, is_isolated, make_batched, why_not_vectorized
 from maddpg.envs.protocol import BatchedEnv, Observation
 from maddpg.envs.registry import Builder
 from maddpg.evaluation.config import MAX_STEPS
 from maddpg.evaluation.record import Recorder
 from maddpg.networks.network import CPU
 
-VECTORIZED_COPIES, OTHER_COPIES = 256, 32
+VECTORIZED_COPIES, OTHER_COPIES, ISOLATED_COPIES = 256, 32, 2
 
 
 class Enough(Exception):
@@ -43,11 +43,13 @@ class Episodes:
 def copies_for(config: EnvConfig, episodes: int) -> int:
     """Enough to play `episodes` quickly."""
     fast = config.vectorized and why_not_vectorized(config) is None
-    waves = math.ceil(episodes / (VECTORIZED_COPIES if fast else max(OTHER_COPIES, config.workers)))
+    most = max(ISOLATED_COPIES if config.isolated else OTHER_COPIES, config.workers)
+    waves = math.ceil(episodes / (VECTORIZED_COPIES if fast else most))
     return math.ceil(episodes / waves)
 
 
 def make_env(config: EnvConfig, episodes: int, builder: Builder | None = None) -> BatchedEnv:
+    config = replace(config, isolated=is_isolated(config, builder))
     return make_batched(replace(config, num_envs=copies_for(config, episodes)), builder)
 
 

@@ -6,6 +6,7 @@ OF_TRAINING = (
     "num_envs",
     "workers",
     "workers_on",
+    "isolated",
     "vectorized",
     "solved_score",
     "limits",

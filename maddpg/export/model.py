@@ -113,6 +113,7 @@ class Deployed(nn.Module):
             marks = (inputs[index].flatten(1).float() == value).float()
             marks = marks @ torch.eye(logits.shape[2])[columns.tolist()]
             logits = torch.where(marks > 0, logit, logits)
+        logits = self.actor.head.pruned(logits, None, self.actor.architecture.cutoff)
         if self.noise is not None:
             if len(discrete := np.flatnonzero(~self.agent.action.continuous)):
                 odds = chances(self.actor, logits, own, sample=True)[0]

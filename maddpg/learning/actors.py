@@ -115,8 +115,8 @@ class Actors(nn.Module):
             agents, plan = len(actor.names), actor.architecture
             columns = context.layout.columns("features", actor.names)
             columns = columns.reshape(*((1, agents) if plan.shared else (agents, 1)), -1)
-            if actor.entities is not None:
-                actor.entities.measure(statistics, columns)
+            if (encoder := actor.entities or actor.grid) is not None:
+                encoder.measure(statistics, columns)
             elif actor.input is not None:
                 mean, scale = statistics(columns.transpose(1, 0, 2)[:, :, None])
                 actor.input.mean.copy_(mean.repeat(plan.ensemble, 1, 1))

@@ -16,7 +16,7 @@ from maddpg.core.spaces.layout import Layout
 from maddpg.data import sequences
 from maddpg.data.returns import ReturnRule
 from maddpg.data.trajectory import Trajectory
-from maddpg.learning import imitation
+from maddpg.learning import imitation, self_play
 from maddpg.learning import settings as keys
 from maddpg.learning.actors import Actors
 from maddpg.learning.compiling import Engine
@@ -35,6 +35,7 @@ from maddpg.networks.observations import Place
 
 MAX_HORIZON = 200  # steps that a measurement of returns looks ahead
 HORIZON_SHARE, HORIZON_RANGE = 0.4, (10, 100)  # gamma=auto: 1 / (1 - gamma), of the time limit
+SHORT_GAME, UNDISCOUNTED = 50, 0.999  # gamma=auto in self-play, if episodes end in so many steps
 AUTO_STEPS = 3  # n_step=auto: the most
 LIMIT_SHARE = 1 / 15  # of a run, at most, for a price to change e-fold
 LOGGED = "log/"  # starts the name of a figure that came from `log`
@@ -89,6 +90,9 @@ class Algorithm(ABC):
         refuse_if(jointly and not hasattr(self.nets, "mixer"), "agent.mixer needs a Mixer part.")
         self.limits = self._add_limits() if names[0] in context.limited else None
         self.nets.eval()
+        self.self_play = None
+        if getattr(settings, "self_play", False):
+            self.self_play = self_play.SelfPlay(self.team_actors, context)
         self.target: Any = self.new_target()
         self.engine = Engine(Step(self.nets, list(self.optimizers.values()), self.target), self)
 
@@ -124,6 +128,10 @@ class Algorithm(ABC):
     @abstractmethod
     def diagnose(self) -> dict[str, float]:
         """The figures of diagnostics.py."""
+
+    def first_update(self) -> tuple[str, int]:
+        """The key that decides when it comes, and the step."""
+        return "", 0
 
     def limit_patience(self) -> float:
         """The steps in which its actors follow a change of price."""
@@ -168,6 +176,8 @@ class Algorithm(ABC):
         self.views |= {prefix + key: view for key, view in getattr(part, "views", {}).items()}
         options["decay"] = settings.weight_decay * critic
         options["clipped"] = name != "actor" or getattr(settings, "grad_clip_of", "all") == "all"
+        if name == "actor" and getattr(settings, "self_play", False):
+            options["momentum"] = self_play.MOMENTUM
         lr = lr or getattr(settings, f"{'critic' if critic else 'actor'}_lr", settings.critic_lr)
         for key, network in part.networks.items():
             if settings.weight_init == "fan_out":
@@ -222,7 +232,8 @@ class Algorithm(ABC):
 
     def recent_rows(self, count: int, latest: int | None, rng: np.random.Generator) -> np.ndarray:
         """About `count` rows, from the `latest` or from all. With a memory, (L, S) sequences."""
-        return self._widen(self.replay.uniform(self._sequences_in(count), rng, latest), rng)
+        actors = self.rule.learners if self.self_play else None  # half are the opponent's turns
+        return self._widen(self.replay.uniform(self._sequences_in(count), rng, latest, actors), rng)
 
     def _sequences_in(self, count: int) -> int:
         return count if self.burn_in is None else -(-count // self.settings.sequence_length)
@@ -258,6 +269,8 @@ class Algorithm(ABC):
             shortest, longest = HORIZON_RANGE
             horizon = HORIZON_SHARE * self.context.progress.time_limit or longest
             gamma = 1 - 1 / min(max(horizon, shortest), longest)
+            if self._plays_short_games():  # a discount would change their equilibrium
+                gamma = UNDISCOUNTED
         steps = getattr(self.settings, "n_step", 1)
         bootstrap = self.settings.time_limits == "bootstrap"
         if steps != "auto":
@@ -266,6 +279,11 @@ class Algorithm(ABC):
         # older policies did after it. With neither to wait for, that only does harm.
         until_paid = not self.context.progress.lengths_vary
         return ReturnRule(AUTO_STEPS, gamma, *self._paid, bootstrap, until_paid)
+
+    def _plays_short_games(self) -> bool:
+        progress = self.context.progress
+        short = not progress.time_limit and progress.steps < SHORT_GAME * progress.episodes
+        return bool(self.self_play and short and not self.curiosity)
 
     def far_rule(self, horizons: int) -> ReturnRule:
         """Returns that look so many times 1 / (1 - gamma) steps ahead."""
@@ -298,8 +316,8 @@ class Algorithm(ABC):
         self.team_actors.start_from(policy, self.context)
 
     def policy(self) -> list[Actor]:
-        """Copies of the actors as they are now."""
-        return [actor.snapshot() for actor in self.actors]
+        """Copies of the actors that it now stands for."""
+        return self.self_play.policy() if self.self_play else [a.snapshot() for a in self.actors]
 
     def metrics(self) -> dict[str, float]:
         if not self.updates[0]:
@@ -310,6 +328,9 @@ class Algorithm(ABC):
             for name, value in zip(self.roster.names, row.tolist(), strict=True)
         }
         record |= self.limits.metrics() if self.limits else {}
+        if self.self_play:
+            for kind, weight in zip(("pull", "barrier"), self.self_play.weights(), strict=True):
+                record[f"self_play_{kind}/{self.names[0]}"] = float(weight)
         if self.settings.gamma == "auto":
             record["gamma"] = self.rule.gamma
         for name, optimizer in self.optimizers.items():
@@ -363,5 +384,6 @@ class Algorithm(ABC):
             },
             "scale": self.scale.state(),
             "limits": self.limits.state() if self.limits else {},
+            "self_play": self.self_play.state() if self.self_play else {},
             "curiosity": self.curiosity.state() if self.curiosity else {},
         }

@@ -36,8 +36,14 @@ REPLACED = "your own network replaces those layers"
 LAYERS = Needs(lambda s, _: _has_layers(s), REPLACED)
 CRITIC_LAYERS = Needs(lambda s, _: not s.critic_network, REPLACED)
 IMAGES = Needs(
-    lambda s, team: s.encoder == "entities" or not team or any(a.observation.images for a in team),
+    lambda s, team: (
+        s.encoder in ("entities", "grid") or not team or any(a.observation.images for a in team)
+    ),
     "nobody observes an image",
+)
+PLANES = Needs(
+    lambda s, team: s.encoder != "grid" or not team or any(a.observation.planes for a in team),
+    "nobody observes a 3-D Box of features",
 )
 PRIORITIES = Needs(
     lambda s, _: s.priority.enabled,

@@ -61,8 +61,12 @@ class OffPolicy(Algorithm):
             # Actors that come from `init` have a rise of their own.
             risen = np.inf if self.context.warm_start else self.updates[0]
             self.set_rates(self.clock.actors_pace(risen))
+            if self.priorities is not None:
+                self.priorities.set(self.replay.older_than(self.remembered()), 0)
             while self.updates[0] < due:
                 self.step()
+            if self.self_play:
+                self.self_play.follow(int(self.updates[0]), replays=True)
             self.check_finite()
 
     def study(self, updates: int) -> None:
@@ -86,6 +90,8 @@ class OffPolicy(Algorithm):
         if self.curiosity:  # the last of a return's steps stands for them all
             bonus = self.curiosity.bonus(batches.next_observations, batches.continues)
             batches.returns.addcmul_(bonus, 1 - batches.discounts)
+        if self.self_play:
+            batches = batches._replace(anchor=self.self_play.anchor(batches))
         for batch in batches._replace(uneven=bool(self.uneven[0])).split(count):
             self.updates += 1
             figures = self.update(self.plan(), batch)
@@ -163,14 +169,23 @@ class OffPolicy(Algorithm):
             next_actions=joint, spent=joint.new_full((), progress.share), pull=pull
         )
 
+    def first_update(self) -> tuple[str, int]:
+        return "warmup_steps", self.settings.warmup_steps + 1
+
     def limit_patience(self) -> float:
-        settings = self.settings
-        every = settings.update_every if isinstance(settings.update_every, int) else LATER_EVERY
-        return LIMIT_UPDATES * every / settings.updates
+        return LIMIT_UPDATES * (self.clock.every or LATER_EVERY) / self.settings.updates
 
     def remembered(self) -> int:
         """How many of the latest rows are drawn."""
-        kept = round((1 - self.clock.forgotten()) * self.replay.written[0])
+        written, rivals = self.replay.written[0], self.self_play
+        kept = round((1 - self.clock.forgotten()) * written)
+        if (
+            rivals
+            and rivals.mixes
+            and self.settings.forget == "auto"
+            and self.context.progress.steps
+        ):
+            kept = rivals.remembered(written)
         return max(kept, 4 * len(self.replay.latest))  # the very latest have no step yet
 
     def measure(self) -> None:
@@ -257,9 +272,8 @@ class OffPolicy(Algorithm):
         state = super().state()
         targets = dict(zip(networks_in(self.nets), networks_in(self.target), strict=True))
         for name, own in state["networks"].items():
-            live, target = own["live"], targets[self.optimizers[name].network].state()
-            # Input statistics are shared.
-            own["target"] = {k: x for k, x in target.items() if x.data_ptr() != live[k].data_ptr()}
+            live = self.optimizers[name].network
+            own["target"] = targets[live].state_apart_from(live)
         priorities = self.priorities.state() if self.priorities else {}
         return state | self.clock.state() | {"uneven": self.uneven, "priorities": priorities}
 

@@ -11,7 +11,6 @@ from maddpg.networks.network import Network
 
 MOMENTUM, EPSILON = 0.9, 1e-8
 ADAM: dict = {
-    "beta1": MOMENTUM,
     "eps": EPSILON,
     "weight_decay": 0,
     "amsgrad": False,
@@ -39,6 +38,7 @@ class Optimizer:
     lr: float
     decay: float = 0
     clipped: bool = True
+    momentum: float = MOMENTUM
     bounds: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
@@ -59,11 +59,13 @@ class Optimizer:
             gradient.add_(flat, alpha=self.decay)
 
         adam = settings.optimizer == "adam"
-        first, second = (MOMENTUM, settings.adam_decay) if adam else [settings.rmsprop_decay] * 2
+        first, second = (
+            (self.momentum, settings.adam_decay) if adam else [settings.rmsprop_decay] * 2
+        )
         if adam and type(flat) is Tensor:  # not being traced: one kernel does all that follows
             flat, mean, square = flat.clone(), mean.clone(), square.clone()
             tensors = [flat], [gradient], [mean], [square], list[Tensor](), [count]
-            torch._fused_adam_(*tensors, lr=lr, beta2=second, **ADAM)
+            torch._fused_adam_(*tensors, lr=lr, beta1=first, beta2=second, **ADAM)
         else:
             mean = mean.lerp(gradient, 1 - first)
             square = square * second + (1 - second) * gradient.square()

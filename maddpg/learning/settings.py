@@ -23,6 +23,7 @@ Steps = Annotated[int, Field(ge=1, le=1000)]
 Share = Annotated[float, Field(ge=0, le=0.9)]
 Decay = Annotated[float, Field(gt=0, lt=1), needs("optimizer", "adam")]
 Layers = Annotated[list[Annotated[int, Field(ge=1, le=16_384)]], Field(min_length=1, max_length=32)]
+Encoder = Literal["auto", "nature", "small", "grid", "entities"]
 CriticKind = Literal["heads", "mlp", "invariant"]  # heads: an output for each agent of a group
 
 
@@ -47,7 +48,7 @@ class Settings(BaseModel):
     dropout: Annotated[float, Field(ge=0, lt=1), effects.LAYERS] = 0.0
     actor_network: Code | None = None  # a module of your own in place of those layers
     # Images get nature from 64x64 up and small below, unless one of these two is named.
-    encoder: Annotated[Literal["auto", "nature", "small", "entities"], effects.IMAGES] = "auto"
+    encoder: Annotated[Encoder, effects.IMAGES, effects.PLANES] = "auto"
     entity_width: Annotated[Width, effects.ENTITIES] = 32
     nearest: Annotated[Width | None, effects.ENTITIES] = None  # rows kept of each kind
     memory: Literal["none", "gru"] = "none"  # of actors and critics, within an episode
@@ -188,6 +189,7 @@ class CriticSettings(BaseModel):
         Needs(lambda s, _: s.mixer == "none", "under a mixer, each critic sees its own agent"),
     ] = "everyone"
     actor_lr: Positive = 1e-3
+    self_play: bool = False  # true by default if opposed teams learn: self_play.py
     logit_penalty: Annotated[NonNegative, effects.BOXES] = 0.01  # on squared outputs before tanh
     grad_clip_of: Annotated[Literal["all", "critics"], needs("grad_clip")] = "all"
 

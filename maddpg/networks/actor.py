@@ -12,6 +12,7 @@ from maddpg.core.spaces.layout import Agent
 from maddpg.networks.cnn import Cnn
 from maddpg.networks.distribution import Distribution
 from maddpg.networks.entities import Entities
+from maddpg.networks.grid import Grid
 from maddpg.networks.gru import Gru
 from maddpg.networks.head import ActionHead
 from maddpg.networks.linear import regroup
@@ -46,6 +47,7 @@ class Architecture:
     entities: dict[str, Block] = field(default_factory=dict)  # these three are for that encoder
     entity_width: int = 0
     nearest: int | None = None
+    cutoff: float = 0.0  # an option is never drawn if its chance is below this share of the best's
 
 
 class Actor(Network):
@@ -66,13 +68,16 @@ class Actor(Network):
         plan, observation, action = architecture, agents[0].observation, agents[0].action
         sets = plan.ensemble * (1 if plan.shared else len(agents))
         self.head = ActionHead(action, device)
-        self.input = self.entities = self.cnn = None
+        self.input = self.entities = self.grid = self.cnn = None
         inputs = observation.features
         if plan.encoder == "entities":
             self.entities = Entities(
                 observation, plan.entities, sets, plan.entity_width, plan.nearest, generator
             )
             inputs = self.entities.width
+        elif plan.encoder == "grid":
+            self.grid = Grid(observation, sets, generator)
+            inputs = self.grid.width
         elif plan.normalize:
             self.input = Standardizer(sets, 1, observation.features)
         if observation.images and not plan.random:
@@ -152,8 +157,8 @@ class Actor(Network):
 
     def statistics(self) -> tuple[Tensor, Tensor]:
         """The mean and the scale by which its first agent standardises each feature."""
-        if self.entities is not None:
-            return self.entities.statistics()
+        if (encoder := self.entities or self.grid) is not None:
+            return encoder.statistics()
         assert self.input is not None
         return self.input.mean[0, 0], self.input.scale[0, 0]
 
@@ -202,8 +207,8 @@ class Actor(Network):
         x = self._by_set(own.features if own.codes is None else own.codes)
         if self.entities is not None:
             x = self.entities(x, own.parts) if own.codes is None else x
-        elif self.input is not None:
-            x = self.input.forward(x)
+        elif (encoder := self.grid or self.input) is not None:
+            x = encoder.forward(x)
         if self.cnn is not None and own.pixels is not None:
             x = torch.cat([x, self.cnn(self._by_set(own.pixels))], -1)
         return regroup(x, self.architecture.ensemble * own.features.shape[0])

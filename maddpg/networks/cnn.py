@@ -14,6 +14,7 @@ Layer = tuple[int, int, int, int]  # channels, kernel, stride and padding
 NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # channels, kernel, stride: Mnih et al., 2015
 NATURE_MIN_SIDE, NATURE_AUTO_SIDE = 36, 64
 SMALL_CHANNELS, SMALL_GRID = 16, 5  # the small encoder halves an image until it fits this grid
+BOARD_SIDE = 9
 
 
 class Convolution(nn.Module):
@@ -55,18 +56,21 @@ class Cnn(nn.Module):
             self.width += channels * prod(sides)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """(sets, B, pixels) uint8 -> (sets, B, width)."""
+        """(sets, B, pixels) uint8, or standardised floats -> (sets, B, width)."""
         sets, codes = pixels.shape[0], []
         pieces = pixels.split([prod(shape) for shape in self.images], -1)
         for piece, shape, stack in zip(pieces, self.images, self.stacks, strict=True):
             x = piece.transpose(0, 1).reshape(-1, sets * shape[0], *shape[1:])
-            x = stack(x.contiguous(memory_format=torch.channels_last).float().mul_(1 / 255))
+            x = x.contiguous(memory_format=torch.channels_last)
+            x = stack(x if x.is_floating_point() else x.float().mul_(1 / 255))
             codes.append(x.reshape(x.shape[0], sets, -1).transpose(0, 1))
         return codes[0] if len(codes) == 1 else torch.cat(codes, -1)
 
 
 def _layers(shape: tuple[int, int, int], kind: str) -> list[Layer]:
-    if kind == "nature" or (kind != "small" and min(shape[1:]) >= NATURE_AUTO_SIDE):
+    if kind == "grid" and max(shape[1:]) <= BOARD_SIDE:  # every cell of a board matters
+        return [(SMALL_CHANNELS, 3, 1, 1)] * 2
+    if kind == "nature" or (kind not in ("small", "grid") and min(shape[1:]) >= NATURE_AUTO_SIDE):
         if min(shape[1:]) < NATURE_MIN_SIDE:
             raise MaddpgError(
                 f"agent.encoder=nature needs images of {NATURE_MIN_SIDE} pixels a side or more, "

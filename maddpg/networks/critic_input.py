@@ -13,6 +13,7 @@ from maddpg.core.spaces.layout import Layout
 from maddpg.networks.actor import Architecture
 from maddpg.networks.cnn import Cnn
 from maddpg.networks.entities import Entities, Statistics
+from maddpg.networks.grid import Grid
 from maddpg.networks.gru import Gru
 from maddpg.networks.linear import linear
 from maddpg.networks.network import Network, uniform
@@ -60,7 +61,11 @@ class EntityEncoder(Network):
         super().__init__()
         self.place = Place(view.layout, names, view.device)
         codec, blocks = view.layout[names[0]].observation, blocks_of(names[0], plan.entities)
-        self.entities = Entities(codec, blocks, 1, plan.entity_width, plan.nearest, generator)
+        self.entities: Entities | Grid = (
+            Grid(codec, 1, generator)
+            if plan.encoder == "grid"
+            else Entities(codec, blocks, 1, plan.entity_width, plan.nearest, generator)
+        )
         self.pack(1, view.device)
 
     def forward(self, joint: Tensor) -> Tensor:
@@ -90,7 +95,7 @@ class MemoryEncoder(Network):
 
 class CriticInput(nn.Module):
     """One row of standardised features and state, then codes for the images and the memories of
-    those in `seen`. Codes for their entities come in place of all features.
+    those in `seen`. Codes for their entities or planes come in place of all features.
 
     `plan` is the actors'. Without `with_actions`, its critics value observations alone.
     """
@@ -108,7 +113,7 @@ class CriticInput(nn.Module):
         super().__init__()
         self.layout, self.seen, self.device = layout, list(seen), device
         self.normalize, self.with_actions = plan.normalize, with_actions
-        flat = plan.encoder != "entities"
+        flat = plan.encoder not in ("entities", "grid")
         self.width = layout.width("features") * flat + state_width
         self.standardizer = Standardizer(self.width).to(device)
         self.state_columns = np.arange(self.width - state_width, self.width)

@@ -58,6 +58,23 @@ class Distribution(NamedTuple):
         parts = (-(log_p.exp() * log_p).sum((-2, -1)) for *_, log_p in self._discrete())
         return sum(parts, self.logits.new_zeros(self.logits.shape[:2]))
 
+    def discrete_divergence(self, other: "Distribution") -> Tensor:
+        """KL(self, other)."""
+        pairs = zip(self._discrete(), other._discrete(), strict=True)
+        parts = ((p.exp() * (p - q)).sum((-2, -1)) for (*_, p), (*_, q) in pairs)
+        return sum(parts, self.logits.new_zeros(self.logits.shape[:2]))
+
+    def rarity(self) -> Tensor:
+        """-log p, summed over a decision's K allowed options and divided by sqrt(2K).
+
+        So two options give their mean, and one among many is still held up.
+        """
+        means = []
+        for *_, log_p in self._discrete():
+            allowed = log_p > FORBIDDEN / 2
+            means.append(-(log_p * allowed).sum(-1) / (2 * allowed.sum(-1)).sqrt())
+        return torch.cat(means, -1).mean(-1) if means else torch.zeros_like(self.logits[..., 0])
+
     def entropy(self, drawn: Tensor) -> Tensor:
         """Exact for discrete parts. For Boxes it is an estimate, from the actions `drawn`."""
         if self.log_std is None:

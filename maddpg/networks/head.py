@@ -1,5 +1,6 @@
 """From a network's outputs to actions: Boxes in [-1, 1], one-hot choices and bits."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -9,6 +10,7 @@ from maddpg.core.spaces.actions import ActionCodec
 from maddpg.networks.dice import Source, roll
 
 FORBIDDEN = -1e9  # finite, so that a fully masked agent gives no NaN
+CERTAIN = 200.0  # a lead in logits that no draw overturns
 
 
 class Relaxation(NamedTuple):
@@ -50,6 +52,22 @@ class ActionHead:
         """Uniform over the Boxes and over the allowed options."""
         options = self.sample(torch.zeros_like(like), masks, generator)
         return torch.where(self.continuous, 2 * roll(torch.rand, like, generator) - 1, options)
+
+    def pruned(self, logits: Tensor, masks: Tensor | None, cutoff: float) -> Tensor:
+        """Logits that never draw what is less than `cutoff` times as likely as the likeliest."""
+        if not cutoff or not self.has_discrete:
+            return logits
+        allowed = logits if masks is None else torch.where(masks, logits, FORBIDDEN)
+        parts, reach = [], -math.log(cutoff)
+        for kind, start, stop in self.segments:
+            x = logits[..., start:stop]
+            if kind == "choice":
+                best = allowed[..., start:stop].amax(-1, keepdim=True)
+                x = torch.where(x < best - reach, best - CERTAIN, x)
+            elif kind == "bits":
+                x = torch.where(x.abs() > reach, x + CERTAIN * x.sign(), x)
+            parts.append(x)
+        return torch.cat(parts, -1)
 
     def perturb(self, actions: Tensor, noise: Tensor) -> Tensor:
         """Add `noise` to the Boxes, which may then leave their range."""

@@ -47,6 +47,11 @@ class Network(nn.Module):
         """The live parameters and buffers, by name."""
         return {n: t.detach() for n, t in chain(self.named_parameters(), self.named_buffers())}
 
+    def state_apart_from(self, original: "Network") -> dict[str, Tensor]:
+        """That of a `duplicate`, less the input statistics that the two share."""
+        theirs = original.state()
+        return {k: x for k, x in self.state().items() if x.data_ptr() != theirs[k].data_ptr()}
+
     def load(self, tensors: Mapping[str, Tensor]) -> None:
         for name, own in self.state().items():
             if tensors[name].shape != own.shape:

@@ -12,7 +12,7 @@ from maddpg.report.runs import Run
 Settings = dict[str, str]
 
 IGNORED = re.compile(
-    r"seed|run_dir|name|device|logger(\..*)?|env\.(name|workers|workers_on)"
+    r"seed|run_dir|name|device|logger(\..*)?|env\.(name|workers|workers_on|isolated)"
     r"|train\.((checkpoint|log|snapshot)_every|threads|compile|cuda_graph|baseline)"
     r"|train\.eval_opponent"  # where it has an effect, the score's meaning shows it
 )

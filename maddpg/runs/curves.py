@@ -16,6 +16,8 @@ FAR_ABOVE = 10  # times a bound: early costs that would hide the late ones
 LARGEST = 1e100  # near the end of the floats, an axis overflows
 RANDOM = {"random_score": "random play"}
 STYLES = {"eval_score": "o-", "random_score": "k:", "baseline_score": "k--", "eval_cost": "o-"}
+LEAD, EXPLOITABILITY = "lead_over_snapshot", "Exploitability: what a best reply gains"
+STYLES |= {LEAD: "o-", "exploitability": "o-"}
 
 
 def plot_curves(
@@ -43,6 +45,10 @@ def plot_curves(
         "Critic loss": lines_of("critic_loss"),
         "Share of Box actions at a bound": lines_of("saturation"),
     }
+    if leads := lines_of(LEAD):
+        panels["Lead over its own snapshots: below 0, it loses to them"] = leads
+    if "exploitability" in keys:
+        panels[EXPLOITABILITY] = {"exploitability": "exact"}
     limited = {f"Cost of an episode: {printable(name)}": name for name in list(limits)[:MAX_LIMITS]}
     for title, name in limited.items():
         panels[title] = {f"cost/{name}": "training", f"eval_cost/{name}": "validation"}
@@ -61,6 +67,10 @@ def plot_curves(
                 predicted = _points(records, key.replace("real", "predicted", 1))
                 if key.startswith("real_return/") and predicted:
                     axes.plot(*predicted, "--", color=line.get_color())
+        if lines and lines is leads:
+            axes.axhline(0, color="k", linewidth=0.8)
+        if title == EXPLOITABILITY and axes.dataLim.y0 > 0:
+            axes.set_yscale("log")
         if title in limited:
             final = summary["costs"].get(limited[title], {})
             _draw_limit(axes, summary["env_steps"], limits[limited[title]], final)

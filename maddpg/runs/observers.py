@@ -61,6 +61,8 @@ class Terminal(Observer):
             self._eval = f"  eval {record['eval_score']:.3f}"
             if "baseline_score" in record:
                 self._eval += f"  baseline {record['baseline_score']:.3f}"
+            if "exploitability" in record:
+                self._eval += f"  exploitability {record['exploitability']:.3f}"
             for key in (key for key in record if key.startswith("eval_cost/")):
                 self._eval += f"  {printable(key.partition('/')[2])} {record[key]:.4g}"
             if record["random_score"] is not None:

@@ -25,7 +25,8 @@ from maddpg.core.variables import References
 from maddpg.envs.config import EnvConfig, Keywords
 
 DEFAULT_AGENT = {"name": "maddpg", "algorithm": "maddpg"}
-UNSTORED = ("references", "choices")
+VERBATIM = ("kwargs", "options", "eval_kwargs")
+UNSTORED = ("references", "choices", "open_keys")
 
 
 def _listed(value: Any) -> Any:
@@ -58,6 +59,8 @@ class TrainConfig:
     log_every: Count = 1000
     eval_every: Count = 10_000
     eval_episodes: Annotated[int, Field(ge=0, le=10**6)] = 10  # 0 turns evaluation off
+    # Of the run's steps, about the most for all evaluation. null: no bound, unless steps are slow.
+    eval_share: Annotated[float, Field(gt=0, le=1000)] | None = None
     eval_opponent: Literal["trained", "random"] = "trained"  # in the other teams that learn
     eval_sample: bool | None = None  # draw actions when scoring; null: as the policy was saved
     eval_kwargs: Keywords = field(default_factory=dict)  # laid over `env.kwargs` when scoring
@@ -73,7 +76,7 @@ class TrainConfig:
 
 @dataclass(config=CHECKED)
 class LoggerConfig:
-    name: Literal["local", "wandb"] = "local"
+    name: Literal["local", "wandb", "tensorboard"] = "local"
     project: str = "maddpg"
     entity: str | None = None
     group: str | None = None  # null: the experiment, or else the env and agent presets
@@ -98,6 +101,7 @@ class Config:
     references: Any = field(default_factory=dict, compare=False)  # what `plain` gives for secrets
     # The keys that must have an effect. An agent key has the teams that it reaches: effects.py.
     choices: Any = field(default_factory=dict, compare=False)
+    open_keys: Any = field(default=(), compare=False)  # that nothing sets: training/fitting.py
 
 
 def with_references(config: Config, references: References) -> Config:
@@ -143,8 +147,7 @@ def _data(value: Any) -> Any:
         return name_of(value)
     if is_dataclass(value):
         own = {f.name: getattr(value, f.name) for f in fields(value) if f.name not in UNSTORED}
-        data = _data(own) | ({"kwargs": value.kwargs} if isinstance(value, EnvConfig) else {})
-        data |= {"eval_kwargs": value.eval_kwargs} if isinstance(value, TrainConfig) else {}
+        data = _data(own) | {key: own[key] for key in VERBATIM if key in own}
         return merge(data, getattr(value, "references", {}), dots=True)
     if isinstance(value, Mapping):
         return {key: _data(item) for key, item in value.items()}

@@ -63,12 +63,13 @@ def _outside_agent(
     if config.env.solved_score is None:
         yield ["train.stop_when_solved"], "it needs env.solved_score"
     if not config.train.eval_episodes:
-        keys = ["eval_every", "eval_opponent", "eval_kwargs", "baseline"]
+        keys = ["eval_every", "eval_share", "eval_opponent", "eval_kwargs", "baseline"]
         yield [f"train.{key}" for key in keys], "train.eval_episodes is 0"
     if len(plans) == 1 and all(learners.values()):
         yield ["train.eval_opponent"], "only one team learns"
-    if config.logger.name != "wandb" and config.logger != LoggerConfig():
-        yield [f"logger.{key}" for key in LoggerConfig.__annotations__], "it needs logger=wandb"
+    if config.logger.name != "wandb":
+        keys = [f"logger.{key}" for key in LoggerConfig.__annotations__ if key != "name"]
+        yield keys, "it needs logger=wandb"
     for team in (team for team, own in config.teams.items() if own.get("pool") is None):
         keys = [f"teams.{team}.pool_{key}" for key in ("size", "every", "random")]
         yield keys, f"it needs teams.{team}.pool"

@@ -16,6 +16,8 @@ BEFORE_THE_SETTING: dict[str, Any] = {
         "entities": {},
         "workers_on": "processes",
         "limits": {},
+        "options": {},
+        "isolated": None,
     },
     "agent": {
         "activation": "relu",
@@ -36,6 +38,7 @@ BEFORE_THE_SETTING: dict[str, Any] = {
         "huber": True,
         "adam_decay": 0.999,
         "patient_actors": False,
+        "self_play": False,
         "noise": {"draws": "normal", "reset": "episode", "stored": "clipped"},
     },
     "train": {
@@ -45,6 +48,7 @@ BEFORE_THE_SETTING: dict[str, Any] = {
         "compile": False,
         "eval_kwargs": {},
         "baseline": None,
+        "eval_share": None,
     },
 }
 
@@ -105,7 +109,7 @@ def upgrade_settings(values: Mapping[str, Any]) -> dict[str, Any]:
 def _since_format_4(agent: Mapping[str, Any]) -> dict[str, Any]:
     """The earlier values of those keys, each of which is in use wherever an older one is."""
     older = {"forget": "buffer_size", "patient_actors": "twin_critics", "adam_decay": "optimizer"}
-    older |= {"huber": "double_dqn"}
+    older |= {"huber": "double_dqn", "self_play": "critic_scope"}
     return {key: BEFORE_THE_SETTING["agent"][key] for key in older if older[key] in agent}
 
 

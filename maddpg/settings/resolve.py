@@ -10,7 +10,8 @@ from maddpg.core.code import names_script, names_table
 from maddpg.core.errors import MaddpgError, suggest
 from maddpg.core.exact import from_json
 from maddpg.core.variables import fill, reveal
-from maddpg.settings import effects, starting_policy
+from maddpg.envs.adapters import openspiel
+from maddpg.settings import effects, self_play, starting_policy
 from maddpg.settings.config import UNSTORED, Config, plain, with_references
 from maddpg.settings.layers import (
     DIRECTIVES,
@@ -63,6 +64,7 @@ def resolve(layers: Sequence[Layer], interpolate: bool = False) -> Config:
     """Later layers win. With `interpolate`, a value may refer to another, as `${agent.tau}`."""
     layers = with_default_env([_prepared(layer) for layer in layers])
     _refuse_strays(layers)
+    layers = _with_opposition(layers, interpolate)
     everything = lay((layer, layer.values) for layer in tuned(layers))
     values = merge(plain(Config()), everything.values)
     values = _without(values, DIRECTIVES)
@@ -107,10 +109,23 @@ def resolve(layers: Sequence[Layer], interpolate: bool = False) -> Config:
     frozen_memory = any(seat.run for seat in seats.values())  # perhaps, until they are loaded
     config = _keep_used(config, sections, frozen_memory)
     config = replace(config, choices=_choices(values, layers, everything, sections))
+    config = replace(config, open_keys=_open_keys(everything, sections))
     everyone_is_set = bool(config.env.teams) and config.env.teams.keys() <= config.teams.keys()
     learners = {team: () for team in sections if team or not everyone_is_set}
     effects.refuse_unused(config, learners, frozen_memory)
     return with_references(config, references)
+
+
+def _with_opposition(layers: list[Layer], interpolate: bool) -> list[Layer]:
+    """Below the others: the teams that a game has by its rules, and the defaults of self-play."""
+    values = merge(plain(Config()), lay((layer, layer.values) for layer in layers).values)
+    env = section(Layer("", values), "env")
+    if str(env.get("id")).startswith(openspiel.PREFIX) and not env.get("teams"):
+        given = flatten(section(Layer("", values), "env", "kwargs"), ("env", "kwargs"))
+        kwargs = {key.path[-1]: fill(key, x, values, interpolate) for key, x in given if x != {}}
+        env["teams"] = openspiel.teams(env["id"], kwargs)
+        layers = [Layer("game", {"env": {"teams": env["teams"]}}), *layers]
+    return [self_play.LAYER, *layers] if self_play.adapt(values) else layers
 
 
 def _refuse_strays(layers: Sequence[Layer]) -> None:
@@ -221,6 +236,13 @@ def _keep_used(
         teams[team] = {key: value for key, value in teams[team].items() if key in SEAT_KEYS}
         teams[team] |= nest(own)
     return replace(config, agent=nest(used[None]), teams=teams)
+
+
+def _open_keys(everything: Merged, sections: Mapping[str | None, _Section]) -> frozenset[str]:
+    own = {key for key, _ in flatten(plain(Config())) if key not in everything.origins}
+    origins = [pair for each in sections.values() for pair in each.merged.origins.items()]
+    given = {key for key, layer in origins if layer.name != "defaults"}
+    return frozenset(map(str, own)) | {f"agent.{key}" for key, _ in origins if key not in given}
 
 
 def _choices(

@@ -18,6 +18,7 @@ from maddpg.core.errors import MaddpgError
 from maddpg.core.presets import dump_yaml, load_yaml
 from maddpg.core.variables import as_stored, references_in, reveal
 from maddpg.envs.config import EnvConfig
+from maddpg.settings import self_play
 from maddpg.settings.config import Config, env_with_references, plain, shown, with_references
 from maddpg.settings.layers import Layer, shipped, typed
 from maddpg.settings.migrations import upgrade_settings
@@ -26,7 +27,7 @@ from maddpg.settings.teams import SEAT_KEYS
 
 CONFIG, CHECKPOINT = "config.yaml", "checkpoint/state.json"
 # Settings that leave the saved state meaningful.
-RESUME_KEYS = ("train.", "logger.", "device", "env.workers", "run_dir")
+RESUME_KEYS = ("train.", "logger.", "device", "env.workers", "env.isolated", "run_dir")
 CALLBACKS = Key(("train", "callbacks"))
 CODE_KEY = re.compile(
     r"env\.id|(agent|teams\..*)\.(algorithm|actor_network|critic_network|script)", re.DOTALL
@@ -132,7 +133,8 @@ def retraining(
     for team in teams:
         own = stored.get("teams", {}).get(team, {})
         own = own if "algorithm" in own else merge(stored.get("agent", {}), own)
-        had[team] = nest({k: x for k, x in flatten(own) if k not in {*SEAT_KEYS, *given}})
+        dropped = {*SEAT_KEYS, *given, *self_play.keys_in(own)}  # the opponent no longer adapts
+        had[team] = nest({k: x for k, x in flatten(own) if k not in dropped})
     first = had[teams[0]]
     # With another preset, what the run added to its own becomes the tuning of a task.
     name, algorithm = str(first.get("name")), str(first.get("algorithm"))

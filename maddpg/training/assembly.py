@@ -46,6 +46,7 @@ class Assembly:
     score: Score  # of that team
     frozen: dict[str, Policy]  # by team
     opponents: dict[str, Player]  # by agent: who plays for it in evaluation, if not the policy
+    rivals: list[str]  # the agents of other teams that learn, or are pools
     threads: int  # that its updates can use
     device_choice: str
     apprenticeship: Apprenticeship | None
@@ -60,6 +61,8 @@ class Assembly:
         for algorithm in self.algorithms.values():
             if algorithm.limits:
                 algorithm.limits.observe(trajectory)
+            if algorithm.self_play:
+                algorithm.self_play.observe(trajectory)
             if not self.collector.lesson:
                 algorithm.observe(trajectory)
         return finished
@@ -221,6 +224,7 @@ def assemble(
         score,
         frozen,
         opponents,
+        [name for team in (*rivals, *pools) for name in members[team]],
         threads,
         choice,
         apprenticeship,
@@ -294,6 +298,7 @@ def _context(
         initializer=torch.Generator().manual_seed(derive(config.seed, Stream.PARAMETERS)),
         generator=torch.Generator(device).manual_seed(derive(config.seed, Stream.NOISE)),
         rng=np.random.default_rng(derive(config.seed, Stream.SAMPLING)),
+        learning_teams=len(learning),
         warm_start=config.init is not None,
         advised=advice is not None,
         train=config.train,
@@ -317,6 +322,6 @@ def _pools(
         raise MaddpgError("A pool needs two teams with the same number of agents and spaces.")
     keys = {"size": seat.pool_size, "every": seat.pool_every, "random_share": seat.pool_random}
     return [
-        Pool(source, group, layout, context.generator, context.rng, **keys)
-        for source, group in zip(sources, groups, strict=True)
+        Pool(algorithms[seat.pool], index, group, layout, context.generator, context.rng, **keys)
+        for index, group in enumerate(groups)
     ]

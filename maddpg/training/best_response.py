@@ -2,16 +2,19 @@
 
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from maddpg.acting.policy import Policy, forced
 from maddpg.core import files
 from maddpg.core.errors import MaddpgError, suggest
 from maddpg.core.text import printable
+from maddpg.envs.adapters.openspiel import PREFIX
 from maddpg.envs.config import EnvConfig
 from maddpg.evaluation.arena import Arena
 from maddpg.evaluation.config import BestResponseConfig
 from maddpg.evaluation.crossplay_tables import with_interval
+from maddpg.evaluation.exploitability import GameTree, NotExact
 from maddpg.evaluation.rollout import make_env
 from maddpg.evaluation.sources import env_config
 from maddpg.evaluation.summary import estimate
@@ -31,7 +34,7 @@ def best_response(config: BestResponseConfig) -> dict[str, Any]:
     task = env_config(config.run, policy, config.env)
     if len(task.teams) < 2:
         raise MaddpgError(f"A best response needs opposed teams, and {config.run} has one team.")
-    if team not in task.teams:
+    if team is not None and team not in task.teams:
         raise MaddpgError(f"team={team} is not a team of this run. {suggest(team, task.teams)}")
     scripted = sorted(set().union(*policy.teams.values()) - {*policy.agents})
     if scripted := scripted or [name for name, own in config.teams.items() if own.get("script")]:
@@ -39,6 +42,36 @@ def best_response(config: BestResponseConfig) -> dict[str, Any]:
             f"A best response compares saved policies, and a script plays '{scripted[0]}'. Train "
             "an opponent with teams.NAME.run= or teams.NAME.script=, and compare with evaluate."
         )
+    result: dict[str, Any] = {"run": config.run, "team": team, "env": task.id}
+    lines, why = [], ""
+    try:
+        exact = GameTree(task).exploitability(policy)
+    except NotExact as reason:
+        why = f"There is no exact figure, since {reason}."
+    else:
+        result |= {"exploitability": exact.mean, "exploitability_by_team": exact.by_team}
+        lines += [f"A best reply to '{name}' gains {x:.4f}." for name, x in exact.by_team.items()]
+        lines.append(f"Exploitability, their mean, is exactly {exact.mean:.4f}.")
+    out = files.expanded(config.out) if config.out else None
+    if why or replace(config, team=None, out=None, env={}) != BestResponseConfig(config.run):
+        if team is None:
+            raise MaddpgError(
+                f"{why} To train an opponent, name the team to freeze: "
+                f"team={' or team='.join(task.teams)}".lstrip()
+            )
+        result |= _train_against(team, policy, config, task, networks)
+        lines += _describe(result) + [why] * str(task.id).startswith(PREFIX)
+        out = out or Path(result["run_dir"], "best_response.json")
+    print("\n".join(printable(line) for line in lines if line))
+    if out:
+        files.write_json(out, result)
+        print(f"Wrote {printable(str(out))}")
+    return result
+
+
+def _train_against(
+    team: str, policy: Policy, config: BestResponseConfig, task: EnvConfig, networks: list
+) -> dict[str, Any]:
     folder, summary = session.run(training := _training_config(config, task))
 
     # The frozen team never changes, so here a high validation score does mean a strong opponent.
@@ -56,10 +89,7 @@ def best_response(config: BestResponseConfig) -> dict[str, Any]:
         before, after = arena.play({**frozen, **own}, team), arena.play({**frozen, **fresh}, team)
 
     gain = estimate(after[1] - before[1])
-    result = {
-        "run": config.run,
-        "team": team,
-        "env": task.id,
+    return {
         "seed": config.seed,
         "episodes": config.episodes,
         "cut_off": arena.cut_off,
@@ -70,11 +100,6 @@ def best_response(config: BestResponseConfig) -> dict[str, Any]:
         "gain": gain,
         "exploitability_at_least": max(gain["low"] or 0.0, 0.0),
     }
-    print(_describe(result))
-    out = files.expanded(config.out) if config.out else folder / "best_response.json"
-    files.write_json(out, result)
-    print(f"Wrote {printable(str(out))}")
-    return result
 
 
 def _training_config(config: BestResponseConfig, task: EnvConfig) -> Config:
@@ -97,10 +122,11 @@ def _training_config(config: BestResponseConfig, task: EnvConfig) -> Config:
         "train": stored.get("train", {}) | AFRESH,
     }
     training = resolve([Layer("run", run, "env"), *retraining(stored, opponents, changes, home)])
-    return replace(training, env=replace(task, solved_score=None, limits={}))  # the first team's
+    task = replace(task, solved_score=None, limits={})  # the first team's
+    return replace(training, env=task, open_keys=training.open_keys - {"env.num_envs"})
 
 
-def _describe(result: dict[str, Any]) -> str:
+def _describe(result: dict[str, Any]) -> list[str]:
     lines = [
         f"Scores against the frozen team '{result['team']}' in {result['episodes']} episodes, "
         "with 95% intervals",
@@ -109,9 +135,9 @@ def _describe(result: dict[str, Any]) -> str:
         f"  gain                    {with_interval(result['gain'])}",
     ]
     if bound := result["exploitability_at_least"]:
-        lines.append(f"Exploitability is at least {bound:.3f}.")
+        lines.append(f"Exploitability is at least {bound:.3f} for that team: a lower bound.")
     else:
         lines.append("No gain was shown. Longer training may still find one.")
     if result["cut_off"]:
         lines.append(f"{result['cut_off']} episodes were cut off at max_steps.")
-    return "\n".join(map(printable, lines))
+    return lines

@@ -148,8 +148,8 @@ class Collector:
     def _abandon(self, copies: np.ndarray) -> None:
         """Copies where nobody is present are reset before the next step."""
         self.current.alive[copies] = False
-        if self.current.present is not None:
-            self.current.present[copies] = False
+        for flags in (x for x in (self.current.present, self.current.paused) if x is not None):
+            flags[copies] = False
 
     def _start_episodes(self, copies: np.ndarray) -> None:
         numbers = self.started[0] + np.arange(len(copies))

@@ -13,12 +13,13 @@ from maddpg.data.replay import bytes_needed, table_spec
 from maddpg.envs.adapters.batch import PettingZooBatch
 from maddpg.envs.adapters.view import ParallelView
 from maddpg.envs.episodes import Stream, episode_seeds
-from maddpg.envs.factory import blame_env, make_batched
+from maddpg.envs.factory import blame_env, is_isolated, make_batched, surveyed
 from maddpg.envs.inspector import Inspector
 from maddpg.envs.protocol import BatchedEnv, Finding, Severity
 from maddpg.envs.teams import Score, find_teams, opposition
 from maddpg.evaluation.rollout import play
 from maddpg.settings.config import Config
+from maddpg.training import fitting
 from maddpg.training.assembly import Assembly, assemble, wants_state
 
 TIMED_STEPS = 200  # of each copy, at most
@@ -26,10 +27,17 @@ TIMED_SECONDS, INSPECTED_SECONDS = 5, 20
 
 
 def check_env(config: Config) -> None:
+    found = surveyed(config.env)
+    config = replace(config, env=replace(config.env, isolated=is_isolated(config.env)))
+    config = fitting.apply(config, choices := fitting.before_building(config, found))
     _say(f"Building {config.env.num_envs} copies of {config.env.id}...")
     failure, state = None, wants_state(config)
     with closing(make_batched(config.env, state=state)) as env:
         layout = Layout.of(env)
+        choices |= fitting.after_building(config, found, layout)
+        config = fitting.apply(config, choices)
+        for line in fitting.notes(config, found, choices):
+            _say(line)
         teams = find_teams(config.env, layout.names)
         _describe(config, layout, teams)
         try:
@@ -40,7 +48,7 @@ def check_env(config: Config) -> None:
             failure = error
 
     _say(f"Checking its contract, for up to {INSPECTED_SECONDS} s...")
-    one = replace(config.env, num_envs=1, workers=0, vectorized=False)
+    one = replace(config.env, num_envs=1, workers=0, isolated=False, vectorized=False)
     with closing(make_batched(one, state=state)) as single:
         inspector = Inspector(single)
         try:

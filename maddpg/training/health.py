@@ -12,6 +12,8 @@ from maddpg.core.errors import EnvError
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.teams import is_zero_sum, opposition
 from maddpg.learning.algorithm import Algorithm
+from maddpg.settings.config import Config
+from maddpg.training.assembly import Assembly
 from maddpg.training.ledger import Ledger
 
 PATIENCE = 3  # records or validations in a row, so that a passing dip stays quiet
@@ -133,6 +135,24 @@ class Health:
         streaks = self.ledger.streaks
         streaks[kind] = streaks.get(kind, 0) + 1 if holds else 0
         return streaks[kind] >= PATIENCE
+
+
+def too_short(config: Config, parts: Assembly, step_seconds: float) -> str | None:
+    """A warning, if it is plain at the start that the run will end before it learns."""
+    train, context = config.train, parts.context
+    at_once = config.env.num_envs if config.env.isolated else max(config.env.workers, 1)
+    timed = (
+        at_once * train.max_seconds / step_seconds if train.max_seconds and step_seconds else np.inf
+    )
+    for algorithm in () if context.advised else parts.algorithms.values():
+        key, steps = algorithm.first_update()
+        if steps > min(train.steps, timed):
+            budget = "train.steps" if steps > train.steps else "train.max_seconds"
+            return (
+                f"This run will end before its first update, at step {steps:,}. Raise {budget}, or "
+                f"lower agent.{key}."
+            )
+    return None
 
 
 def _far_above(scores: np.ndarray, random: np.ndarray) -> bool:

@@ -13,10 +13,10 @@ from maddpg.runs.observers import Observer
 from maddpg.settings.config import Config, plain
 from maddpg.settings.stored import CONFIG, may_have_changed, read_config
 from maddpg.settings.teams import SEAT_KEYS
-from maddpg.training import session
+from maddpg.training import fitting, session
 
 # Where and how a job runs, rather than what it learns.
-MAY_DIFFER: tuple[str, ...] = ("run_dir", "device", "logger.", "env.workers")
+MAY_DIFFER: tuple[str, ...] = ("run_dir", "device", "logger.", "env.workers", "env.isolated")
 MAY_DIFFER += ("train.threads", "train.checkpoint_", "train.compile")
 # What runs of formats 1 and 2 stored where the user set nothing, and null now stands.
 ONCE_UNSET = {"train.eval_sample": False, "agent.initial_std": 0.6}
@@ -31,6 +31,7 @@ def run_or_continue(
     """
     folder, finished = Path(str(config.run_dir)), False
     if started := (folder / CONFIG).exists():
+        config = fitting.as_before(config, folder)
         _check_same(config, stored := read_config(folder), folder)
         if stored["train"]["eval_sample"] is False:
             config = replace(config, train=replace(config.train, eval_sample=False))

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from maddpg.acting.policy import Policy, forced, require_stochastic
-from maddpg.acting.seating import load_player
+from maddpg.acting.seating import Seats, load_player
 from maddpg.core.errors import MaddpgError, refuse_if
 from maddpg.envs.episodes import Stream, derive, episode_seeds
 from maddpg.envs.protocol import BatchedEnv
@@ -34,6 +34,7 @@ FEWEST = 2  # that still give an interval
 # at which an evaluation is given up.
 RANDOM_SHARE, CLOSING_SHARE, GRACE_SHARE, GRACE_SECONDS = 0.1, 0.3, 0.05, 3
 DOUBT, MORE_STEPS = 2, 0.5  # standard errors from a bound, and the share of `train.eval_every`
+VALIDATING, SCORING, AT_RANDOM = 0.35, 0.4, 0.15  # of `train.eval_share`
 OWN_TERMS = ("eval_kwargs", "baseline")
 LAST_SECONDS = 1  # for fresh episodes, even if a long round of updates has used up their time
 
@@ -105,6 +106,19 @@ class Judge:
     def lift_time_limit(self) -> None:
         self._budget = math.inf
 
+    def expect(self, step_seconds: float) -> None:
+        """Until an evaluation has shown what a step costs."""
+        self._step_seconds = step_seconds
+
+    @property
+    def every(self) -> int:
+        """The steps between validations: `train.eval_every`, doubled until they are affordable."""
+        train = self.config.train
+        steps = (
+            self._validated() * self._mean_length() / (VALIDATING * (train.eval_share or math.inf))
+        )
+        return train.eval_every * 2 ** math.ceil(math.log2(max(steps / train.eval_every, 1)))
+
     def reserve(self) -> float:
         """The seconds to keep for the last validation and the fresh episodes."""
         rounds = len(self._ways) + FRESH * (1 + bool(self.baseline))
@@ -112,6 +126,11 @@ class Judge:
 
     def random_scores(self) -> list[float]:
         deadline, played = self._clock() + RANDOM_SHARE * self._budget, None
+        if self.config.train.eval_share:
+            count = self._affordable(min(self.count, self._allowed(AT_RANDOM)), self._budget)
+            if count >= min(FEWEST, self.count):
+                played = self._play(None, Stream.EVALUATION, count, self._final_deadline())
+            return [] if played is None else self.parts.score(played.returns).tolist()
         if math.isfinite(deadline):  # a few first, to learn what an episode costs
             played = self._play(None, Stream.EVALUATION, min(FEWEST, self.count), deadline)
         if (count := self._affordable(self.count, deadline)) > FEWEST or math.isinf(deadline):
@@ -123,6 +142,8 @@ class Judge:
         left, tried = self._budget - self._clock(), []
         room = max(left, GRACE_SECONDS) / 2 if last else left - self.reserve()
         if not self.count or self._cost(len(self._ways) * self.count) > room:
+            return None
+        if self.parts.context.progress.steps and self._validated() > self._allowed(2 * VALIDATING):
             return None
         deadline, limits = self._final_deadline(), self.config.env.limits
         for draws in self._ways:
@@ -148,11 +169,19 @@ class Judge:
                 self._baseline_played = played
         return None if played is None else float(self.parts.score(played.returns).mean())
 
+    def duel(self, policy: Policy, rivals: Seats) -> np.ndarray | None:
+        """The scores of validation's episodes with these `rivals`. None, if there is no time."""
+        if self._cost(self.count) > self._budget - self._clock() - self.reserve():
+            return None
+        played = self._play(policy, Stream.VALIDATION, self.count, self._budget, rivals=rivals)
+        return None if played is None else self.parts.score(played.returns)
+
     def fresh(self, policy: Policy, folder: Path) -> tuple[np.ndarray, dict[str, Any]] | None:
         """The scores, and all that a summary says of them. `folder` keeps the baseline's trace."""
         until, score = max(self._budget, self._clock() + LAST_SECONDS), self.parts.score
         sides, context = 1 + bool(self.baseline), self.parts.context
-        count = max(FEWEST, self._affordable(sides * FRESH * self.count, until) // sides)
+        wanted = min(sides * FRESH * self.count, self._allowed(SCORING))
+        count = max(FEWEST, self._affordable(wanted, until) // sides)
         count -= count % self.count if count > self.count else 0  # copies play in whole waves
         (folder / trace.KEPT).unlink(missing_ok=True)
         played = self._play(policy, Stream.EVALUATION, count, self._final_deadline())
@@ -215,9 +244,28 @@ class Judge:
 
     def _cost(self, episodes: int) -> float:
         """Episodes may have grown since the latest evaluation, as those of training show."""
-        return episodes * self._step_seconds * max(self._length, self.parts.collector.lengths.max())
+        length = self._length or self._mean_length()
+        return episodes * self._step_seconds * max(length, self.parts.collector.lengths.max())
 
-    def _affordable(self, wanted: int, deadline: float) -> int:
+    def _mean_length(self) -> float:
+        """Of training's episodes. Until one has ended, they may be as long as the run."""
+        progress, unfinished = self.parts.context.progress, self.parts.collector.lengths
+        if not progress.episodes:
+            return max(progress.steps, 1)
+        under_way = unfinished[~self.parts.collector.current.over].sum()
+        return max((progress.steps - under_way) / progress.episodes, 1)
+
+    def _validated(self) -> int:
+        """The episodes of a validation, with those against two snapshots."""
+        return self.count * (len(self._ways) + 4 * bool(self.parts.rivals))
+
+    def _allowed(self, part: float) -> float:
+        """The episodes that this `part` of `train.eval_share` pays for so far."""
+        if not (share := self.config.train.eval_share):
+            return math.inf
+        return part * share * self.parts.context.progress.steps // self._mean_length()
+
+    def _affordable(self, wanted: float, deadline: float) -> int:
         return int(min(wanted, (deadline - self._clock()) / max(self._cost(1), 1e-9)))
 
     def _play(
@@ -229,10 +277,11 @@ class Judge:
         first: int = 0,
         baseline: Baseline | None = None,
         recorder: Recorder | None = None,
+        rivals: Seats | None = None,
     ) -> Episodes | None:
         """`policy` plays for those who learn. None, if the deadline comes first."""
         env, ticks, played = self._make_env(min(count, self.count)), 0, None
-        seats = dict.fromkeys(env.agents, policy) | self.parts.opponents
+        seats = dict.fromkeys(env.agents, policy) | self.parts.opponents | dict(rivals or {})
         limit, began = step_limit(self.config.env), time.perf_counter()
 
         def tick() -> None:

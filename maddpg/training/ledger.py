@@ -13,6 +13,7 @@ class Ledger:
     saved: int = 0
     scored: int = -1
 
+    snapshot_share: float = 0.0  # of the run, at that snapshot
     seconds: float = 0.0
     solved_episode: int | None = None
     solved_seconds: float | None = None

@@ -11,23 +11,27 @@ from urllib.parse import quote
 import torch
 
 from maddpg.acting.policy_files import DESCRIPTION
+from maddpg.core.checks import nest
 from maddpg.core.errors import MaddpgError, describe, refuse_if
-from maddpg.core.files import expanded
+from maddpg.core.files import expanded, write_json
 from maddpg.core.spaces.layout import Layout
 from maddpg.envs.episodes import Stream, derive
-from maddpg.envs.factory import make_batched, why_not_vectorized
+from maddpg.envs.factory import make_batched, surveyed, why_not_vectorized
 from maddpg.envs.registry import Builder
 from maddpg.evaluation.filming import Film
 from maddpg.evaluation.rollout import make_env
 from maddpg.runs.checkpoint import STATE, Checkpoint
 from maddpg.runs.folder import RunFolder, check_unused, new_path
 from maddpg.runs.observers import Observer, Terminal
+from maddpg.runs.tensorboard_logger import TensorBoardLogger
 from maddpg.runs.wandb_logger import WandbLogger
 from maddpg.settings import effects
 from maddpg.settings.config import Config, scored_env
 from maddpg.settings.stored import config_text
+from maddpg.training import fitting
 from maddpg.training.assembly import Assembly, assemble, global_generators, wants_state
 from maddpg.training.callbacks import Callbacks
+from maddpg.training.health import too_short
 from maddpg.training.judge import find_baseline
 from maddpg.training.trainer import Trainer
 
@@ -43,6 +47,7 @@ def run(
 ) -> tuple[Path, dict[str, Any]]:
     """Train, and return the run's folder and summary. Bad settings leave no folder behind."""
     callbacks = Callbacks(config.train.callbacks)
+    boards = [TensorBoardLogger()] if config.logger.name == "tensorboard" else []
     config_text(config)
     path = expanded(config.run_dir) if config.run_dir else None
     with ExitStack() as stack:
@@ -51,8 +56,16 @@ def run(
             folder = stack.enter_context(closing(RunFolder(path)))
         elif path is not None:
             check_unused(path)
+        found = surveyed(config.env, builder)
+        choices = {} if resume else fitting.before_building(config, found)
+        config = fitting.apply(config, choices)
+        if found.shared and config.env.isolated is None:  # a run from before that key, too
+            config = replace(config, env=replace(config.env, isolated=True))
         env = make_batched(config.env, builder, state=wants_state(config))
         stack.callback(_close_quietly, env.close)
+        if not resume:
+            choices |= fitting.after_building(config, found, Layout.of(env))
+            config = fitting.apply(config, choices)
         saved = None
         if folder is not None and (folder.has_work() or (folder.checkpoint / STATE).exists()):
             saved = Checkpoint(partial(Path, folder.checkpoint)).values
@@ -70,6 +83,8 @@ def run(
 
         _check_eval_kwargs(config, parts, eval_env)
         baseline = find_baseline(config, parts)
+        if baseline:
+            baseline.paired = found.repeats
         if folder is None:
             folder = stack.enter_context(closing(RunFolder(path or new_path(config))))
             check_unused(folder.path)  # again, now that nobody else can start here
@@ -78,16 +93,25 @@ def run(
         watchers: list[Observer] = [] if quiet else [Terminal(config.train.steps)]
         if config.logger.name == "wandb":
             watchers.append(WandbLogger(config, partial(Film, config, builder)))
+        watchers += boards
         trainer = Trainer(
             config, parts, folder, eval_env, [*watchers, *observers], callbacks, baseline
         )
         trainer.note(f"Device: {parts.device_choice}")
+        for line in fitting.notes(config, found, choices):
+            trainer.note(line)
+        if config.train.eval_share:
+            trainer.judge.expect(found.step_seconds)
+        if not resume and (warning := too_short(config, parts, found.step_seconds)):
+            trainer.note(f"Warning: {warning}")
         if config.env.vectorized and (reason := why_not_vectorized(config.env)):
             trainer.note(f"Training on real mpe2, which is slower: {reason}.")
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(config.train.threads or parts.threads)
         if resume:
             trainer.restore(**resuming)
+        if choices:
+            write_json(folder.path / fitting.FILE, nest(choices))
         folder.write_config(config)
         for team, policy in parts.frozen.items():
             policy.save(_frozen_path(folder, team))

@@ -29,12 +29,14 @@ from maddpg.training.judge import Judge, Validation
 from maddpg.training.ledger import Ledger
 from maddpg.training.stopping import Interrupted, StopSignals
 from maddpg.training.streams import set_aside
+from maddpg.training.strength import Strength
 from maddpg.training.terms import score_meaning, scored_with
 
 WINDOW = 100  # training episodes in the score
 ENDED_IN_ORDER = ("finished", "interrupted")  # otherwise policies/best may be past the checkpoint
 CLOCK_STEP = 0.02  # of a time limit, by which schedules follow it
 REWIND_SHARE = 0.2  # of the steps so far, in which a schedule could go back to its start
+SNAPSHOTS = 10
 MIN_SAVE_SECONDS = 60
 SAVE_RATIO = 40  # by default a save waits for this many times as long as the last one took
 
@@ -60,6 +62,7 @@ class Trainer:
         self.judge = Judge(
             config, parts, baseline, eval_env, self._clock, self.signals.check, self.warn
         )
+        self.strength = Strength(self.judge, self.warn)
         self.health = Health(list(parts.algorithms.values()), config.env, self.ledger, self.warn)
         self._next_save, self._meaning = MIN_SAVE_SECONDS, score_meaning(config, parts)
         self.ledger.draws, self._was_killed = self.judge.first_guess, False
@@ -107,9 +110,9 @@ class Trainer:
                 self.warn(kind, message)
             solved = train.stop_when_solved and ledger.solved_episode is not None
             done = self._report(max(counted, timed) >= 1 or solved or self._only_scores)
-            if self._due(ledger.snapshot, train.snapshot_every or max(train.steps // 10, 1)):
+            if self._snapshot_is_due():
                 self.policy().save(self.folder.policies / f"step_{progress.steps}")
-                ledger.snapshot = progress.steps
+                ledger.snapshot, ledger.snapshot_share = progress.steps, progress.share
             if done:
                 self.health.check_end(self.parts.can_play, self.parts.collector.meter.unreported)
                 with self._aside():
@@ -166,7 +169,8 @@ class Trainer:
         self.ledger.saved = self.progress.steps
         self.folder.sync_metrics()
         history = {"history": np.array(parts.collector.history)}
-        self.checkpoint.save(self._state() | self._replay_state() | history)
+        packed = {"packed": parts.context.replay.packed_state()}
+        self.checkpoint.save(self._state() | self._replay_state() | history | packed)
         policy.save(self.folder.policies / "last")
         if not self.judge.count and self.progress.steps > self.ledger.evaluated:
             self._retire_best()
@@ -180,6 +184,9 @@ class Trainer:
         if self.checkpoint.exists():
             self.checkpoint.restore(self._state())
             self.checkpoint.restore(self._replay_state())
+            self.parts.context.replay.restore_packed(
+                self.checkpoint.tensor, self.checkpoint.version > 5
+            )
             history = list(self.checkpoint.tensor("history").numpy().copy())
             if lost := self.parts.collector.restore_episodes(history):
                 self.note(
@@ -228,7 +235,9 @@ class Trainer:
         if own := self.parts.apprenticeship:
             own.judge_by(judge.terms)
         try:
-            if changed and judge.count:
+            if changed and self.config.train.eval_share:
+                ledger.random_scores = None  # it waits for the end, where its cost is known
+            elif changed and judge.count:
                 ledger.random_scores = judge.random_scores()
                 if self.config.train.baseline:  # a fault in it should show at once
                     judge.baseline_score(self.policy())
@@ -264,7 +273,7 @@ class Trainer:
     def _report(self, done: bool) -> bool:
         """Validate and log, if either is due. Returns whether the run is to end here."""
         train, ledger, steps = self.config.train, self.ledger, self.progress.steps
-        due = self._due(ledger.evaluated, train.eval_every) or (done and ledger.evaluated < steps)
+        due = self._due(ledger.evaluated, self.judge.every) or (done and ledger.evaluated < steps)
         wants_record = done or self._due(ledger.logged, train.log_every)
         if not (due or wants_record):
             return done
@@ -313,12 +322,15 @@ class Trainer:
         if ledger.evaluated < self.progress.steps:  # scoring again is no further symptom
             self.health.check_validation(score)
         # Not one that a stop has brought, or a resumed run would differ from an unbroken one.
-        if self._due(ledger.evaluated, self.config.train.eval_every):
+        if self._due(ledger.evaluated, self.judge.every):
             self._steer(verdict)
+        strength = self.strength.measure(policy, self.folder.policies, ledger.evaluated, last)
         ledger.last_score, ledger.evaluated = score, self.progress.steps
         known = {name: values[np.isfinite(values)] for name, values in played.metrics.items()}
         record = {"eval_score": score} | ({} if baseline is None else {"baseline_score": baseline})
-        record |= {f"eval/{name}": float(x.mean()) for name, x in known.items() if len(x)}
+        record |= strength | {
+            f"eval/{name}": float(x.mean()) for name, x in known.items() if len(x)
+        }
         return record | {f"eval_cost/{name}": cost for name, cost in verdict.costs.items()}
 
     def _steer(self, verdict: Validation) -> None:
@@ -351,6 +363,8 @@ class Trainer:
             policy = self.judge.as_scored(Policy.load(best, actor_networks(self.config)))
             policy.save(best)  # with all that masks have shown since
         scores, ledger.final = self.judge.fresh(policy, self.folder.path) or (None, None)
+        if self.config.train.eval_share and not ledger.random_scores:
+            ledger.random_scores = self.judge.random_scores()
         ledger.scored = self.progress.steps
         if scores is None or ledger.final is None:
             self.warn("unscored", "train.max_seconds left no time to finish an evaluation episode.")
@@ -390,6 +404,19 @@ class Trainer:
 
     def _due(self, last: int, every: int) -> bool:
         return self.progress.steps // every > last // every
+
+    def _snapshot_is_due(self) -> bool:
+        """By default at each tenth of the run, whichever budget is to end it."""
+        train, ledger = self.config.train, self.ledger
+        if self._due(ledger.snapshot, train.snapshot_every or max(train.steps // SNAPSHOTS, 1)):
+            return True
+        other = not train.snapshot_every and self.progress.spent > self.progress.steps / (
+            train.steps or 1
+        )
+        tenths = [
+            int(SNAPSHOTS * share + 1e-9) for share in (ledger.snapshot_share, self.progress.share)
+        ]
+        return other and tenths[1] > tenths[0] and self.progress.steps > ledger.snapshot
 
     def _save_is_due(self) -> bool:
         every = self.config.train.checkpoint_every

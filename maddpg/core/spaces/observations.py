@@ -13,6 +13,7 @@ from maddpg.core.spaces.values import as_numbers
 
 MIN_BYTE_IMAGE_SIDE = 8
 MIN_OTHER_IMAGE_SIDE = 16  # small float grids keep their precision as features
+MIN_PLANE_SIDE = 3
 MAX_WIDTH = 2**25  # a 4K colour picture fits
 
 
@@ -66,6 +67,16 @@ class Leaf:
         return "".join(f"[{key!r}]" for key in self.path)
 
     @property
+    def planes(self) -> tuple[int, int, int] | None:
+        """Channels, height and width, if it is a 3-D Box that is no image."""
+        if self.image or self.one_hot or len(self.shape) != 3:
+            return None
+        first, middle, last = self.shape
+        channels_last = first == middle or (middle != last and last <= first)
+        shape = (last, first, middle) if channels_last else (first, middle, last)
+        return shape if min(shape[1:]) >= MIN_PLANE_SIDE else None
+
+    @property
     def is_lossy(self) -> bool:
         """Whether its row may hold two of its values as one."""
         if self.image:
@@ -91,6 +102,7 @@ class ObservationCodec:
             else:
                 self.features += width
         self.images = [leaf.image.shape for leaf in self.leaves if leaf.image]
+        self.planes = [leaf.planes for leaf in self.leaves if leaf.planes]
         self.lossy = [leaf for leaf in self.leaves if leaf.is_lossy]
 
     def encode(self, observation: Any, features: np.ndarray, pixels: Any) -> None:

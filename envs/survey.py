@@ -1,0 +1,144 @@
+"""A short trial of a user's simulator: what a step costs, and whether instances disturb each other.
+
+It runs in a process of its own, so that nothing of it is left behind, and a crash is an answer.
+"""
+
+import random
+import sys
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import count, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from maddpg.core.errors import EnvError
+from maddpg.core.spaces.layout import Layout
+from maddpg.envs.protocol import BatchedEnv, Observation
+from maddpg.envs.workers import Errand
+
+MOST_STEPS, SECONDS = 1000, 1.0  # of one play
+TIMED_STEPS = 25
+ROUNDS, ROUND_SECONDS = 12, 5  # in which a difference must repeat, since it may be chance
+COMPARED = 256  # features of a step, beside a checksum of them all
+LONGEST_START, PATIENCE = 600, 20  # seconds; and for the second instance, times the first's
+
+
+class Survey(NamedTuple):
+    """The defaults stand for an environment that was not tried, or that failed."""
+
+    step_seconds: float = 0.0
+    length: int | None = None  # of an episode at random, if it ended
+    agents: int = 0
+    own_state: bool = False  # its convention gives critics a state
+    shared: bool = False  # two instances in one process disturb each other
+    repeats: bool = True  # a seed and the actions decide an episode
+
+
+def survey(build: Callable[[], BatchedEnv]) -> Survey:
+    """`build` gives one copy. Its faults are left for training to report."""
+    found, began = Survey(), time.monotonic()
+    with suppress(EnvError), closing(Errand(lambda: _trial(build))) as errand:
+        found = errand.receive(LONGEST_START)._replace(shared=True)  # until it shows otherwise
+        found = errand.receive(PATIENCE * (1 + time.monotonic() - began))
+    return found
+
+
+def _trial(build: Callable[[], BatchedEnv]) -> Iterator[Survey]:
+    with ExitStack() as stack:
+        first = stack.enter_context(closing(build()))
+        alone, times = _timed(first, 0)
+        while len(times) < TIMED_STEPS and sum(times) < SECONDS:  # a first step is always slow
+            times += _timed(first, len(times))[1]
+        seconds = float(np.quantile(times, 0.5, method="lower"))
+        length = len(alone) - 1 if alone[-1][0] else None
+        found = Survey(seconds, length, len(first.agents), getattr(first, "own_state", False))
+        yield found
+        second = stack.enter_context(closing(build()))
+        shared, repeats = _compare(first, second, np.array(alone))
+    yield found._replace(shared=shared, repeats=repeats)
+
+
+def _timed(env: BatchedEnv, seed: int) -> tuple[list[np.ndarray], list[float]]:
+    """The rows of an episode's start, and the seconds of each step."""
+    playing = _play(env, seed)
+    rows, ticks = [next(playing)], [time.perf_counter()]
+    for row in islice(playing, MOST_STEPS):
+        rows.append(row)
+        ticks.append(time.perf_counter())
+        if ticks[-1] - ticks[0] > SECONDS:
+            break
+    return rows, np.diff(ticks).tolist()
+
+
+def _compare(first: BatchedEnv, second: BatchedEnv, alone: np.ndarray) -> tuple[bool, bool]:
+    """Whether some number changes whenever `second` plays and only then; and whether all repeat."""
+
+    def differences(rows: Iterator[np.ndarray]) -> np.ndarray:
+        played = np.array([*islice(rows, len(alone))])
+        changed = np.ones(alone.shape, bool)
+        changed[: len(played)] = played != alone[: len(played)]
+        return changed
+
+    suspects, repeats, began = np.ones(alone.shape, bool), True, time.monotonic()
+    for done in range(ROUNDS):
+        suspects &= differences(_disturbed(first, second))
+        if suspects.any() or done:
+            by_chance = differences(_play(first, 0))
+            suspects, repeats = suspects & ~by_chance, repeats and not by_chance.any()
+        if not suspects.any() or repeats or time.monotonic() - began > ROUND_SECONDS:
+            break
+    return bool(suspects.any()), repeats
+
+
+def _disturbed(first: BatchedEnv, second: BatchedEnv) -> Iterator[np.ndarray]:
+    others = (row for seed in count(1) for row in _play(second, seed))
+    for row in _play(first, 0):
+        yield row
+        with _own_dice():
+            next(others)
+
+
+def _play(env: BatchedEnv, seed: int) -> Iterator[np.ndarray]:
+    """A row for the reset and for each step. It starts with whether the episode is over."""
+    layout, rng = Layout.of(env), np.random.default_rng(seed)
+    random.seed(seed)
+    np.random.seed(seed)
+    seen, rewards = env.reset(np.array([0]), np.array([seed])), np.zeros((1, len(layout.names)))
+    while True:
+        checksum = zlib.crc32(digest(seen))
+        features = seen.features[0, :: 1 + seen.features.size // COMPARED]
+        yield np.nan_to_num(np.hstack([seen.over, checksum, rewards[0], features], dtype=float))
+        if seen.over[0]:
+            return
+        step = env.step(random_actions(layout, seen, rng))
+        seen, rewards = step.observation, step.rewards
+
+
+@contextmanager
+def _own_dice() -> Iterator[None]:
+    """Instances that share only a library's random numbers still get right scores."""
+    torch = sys.modules.get("torch")
+    states = random.getstate(), np.random.get_state(), torch and torch.get_rng_state()
+    yield
+    random.setstate(states[0])
+    np.random.set_state(states[1])
+    if torch:
+        torch.set_rng_state(states[2])
+
+
+def random_actions(layout: Layout, seen: Observation, rng: np.random.Generator) -> np.ndarray:
+    """(1, A), for one copy."""
+    rows = []
+    for agent, acts in zip(layout.agents, seen.acting[0], strict=True):
+        allowed = np.ones(agent.action.width, bool)
+        if seen.masks is not None and acts:
+            allowed = seen.masks[0, layout.span("actions", agent.name)]
+        rows.append(agent.action.random(rng, allowed))
+    return np.concatenate(rows, dtype=np.float32)[None]
+
+
+def digest(seen: Observation) -> bytes:
+    return b"".join(array.tobytes() for array in vars(seen).values() if array is not None)
