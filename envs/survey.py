@@ -9,8 +9,9 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from itertools import count, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +24,7 @@ MOST_STEPS, SECONDS = 1000, 1.0  # of one play
 TIMED_STEPS = 25
 ROUNDS, ROUND_SECONDS = 12, 5  # in which a difference must repeat, since it may be chance
 COMPARED = 256  # features of a step, beside a checksum of them all
-LONGEST_START, PATIENCE = 600, 20  # seconds; and for the second instance, times the first's
+LONGEST_START, PATIENCE = 600.0, 3.0  # seconds; the latter beside twice what a start took
 
 
 class Survey(NamedTuple):
@@ -39,26 +40,32 @@ class Survey(NamedTuple):
 
 def survey(build: Callable[[], BatchedEnv]) -> Survey:
     """`build` gives one copy. Its faults are left for training to report."""
-    found, began = Survey(), time.monotonic()
-    with suppress(EnvError), closing(Errand(lambda: _trial(build))) as errand:
-        found = errand.receive(LONGEST_START)._replace(shared=True)  # until it shows otherwise
-        found = errand.receive(PATIENCE * (1 + time.monotonic() - began))
+    found, patience = Survey(), LONGEST_START
+    with suppress(EnvError), closing(Errand(partial(_trial, build))) as errand:
+        while patience:
+            found, patience = errand.receive(patience)
     return found
 
 
-def _trial(build: Callable[[], BatchedEnv]) -> Iterator[Survey]:
+def _trial(build: Callable[[], BatchedEnv], tell: Callable[[Any], None]) -> None:
+    """It tells what holds if no more is heard within so many seconds: a shared one may hang."""
     with ExitStack() as stack:
+        began = time.perf_counter()
         first = stack.enter_context(closing(build()))
         alone, times = _timed(first, 0)
+        patience = PATIENCE + 2 * (time.perf_counter() - began - sum(times) + 2 * max(times))
         while len(times) < TIMED_STEPS and sum(times) < SECONDS:  # a first step is always slow
             times += _timed(first, len(times))[1]
         seconds = float(np.quantile(times, 0.5, method="lower"))
         length = len(alone) - 1 if alone[-1][0] else None
         found = Survey(seconds, length, len(first.agents), getattr(first, "own_state", False))
-        yield found
+        still_here = partial(tell, (found._replace(shared=True), patience))
+        still_here()
         second = stack.enter_context(closing(build()))
-        shared, repeats = _compare(first, second, np.array(alone))
-    yield found._replace(shared=shared, repeats=repeats)
+        shared, repeats = _compare(first, second, np.array(alone), still_here)
+        found = found._replace(shared=shared, repeats=repeats)
+        tell((found, patience))  # closing them may fail too
+    tell((found, 0))
 
 
 def _timed(env: BatchedEnv, seed: int) -> tuple[list[np.ndarray], list[float]]:
@@ -73,13 +80,16 @@ def _timed(env: BatchedEnv, seed: int) -> tuple[list[np.ndarray], list[float]]:
     return rows, np.diff(ticks).tolist()
 
 
-def _compare(first: BatchedEnv, second: BatchedEnv, alone: np.ndarray) -> tuple[bool, bool]:
+def _compare(
+    first: BatchedEnv, second: BatchedEnv, alone: np.ndarray, on_step: Callable[[], None]
+) -> tuple[bool, bool]:
     """Whether some number changes whenever `second` plays and only then; and whether all repeat."""
 
     def differences(rows: Iterator[np.ndarray]) -> np.ndarray:
-        played = np.array([*islice(rows, len(alone))])
         changed = np.ones(alone.shape, bool)
-        changed[: len(played)] = played != alone[: len(played)]
+        for index, row in enumerate(islice(rows, len(alone))):
+            changed[index] = row != alone[index]
+            on_step()
         return changed
 
     suspects, repeats, began = np.ones(alone.shape, bool), True, time.monotonic()

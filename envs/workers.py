@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
@@ -77,9 +77,9 @@ class Worker:
 
 
 class Errand:
-    """Runs a generator in a fork, which takes milliseconds where a `Worker` takes seconds."""
+    """Runs `work(send)` in a fork, which takes milliseconds where a `Worker` takes seconds."""
 
-    def __init__(self, work: Callable[[], Iterator[Any]]) -> None:
+    def __init__(self, work: Callable[[Callable[[Any], None]], None]) -> None:
         if os.name != "posix":
             raise EnvError("This needs Linux, macOS or WSL.")
         (self.pipe, theirs), parent = Pipe(duplex=False), os.getpid()
@@ -88,8 +88,7 @@ class Errand:
         if not self._child:
             try:
                 _leave_parent(parent)
-                for answer in work():
-                    theirs.send(answer)
+                work(theirs.send)
             finally:
                 os._exit(0)
         theirs.close()

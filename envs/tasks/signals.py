@@ -1,6 +1,7 @@
 """Traffic signals on RESCO's road networks (Ault and Sharon, 2021), simulated by SUMO."""
 
 import os
+import warnings
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,7 @@ class Signals(ParallelEnv):
         sumo_rl = require("sumo_rl", "sumo")
         sumo_rl.environment.env.agent_selector = AgentSelector  # PettingZoo has renamed it
         self.render_mode = render_mode
+        warnings.filterwarnings("ignore", "The base environment `sumo_rl")
         self._roads = getattr(sumo_rl, network)(
             sumo_warnings=False,
             add_system_info=False,

@@ -58,6 +58,7 @@ class Maddpg(OffPolicy):
         gumbel_temperature: Annotated[Positive | None, CHOICES] = None  # null: exact, if it can be
         straight_through: Annotated[bool, CHOICES] = True  # false: critics see the soft sample
         noise: Annotated[Noise, BOXES, OU] = Field(default_factory=Noise)
+        self_play: Annotated[bool, CHOICES] = False  # true by default if opposed teams learn
         infer_policies: bool = False  # section 4.2 of the paper
         infer_entropy: Annotated[NonNegative, needs("infer_policies")] = 1e-3
 

@@ -51,6 +51,7 @@ class Mappo(Algorithm):
         rollout_steps: Annotated[int, Field(ge=2, le=2**24)] = 2048  # in all copies together
         epochs: Annotated[int, Field(ge=1, le=1000)] = 4  # passes over a rollout
         minibatches: Count = 4  # in a pass
+        self_play: bool = False  # true by default if opposed teams learn: learning/self_play.py
         clip: Positive = 0.2
         max_kl: Positive | None = 0.05  # past it, actors rest until the next rollout and slow down
         gae_lambda: Fraction = 0.95

@@ -8,6 +8,7 @@ import torch
 
 from maddpg.benchmark import adapters, comparison, paper, rule, runs, suite, throughput, updates
 from maddpg.benchmark.config import BenchmarkConfig, check_known
+from maddpg.benchmark.strangers import strangers
 from maddpg.benchmark.timing import Row
 from maddpg.core import files
 from maddpg.runs.folder import versions
@@ -20,6 +21,7 @@ MEASURES: dict[str, Callable[[BenchmarkConfig], list[Row]]] = {
         *(adapters.adapters, throughput.mappo, comparison.algorithms),
         *(runs.whole_run, runs.start),
         *(runs.learning, runs.memory, runs.multirun, paper.paper, suite.suite, rule.rule),
+        strangers,
     )
 }
 

@@ -27,6 +27,7 @@ MADDPG: dict[str, Any] = {}
 DDPG = {"critic_scope": "own"}
 DQN = {"algorithm": "dqn", "epsilon": {"start": 1.0, "end": 0.05, "duration": 100_000}}
 AS_IN_THE_PAPER = {"mixer": "none", "encoder": "auto"}  # which the preset of spread is not
+LONGER = {"mpe/tag": {"env.kwargs.max_cycles": 100}, "mpe/crypto": {"train.steps": 4 * STEPS}}
 ENSEMBLE_SIZES = {"mpe/push": 3, "deception": 3, "mpe/tag": 2}
 
 
@@ -46,6 +47,9 @@ def line_ups() -> Iterator[LineUp]:
             yield LineUp(task, f"mpe/{task}", label, {"agent": AS_IN_THE_PAPER | method})
     for env in ("deception", "mpe/adversary", "mpe/tag", "mpe/crypto", "mpe/push"):
         yield from _duels(env, "", {"MADDPG": MADDPG, "DDPG": DDPG})
+    for env, longer in LONGER.items():
+        for one in _duels(env, "_long", {"MADDPG": MADDPG, "DDPG": DDPG}):
+            yield one._replace(settings=one.settings | longer)
     for env, size in ENSEMBLE_SIZES.items():
         yield from _duels(env, "_ensembles", {"ensemble": {"ensemble": size}, "single": {}}, size)
 

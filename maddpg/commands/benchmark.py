@@ -22,6 +22,7 @@ Measures (what=NAME, or a list)
   learning   time to solve, time to target=, and the score at=[seconds], for env= agent= seeds=
   multirun   two seeds on two cores against one
   paper      the MADDPG paper's comparisons, or those of tasks=[...], for seeds= and jobs=
+  strangers  its ensembles and single policies against those of other seeds=, for tasks=[...]
   suite      the defaults on many tasks, or on tasks=[...], beside the change in overrides.KEY=;
              both sides get overrides.train.*. Finished runs are kept in cells=runs/suite
   rule       starting from a rule or a log, and keeping limits, for tasks=[...] and seeds=

@@ -82,6 +82,8 @@ class Algorithm(ABC):
         self.curiosity = None
         if settings.curiosity:
             self.curiosity = Curiosity(settings, context, self.roster, self.actors)
+        in_use = "self_play" not in settings.unused([layout[name] for name in names])
+        self._self_plays = in_use and getattr(settings, "self_play", False)
         self.build()
         refuse_if(
             getattr(self.nets, "actor", None) is not self.team_actors,
@@ -90,9 +92,7 @@ class Algorithm(ABC):
         refuse_if(jointly and not hasattr(self.nets, "mixer"), "agent.mixer needs a Mixer part.")
         self.limits = self._add_limits() if names[0] in context.limited else None
         self.nets.eval()
-        self.self_play = None
-        if getattr(settings, "self_play", False):
-            self.self_play = self_play.SelfPlay(self.team_actors, context)
+        self.self_play = self_play.SelfPlay(self.team_actors, context) if self._self_plays else None
         self.target: Any = self.new_target()
         self.engine = Engine(Step(self.nets, list(self.optimizers.values()), self.target), self)
 
@@ -176,7 +176,7 @@ class Algorithm(ABC):
         self.views |= {prefix + key: view for key, view in getattr(part, "views", {}).items()}
         options["decay"] = settings.weight_decay * critic
         options["clipped"] = name != "actor" or getattr(settings, "grad_clip_of", "all") == "all"
-        if name == "actor" and getattr(settings, "self_play", False):
+        if name == "actor" and self._self_plays:
             options["momentum"] = self_play.MOMENTUM
         lr = lr or getattr(settings, f"{'critic' if critic else 'actor'}_lr", settings.critic_lr)
         for key, network in part.networks.items():

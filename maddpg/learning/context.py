@@ -30,7 +30,7 @@ class Context:
     generator: torch.Generator
     rng: np.random.Generator
     train: Any  # the `train.*` settings
-    learning_teams: int = 1
+    learning_groups: int = 1
     warm_start: bool = False  # the actors begin as a trained policy
     advised: bool = False  # they begin as a copy of a rule or a log, and are pulled toward it
     study: int = 0  # updates on a rule's or a log's steps, before any of the learners' own

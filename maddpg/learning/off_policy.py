@@ -179,12 +179,7 @@ class OffPolicy(Algorithm):
         """How many of the latest rows are drawn."""
         written, rivals = self.replay.written[0], self.self_play
         kept = round((1 - self.clock.forgotten()) * written)
-        if (
-            rivals
-            and rivals.mixes
-            and self.settings.forget == "auto"
-            and self.context.progress.steps
-        ):
+        if rivals and self.settings.forget == "auto" and self.context.progress.steps:
             kept = rivals.remembered(written)
         return max(kept, 4 * len(self.replay.latest))  # the very latest have no step yet
 

@@ -27,7 +27,6 @@ PULL, RECENT_SHARE, BREADTH_POWER = 0.75, 0.03, 0.7  # see `breadth`
 LEAST_FIRMNESS = 0.6  # the share of that pull which a long game with few situations keeps
 FIRST_BARRIER, LAST_BARRIER = 0.12, 0.0075  # the latter times the root of the situations
 CUTOFF, HIGHEST_CUTOFF = 2.5, 0.1  # in barriers, and as a share of the likeliest option's chance
-BOX_SPREAD = 0.3  # stands in for that of Boxes which are not drawn
 MOMENTUM = 0.5  # of the actors' optimiser. More acts on a game that has since moved on
 RECENT_ROWS = 1000
 
@@ -37,7 +36,6 @@ class SelfPlay:
         self.live, self.progress, self._layout = actors, context.progress, context.layout
         self.magnet: Actors = duplicate(actors)
         self.average: Actors = duplicate(actors)
-        self.mixes = any(actor.head.has_discrete for actor in actors.each)
         names = [name for actor in actors.each for name in actor.names]
         self._agents = context.layout.columns("agents", names)
         self.moves, self.followed = np.zeros(1), np.zeros(1, np.int64)
@@ -133,15 +131,12 @@ def regularise(policy: Policies, batch: Any) -> Figures:
 
 
 def _divergence(policy: Distribution, logits: Tensor) -> Tensor:
-    """(G, B). Boxes count as Gaussians of one spread."""
-    total, head = policy.discrete_divergence(policy._replace(logits=logits)), policy.head
-    if not head.has_box:
-        return total
+    """(G, B). Drawn Boxes count as Gaussians of one spread."""
+    total = policy.discrete_divergence(policy._replace(logits=logits))
     if policy.log_std is None:
-        distance = (policy.logits.tanh() - logits.tanh()) / BOX_SPREAD
-    else:
-        distance = (policy.logits - logits) / policy.log_std.detach().exp()
-    return total + (distance.square() * head.continuous).sum(-1) / 2
+        return total
+    distance = (policy.logits - logits) / policy.log_std.detach().exp()
+    return total + (distance.square() * policy.head.continuous).sum(-1) / 2
 
 
 def _learned(actor: Actor) -> list[Tensor]:

@@ -189,7 +189,6 @@ class CriticSettings(BaseModel):
         Needs(lambda s, _: s.mixer == "none", "under a mixer, each critic sees its own agent"),
     ] = "everyone"
     actor_lr: Positive = 1e-3
-    self_play: bool = False  # true by default if opposed teams learn: self_play.py
     logit_penalty: Annotated[NonNegative, effects.BOXES] = 0.01  # on squared outputs before tanh
     grad_clip_of: Annotated[Literal["all", "critics"], needs("grad_clip")] = "all"
 

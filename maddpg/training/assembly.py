@@ -298,7 +298,7 @@ def _context(
         initializer=torch.Generator().manual_seed(derive(config.seed, Stream.PARAMETERS)),
         generator=torch.Generator(device).manual_seed(derive(config.seed, Stream.NOISE)),
         rng=np.random.default_rng(derive(config.seed, Stream.SAMPLING)),
-        learning_teams=len(learning),
+        learning_groups=sum(len(layout.groups(teams.get(team, ()))) for team in learning),
         warm_start=config.init is not None,
         advised=advice is not None,
         train=config.train,

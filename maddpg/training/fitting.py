@@ -27,10 +27,15 @@ Choices = dict[Key, Any]
 FILE = "chosen.json"
 SLOW_STEP = 1.5e-3  # seconds. From here the simulator, and not the learner, sets a run's pace
 FEW_COPIES, EVALUATION_SHARE, LOG_SECONDS = 2, 0.1, 2
+LONG_EPISODE = 500  # steps, with which evaluation is dear at half that cost
 EPISODES_SHARE = 0.005  # of a slow run's steps, for the episodes of one validation
-UPDATE_SECONDS, WORK_A_SECOND, MOST_UPDATES = 3e-3, 3e9, 4  # what an update costs, roughly
+UPDATE_SECONDS, WORK_A_SECOND = (
+    4e-3,
+    3e9,
+)  # what an update costs, roughly, for a group and for its size
+MOST_UPDATES, FEWEST_UPDATES = 4, 16  # in one step; one in so many
 GAME_COPIES = {50: 128, 250: 32}  # by the longest episode for which so many pay
-AGENTS_A_STEP, AGENTS_A_BATCH, FEWEST_SAMPLES = 512, 1536, 16
+AGENTS_A_STEP, AGENTS_A_BATCH, FEWEST_SAMPLES = 512, 512, 8
 LARGE_TEAM = 10  # agents with the same spaces
 REPLAY_BYTES, WIDE_PLANE = 10**9, 16
 # Off-policy actors that seek a mixed strategy need fresh steps more than they need updates.
@@ -68,7 +73,8 @@ def before_building(config: Config, found: Survey) -> Choices:
     if found.step_seconds > SLOW_STEP:
         steps = 10 ** math.floor(math.log10(max(LOG_SECONDS / found.step_seconds, 1)))
         train["log_every"] = min(steps, config.train.log_every)
-    if found.step_seconds > SLOW_STEP and config.train.eval_episodes:
+    long = found.step_seconds > SLOW_STEP / 2 and (found.length or math.inf) > LONG_EPISODE
+    if (found.step_seconds > SLOW_STEP or long) and config.train.eval_episodes:
         episodes = EPISODES_SHARE * _steps(config, found) / (found.length or math.inf)
         episodes = min(max(int(episodes), FEW_COPIES), config.train.eval_episodes)
         train |= {"eval_share": EVALUATION_SHARE, "eval_episodes": episodes}
@@ -87,8 +93,8 @@ def after_building(config: Config, found: Survey, layout: Layout) -> Choices:
         served = [t for t in teams if (t == section if section else t not in apart)]
         if learners := [teams[t] for t in served if team_settings(config, t).seat.learns]:
             for step in (_planes, _mixing, _large_team, _slow_steps, _replay_room):
-                own = team_settings(apply(config, choices), section).settings
-                choices |= _for_agents(config, section, step(config, found, layout, learners, own))
+                own = team_settings(so_far := apply(config, choices), section).settings
+                choices |= _for_agents(so_far, section, step(config, found, layout, learners, own))
     return choices
 
 
@@ -155,13 +161,16 @@ def _slow_steps(config: Config, found: Survey, layout: Layout, teams: list, own:
     steps = _steps(config, found)
     if hasattr(own, "rollout_steps"):
         return {"rollout_steps": min(own.rollout_steps, max(steps // 100, 64))}
-    seconds = sum(UPDATE_SECONDS + own.cost(layout, team).work / WORK_A_SECOND for team in teams)
+    seconds = sum(
+        UPDATE_SECONDS * len(layout.groups(team)) + own.cost(layout, team).work / WORK_A_SECOND
+        for team in teams
+    )
     rate = 2.0 ** round(math.log2(found.step_seconds / seconds))  # coarse, so that it repeats
     sooner = {"warmup_steps": min(own.warmup_steps, max(steps // 10, 2 * config.env.num_envs))}
-    if rate <= 1 / 4 or own.update_every != "auto":
+    if own.update_every != "auto":
         return sooner
     return sooner | {
-        "update_every": round(max(1 / rate, 1)),
+        "update_every": round(min(max(1 / rate, 1), FEWEST_UPDATES)),
         "updates": int(min(max(rate, 1), MOST_UPDATES)),
     }
 

@@ -1,11 +1,11 @@
 # @package _global_
 # Each seat is a team that learns against the other. The first is scored against random play.
 env:
-  num_envs: 32
+  num_envs: 128
 agent:
   critic_scope: team  # the player who waits sees nothing and does nothing
 tuning:
-  maddpg dqn:
+  dqn:
     n_step: 1  # and on through the opponent's turn; further moves would count exploration's blunders
     update_every: 32
     epsilon: {start: 0.3, end: 0.3}  # or it meets only the positions of good play
