@@ -42,6 +42,8 @@ def survey(build: Callable[[], BatchedEnv]) -> Survey:
     """`build` gives one copy. Its faults are left for training to report."""
     found, patience = Survey(), LONGEST_START
     with suppress(EnvError), closing(Errand(partial(_trial, build))) as errand:
+        if not errand.pipe.poll(PATIENCE):
+            print("Trying a few steps of the environment...", file=sys.stderr, flush=True)
         while patience:
             found, patience = errand.receive(patience)
     return found

@@ -104,7 +104,7 @@ def test_help_has_examples_and_imports_nothing_heavy(name):
         ("evaluate run=pretrained/tennis out=.", "is a folder"),
         ("best_response run=none team=a out=.", "is a folder"),
         ("evaluate run=~nouser/x", "~nouser/x is missing"),
-        ("train env.twin=false", "Unknown key 'env.twin'. Choose from: .*env.vectorized"),
+        ("train env.twin=false", "Unknown key 'env.twin'"),
         ("train env=my_env.py:make", "pass env.id=my_env.py:make"),
         ("crossplay runs=a,b", "needs brackets"),
         ("trian", "Did you mean 'train'"),

@@ -308,7 +308,8 @@ def test_a_stuck_worker_does_not_outlive_a_killed_parent():
         "import os, time\ndef make():\n  print(os.getpid(), flush=True)\n  time.sleep(99)"
     )
     code = (
-        "from maddpg.envs.factory import *; make_batched(EnvConfig(id='stuck.py:make', workers=1))"
+        "from maddpg.envs.factory import *\n"
+        "make_batched(EnvConfig(id='stuck.py:make', isolated=True, num_envs=1))"
     )
     with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as parent:
         psutil.Process(int(parent.stdout.readline()))

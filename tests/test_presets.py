@@ -25,7 +25,10 @@ def with_hydra(*arguments):
 
 @pytest.mark.parametrize("env", sorted(set(names("env")) - {"custom"}))
 def test_every_env_preset_trains_saves_loads_and_evaluates(env, capsys):
-    result = quick_train(env, 48, SHORT, agent="dqn" if env == "atari/pong" else None)
+    if env == "sumo/cologne8":
+        pytest.importorskip("sumo")
+    keys = SHORT | ({"env.kwargs.map_size": 12} if env == "magent/battle" else {})
+    result = quick_train(env, 48, keys, agent="dqn" if env == "atari/pong" else None)
     assert result.summary["updates"] >= 4
     game = maddpg.envs.make(env)
     actions = maddpg.Policy.load(result.run_dir).act(*game.reset(seed=0))

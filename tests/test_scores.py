@@ -51,7 +51,7 @@ def test_scoring_counts_within_max_seconds(monkeypatch):
     monkeypatch.setattr(time, "perf_counter", lambda: now[0])
     limits = {"train.max_seconds": 60, "train.eval_episodes": 10}
     result = quick_train(Slow, 10**6, limits)
-    assert 45 < now[0] <= 61 and result.summary["eval_episodes"] >= 2
+    assert 42 < now[0] <= 61 and result.summary["eval_episodes"] >= 2
 
 
 def test_self_play_is_scored_against_an_opponent_that_does_not_change():

@@ -91,7 +91,8 @@ def _timeline(sheet: Sheet, layout: Layout) -> tuple[Rows, np.ndarray]:
 
     ended, cut_off = sheet.flags(TERMINATED), sheet.flags(TRUNCATED)
     for name, flags in ((TERMINATED, ended), (TRUNCATED, cut_off)):
-        sheet.refuse(flags & goes_on & has_action[after], [name], "is set, but the agent plays on")
+        again = "is set, but the agent plays on. A table holds one life of each in an episode"
+        sheet.refuse(flags & goes_on & has_action[after], [name], again)
     ended = has_action & (ended | (goes_on & ~has_action[after] & ended[after]))
     shown = has_action.copy()
     shown[after[goes_on & ~ended]] = True

@@ -173,7 +173,9 @@ class OffPolicy(Algorithm):
         return "warmup_steps", self.settings.warmup_steps + 1
 
     def limit_patience(self) -> float:
-        return LIMIT_UPDATES * (self.clock.every or LATER_EVERY) / self.settings.updates
+        settings = self.settings
+        every = settings.update_every if isinstance(settings.update_every, int) else LATER_EVERY
+        return LIMIT_UPDATES * every / settings.updates
 
     def remembered(self) -> int:
         """How many of the latest rows are drawn."""

@@ -43,9 +43,11 @@ class Cnn(nn.Module):
         kind: str,
         sets: int,
         generator: torch.Generator | None,
+        standardized: bool = False,  # it is given planes of features, and not bytes
     ) -> None:
         super().__init__()
         self.images, self.width, self.stacks = images, 0, nn.ModuleList()
+        self.standardized = standardized
         for image in images:
             (channels, *sides), stack = image, nn.Sequential()
             for layer in _layers(image, kind):
@@ -56,13 +58,13 @@ class Cnn(nn.Module):
             self.width += channels * prod(sides)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """(sets, B, pixels) uint8, or standardised floats -> (sets, B, width)."""
+        """(sets, B, pixels) -> (sets, B, width)."""
         sets, codes = pixels.shape[0], []
         pieces = pixels.split([prod(shape) for shape in self.images], -1)
         for piece, shape, stack in zip(pieces, self.images, self.stacks, strict=True):
             x = piece.transpose(0, 1).reshape(-1, sets * shape[0], *shape[1:])
             x = x.contiguous(memory_format=torch.channels_last)
-            x = stack(x if x.is_floating_point() else x.float().mul_(1 / 255))
+            x = stack(x if self.standardized else x.float().mul_(1 / 255))
             codes.append(x.reshape(x.shape[0], sets, -1).transpose(0, 1))
         return codes[0] if len(codes) == 1 else torch.cat(codes, -1)
 

@@ -30,7 +30,7 @@ class Grid(nn.Module):
         self._others = len(every) - len(cells)
         self._order = torch.from_numpy(np.append(np.setdiff1d(every, cells), cells))
         self.input = Standardizer(sets, 1, codec.features)
-        self.cnn = Cnn(codec.planes, "grid", sets, generator) if codec.planes else None
+        self.cnn = Cnn(codec.planes, "grid", sets, generator, True) if codec.planes else None
         self.width = self._others + (self.cnn.width if self.cnn else 0)
 
     def forward(self, features: Tensor) -> Tensor:

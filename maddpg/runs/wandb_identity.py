@@ -62,7 +62,7 @@ def resumed_config(folder: Path, overrides: Mapping[str, Any]) -> Config:
     """As `stored.resumed_config`, but without a receipt only `overrides` set the logger."""
     config = stored.resumed_config(folder, overrides)
     kept = check(LoggerConfig, stored.read_config(folder)["logger"], "logger.")
-    if kept.name == "wandb" and _receipt(folder, kept).exists():
+    if kept.name == "tensorboard" or (kept.name == "wandb" and _receipt(folder, kept).exists()):
         return config
     given = {
         key.partition(".")[2] or "name": value

@@ -67,7 +67,7 @@ def _outside_agent(
         yield [f"train.{key}" for key in keys], "train.eval_episodes is 0"
     if len(plans) == 1 and all(learners.values()):
         yield ["train.eval_opponent"], "only one team learns"
-    if config.logger.name != "wandb":
+    if config.logger.name != "wandb" and config.logger != LoggerConfig(config.logger.name):
         keys = [f"logger.{key}" for key in LoggerConfig.__annotations__ if key != "name"]
         yield keys, "it needs logger=wandb"
     for team in (team for team, own in config.teams.items() if own.get("pool") is None):

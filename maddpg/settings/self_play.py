@@ -23,7 +23,7 @@ TUNING: dict[str, dict[str, Any]] = {
         "minibatches": 2,
     },
 }
-LAYER = Layer("self-play", {"tuning": TUNING})
+LAYER = Layer("self-play", {"tuning": TUNING}, "env")  # as a task's, so that a recipe drops it
 
 
 def adapt(values: Mapping[str, Any]) -> bool:

@@ -138,6 +138,8 @@ def _mixing(config: Config, found: Survey, layout: Layout, teams: list, own: Any
     discrete = any(not layout[name].action.continuous.all() for team in teams for name in team)
     if not (getattr(own, "self_play", False) and discrete and hasattr(own, "tau")):
         return {}
+    if any(f"agent.{key}" not in config.open_keys for key in ("actor_lr", "critic_lr", "tau")):
+        return {}  # they were tuned for other batches and another pace
     lowest, highest = MIXING_EVERY
     return MIXING | {
         "update_every": min(max(_steps(config, found) // MIXING_UPDATES, lowest), highest)

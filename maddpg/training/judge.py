@@ -34,7 +34,7 @@ FEWEST = 2  # that still give an interval
 # at which an evaluation is given up.
 RANDOM_SHARE, CLOSING_SHARE, GRACE_SHARE, GRACE_SECONDS = 0.1, 0.3, 0.05, 3
 DOUBT, MORE_STEPS = 2, 0.5  # standard errors from a bound, and the share of `train.eval_every`
-VALIDATING, SCORING, AT_RANDOM = 0.35, 0.4, 0.15  # of `train.eval_share`
+VALIDATING, SCORING, AT_RANDOM = 0.25, 0.4, 0.15  # of `train.eval_share`
 OWN_TERMS = ("eval_kwargs", "baseline")
 LAST_SECONDS = 1  # for fresh episodes, even if a long round of updates has used up their time
 

@@ -37,9 +37,8 @@ def run_trial(config: Config, seeds: Sequence[int], observers: Sequence[Observer
     root = expanded(config.run_dir) if config.run_dir else new_path(config)
     if (root / CONFIG).exists():
         raise MaddpgError(f"{root} already holds a run. Choose another run_dir.")
-    configs = {
-        root / f"seed-{seed}": replace(config, seed=seed, logger=LoggerConfig()) for seed in seeds
-    }
+    own = LoggerConfig("local" if config.logger.name == "wandb" else config.logger.name)
+    configs = {root / f"seed-{seed}": replace(config, seed=seed, logger=own) for seed in seeds}
     folders, logger = list(configs), None
     if config.logger.name == "wandb":
         whole = replace(config, seed=seeds[0], run_dir=str(root))
