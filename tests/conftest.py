@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -9,6 +10,24 @@ os.environ["WANDB_ERROR_REPORTING"] = "false"
 os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.path.join(tempfile.gettempdir(), "maddpg-tests")
 
 import pytest
+
+from maddpg.envs.survey import Survey
+
+# The files that are about environments. In the others a survey only costs time, and depends on it.
+SURVEYED = "simulators self_play conventions contract faults envs presets combinations cli manual"
+
+
+def pytest_collection_finish():
+    """Looking for cycles among the libraries' objects took a twelfth of the time."""
+    gc.freeze()
+    gc.set_threshold(50_000, 10, 20)
+
+
+@pytest.fixture(autouse=True)
+def no_survey(request, monkeypatch):
+    if request.path.stem.removeprefix("test_") not in SURVEYED.split():
+        monkeypatch.setattr("maddpg.envs.factory.survey", lambda build: Survey())
+        monkeypatch.setattr("maddpg.envs.factory._surveys", {})
 
 
 @pytest.fixture(autouse=True)

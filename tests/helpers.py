@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from unittest.mock import patch
 
+import pytest
 from safetensors.numpy import load_file
 
 import maddpg
@@ -26,12 +27,17 @@ QUICK = {
 }
 
 
+def slow(*values):
+    """A case that is left to `make test-slow`, since others cover most of it."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def quick_train(env, steps=256, overrides=None, **arguments):
     overrides = overrides or {}
     kinds = [arguments.get("agent"), overrides.get("agent.algorithm")]
     on_policy = any(getattr(kind, "family", kind) in ("mappo", "ippo") for kind in kinds)
     quick = {key: x for key, x in QUICK.items() if not (on_policy and key.startswith("agent."))}
-    settings = quick | {"device": "cpu"} | overrides
+    settings = quick | {"device": "cpu", "train.snapshot_every": 10**6} | overrides
     return maddpg.train(env, steps, overrides=settings, quiet=True, **arguments)
 
 

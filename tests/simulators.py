@@ -39,7 +39,7 @@ class Single(Signs):
         if WORLD["open"] > 1 and fault == "raises":
             raise RuntimeError("The licence is in use.")
         if WORLD["open"] > 1 and fault == "crashes":
-            os.abort()
+            os.kill(os.getpid(), 9)
 
     def start(self):
         WORLD["clock"] = 0

@@ -14,7 +14,7 @@ from maddpg.benchmark.games import TwoStep
 from maddpg.networks.mixer import MonotonicMixer
 from maddpg.networks.observations import Observations
 from tests import probes
-from tests.helpers import build, command, first_algorithm, metrics, weights, whole_and_part
+from tests.helpers import build, command, first_algorithm, metrics, slow, weights, whole_and_part
 from tests.learners import batch_at, figures_for, first_critic, targets_of
 from tests.test_learning import learn, mean_return
 from tests.test_memory import GRU, Pauses
@@ -132,7 +132,7 @@ def test_a_mixed_team_bootstraps_as_soon_as_any_of_it_acts():
     assert ends == {"none": {2, 3}, "sum": {2}}
 
 
-@pytest.mark.parametrize("mixer", [pytest.param("sum", marks=pytest.mark.slow), "monotonic"])
+@pytest.mark.parametrize("mixer", [slow("sum"), "monotonic"])
 def test_facmac_learns(mixer):
     policy = learn(probes.BoxBounds, 1500, agent="facmac", mixer=mixer)
     assert mean_return(policy, probes.BoxBounds) >= 0.9
@@ -168,17 +168,17 @@ OWN = {"agent.actor_network": Small, "agent.critic_network": Small}
 COMBINATIONS = [
     ("mappo", probes.Nested, MORE | OWN),
     ("mappo", "classic/tictactoe", GRU | {"env.num_envs": 4, "agent.share_parameters": True}),
-    ("ippo", probes.Pixels, MORE | {"env.frame_stack": 2}),
+    slow("ippo", probes.Pixels, MORE | {"env.frame_stack": 2}),
     ("mappo", probes.ComeAndGo, {"agent.share_parameters": True, "agent.critic": "invariant"}),
     ("mappo", probes.HiddenLuck, {"agent.critic_state": True, "agent.team_reward": True}),
     ("mappo", "tennis_versus", GRU | {"env.num_envs": 8, "teams.right.pool_every": 64}),
-    ("masac", probes.Unlike, MORE | OWN | {"agent.ensemble": 2}),
+    slow("masac", probes.Unlike, MORE | OWN | {"agent.ensemble": 2}),
     ("masac", Pauses, {"agent.mixer": "sum", "agent.priority.enabled": True} | GRU),
     ("facmac", probes.Pixels, MORE),
     ("qmix", probes.MaskInObservation, MORE | {"agent.buffer_size": 100}),
-    ("qmix", probes.HiddenLuck, {"agent.critic_state": True}),
-    ("maddpg", Pauses, GRU | {"agent.infer_policies": True}),
-    ("ddpg", "reacher", MORE | {"env.kwargs.arms": 3, "env.max_steps": 20}),
+    slow("qmix", probes.HiddenLuck, {"agent.critic_state": True}),
+    slow("maddpg", Pauses, GRU | {"agent.infer_policies": True}),
+    slow("ddpg", "reacher", MORE | {"env.kwargs.arms": 3, "env.max_steps": 20}),
     (
         "maddpg",
         "mpe/tag",
@@ -190,7 +190,6 @@ COMBINATIONS = [
 @pytest.mark.parametrize(
     ("agent", "env", "settings"),
     COMBINATIONS,
-    ids=[f"{agent}-{getattr(env, '__name__', env)}" for agent, env, _ in COMBINATIONS],
 )
 def test_it_trains_and_resumes_exactly(agent, env, settings):
     whole, part = whole_and_part(lambda: train(env, agent, 280, settings), 160)

@@ -174,7 +174,9 @@ def test_evaluate_seats_agents_from_several_sources_on_the_same_episodes():
     alone = evaluated(*shipped)
     assert alone["cut_off"] == 6 and alone["score"]["low"] > 0.2
     assert evaluated(*shipped, "seats.player_1=pretrained/tennis")["returns"] == alone["returns"]
-    snapshot = next(quick_train("tennis").run_dir.glob("policies/step_*"))
+    snapshot = next(
+        quick_train("tennis", 256, {"train.snapshot_every": None}).run_dir.glob("policies/step_*")
+    )
     for seats in ("seats.player_1=random", f"seats.all={snapshot}"):
         assert evaluated(*shipped, seats)["score"]["mean"] < 0.2
 

@@ -14,7 +14,7 @@ from maddpg.data.returns import WAITING
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.factory import make_batched
 from tests import conventions, probes
-from tests.helpers import build, command, quick_train, weights
+from tests.helpers import build, command, quick_train, slow, weights
 from tests.test_envs import ONE, Guess, changed, stored
 
 
@@ -255,7 +255,7 @@ def test_opposed_teammates_are_named_by_check_env_and_by_the_run(capsys):
     ("env", "convention", "agents"),
     [
         ("foraging", "an entry for each agent", 2),
-        ("rware", "an entry for each agent", 2),
+        slow("rware", "an entry for each agent", 2),
         pytest.param(
             "highway_env:intersection-multi-agent-v0",
             "an entry for each",

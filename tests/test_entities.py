@@ -15,7 +15,15 @@ from maddpg.core.spaces.observations import ObservationCodec
 from maddpg.networks.entities import Entities
 from maddpg.settings import resolve
 from tests import probes
-from tests.helpers import build, command, first_algorithm, quick_train, weights, whole_and_part
+from tests.helpers import (
+    build,
+    command,
+    first_algorithm,
+    quick_train,
+    slow,
+    weights,
+    whole_and_part,
+)
 from tests.learners import batch_at, targets_of
 from tests.test_algorithms import OWN, train
 
@@ -124,7 +132,7 @@ SMALL = {"env.num_envs": 8, "agent.nearest": 3}
     ("env", "settings", "key", "sizes"),
     [
         ("mpe/spread", SMALL, "N", (1, 2, 7)),
-        (
+        slow(
             Auction,
             ENTITIES | {"agent.share_parameters": True, "agent.agent_id": False},
             "lots",
@@ -180,7 +188,7 @@ def test_a_larger_team_starts_from_a_smaller_ones_weights():
         ("mappo", Auction, {"agent.memory": "gru"}),
         ("masac", Auction, OWN | {"agent.ensemble": 2, "agent.curiosity": 1}),
         ("qmix", "mpe/spread", {"env.kwargs.continuous_actions": False, "env.num_envs": 8}),
-        ("maddpg", "mpe/tag", {"env.num_envs": 8}),
+        slow("maddpg", "mpe/tag", {"env.num_envs": 8}),
     ],
 )
 def test_it_trains_and_resumes_under_any_algorithm(agent, env, settings):

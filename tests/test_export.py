@@ -18,7 +18,7 @@ from maddpg.core.spaces.tree import pick
 from maddpg.export import model
 from maddpg.export.write import file_names
 from maddpg.networks.actor import Actor, Architecture
-from tests.helpers import command, quick_train
+from tests.helpers import command, quick_train, slow
 
 VECTOR, STICK = Box(-3, 3, (5,)), Box(np.float32([-2, 0]), np.float32([2, 1]))
 MIXED = Dict(
@@ -54,7 +54,8 @@ CASES = {
         {"normalize": True},
     ),
 }
-RARE = ("ensemble", "batch_norm", "atari_image", "image", "masked")  # others cover most of each
+RARE = ("ensemble", "batch_norm", "atari_image", "image", "masked")
+RARE += ("several_images", "nested_mask", "layer_norm")
 WITHOUT_TORCH = """
 import pickle, sys, onnxruntime
 file, feed = pickle.load(sys.stdin.buffer)
@@ -85,9 +86,7 @@ def export(folder, *actors, keys=(), **ways):
     return policy, json.loads((folder / "onnx/manifest.json").read_text())
 
 
-@pytest.mark.parametrize(
-    "case", [pytest.param(case, marks=[pytest.mark.slow] * (case in RARE)) for case in CASES]
-)
+@pytest.mark.parametrize("case", [slow(case) if case in RARE else case for case in CASES])
 def test_onnx_agrees_with_the_policy_without_torch(tmp_path, case):
     observation, action, shape = CASES[case]
     policy, manifest = export(tmp_path, make_actor(observation, action, **shape))
@@ -204,7 +203,7 @@ def test_a_masked_model_draws_every_kind_of_action_within_a_required_mask(tmp_pa
         played.run(None, {name: x for name, x in feed.items() if name != "action_mask"})
 
 
-@pytest.mark.parametrize("sample", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("sample", [False, slow(True)])
 def test_sample_overrules_how_a_policy_was_saved(tmp_path, sample):
     actor, saved = make_actor(VECTOR, Discrete(3), "a", draws="choices"), "" if sample else "a"
     _, manifest = export(tmp_path, actor, draws=saved, keys=[f"sample={sample}"])
@@ -221,10 +220,10 @@ def scaled_noise(self, logits, own, noise, drawn=model.Deployed._drawn):
     ("action", "draws", "fault", "message"),
     [
         (STICK, "", ("_features", lambda x, space: -x), "differs from"),
-        (Discrete(8), "", ("_features", lambda x, space: -x), "differs from"),
+        slow(Discrete(8), "", ("_features", lambda x, space: -x), "differs from"),
         (STICK, "ab", ("Deployed._drawn", scaled_noise), "draws otherwise"),
         *(
-            pytest.param(*case, marks=pytest.mark.slow)
+            slow(*case)
             for case in [
                 (STICK, "ab", ("_features", lambda x, space: -x), "draws otherwise"),
                 (Discrete(8), "ab", ("FORBIDDEN", -5.0), "plays what its mask forbids|draws"),

@@ -183,6 +183,7 @@ class Fickle(probes.ComeAndGo):
         return [] if self.time == 3 else ["a"] if self.time and self.resets % 2 else ["a", "b"]
 
 
+@pytest.mark.slow
 def test_check_env_blames_the_seed_when_a_replay_keeps_more_agents(capsys):
     command("check_env", "env=custom", "env.id=tests.test_faults:Fickle")
     assert "gave a different episode" in capsys.readouterr().out

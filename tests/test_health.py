@@ -9,7 +9,16 @@ import torch
 import maddpg
 from maddpg.benchmark.probe import Probe as Units
 from tests import probes
-from tests.helpers import QUICK, build, first_algorithm, metrics, quick_train, summary, weights
+from tests.helpers import (
+    QUICK,
+    build,
+    first_algorithm,
+    metrics,
+    quick_train,
+    slow,
+    summary,
+    weights,
+)
 
 TEAMS = {"env.teams": {"us": ["a"], "them": ["b"]}}
 OFTEN = {"train.log_every": 200, "train.eval_every": 400, "agent.warmup_steps": 200}
@@ -59,6 +68,7 @@ def test_a_diverging_critic_is_named():
     assert any("diverges" in warning and "agent.critic_lr=0.9" in warning for warning in found)
 
 
+@pytest.mark.slow
 def test_a_collapse_after_a_peak_is_named():
     turned = []
 
@@ -77,7 +87,8 @@ def test_a_collapse_after_a_peak_is_named():
 
 
 @pytest.mark.parametrize(
-    ("env", "agent"), [(probes.BoxBounds, None), (probes.MaskInInfo, None), (probes.Probe, "dqn")]
+    ("env", "agent"),
+    [(probes.BoxBounds, None), slow(probes.MaskInInfo, None), slow(probes.Probe, "dqn")],
 )
 def test_healthy_runs_are_quiet(env, agent):
     assert warnings_of(env, 2400, {}, agent=agent) == []

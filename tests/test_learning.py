@@ -15,7 +15,7 @@ from maddpg.envs.config import EnvConfig
 from maddpg.envs.factory import make_parallel
 from maddpg.networks.observations import Observations
 from tests import probes
-from tests.helpers import build, first_algorithm
+from tests.helpers import build, first_algorithm, slow
 
 STEPS = int(os.environ.get("PROBE_STEPS", 1400))
 SEEDS = range(int(os.environ.get("PROBE_SEEDS", 1)))
@@ -25,6 +25,7 @@ LONG = {
     probes.Pixels: 3000,
     probes.Unlike: 3000,
 }  # steps
+SLOW = {*LONG, probes.DiscreteStart, probes.MaskInObservation, probes.ReusedArray, probes.Bits}
 
 
 def learn(probe, steps=STEPS, seed=0, agent=None, **overrides):
@@ -50,7 +51,7 @@ def mean_return(policy, probe, luck=lambda env: 0):
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize(
     "probe",
-    [pytest.param(probe, marks=[pytest.mark.slow] * (probe in LONG)) for probe in probes.LADDER],
+    [slow(probe) if probe in SLOW else probe for probe in probes.LADDER],
     ids=lambda probe: probe.__name__,
 )
 def test_the_ladder_is_learned(probe, seed):
@@ -84,12 +85,19 @@ def test_a_task_that_needs_the_central_critic():
         {"agent": "matd3", "steps": 1800},
         {"share_parameters": True, "critic": "invariant"},
         {"priority": {"enabled": True}},
-        {"infer_policies": True},
-        {"ensemble": 3},
-        pytest.param({"precision": "bf16"}, marks=pytest.mark.slow),
-        {"actor_norm": "batch", "dropout": 0.05},
-        {"critic_norm": "batch", "action_layer": 1, "critic_hidden": [64, 64, 64], "steps": 2400},
-        {"agent": "ddpg", "share_parameters": True, "agent_id": False, "batch_of": "agents"},
+        slow({"infer_policies": True}),
+        slow({"ensemble": 3}),
+        slow({"precision": "bf16"}),
+        slow({"actor_norm": "batch", "dropout": 0.05}),
+        slow(
+            {
+                "critic_norm": "batch",
+                "action_layer": 1,
+                "critic_hidden": [64, 64, 64],
+                "steps": 2400,
+            }
+        ),
+        slow({"agent": "ddpg", "share_parameters": True, "agent_id": False, "batch_of": "agents"}),
     ],
     ids=lambda settings: ",".join(settings),
 )
@@ -102,7 +110,7 @@ def test_variants_learn(settings):
 @pytest.mark.parametrize(
     ("probe", "settings"),
     [
-        (probes.Pixels, {}),
+        slow(probes.Pixels, {}),
         (probes.MaskInInfo, {"priority": {"enabled": True}}),
         (probes.Delayed, {"double_dqn": True, "n_step": 1, "tau": 1, "target_every": 20}),
     ],

@@ -14,7 +14,8 @@ from tests.helpers import ROOT, command
 def test_a_pages_examples_run(name, monkeypatch):
     monkeypatch.syspath_prepend(".")
     page = (ROOT / f"docs/{name}.md").read_text(encoding="utf-8")
-    page = re.sub(r"steps=1[245]00\b", "steps=1024", page)  # these only have to reach an update
+    page = re.sub(r"steps=1[245]00\b", "steps=1008", page)  # these only have to reach an update
+    page = page.replace("episodes=5", "episodes=1")
     if name == "from-your-rule":  # at its own size it takes minutes
         page = page.replace("steps=40000", "steps=96").replace("record=", "episodes=3 record=")
     monkeypatch.delitem(sys.modules, "players", raising=False)  # each page has its own

@@ -10,7 +10,7 @@ from maddpg.benchmark.games import Recall
 from maddpg.data import sequences
 from maddpg.networks.gru import Gru
 from tests import probes
-from tests.helpers import build, command, first_algorithm, quick_train
+from tests.helpers import build, command, first_algorithm, quick_train, slow
 from tests.learners import batch_at
 
 GRU = {"agent.memory": "gru", "agent.memory_size": 8}
@@ -120,6 +120,7 @@ def test_a_policy_keeps_a_memory_for_each_agent_and_copy_until_reset(run):
     np.testing.assert_allclose([each["a"] for each in both], [first, second], 1e-5)
 
 
+@pytest.mark.slow
 def test_the_onnx_model_takes_and_returns_the_memory(run):
     command("export", f"run={run}", "out=out")
     session, policy = onnxruntime.InferenceSession("out/a.onnx"), maddpg.Policy.load(run)
@@ -138,8 +139,8 @@ def test_init_follows_the_policys_memory(run):
     ("agent", "steps"),
     [
         ("mappo", 12_000),
-        pytest.param("maddpg", 20_000, marks=pytest.mark.slow),
-        pytest.param("qmix", 20_000, marks=pytest.mark.slow),
+        slow("maddpg", 20_000),
+        slow("qmix", 20_000),
     ],
 )
 def test_a_cue_is_recalled_with_a_memory_and_not_without(agent, steps):

@@ -27,6 +27,7 @@ from tests.helpers import (
     first_algorithm,
     metrics,
     quick_train,
+    slow,
     summary,
     weights,
 )
@@ -85,7 +86,7 @@ class Team(probes.Probe):
         self.possible_agents = [f"agent_{number}" for number in range(size)]
 
 
-@pytest.mark.parametrize("settings", [{}, {"agent.share_parameters": True}])
+@pytest.mark.parametrize("settings", [{}, slow({"agent.share_parameters": True})])
 def test_a_users_networks_learn(settings):
     own = {"agent.actor_network": mlp, "agent.critic_network": mlp}
     result = quick_train(probes.BoxBounds, 2000, BRISK | own | settings)

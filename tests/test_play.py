@@ -15,7 +15,7 @@ from maddpg.core.spaces.layout import Agent
 from maddpg.networks.actor import Actor, Architecture
 from maddpg.networks.observations import Observations
 from tests import probes
-from tests.helpers import build, command, quick_train
+from tests.helpers import build, command, quick_train, slow
 
 TEAMS = {"env.teams": {"us": ["a"], "them": ["b"]}}
 SEEN = {"a": np.ones(2, np.float32), "b": np.ones(2, np.float32)}
@@ -101,7 +101,7 @@ def mappo(env, steps, **keys):
 
 @pytest.mark.parametrize(
     ("episodes", "exports"),
-    [(10, False), (0, False), pytest.param(10, True, marks=pytest.mark.slow)],
+    [(10, False), (0, False), slow(10, True)],
 )
 def test_twins_who_must_differ_draw_with_no_flag(episodes, exports):
     run = mappo(Twins, 4096, train={"eval_episodes": episodes})

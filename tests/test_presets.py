@@ -4,7 +4,7 @@ import maddpg
 from maddpg.commands.hydra_app import CommandLine
 from maddpg.core.presets import names
 from maddpg.settings import resolve
-from tests.helpers import command, quick_train, summary
+from tests.helpers import command, quick_train, slow, summary
 
 SHORT = {
     "env.num_envs": 2,
@@ -23,14 +23,17 @@ def with_hydra(*arguments):
     return configs[0]
 
 
-@pytest.mark.parametrize("env", sorted(set(names("env")) - {"custom"}))
+@pytest.mark.parametrize(
+    "env", [slow(x) if x == "atari/tennis" else x for x in names("env") if x != "custom"]
+)
 def test_every_env_preset_trains_saves_loads_and_evaluates(env, capsys):
     if env == "sumo/cologne8":
         pytest.importorskip("sumo")
-    keys = SHORT | ({"env.kwargs.map_size": 12} if env == "magent/battle" else {})
+    kwargs = {"map_size": 12} if env == "magent/battle" else {}
+    keys = SHORT | {f"env.kwargs.{key}": x for key, x in kwargs.items()}
     result = quick_train(env, 48, keys, agent="dqn" if env == "atari/pong" else None)
     assert result.summary["updates"] >= 4
-    game = maddpg.envs.make(env)
+    game = maddpg.envs.make(env, **kwargs)
     actions = maddpg.Policy.load(result.run_dir).act(*game.reset(seed=0))
     assert list(actions) == game.agents
     assert all(game.action_space(name).contains(action) for name, action in actions.items())

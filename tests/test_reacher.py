@@ -183,6 +183,7 @@ def test_goals_light_up_when_reached():
     assert frame.dtype == np.uint8 and (frame == LIT_GOAL).all(-1).any()
 
 
+@pytest.mark.slow
 def test_it_is_a_pettingzoo_environment():
     parallel_api_test(ParallelView(Reacher(1, arms=3)), num_cycles=1001)
     parallel_seed_test(lambda: ParallelView(Reacher(1)))

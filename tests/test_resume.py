@@ -23,6 +23,7 @@ from tests.helpers import (
     ending_at,
     metrics,
     quick_train,
+    slow,
     summary,
     weights,
     whole_and_part,
@@ -83,7 +84,7 @@ def saved_files(run):
     }
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", ["tennis", "workers", slow("prioritised"), slow("dqn")])
 def test_a_killed_run_resumes_to_the_same_weights_and_metrics(case):
     env, agent, overrides = CASES[case]
     whole = quick_train(env, 600, OFTEN | overrides, agent=agent).run_dir
@@ -105,7 +106,7 @@ def test_a_killed_run_resumes_to_the_same_weights_and_metrics(case):
     ("env", "overrides"),
     [
         ("tennis_versus", {"env.num_envs": 8, "teams.right.pool_every": 32}),
-        ("mpe/tag", {"env.num_envs": 8, "agent.ensemble": 2, "agent.infer_policies": True}),
+        slow("mpe/tag", {"env.num_envs": 8, "agent.ensemble": 2, "agent.infer_policies": True}),
         (
             "tests.probes:Pixels",
             {"env.frame_stack": 2, "agent.actor_norm": "batch", "agent.dropout": 0.1},
@@ -149,7 +150,11 @@ def train_fragile(*arguments):
 
 @pytest.mark.parametrize(
     ("fault", "status", "exit_code"),
-    [("SIGINT", "interrupted", 130), ("SIGTERM", "interrupted", 143), ("raise", "failed", None)],
+    [
+        slow("SIGINT", "interrupted", 130),
+        ("SIGTERM", "interrupted", 143),
+        ("raise", "failed", None),
+    ],
 )
 def test_signals_and_exceptions_save_and_print_the_resume_command(
     fault, status, exit_code, monkeypatch, capsys

@@ -21,6 +21,7 @@ from tests.helpers import (
     first_algorithm,
     metrics,
     quick_train,
+    slow,
     weights,
 )
 
@@ -110,7 +111,7 @@ def test_the_conventions_of_smac_are_read(env, kwargs):
     assert step.truncated.all() and seen.over.all()
 
 
-@pytest.mark.parametrize("env", [sims.Epymarl, sims.Harl])
+@pytest.mark.parametrize("env", [sims.Epymarl, slow(sims.Harl)])
 def test_the_conventions_of_smac_are_learned_with_their_state(env):
     run = maddpg.train(env, 900, overrides={"agent.warmup_steps": 600}, quiet=True)
     assert run.eval_score >= 0.9 * 4

@@ -73,6 +73,7 @@ def test_one_who_waits_collects_its_rewards_until_it_next_acts():
     assert outcomes.ends.tolist() == [3, 2, 4, 4]
 
 
+@pytest.mark.slow
 def test_a_shared_critic_can_tell_agents_apart_by_a_constant_feature():
     class Roles(probes.Probe):
         seen = spaces.Box(0, 1, (2,))

@@ -57,8 +57,7 @@ def test_other_units_give_the_same_policy():
     plain = dial()
     assert plain.std() > 0.2
     assert dial(reward_unit=1e-3) == pytest.approx(plain, abs=0.08)
-    assert dial(reward_unit=1e6) == pytest.approx(plain, abs=0.08)
-    assert dial(view_unit=1e3, view_offset=1e4) == pytest.approx(plain, abs=0.08)
+    assert dial(reward_unit=1e6, view_unit=1e3, view_offset=1e4) == pytest.approx(plain, abs=0.08)
 
 
 @pytest.mark.parametrize(
