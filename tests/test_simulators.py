@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 
 import maddpg
 from maddpg.data import packed
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.factory import make_batched, surveyed
+from maddpg.learning.critics import _revival
 from maddpg.settings.stored import read_config
 from tests import simulators as sims
 from tests.helpers import (
@@ -127,9 +129,31 @@ def test_an_unknown_convention_is_shown():
 def test_a_large_team_shares_unless_its_layout_is_chosen():
     large = partial(sims.Signs, agents=12)
     agent = read_config(quick_train(large, 80).run_dir)["agent"]
+    assert (agent["share_parameters"], agent["critic"]) == (True, "options")
+    assert agent["epsilon"]["start"] == 1
+    agent = read_config(quick_train(large, 8, agent="mappo").run_dir)["agent"]
     assert (agent["share_parameters"], agent["critic"]) == (True, "invariant")
     agent = read_config(quick_train(large, 8, {"agent.critic": "mlp"}).run_dir)["agent"]
     assert (agent["share_parameters"], agent["critic"]) == (False, "mlp")
+
+
+def test_an_options_value_depends_on_teammates_actions_and_not_on_the_agents_own():
+    keys = {"agent.share_parameters": True, "agent.critic": "options"}
+    learner = first_algorithm(build(partial(sims.Signs, agents=3), keys, steps=4))
+    batch = learner.sample(np.arange(8), learner.rule, np.random.default_rng(0))
+    width, other = batch.actions.shape[1] // 3, batch.actions.clone()
+    other[:, :width] = other[:, :width].roll(1, 1)  # the first agent takes its next option
+    before, after = (learner.nets.critic(batch.observations, x) for x in (batch.actions, other))
+    (options, _), (changed, _) = before.encoded[0], after.encoded[0]
+    assert changed[0].allclose(options[0], atol=1e-7) and not changed[1].allclose(options[1])
+    assert after.twins[0][0].allclose(options[0][other[:, :width] > 0], atol=1e-7)
+
+
+def test_only_a_rare_option_that_beats_the_mean_is_revived():
+    logits = torch.tensor([[[0.9, 0.05, 0.05]]]).log().requires_grad_()
+    extra = _revival(logits.softmax(2), torch.tensor([[[1.0, 3.0, -1.0]]]))
+    extra.sum().backward()  # its regret is 2, times the gradient of its log
+    assert extra.item() == 0 and logits.grad.flatten().tolist() == pytest.approx([-1.8, 1.9, -0.1])
 
 
 def test_packed_planes_train_and_resume_to_the_same_bits(monkeypatch):

@@ -1,14 +1,16 @@
 """A team's critics as one part, with their twins and whatever groups they fall into."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from torch import Tensor, nn
 
 from maddpg.core.errors import refuse_if
+from maddpg.core.spaces.layout import Layout
 from maddpg.core.user_code import resolve
 from maddpg.data.batch import Batch
 from maddpg.learning.actors import Policies
@@ -16,11 +18,15 @@ from maddpg.learning.context import Context, Roster, join
 from maddpg.learning.mixing import new_view
 from maddpg.networks.actor import Actor, Architecture
 from maddpg.networks.critics import Critic, CriticArchitecture, MlpCritic, UserCritic
-from maddpg.networks.invariant_critic import InvariantCritic
+from maddpg.networks.invariant_critic import InvariantCritic, OptionCritic
 from maddpg.networks.network import Network, evaluating
 from maddpg.networks.observations import Observations
 
 MOST_OPTIONS = 12  # each takes a pass through the critic
+
+
+def is_one_choice(layout: Layout, names: Iterable[str]) -> bool:
+    return all(isinstance(layout[name].action.space, spaces.Discrete) for name in names)
 
 
 class Values(NamedTuple):
@@ -44,14 +50,14 @@ class Critics(nn.Module):
         twins: int = 1,
     ) -> None:
         super().__init__()
-        local, invariant = settings.is_local(), settings.critic == "invariant"
+        local, invariant = settings.is_local(), settings.is_invariant()
         refuse_if(
             invariant and not settings.share_parameters,
-            "agent.critic=invariant needs agent.share_parameters=true.",
+            f"agent.critic={settings.critic} needs agent.share_parameters=true.",
         )
         refuse_if(
             invariant and local,
-            "agent.critic=invariant cannot have agent.critic_scope=own, or an agent.mixer.",
+            f"agent.critic={settings.critic} cannot have agent.critic_scope=own, or a mixer.",
         )
         plans = [actor.architecture for actor in actors]
         everyone = settings.critic_scope == "everyone" and not local
@@ -106,8 +112,13 @@ class Critics(nn.Module):
         groups = []
         for index, ((critic, *_), parts) in enumerate(zip(self.each, encoded, strict=True)):
             parts, drawn = [part.detach() for part in parts], policy and policy.groups[index]
-            if drawn and drawn.head.is_one_choice and drawn.head.width <= MOST_OPTIONS:
-                groups.append((drawn.chances() * critic.of_options(parts, joint)).sum(2))
+            cheap = drawn and (critic.options_at_once or drawn.head.width <= MOST_OPTIONS)
+            if drawn and drawn.head.is_one_choice and cheap:
+                chances, options = drawn.chances(), critic.of_options(parts, joint)
+                value = (chances * options).sum(2)
+                groups.append(
+                    value + _revival(chances, options) if critic.options_at_once else value
+                )
             else:
                 groups.append(critic.with_own(parts, joint, own[index]))
         return join(groups)
@@ -164,11 +175,31 @@ class Critics(nn.Module):
         )
         refuse_if(
             architecture.action_layer
-            >= (1 if settings.critic == "invariant" else len(architecture.hidden)),
+            >= (1 if settings.is_invariant() else len(architecture.hidden)),
             "agent.action_layer must be below the number of hidden layers, and 0 with "
-            "agent.critic=invariant.",
+            "agent.critic=invariant or options.",
         )
         parts = view, names[:1] if alike else names, architecture, context.initializer
         if settings.critic_network is not None:
             return UserCritic(*parts, resolve(settings.critic_network, "agent.critic_network"))
+        if settings.critic == "options":
+            refuse_if(
+                not (view.with_actions and is_one_choice(context.layout, names)),
+                "agent.critic=options needs Discrete actions, and a critic that sees them. Use "
+                "agent.critic=invariant.",
+            )
+            return OptionCritic(*parts)
         return InvariantCritic(*parts) if settings.critic == "invariant" else MlpCritic(*parts)
+
+
+def _revival(chances: Tensor, options: Tensor) -> Tensor:
+    """Zero, with a gradient that raises the rare options which beat the policy's mean.
+
+    An expectation's gradient is in proportion to an option's chance. So one that is usually bad
+    would never come back for the few situations in which it pays.
+    """
+    allowed = chances > 0
+    rare = allowed & (chances * allowed.sum(2, keepdim=True) < 1)
+    regrets = (options - (chances * options).sum(2, keepdim=True)).relu() * rare
+    rise = (regrets.detach() * chances.clamp(min=1e-20).log()).sum(2)
+    return rise - rise.detach()

@@ -54,7 +54,7 @@ class InferredPolicies(nn.Module):
     def __init__(self, settings: Any, context: Context, roster: Roster, view: CriticInput) -> None:
         super().__init__()
         refuse_if(
-            settings.critic == "invariant" or settings.is_local(),
+            settings.is_invariant() or settings.is_local(),
             "agent.infer_policies needs agent.critic=mlp and a critic that sees others.",
         )
         generator = context.initializer

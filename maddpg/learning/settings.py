@@ -24,7 +24,8 @@ Share = Annotated[float, Field(ge=0, le=0.9)]
 Decay = Annotated[float, Field(gt=0, lt=1), needs("optimizer", "adam")]
 Layers = Annotated[list[Annotated[int, Field(ge=1, le=16_384)]], Field(min_length=1, max_length=32)]
 Encoder = Literal["auto", "nature", "small", "grid", "entities"]
-CriticKind = Literal["heads", "mlp", "invariant"]  # heads: an output for each agent of a group
+# heads: an output for each agent of a group. options: invariant, with an output for each option.
+CriticKind = Literal["heads", "mlp", "invariant", "options"]
 
 
 class Cost(NamedTuple):
@@ -195,6 +196,9 @@ class CriticSettings(BaseModel):
     def is_local(self: Any) -> bool:
         return self.critic_scope == "own" or self.mixer != "none"
 
+    def is_invariant(self: Any) -> bool:
+        return self.critic in ("invariant", "options")
+
     def has_heads(self: Any) -> bool:
         """They need critics that read the same inputs in the same order."""
         apart = self.is_local() or self.share_parameters or self.critic_network is not None
@@ -202,11 +206,7 @@ class CriticSettings(BaseModel):
 
     def critic_size(self: Any, layout: Layout, names: Sequence[str]) -> int:
         seen = names if self.critic_scope == "team" else layout.names
-        if (
-            self.is_local()
-            or self.critic == "invariant"
-            or getattr(self, "batch_of", 0) == "agents"
-        ):
+        if self.is_local() or self.is_invariant() or getattr(self, "batch_of", 0) == "agents":
             seen = names[:1]
         inputs = sum(layout[n].widths["features"] + layout[n].widths["actions"] for n in seen)
         # Even a shared critic lays out its first layer, and that gradient, for each agent.

@@ -37,6 +37,7 @@ class Critic(Network):
 
     body: Mlp | UserNetwork
     normalizes_actions: bool  # they pass through a batch norm
+    options_at_once = False  # `of_options` takes no pass for each
 
     def __init__(self, view: CriticInput, names: Sequence[str], plan: CriticArchitecture) -> None:
         super().__init__()

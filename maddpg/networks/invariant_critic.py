@@ -31,8 +31,13 @@ class Tokens(nn.Module):
         self.pool = uniform((1, width, pooled), width**-0.5, generator)
 
     def forward(self, observations: Tensor, actions: Tensor) -> Tensor:
-        seen, done = self.columns
-        x = linear_by_agent(seen.take(observations), self.observations, self.bias)
+        return self.acted(self.observed(observations), actions)
+
+    def observed(self, observations: Tensor) -> Tensor:
+        return linear_by_agent(self.columns[0].take(observations), self.observations, self.bias)
+
+    def acted(self, x: Tensor, actions: Tensor) -> Tensor:
+        done = self.columns[1]
         return linear_by_agent(done.take(actions), self.actions, x) if done.shape[1] else x
 
 
@@ -50,10 +55,12 @@ class InvariantCritic(Critic):
         names: Sequence[str],
         plan: CriticArchitecture,
         generator: torch.Generator,
+        outputs: int = 1,
     ) -> None:
         super().__init__(view, names, plan)
         groups = [names, *view.layout.groups(name for name in view.seen if name not in names)]
-        self.body = plan.mlp((plan.hidden[0], *(plan.hidden[1:] or plan.hidden), 1), 1, generator)
+        sizes = plan.hidden[0], *(plan.hidden[1:] or plan.hidden), outputs
+        self.body = plan.mlp(sizes, 1, generator)
         self._groups = [Tokens(view, group, self.body, generator) for group in groups]
         self.tokens = nn.ModuleList(self._groups)
         if plan.agent_id:
@@ -80,3 +87,49 @@ class InvariantCritic(Critic):
         (_, tokens, context), body = encoded, self.body
         x = linear_by_agent(tokens, body.first.weight, context + body.first_bias())
         return body.finish(x)[..., 0].float()
+
+
+class OptionCritic(InvariantCritic):
+    """For one choice among K options: K values from the agent's observation and the others' tokens.
+
+    An option that pays in rare situations gets weights of its own for them. As one input among
+    hundreds it would have to be multiplied with them, which a network is slow to learn.
+    """
+
+    options_at_once = True
+
+    def __init__(
+        self,
+        view: CriticInput,
+        names: Sequence[str],
+        plan: CriticArchitecture,
+        generator: torch.Generator,
+    ) -> None:
+        super().__init__(view, names, plan, generator, 1 + len(view.action_columns(names[:1])))
+
+    def encode(self, observations: Tensor, actions: Tensor) -> list[Tensor]:
+        """Each option's value, and the option that was taken. (G, B, K) each."""
+        (own, *others), body = self._groups, self.body
+        seen = own.observed(observations)
+        tokens = body.activation(own.acted(seen, actions))
+        context = body.first_bias()
+        for group in others:
+            pooled = body.activation(group(observations, actions)).mean(0, keepdim=True)
+            context = context + pooled @ group.pool
+        teammates = tokens.mean(0, keepdim=True) - tokens / len(tokens)
+        x = linear_by_agent(teammates, own.pool, context)
+        outputs = body.finish(linear_by_agent(body.activation(seen), body.first.weight, x)).float()
+        common, advantages = outputs[..., :1], outputs[..., 1:]
+        return [
+            common + advantages - advantages.mean(2, keepdim=True),
+            own.columns[1].take(actions),
+        ]
+
+    def amend(self, encoded: list[Tensor], change: Tensor) -> list[Tensor]:
+        return [encoded[0], encoded[1] + change]
+
+    def finish(self, encoded: list[Tensor]) -> Tensor:
+        return (encoded[0] * encoded[1]).sum(2)
+
+    def of_options(self, encoded: list[Tensor], actions: Tensor) -> Tensor:
+        return encoded[0]

@@ -241,7 +241,7 @@ def _keep_used(
 def _open_keys(everything: Merged, sections: Mapping[str | None, _Section]) -> frozenset[str]:
     own = {key for key, _ in flatten(plain(Config())) if key not in everything.origins}
     origins = [pair for each in sections.values() for pair in each.merged.origins.items()]
-    given = {key for key, layer in origins if layer.name != "defaults"}
+    given = {key for key, layer in origins if layer.name not in ("defaults", self_play.LAYER.name)}
     return frozenset(map(str, own)) | {f"agent.{key}" for key, _ in origins if key not in given}
 
 

@@ -6,19 +6,21 @@ They change only keys that no preset and no user has set, and are stored as any 
 import json
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 from maddpg.core import files
 from maddpg.core.checks import Key, flatten, merge, nest
 from maddpg.core.code import names_table
+from maddpg.core.schedules import Epsilon
 from maddpg.core.spaces.layout import Layout
 from maddpg.data.replay import row_bytes
 from maddpg.envs.adapters.openspiel import PREFIX
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.survey import Survey
 from maddpg.envs.teams import find_teams
+from maddpg.learning.critics import is_one_choice
 from maddpg.settings.config import Config
 from maddpg.settings.teams import team_settings
 
@@ -29,10 +31,8 @@ SLOW_STEP = 1.5e-3  # seconds. From here the simulator, and not the learner, set
 FEW_COPIES, EVALUATION_SHARE, LOG_SECONDS = 2, 0.1, 2
 LONG_EPISODE = 500  # steps, with which evaluation is dear at half that cost
 EPISODES_SHARE = 0.005  # of a slow run's steps, for the episodes of one validation
-UPDATE_SECONDS, WORK_A_SECOND = (
-    4e-3,
-    3e9,
-)  # what an update costs, roughly, for a group and for its size
+# What an update costs, roughly: for a group, and for its size.
+UPDATE_SECONDS, WORK_A_SECOND = 4e-3, 3e9
 MOST_UPDATES, FEWEST_UPDATES = 4, 16  # in one step; one in so many
 GAME_COPIES = {50: 128, 250: 32}  # by the longest episode for which so many pay
 AGENTS_A_STEP, AGENTS_A_BATCH, FEWEST_SAMPLES = 512, 512, 8
@@ -42,18 +42,13 @@ REPLAY_BYTES, WIDE_PLANE = 10**9, 16
 MIXING = {"batch_size": 256, "tau": 0.2, "actor_lr": 3e-3, "critic_lr": 3e-3}
 MIXING_UPDATES, MIXING_EVERY = 3000, (16, 64)
 SHARING = {"share_parameters": True, "critic": "invariant"}
-AGAINST_SHARING = {
-    *SHARING,
-    "critic_scope",
-    "critic_network",
-    "mixer",
-    "batch_of",
-    "infer_policies",
-}
-AGAINST_SHARING |= {"action_layer"}
+AGAINST_SHARING = {*SHARING, "critic_scope", "critic_network", "mixer", "batch_of"}
+AGAINST_SHARING |= {"infer_policies", "action_layer"}
+# In a crowd, agents that stop trying an option early never learn when it pays.
+TRYING_EVERYTHING = {"start": 1.0, "end": 0.05, "unit": "run"}
 CHOSEN = {*MIXING, *SHARING, "num_envs", "critic_state", "eval_share", "eval_episodes"}
 CHOSEN |= {"log_every", "update_every", "updates", "warmup_steps", "rollout_steps", "buffer_size"}
-CHOSEN |= {"encoder"}
+CHOSEN |= {"encoder", *(f"epsilon.{key}" for key in TRYING_EVERYTHING)}
 
 
 def before_building(config: Config, found: Survey) -> Choices:
@@ -153,7 +148,12 @@ def _large_team(config: Config, found: Survey, layout: Layout, teams: list, own:
     if size < LARGE_TEAM or said & type(own).model_fields.keys():
         return {}
     samples = max(AGENTS_A_BATCH // size, FEWEST_SAMPLES)
-    return SHARING | {"batch_size": min(samples, getattr(own, "batch_size", samples))}
+    choices = SHARING | {"batch_size": min(samples, getattr(own, "batch_size", samples))}
+    if hasattr(own, "tau") and all(is_one_choice(layout, team) for team in teams):
+        choices["critic"] = "options"
+        if all(f"agent.epsilon.{field.name}" in config.open_keys for field in fields(Epsilon)):
+            choices["epsilon"] = TRYING_EVERYTHING
+    return choices
 
 
 def _slow_steps(config: Config, found: Survey, layout: Layout, teams: list, own: Any) -> dict:
@@ -213,5 +213,5 @@ def _open(config: Config, path: tuple, values: Mapping[str, Any]) -> Choices:
 
 
 def _is_open(config: Config, key: Key) -> bool:
-    section = "agent" if key.path[0] == "teams" else key.path[0]
-    return key.path[-1] in CHOSEN and f"{section}.{key.path[-1]}" in config.open_keys
+    section, *rest = ("agent", *key.path[2:]) if key.path[0] == "teams" else key.path
+    return (name := ".".join(map(str, rest))) in CHOSEN and f"{section}.{name}" in config.open_keys

@@ -9,13 +9,14 @@ import numpy as np
 from scipy.special import stdtrit
 
 from maddpg.acting.policy import Policy
-from maddpg.evaluation.exploitability import GameTree, NotExact
+from maddpg.evaluation.exploitability import MOST_HISTORIES, GameTree, NotExact
 from maddpg.settings.config import scored_env
 from maddpg.settings.teams import actor_networks
 from maddpg.training.judge import Judge
 
 CHANCE = 1e-4  # of one false warning. A run makes this test many times
 FEWEST_EPISODES = 5
+HISTORIES_A_SECOND = 1000  # of train.max_seconds, so that a walk takes a thirtieth of it
 
 
 class Strength:
@@ -63,6 +64,8 @@ class Strength:
 
     @cached_property
     def _tree(self) -> GameTree | None:
+        config = self.judge.config
+        affordable = HISTORIES_A_SECOND * (config.train.max_seconds or np.inf)
         with suppress(NotExact):
-            return GameTree(scored_env(self.judge.config))
+            return GameTree(scored_env(config), int(min(affordable, MOST_HISTORIES)))
         return None
