@@ -1,15 +1,16 @@
 import math
+import re
+import shlex
 import sys
 from functools import cache
 from pathlib import Path
 
 import pytest
-from hydra.core.config_store import ConfigStore
-from hydra.core.plugins import Plugins
 
 from maddpg.commands.multirun import Multirun
+from maddpg.core.presets import load_yaml
 from maddpg.settings.stored import read_config
-from tests.helpers import command, metrics, script, summary, weights
+from tests.helpers import ROOT, command, metrics, script, summary, weights
 from tests.local_ray import on_local_ray
 
 # It counts its steps in a file, and once, three quarters through, sends itself a signal.
@@ -75,7 +76,7 @@ def refusal(*arguments):
 def swept(monkeypatch):
     """What the jobs return to the sweeper."""
     scores, job = [], Multirun.job
-    monkeypatch.setattr(Multirun, "job", lambda *given: scores.append(job(*given)))
+    monkeypatch.setattr(Multirun, "job", lambda *given: scores.append(job(*given)) or scores[-1])
     return scores
 
 
@@ -90,30 +91,25 @@ def test_jobs_get_folders_and_scores_and_a_failure_hides_nothing(capsys, swept):
     assert f"{runs['../a b']}  {scores[0]:.3f}" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(
-    ("given", "worst"), [([], -math.inf), (["hydra.sweeper.direction=minimize"], math.inf)]
-)
-def test_optuna_maximises_and_a_failed_job_gets_the_worst_score(
-    monkeypatch, capsys, swept, given, worst
-):
-    """The plugin pins an old Optuna, so Hydra's own sweeper stands in, with Optuna's default."""
-    Plugins.instance()  # its scan fills the store
-    store = ConfigStore.instance()
-    monkeypatch.setitem(store.repo["hydra"], "sweeper", dict(store.repo["hydra"]["sweeper"]))
-    store.store("optuna", {"direction": "minimize"}, group="hydra/sweeper")
-    arguments = ["hydra/sweeper=optuna", *given]
-    command("train", *arguments, "--cfg", "hydra", "-p", "hydra.sweeper")
-    assert ("direction: maximize" in capsys.readouterr().out) == (not given)
-    basic = store.load("hydra/sweeper/basic.yaml").node
-    instantiate = Plugins.instantiate_sweeper
+def test_a_range_is_swept(swept):
+    command("train", "-m", *TASK, "train.steps=8", "seed=range(3,5)", "run_dir=jobs")
+    assert sorted(read_config(run)["seed"] for run in Path("jobs").glob("env-*")) == [3, 4]
 
-    def stand_in(plugins, config, **others):
-        config.hydra.sweeper = None
-        config.hydra.sweeper = basic
-        return instantiate(plugins, config=config, **others)
 
-    monkeypatch.setattr(Plugins, "instantiate_sweeper", stand_in)
-    assert "1 of 1 jobs failed" in refusal("-m", *arguments, "agent.gamma=2")
+def test_the_manuals_optuna_sweep_keeps_the_highest_score(swept):
+    page = (ROOT / "docs/sweeps.md").read_text(encoding="utf-8")
+    (example,) = re.findall(r"maddpg (train -m hydra/sweeper=optuna.*?)```", page, re.DOTALL)
+    words = [word for word in shlex.split(example) if word.strip() and not word.startswith("env=")]
+    command(*words, *TASK, "train.steps=96", "hydra.sweeper.n_trials=3")
+    found = load_yaml(Path("runs/optuna/optimization_results.yaml").read_bytes())
+    assert found["best_value"] == max(swept) > min(swept)
+    assert 1e-4 <= found["best_params"]["agent.actor_lr"] <= 1e-2
+
+
+@pytest.mark.parametrize(("direction", "worst"), [("maximize", -math.inf), ("minimize", math.inf)])
+def test_under_optuna_a_failed_job_gets_the_worst_score(swept, direction, worst):
+    keys = (f"hydra.sweeper.{key}" for key in (f"direction={direction}", "n_trials=1"))
+    assert "1 of 1 jobs failed" in refusal("-m", "hydra/sweeper=optuna", *keys, "agent.gamma=2,3")
     assert swept == [worst]
 
 

@@ -33,6 +33,7 @@ FLAGS_WITH_VALUE = (
     *("-cd", "--config-dir", "-cn", "--config-name", "-cp", "--config-path"),
     *("-c", "--cfg", "-p", "--package", "-i", "--info"),
 )
+SWEEP_FUNCTIONS = "range|interval|tag|int|float|str|bool|sort|shuffle|glob"
 # Each launcher preset's plugin. Its extra has the same name, but for `slurm`.
 LAUNCHERS = {"joblib": "joblib", "ray": "ray", "ray_cluster": "ray"}
 LAUNCHERS |= dict.fromkeys(("slurm", "slurm_local", "submitit_slurm", "submitit_local"), "submitit")
@@ -64,7 +65,11 @@ class CommandLine:
         key, text = overrides.divide(argument)
         if key == "hydra/launcher" and (plugin := LAUNCHERS.get(text)):
             require(f"hydra_plugins.hydra_{plugin}_launcher", plugin.replace("submitit", "slurm"))
+        if (key, text) == ("hydra/sweeper", "optuna"):
+            require("hydra_plugins.hydra_optuna_sweeper", "optuna")
         choices = overrides.items(re.sub(r"^choice\((.*)\)$", r"\1", text))
+        if re.fullmatch(rf"({SWEEP_FUNCTIONS})\(.*\)", text):
+            choices = [text]  # its commas are the function's own
         is_text = key == "run_dir" or (overrides.PATH_KEY.fullmatch(key) and not sweeping)
         if key == "hydra.searchpath" and isinstance(places := overrides.read(key, text), list):
             self.for_hydra.append(f"{key}=[{','.join(quote(address(str(p))) for p in places)}]")
