@@ -33,23 +33,29 @@ Range = Bound | Annotated[list[Bound], Field(min_length=2, max_length=2)]
 @dataclass(config=CHECKED)
 class EnvConfig:
     name: str = "custom"  # the preset, as a label
-    id: str | None = None
-    kwargs: Keywords = field(default_factory=dict)
+    id: str | None = None  # a registered id, or file.py:function
+    kwargs: Keywords = field(default_factory=dict)  # keywords for the environment's function
     options: Keywords = field(default_factory=dict)  # for every reset(options=...)
+    # SuperSuit's or PettingZoo's, by name.
     wrappers: list[str | dict[str, Keywords | None]] = field(default_factory=list)
-    frame_stack: Annotated[int, Field(ge=1, le=64)] = 1  # images only; stored once a frame
+    # The latest frames of an image that are observed together.
+    frame_stack: Annotated[int, Field(ge=1, le=64)] = 1
     max_steps: Annotated[int, Field(ge=1)] | None = None  # truncate longer episodes
-    action_range: Range | None = None  # for a Box without bounds: 5 is [-5, 5]
-    tuple_of: Literal["auto", "agents", "parts"] = "auto"  # a Gymnasium environment's Tuples
-    entities: dict[str, Block] = field(default_factory=dict)  # for agent.encoder=entities
-    num_envs: Annotated[int, Field(ge=1, le=65_536)] = 8
-    workers: Annotated[int, Field(ge=0, le=MOST_WORKERS)] = 0  # 0 steps every copy in this process
-    workers_on: Literal["processes", "ray"] = "processes"
+    action_range: Range | None = None  # bounds for a Box that has none: 5 is [-5, 5]
+    # What a Gymnasium environment's Tuples hold.
+    tuple_of: Literal["auto", "agents", "parts"] = "auto"
+    # The sets of rows that agent.encoder=entities reads.
+    entities: dict[str, Block] = field(default_factory=dict)
+    num_envs: Annotated[int, Field(ge=1, le=65_536)] = 8  # copies that step together
+    # Processes for the copies. 0: this one.
+    workers: Annotated[int, Field(ge=0, le=MOST_WORKERS)] = 0
+    workers_on: Literal["processes", "ray"] = "processes"  # what the workers are
     isolated: bool | None = None  # a process for each copy; null: if copies disturb each other
     vectorized: bool = False  # train on our batched copy of an mpe2 task
-    teams: dict[str, list[str]] = field(default_factory=dict)  # name -> agents or patterns
-    score: Literal["mean", "max", "sum"] = "mean"  # over the returns of one team's agents
-    solved_score: float | None = None  # for the mean of the last 100 training episodes
+    # Who wins together: each name's agents or patterns.
+    teams: dict[str, list[str]] = field(default_factory=dict)
+    score: Literal["mean", "max", "sum"] = "mean"  # of the returns of one team's agents
+    solved_score: float | None = None  # the mean of 100 training episodes that counts as solved
     # The most that each of these costs, or metrics, may be in a mean episode.
     limits: dict[str, Bound] = field(default_factory=dict)
     references: Any = field(default_factory=dict, compare=False)  # what `plain` gives for secrets

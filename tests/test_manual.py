@@ -1,6 +1,7 @@
 """The manual's examples, run as they are written."""
 
 import re
+import runpy
 import shlex
 import sys
 from pathlib import Path
@@ -8,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from tests.helpers import ROOT, command
+
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md")]
 
 
 @pytest.mark.parametrize("name", ["tutorial", "extending", "architecture", "from-your-rule"])
@@ -30,3 +33,20 @@ def test_a_pages_examples_run(name, monkeypatch):
         else:
             for line in text.splitlines():
                 command(*shlex.split(line)[1:])
+
+
+def test_the_list_of_keys_is_current_and_explains_each():
+    page = runpy.run_path(str(ROOT / "docs/list_keys.py"))["page"]()
+    assert (ROOT / "docs/keys.md").read_text(encoding="utf-8") == page, "run docs/list_keys.py"
+    assert not re.findall(r"`(\S+)` \|  \|", page)
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text("utf-8")):
+            file = page.parent / target if target else page
+            assert file.exists(), (page.name, target)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", file.read_text("utf-8").lower(), re.MULTILINE)
+                slugs = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+                assert anchor in slugs, (page.name, target, anchor)

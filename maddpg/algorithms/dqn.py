@@ -26,7 +26,7 @@ class Dqn(OffPolicy):
     temperature = 0.02  # its logits are values
 
     class Settings(OffPolicy.Settings):
-        double_dqn: bool = False
+        double_dqn: bool = False  # the live network picks the next action
         huber: bool = False  # it clips the error's gradient to 1, so values lean to the median
         critic_state: Annotated[bool, needs("mixer", "monotonic")] = False
 

@@ -45,21 +45,27 @@ class Maddpg(OffPolicy):
         critic_hidden: Annotated[Layers | None, CRITIC_LAYERS] = [128, 128]
         critic_norm: Annotated[Norm, CRITIC_LAYERS] = "layers"
         logit_penalty: Annotated[NonNegative | Literal["auto"], BOXES] = "auto"  # type: ignore[assignment]
-        patient_actors: bool = True  # their rate rises at first and falls sooner than the critics'
+        patient_actors: bool = True  # the actors' rate rises at first, and falls sooner
         action_layer: Annotated[Natural, CRITIC_LAYERS] = 0  # the critic layer where actions join
-        twin_critics: bool = False
+        twin_critics: bool = False  # targets take the lower of two critics
         critic_first: bool = False  # actors climb their critics as those are after their step
-        target_actor: bool = False
-        target_noise: Annotated[NonNegative, BOXES] = 0.0
-        target_noise_clip: Annotated[NonNegative, needs("target_noise")] = 0.5
+        target_actor: bool = False  # next actions come from slow copies of the actors
+        target_noise: Annotated[NonNegative, BOXES] = 0.0  # the spread of noise on those actions
+        target_noise_clip: Annotated[NonNegative, needs("target_noise")] = 0.5  # its largest size
+        # Teammates' Boxes in an actor's loss: from the replay, or from their actors.
         teammate_actions: Annotated[Literal["played", "current"], BOXES, TEAMMATES] = "current"
-        discrete_penalty: Annotated[NonNegative, CHOICES] = 1e-3  # on squared logits
-        discrete_variety: Annotated[NonNegative, CHOICES] = 0.0  # on an uneven use of the options
-        gumbel_temperature: Annotated[Positive | None, CHOICES] = None  # null: exact, if it can be
+        discrete_penalty: Annotated[NonNegative, CHOICES] = 1e-3  # the weight of squared logits
+        # The weight of an uneven use of the options.
+        discrete_variety: Annotated[NonNegative, CHOICES] = 0.0
+        # Of the Gumbel-softmax. null: an exact expectation if that is cheap, and else 0.3.
+        gumbel_temperature: Annotated[Positive | None, CHOICES] = None
         straight_through: Annotated[bool, CHOICES] = True  # false: critics see the soft sample
+        # The exploration of Boxes, as a share of half their range.
         noise: Annotated[Noise, BOXES, OU] = Field(default_factory=Noise)
-        self_play: Annotated[bool, CHOICES] = False  # true by default if opposed teams learn
-        infer_policies: bool = False  # section 4.2 of the paper
+        # Regularise toward an equilibrium. True by default if opposed teams learn.
+        self_play: Annotated[bool, CHOICES] = False
+        infer_policies: bool = False  # targets use fitted models of the other agents
+        # Those models' entropy bonus.
         infer_entropy: Annotated[NonNegative, needs("infer_policies")] = 1e-3
 
     def build(self) -> None:

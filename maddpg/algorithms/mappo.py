@@ -48,15 +48,16 @@ class Mappo(Algorithm):
     cost_critics = "states"
 
     class Settings(CriticSettings, Algorithm.Settings):
-        rollout_steps: Annotated[int, Field(ge=2, le=2**24)] = 2048  # in all copies together
+        # The steps between rounds of updates, in all copies together.
+        rollout_steps: Annotated[int, Field(ge=2, le=2**24)] = 2048
         epochs: Annotated[int, Field(ge=1, le=1000)] = 4  # passes over a rollout
-        minibatches: Count = 4  # in a pass
+        minibatches: Count = 4  # the updates in a pass
         self_play: bool = False  # true by default if opposed teams learn: learning/self_play.py
-        clip: Positive = 0.2
-        max_kl: Positive | None = 0.05  # past it, actors rest until the next rollout and slow down
-        gae_lambda: Fraction = 0.95
-        entropy_bonus: Annotated[NonNegative, CHOICES] = 0.01
-        # Of Boxes, before tanh. null: 0.6, or that of the policy given as `init`.
+        clip: Positive = 0.2  # how far a probability's ratio may usefully move from 1
+        max_kl: Positive | None = 0.05  # the KL from the rollout's policy past which actors rest
+        gae_lambda: Fraction = 0.95  # the λ of returns
+        entropy_bonus: Annotated[NonNegative, CHOICES] = 0.01  # for discrete actions
+        # The first spread of Boxes, before tanh. null: 0.6, or that of the policy given as `init`.
         initial_std: Annotated[Annotated[float, Field(ge=0.01, le=2.5)] | None, BOXES] = None
 
         def check(self, copies: int) -> None:

@@ -47,10 +47,11 @@ class Masac(Maddpg):
     draws = "everything"
 
     class Settings(Maddpg.Settings):
-        temperature: Positive = 0.01  # at the start, in the critic's units
-        temperature_lr: Positive = 1e-3
-        box_entropy: Annotated[float, BOXES] = -1.0  # the target, for each number in a Box
-        choice_entropy: Annotated[Fraction, CHOICES] = 0.5  # the same, as a share of uniform play's
+        temperature: Positive = 0.01  # entropy's first weight, in the critic's units
+        temperature_lr: Positive = 1e-3  # the learning rate of its log
+        box_entropy: Annotated[float, BOXES] = -1.0  # the target entropy of each number in a Box
+        # The target entropy of discrete actions, as a share of uniform play's.
+        choice_entropy: Annotated[Fraction, CHOICES] = 0.5
         noise: Annotated[Noise, DRAWN] = Field(default_factory=Noise)
         target_noise: Annotated[NonNegative, DRAWN] = 0.0
 

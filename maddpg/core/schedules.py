@@ -32,11 +32,11 @@ class Schedule:
     With `unit=run` it is linear over the whole run, whether steps, episodes or seconds end that.
     """
 
-    start: NonNegative = 1.0
-    end: NonNegative = 1.0
-    duration: Count = 20_000
-    decay: Fraction | None = None
-    unit: Unit = "steps"
+    start: NonNegative = 1.0  # the first value
+    end: NonNegative = 1.0  # the last value
+    duration: Count = 20_000  # the units that a linear change takes
+    decay: Fraction | None = None  # a factor for each unit, in place of a linear change
+    unit: Unit = "steps"  # what is counted. run: the whole budget
 
     def value(self, progress: Progress, updates: int = 0) -> float:
         if self.unit == "run":
@@ -60,9 +60,9 @@ class Noise(Falling):
     """The scale of the noise on Box actions, as a share of half their range."""
 
     start: NonNegative = 0.3
-    kind: Literal["gaussian", "ou"] = "gaussian"
-    theta: Fraction = 0.15  # theta and sigma shape Ornstein-Uhlenbeck noise before scaling
-    sigma: NonNegative = 0.2
+    kind: Literal["gaussian", "ou"] = "gaussian"  # ou: Ornstein-Uhlenbeck
+    theta: Fraction = 0.15  # how fast OU noise returns to zero
+    sigma: NonNegative = 0.2  # the spread of its increments, before scaling
     draws: Literal["normal", "uniform"] = "normal"  # uniform is in [0, 1), so it pushes one way
     reset: Literal["episode", "update"] = "episode"  # update: OU noise restarts after those too
     stored: Literal["clipped", "unclipped"] = "clipped"  # the noisy action that critics learn from

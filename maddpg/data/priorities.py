@@ -10,10 +10,10 @@ BLOCK = 64
 
 @dataclass(config=CHECKED)
 class PrioritySettings:
-    enabled: bool = False
-    alpha: Fraction = 0.6
+    enabled: bool = False  # draw steps by their TD errors
+    alpha: Fraction = 0.6  # the exponent of those errors
     beta: Fraction = 0.4  # the importance exponent; it rises to 1 over `beta_steps`
-    beta_steps: Count = 100_000
+    beta_steps: Count = 100_000  # the steps in which `beta` reaches 1
     floor: Positive = 1e-3  # added to each error, so that every step can be drawn
 
 

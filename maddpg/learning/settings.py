@@ -24,7 +24,6 @@ Share = Annotated[float, Field(ge=0, le=0.9)]
 Decay = Annotated[float, Field(gt=0, lt=1), needs("optimizer", "adam")]
 Layers = Annotated[list[Annotated[int, Field(ge=1, le=16_384)]], Field(min_length=1, max_length=32)]
 Encoder = Literal["auto", "nature", "small", "grid", "entities"]
-# heads: an output for each agent of a group. options: invariant, with an output for each option.
 CriticKind = Literal["heads", "mlp", "invariant", "options"]
 
 
@@ -43,43 +42,54 @@ class Settings(BaseModel):
     name: str = "maddpg"  # the preset, as a label
     algorithm: Any = "maddpg"  # a built-in name, or a subclass
 
+    # The sizes of the actors' layers, or of DQN's.
     hidden: Annotated[Layers, effects.HIDDEN] = [128, 128]
-    activation: Annotated[Activation, effects.LAYERS] = "relu"
+    activation: Annotated[Activation, effects.LAYERS] = "relu"  # of hidden layers
+    # Normalises an actor's first hidden layer. layers: all of them.
     actor_norm: Annotated[Norm, effects.ACTOR_LAYERS] = "none"
+    # The share of hidden units that an update drops.
     dropout: Annotated[float, Field(ge=0, lt=1), effects.LAYERS] = 0.0
     actor_network: Code | None = None  # a module of your own in place of those layers
-    # Images get nature from 64x64 up and small below, unless one of these two is named.
+    # What reads the observations. auto: images get nature from 64x64 up, and small below.
     encoder: Annotated[Encoder, effects.IMAGES, effects.PLANES] = "auto"
-    entity_width: Annotated[Width, effects.ENTITIES] = 32
-    nearest: Annotated[Width | None, effects.ENTITIES] = None  # rows kept of each kind
-    memory: Literal["none", "gru"] = "none"  # of actors and critics, within an episode
-    memory_size: Annotated[Width, effects.MEMORY] = 64
-    # With a memory, a sample is so many steps with a loss, after so many that only fill it.
+    entity_width: Annotated[Width, effects.ENTITIES] = 32  # the size of the entity encoder's layers
+    # The rows kept of each kind of entity.
+    nearest: Annotated[Width | None, effects.ENTITIES] = None
+    # A recurrent memory for actors and critics, within an episode.
+    memory: Literal["none", "gru"] = "none"
+    memory_size: Annotated[Width, effects.MEMORY] = 64  # the numbers that it holds
+    # With a memory, a sample's steps that carry a loss.
     sequence_length: Annotated[Steps, effects.MEMORY] = 8
+    # With a memory, the steps before those, which only fill it.
     burn_in: Annotated[int, Field(ge=0, le=1000), effects.MEMORY] = 24
-    normalize_observations: bool = True
+    normalize_observations: bool = True  # standardise them by running statistics
     share_parameters: bool = False  # one network for teammates with the same spaces
-    agent_id: Annotated[bool, needs("share_parameters")] = True  # it is told whom it serves
-    ensemble: Annotated[int, Field(ge=1, le=64)] = 1  # section 4.3 of the MADDPG paper
+    # A shared network is told whom it serves.
+    agent_id: Annotated[bool, needs("share_parameters")] = True
+    ensemble: Annotated[int, Field(ge=1, le=64)] = 1  # actors that each agent draws from
     weight_init: Literal["fan_in", "fan_out"] = "fan_in"  # hidden weights: ±1/sqrt of this
     same_start: bool = False  # a group's unshared networks start from the same weights
 
-    gamma: Fraction | Literal["auto"] = "auto"  # auto: by the episodes' time limit
-    reward_clip: Positive | None = None
-    time_limits: Literal["bootstrap", "terminal"] = "bootstrap"  # terminal: worth 0 from there
+    gamma: Fraction | Literal["auto"] = "auto"  # the discount. auto: by the episodes' time limit
+    reward_clip: Positive | None = None  # the largest size of a reward that is learned from
+    # terminal: a truncated episode is worth 0 from there.
+    time_limits: Literal["bootstrap", "terminal"] = "bootstrap"
     team_reward: bool = False  # learn from the sum of the team's rewards
-    mixer: Literal["none", "sum", "monotonic"] = "none"  # one value for the team: mixing.py
+    # Builds one value for the team from its agents'.
+    mixer: Literal["none", "sum", "monotonic"] = "none"
     critic_state: bool = False  # critics and a monotonic mixer also see state()
-    curiosity: NonNegative = 0.0  # the weight of a novelty bonus: curiosity.py
+    curiosity: NonNegative = 0.0  # the weight of a bonus for new observations
 
-    optimizer: Literal["adam", "rmsprop"] = "adam"
-    adam_decay: Decay = 0.999  # of its mean squared gradient
-    rmsprop_decay: Annotated[Fraction, needs("optimizer", "rmsprop")] = 0.95
+    optimizer: Literal["adam", "rmsprop"] = "adam"  # of every network
+    adam_decay: Decay = 0.999  # of Adam's mean squared gradient
+    rmsprop_decay: Annotated[Fraction, needs("optimizer", "rmsprop")] = 0.95  # of RMSProp's means
+    # Added to its mean squared gradient.
     rmsprop_epsilon: Annotated[Positive, needs("optimizer", "rmsprop")] = 0.01
-    critic_lr: Positive = 1e-3  # also of DQN's network
+    critic_lr: Positive = 1e-3  # the critics' learning rate, and DQN's
     lr_scale: Schedule = Field(default_factory=Schedule)  # multiplies every rate
     weight_decay: NonNegative = 0.0  # L2, on critics and DQN's network
-    grad_clip: Positive | None = 10.0
+    grad_clip: Positive | None = 10.0  # the largest gradient of one agent's network
+    # Whether that bounds its norm or each entry.
     grad_clip_by: Annotated[Literal["norm", "value"], needs("grad_clip")] = "norm"
     precision: Literal["fp32", "bf16"] = "fp32"  # of an update's matrix products
 
@@ -132,28 +142,32 @@ class ReplaySettings(Settings):
     critic_lr: Positive = 2e-3
     lr_scale: Falling = Field(default_factory=Falling)
 
-    n_step: Steps | Literal["auto"] = "auto"  # auto: up to 3, as `Algorithm.rule` says
-    reward_scale: Positive | Literal["auto"] = "auto"  # auto: see value_scale.py
-    tau: Annotated[float, Field(gt=0, le=1)] = 0.05  # 1 makes each target update a hard copy
+    n_step: Steps | Literal["auto"] = "auto"  # the steps in a return. auto: up to 3
+    # Multiplies the rewards. auto: values are standardised.
+    reward_scale: Positive | Literal["auto"] = "auto"
+    # How far targets follow at a time. 1 is a hard copy.
+    tau: Annotated[float, Field(gt=0, le=1)] = 0.05
     target_every: Count = 1  # updates between target updates
     policy_delay: Count = 1  # targets, and a critic's actors, move once in so many updates
 
-    buffer_size: Count = 200_000
+    buffer_size: Count = 200_000  # the joint observations that the replay holds
     # The oldest share of its steps that a run no longer draws, by its end.
     forget: Annotated[Share | Literal["auto"], effects.UNIFORM] = "auto"
-    batch_size: Annotated[int, Field(ge=2, le=2**20)] = 128
+    batch_size: Annotated[int, Field(ge=2, le=2**20)] = 128  # the samples of an update
     batch_of: Literal["steps", "agents"] = "steps"  # agents: a sample is one agent's step
+    # Prioritised replay.
     priority: Annotated[PrioritySettings, effects.PRIORITIES] = Field(
         default_factory=PrioritySettings
     )
-    warmup_steps: Natural = 1000  # before the first update
-    # auto: random play also goes on after it, for as long as every return has been the same
+    warmup_steps: Natural = 1000  # steps before the first update
+    # The warm-up is played at random. auto: so is what follows, until two returns differ.
     random_warmup: Annotated[bool | Literal["auto"], needs("warmup_steps")] = "auto"
-    update_every: Count | Literal["auto"] | None = "auto"  # steps between rounds: schedule.py
-    # episode: those steps count from each episode's first
+    update_every: Count | Literal["auto"] | None = "auto"  # steps between rounds of updates
+    # Whether those steps count from the run's first, or from each episode's.
     update_clock: Annotated[Literal["run", "episode"], needs("update_every")] = "run"
     update_every_episodes: Count | None = None  # episodes between rounds; the two add up
-    updates: Count = 1  # in a round
+    updates: Count = 1  # the updates in a round
+    # The chance that a discrete action is drawn uniformly.
     epsilon: Annotated[Epsilon, effects.CHOICES] = Field(default_factory=Epsilon)
 
     def check(self, copies: int) -> None:
@@ -180,17 +194,21 @@ class ReplaySettings(Settings):
 class CriticSettings(BaseModel):
     """The further keys of an algorithm whose actors have critics."""
 
+    # mlp: a network for each agent. heads: one for a group. invariant, options: for large teams.
     critic: Annotated[CriticKind, effects.CRITIC_LAYERS] = "mlp"
-    # null, or `hidden` given alone: the same as `hidden`
+    # The sizes of the critics' layers. null, or `hidden` given alone: the same as `hidden`.
     critic_hidden: Annotated[Layers | None, effects.CRITIC_LAYERS] = None
-    critic_norm: Annotated[Norm, effects.CRITIC_LAYERS] = "layer"
+    critic_norm: Annotated[Norm, effects.CRITIC_LAYERS] = "layer"  # as `actor_norm`
     critic_network: Code | None = None  # a module of your own in place of those layers
+    # Whose observations and actions a critic sees.
     critic_scope: Annotated[
         Literal["own", "team", "everyone"],
         Needs(lambda s, _: s.mixer == "none", "under a mixer, each critic sees its own agent"),
     ] = "everyone"
-    actor_lr: Positive = 1e-3
-    logit_penalty: Annotated[NonNegative, effects.BOXES] = 0.01  # on squared outputs before tanh
+    actor_lr: Positive = 1e-3  # the actors' learning rate
+    # The weight of a Box's squared outputs before tanh, in the actors' loss.
+    logit_penalty: Annotated[NonNegative, effects.BOXES] = 0.01
+    # Whose gradients are clipped.
     grad_clip_of: Annotated[Literal["all", "critics"], needs("grad_clip")] = "all"
 
     def is_local(self: Any) -> bool:

@@ -41,7 +41,7 @@ class TeamConfig:
     run: str | None = None  # frozen from this run or policy folder
     script: Code | None = None  # a function from its agents' observations to their actions
     pool: str | None = None  # past snapshots of this other team
-    pool_size: Annotated[int, Field(ge=1, le=64)] = 8
+    pool_size: Annotated[int, Field(ge=1, le=64)] = 8  # the snapshots that the pool keeps
     pool_every: Count = 10_000  # steps between snapshots
     pool_random: Fraction = 0.0  # the share of episodes that the pool plays at random
 
@@ -52,44 +52,51 @@ class TeamConfig:
 
 @dataclass(config=CHECKED)
 class TrainConfig:
-    steps: Natural = 100_000  # 0 learns from `init` alone
-    episodes: Count | None = None  # these three end a run before `steps`
-    stop_when_solved: bool = False
-    max_seconds: Positive | None = None
-    log_every: Count = 1000
-    eval_every: Count = 10_000
-    eval_episodes: Annotated[int, Field(ge=0, le=10**6)] = 10  # 0 turns evaluation off
+    steps: Natural = 100_000  # the budget, over all copies. 0 learns from `init` alone
+    episodes: Count | None = None  # ends the run after so many
+    stop_when_solved: bool = False  # ends the run at `env.solved_score`
+    max_seconds: Positive | None = None  # ends the run after so long, evaluation included
+    log_every: Count = 1000  # steps between records
+    eval_every: Count = 10_000  # steps between validations
+    # The episodes of a validation. 0 turns evaluation off.
+    eval_episodes: Annotated[int, Field(ge=0, le=10**6)] = 10
     # Of the run's steps, about the most for all evaluation. null: no bound, unless steps are slow.
     eval_share: Annotated[float, Field(gt=0, le=1000)] | None = None
-    eval_opponent: Literal["trained", "random"] = "trained"  # in the other teams that learn
-    eval_sample: bool | None = None  # draw actions when scoring; null: as the policy was saved
+    # Who plays for the other teams that learn, when scoring.
+    eval_opponent: Literal["trained", "random"] = "trained"
+    eval_sample: bool | None = None  # draw actions when scoring. null: validation decides
     eval_kwargs: Keywords = field(default_factory=dict)  # laid over `env.kwargs` when scoring
     # A script or a run that is scored on the same episodes. null: `init`, if that is a script.
     baseline: CodeOrPath | None = None
-    snapshot_every: Count | None = None  # null: a tenth of `steps`
-    checkpoint_every: Count | None = None  # null: by the clock, at under 3% of the run's time
-    threads: Annotated[int, Field(ge=1, le=1024)] | None = None  # null: by the update's size
-    compile: bool | Literal["auto"] = "auto"  # auto: if the run is long enough to gain
-    cuda_graph: bool = False
+    snapshot_every: Count | None = None  # steps between snapshots. null: a tenth of the budget
+    checkpoint_every: Count | None = None  # steps between saves. null: by the clock
+    # Torch's threads. null: by the update's size.
+    threads: Annotated[int, Field(ge=1, le=1024)] | None = None
+    # Compile the update. auto: if the run is long enough to gain.
+    compile: bool | Literal["auto"] = "auto"
+    cuda_graph: bool = False  # as `compile=true`, but refuses to run without a GPU
+    # Functions of yours, called with each record.
     callbacks: Annotated[list[Code], BeforeValidator(_listed)] = field(default_factory=list)
 
 
 @dataclass(config=CHECKED)
 class LoggerConfig:
+    # Where metrics go, beside the run folder.
     name: Literal["local", "wandb", "tensorboard"] = "local"
-    project: str = "maddpg"
-    entity: str | None = None
-    group: str | None = None  # null: the experiment, or else the env and agent presets
+    project: str = "maddpg"  # W&B's project
+    entity: str | None = None  # W&B's user or team. null: your own
+    group: str | None = None  # W&B's group. null: the experiment, or else the presets
     mode: Literal["online", "offline"] | None = None  # null: as WANDB_MODE says
-    video: bool = True
+    video: bool = True  # send videos to W&B
 
 
 @dataclass(config=CHECKED)
 class Config:
     name: str | None = None  # the experiment, as a label
-    seed: Seed = 0
-    run_dir: str | None = None  # null: a new folder under runs/
+    seed: Seed = 0  # decides the first weights, the exploration and the episodes
+    run_dir: str | None = None  # the run's folder. null: a new one under runs/
     init: CodeOrPath | None = None  # to start from: a run, a policy, a script or a table of steps
+    # Auto, cpu, cuda or cuda:N.
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     env: EnvConfig = field(default_factory=EnvConfig)
     agent: Annotated[dict[str, Any], AfterValidator(lambda own: DEFAULT_AGENT | own)] = field(

@@ -24,12 +24,12 @@ Size = Annotated[int, Field(ge=0, le=2**20)]
 class Block:
     """One entry of `env.entities`. With widths, the entries divide a flat vector in their order."""
 
-    width: Size | None = None  # of a row
-    # null: the agent's own features. n is whatever makes the widths add up.
+    width: Size | None = None  # the numbers in a row
+    # How many rows. null: the agent's own features. n is whatever makes the widths add up.
     rows: Size | Annotated[str, Field(pattern=r"^n( ?[+-] ?\d{1,6})?$")] | None = None
     position: list[Size] = field(default_factory=list)  # columns: the offset from the agent
     hears: list[str] | None = None  # kinds that send it messages. null: the others, or itself
-    ignore: bool = False
+    ignore: bool = False  # leave it out
     agents: str = "*"  # those whose observations have it
 
 

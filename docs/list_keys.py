@@ -1,0 +1,129 @@
+"""Writes docs/keys.md from the settings' definitions. A key's meaning is the comment beside it."""
+
+import ast
+import inspect
+import json
+import textwrap
+from collections.abc import Iterator
+from dataclasses import is_dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
+
+from maddpg.algorithms import ALGORITHMS
+from maddpg.core.spaces.entities import Block
+from maddpg.settings.config import UNSTORED, Config, TeamConfig
+
+PAGE = Path(__file__).with_name("keys.md")
+INTRODUCTION = """# Every key
+
+`python docs/list_keys.py` writes this page from the settings' definitions. [Configuration](configuration.md) says how to set
+keys. Presets, [self-play](games.md) and [fitting](your-environment.md#what-a-run-chooses) may give other defaults: a run's `config.yaml` has its own.
+
+An algorithm's name stands for its presets too: `maddpg` for `ddpg`, `matd3` and `facmac`; `dqn` for `vdn` and `qmix`; `mappo` for `ippo`.
+"""  # noqa: E501
+BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
+KINDS = {"boolean": "true, false", "string": "text", "object": "mapping", "array": "list"}
+
+
+class Entry(NamedTuple):
+    meaning: str
+    default: str
+    allowed: str
+
+
+class AnyCallable(GenerateJsonSchema):
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict:
+        return {}
+
+
+@cache
+def comments(schema: type) -> dict[str, str]:
+    """By field: the comment at its end, or else those above it. A subclass inherits them."""
+    found: dict[str, str] = {}
+    for owner in reversed(schema.__mro__):
+        if not owner.__module__.startswith("maddpg"):
+            continue
+        source = textwrap.dedent(inspect.getsource(owner))
+        lines = source.splitlines()
+        for node in ast.parse(source).body[0].body:
+            if isinstance(node, ast.AnnAssign):
+                text, row = lines[node.end_lineno - 1].partition("  # ")[2], node.lineno - 2
+                above = []
+                while (line := lines[row].strip()).startswith("# "):
+                    above, row = [line[2:], *above], row - 1
+                if text := " ".join(above) or ("" if text.startswith("type:") else text):
+                    found[node.target.id] = text
+    return found
+
+
+def number(x: float) -> str:
+    return f"{x:.0e}" if abs(x) > 1e9 else f"{x:,}".removesuffix(".0")
+
+
+def allowed(schema: dict) -> str:
+    if options := schema.get("anyOf"):
+        return "; ".join(dict.fromkeys(map(allowed, options)))
+    if options := schema.get("enum") or [schema.get("const")] * ("const" in schema):
+        return ", ".join(options)
+    bounds = [f"{sign} {number(schema[key])}" for key, sign in BOUNDS.items() if key in schema]
+    kind = schema.get("type", "name or path")
+    return " ".join([KINDS.get(kind, kind), " and ".join(bounds)]).strip()
+
+
+def entries(settings: Any, prefix: str = "") -> Iterator[tuple[str, Entry]]:
+    kind = type(settings)
+    schema = TypeAdapter(kind).json_schema(schema_generator=AnyCallable)
+    for name, own in schema["properties"].items():
+        value = getattr(settings, name)
+        if name in UNSTORED or (kind is Config and name in ("agent", "teams")):
+            continue
+        meaning = comments(kind).get(name, "")
+        if is_dataclass(value) or isinstance(value, BaseModel):
+            if kind is not Config:
+                yield f"{prefix}{name}", Entry(meaning, "", "")
+            yield from entries(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, Entry(meaning, json.dumps(value).replace('"', ""), allowed(own))
+
+
+def table(title: str, columns: list[str], rows: list[list[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in (columns, ["---"] * len(columns), *rows)]
+    return "\n".join([f"## {title}", "", *lines, ""])
+
+
+def sentence(text: str) -> str:
+    """Comments on a line of their own begin with a capital and end with a full stop."""
+    return text[0].lower() + text[1:-1] if text.endswith(".") else text
+
+
+def agent_rows() -> Iterator[list[str]]:
+    each = {name: dict(entries(own.Settings(), "agent.")) for name, own in ALGORITHMS.items()}
+    for key in dict.fromkeys(key for keys in each.values() for key in keys):
+        having = {name: keys[key] for name, keys in each.items() if key in keys}
+        first = next(iter(having.values()))
+        others = (f"{n}: {x.default}" for n, x in having.items() if x.default != first.default)
+        users = "all" if len(having) == len(each) else ", ".join(having)
+        default = "; ".join([first.default, *others])
+        yield [f"`{key}`", sentence(first.meaning), default, first.allowed, users]
+
+
+def page() -> str:
+    columns = ["Key", "Meaning", "Default", "Range"]
+    general = [*entries(Config()), *entries(TeamConfig(), "teams.NAME.")]
+    general += entries(Block(), "env.entities.NAME.")
+    sections: dict[str, list] = {}
+    for key, (meaning, *rest) in general:
+        title = key.partition(".")[0] if "." in key else "The run"
+        sections.setdefault(title, []).append([f"`{key}`", sentence(meaning), *rest])
+    parts = [table(title, columns, rows) for title, rows in sections.items()]
+    return "\n".join(
+        [INTRODUCTION, *parts, table("agent", [*columns, "Algorithms"], [*agent_rows()])]
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
