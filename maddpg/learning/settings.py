@@ -91,7 +91,7 @@ class Settings(BaseModel):
     grad_clip: Positive | None = 10.0  # the largest gradient of one agent's network
     # Whether that bounds its norm or each entry.
     grad_clip_by: Annotated[Literal["norm", "value"], needs("grad_clip")] = "norm"
-    precision: Literal["fp32", "bf16"] = "fp32"  # of an update's matrix products
+    precision: Literal["fp32", "bf16"] = "fp32"  # of matrix products. bf16 needs a CPU made for it
 
     def unused(self, agents: Sequence[Agent] = ()) -> dict[str, str]:
         """Its keys that have no effect, as the others are set or for these agents, and why."""

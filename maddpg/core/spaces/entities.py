@@ -27,7 +27,7 @@ class Block:
     width: Size | None = None  # the numbers in a row
     # How many rows. null: the agent's own features. n is whatever makes the widths add up.
     rows: Size | Annotated[str, Field(pattern=r"^n( ?[+-] ?\d{1,6})?$")] | None = None
-    position: list[Size] = field(default_factory=list)  # columns: the offset from the agent
+    position: list[Size] = field(default_factory=list)  # the columns of its offset from the agent
     hears: list[str] | None = None  # kinds that send it messages. null: the others, or itself
     ignore: bool = False  # leave it out
     agents: str = "*"  # those whose observations have it
