@@ -94,8 +94,10 @@ def make_batched(
         return PettingZooBatch(copies, state, watch)
 
 
-def surveyed(config: EnvConfig, builder: Builder | None = None) -> Survey:
-    """The trial of this environment, made once in a process."""
+def surveyed(
+    config: EnvConfig, builder: Builder | None = None, beside: dict | None = None
+) -> Survey:
+    """The trial of this environment, made once in a process. Another may be built with `beside`."""
     if builder is None and not registry.needs_survey(config.id):
         return Survey()
     with blame_env(f"while {config.id} was built"):
@@ -103,10 +105,12 @@ def surveyed(config: EnvConfig, builder: Builder | None = None) -> Survey:
         if _is_batched(builder):
             return Survey()
     one = replace(config, num_envs=1, workers=0, isolated=False)
-    terms = repr([getattr(one, key) for key in SURVEYED_KEYS])
+    other = replace(one, kwargs=beside or one.kwargs)
+    terms = repr([*(getattr(one, key) for key in SURVEYED_KEYS), other.kwargs])
     key = terms, id(builder.func if not given and type(builder) is partial else builder)
     if key not in _surveys:  # the builder is kept with it, so that no other can get its id
-        _surveys[key] = builder, survey(partial(make_batched, one, builder))
+        kinds = [one, other] if beside else [one]
+        _surveys[key] = builder, survey(*(partial(make_batched, x, builder) for x in kinds))
     return _surveys[key][1]
 
 

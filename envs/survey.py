@@ -20,9 +20,14 @@ from maddpg.core.spaces.layout import Layout
 from maddpg.envs.protocol import BatchedEnv, Observation
 from maddpg.envs.workers import Errand
 
+Build = Callable[[], BatchedEnv]
+
 MOST_STEPS, SECONDS = 1000, 1.0  # of one play
 TIMED_STEPS = 25
+SEEDS, SEEDS_SECONDS = 12, 0.5  # of the other instance, since some may leave things as they were
 ROUNDS, ROUND_SECONDS = 12, 5  # in which a difference must repeat, since it may be chance
+BEYOND_CHANCE = 3  # times the largest difference that chance has made
+MISSING = 1e30  # stands in the rows of an episode that has ended sooner
 COMPARED = 256  # features of a step, beside a checksum of them all
 LONGEST_START, PATIENCE = 600.0, 3.0  # seconds; the latter beside twice what a start took
 
@@ -38,10 +43,10 @@ class Survey(NamedTuple):
     repeats: bool = True  # a seed and the actions decide an episode
 
 
-def survey(build: Callable[[], BatchedEnv]) -> Survey:
-    """`build` gives one copy. Its faults are left for training to report."""
+def survey(build: Build, build_other: Build | None = None) -> Survey:
+    """Each gives one copy, the latter with other settings. Their faults are left for training."""
     found, patience = Survey(), LONGEST_START
-    with suppress(EnvError), closing(Errand(partial(_trial, build))) as errand:
+    with suppress(EnvError), closing(Errand(partial(_trial, build, build_other))) as errand:
         if not errand.pipe.poll(PATIENCE):
             print("Trying a few steps of the environment...", file=sys.stderr, flush=True)
         while patience:
@@ -49,7 +54,7 @@ def survey(build: Callable[[], BatchedEnv]) -> Survey:
     return found
 
 
-def _trial(build: Callable[[], BatchedEnv], tell: Callable[[Any], None]) -> None:
+def _trial(build: Build, build_other: Build | None, tell: Callable[[Any], None]) -> None:
     """It tells what holds if no more is heard within so many seconds: a shared one may hang."""
     with ExitStack() as stack:
         began = time.perf_counter()
@@ -63,8 +68,8 @@ def _trial(build: Callable[[], BatchedEnv], tell: Callable[[Any], None]) -> None
         found = Survey(seconds, length, len(first.agents), getattr(first, "own_state", False))
         still_here = partial(tell, (found._replace(shared=True), patience))
         still_here()
-        second = stack.enter_context(closing(build()))
-        shared, repeats = _compare(first, second, np.array(alone), still_here)
+        second = stack.enter_context(closing((build_other or build)()))
+        shared, repeats = _compare(first, second, np.array(alone), bool(build_other), still_here)
         found = found._replace(shared=shared, repeats=repeats)
         tell((found, patience))  # closing them may fail too
     tell((found, 0))
@@ -83,30 +88,41 @@ def _timed(env: BatchedEnv, seed: int) -> tuple[list[np.ndarray], list[float]]:
 
 
 def _compare(
-    first: BatchedEnv, second: BatchedEnv, alone: np.ndarray, on_step: Callable[[], None]
+    first: BatchedEnv,
+    second: BatchedEnv,
+    alone: np.ndarray,
+    unlike: bool,
+    on_step: Callable[[], None],
 ) -> tuple[bool, bool]:
-    """Whether some number changes whenever `second` plays and only then; and whether all repeat."""
+    """Whether some number changes beyond chance when `second` plays; and whether all repeat."""
 
-    def differences(rows: Iterator[np.ndarray]) -> np.ndarray:
-        changed = np.ones(alone.shape, bool)
+    def table(rows: Iterator[np.ndarray]) -> np.ndarray:
+        found = np.full(alone.shape, MISSING)
         for index, row in enumerate(islice(rows, len(alone))):
-            changed[index] = row != alone[index]
+            found[index] = row
             on_step()
-        return changed
+        return found
 
-    suspects, repeats, began = np.ones(alone.shape, bool), True, time.monotonic()
-    for done in range(ROUNDS):
-        suspects &= differences(_disturbed(first, second))
-        if suspects.any() or done:
-            by_chance = differences(_play(first, 0))
-            suspects, repeats = suspects & ~by_chance, repeats and not by_chance.any()
-        if not suspects.any() or repeats or time.monotonic() - began > ROUND_SECONDS:
+    def disturbance(seed: int) -> np.ndarray:
+        return abs(table(_disturbed(first, second, seed)) - alone)
+
+    seed, began = 1, time.monotonic()
+    while not (disturbed := disturbance(seed)).any():
+        if (seed := seed + 1) > SEEDS or time.monotonic() - began > SEEDS_SECONDS:
+            return False, True
+    # Building one with other settings may have changed `first` for good, which is no chance.
+    by_chance, usual = np.zeros(alone.shape), table(_play(first, 0)) if unlike else alone
+    for done in count(1):
+        by_chance = np.maximum(by_chance, abs(table(_play(first, 0)) - usual))
+        shared = bool((disturbed > BEYOND_CHANCE * by_chance).any())
+        if not shared or done == ROUNDS or time.monotonic() - began > ROUND_SECONDS:
             break
-    return bool(suspects.any()), repeats
+        disturbed = np.minimum(disturbed, disturbance(seed))
+    return shared, not by_chance[:, :-1].any()  # a metric may be a time
 
 
-def _disturbed(first: BatchedEnv, second: BatchedEnv) -> Iterator[np.ndarray]:
-    others = (row for seed in count(1) for row in _play(second, seed))
+def _disturbed(first: BatchedEnv, second: BatchedEnv, seed: int) -> Iterator[np.ndarray]:
+    others = (row for own in count(seed) for row in _play(second, own))
     for row in _play(first, 0):
         yield row
         with _own_dice():
@@ -114,19 +130,22 @@ def _disturbed(first: BatchedEnv, second: BatchedEnv) -> Iterator[np.ndarray]:
 
 
 def _play(env: BatchedEnv, seed: int) -> Iterator[np.ndarray]:
-    """A row for the reset and for each step. It starts with whether the episode is over."""
+    """A row for the reset and each step: first whether it is over, and last its metrics."""
     layout, rng = Layout.of(env), np.random.default_rng(seed)
     random.seed(seed)
     np.random.seed(seed)
     seen, rewards = env.reset(np.array([0]), np.array([seed])), np.zeros((1, len(layout.names)))
+    costs = metrics = 0.0
     while True:
         checksum = zlib.crc32(digest(seen))
         features = seen.features[0, :: 1 + seen.features.size // COMPARED]
-        yield np.nan_to_num(np.hstack([seen.over, checksum, rewards[0], features], dtype=float))
+        row = [seen.over, checksum, rewards[0], features, costs, metrics]
+        yield np.nan_to_num(np.hstack(row, dtype=float))
         if seen.over[0]:
             return
         step = env.step(random_actions(layout, seen, rng))
         seen, rewards = step.observation, step.rewards
+        costs, metrics = (sum(map(np.nansum, x.values())) for x in (step.costs, step.metrics))
 
 
 @contextmanager

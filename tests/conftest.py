@@ -26,7 +26,7 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def no_survey(request, monkeypatch):
     if request.path.stem.removeprefix("test_") not in SURVEYED.split():
-        monkeypatch.setattr("maddpg.envs.factory.survey", lambda build: Survey())
+        monkeypatch.setattr("maddpg.envs.factory.survey", lambda *_: Survey())
         monkeypatch.setattr("maddpg.envs.factory._surveys", {})
 
 

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from maddpg.benchmark.games import Game
 
 SIGN, COIN = spaces.Box(-1, 1, (1,)), spaces.Discrete(2)
+HIDDEN = {}
 WORLD = {"clock": 0, "open": 0}  # what a C library keeps in its globals
 
 
@@ -50,6 +51,29 @@ class Single(Signs):
         WORLD["clock"] += 1
         self.length = 0 if WORLD["clock"] >= 20 else 25
         return [1.0, 1.0]
+
+
+class Subtle(Signs):
+    """What its instances share shows only beside noise, for some seeds, or in its infos."""
+
+    def __init__(self, fault, pay=1):
+        super().__init__()
+        self.fault, HIDDEN["pay"] = fault, pay
+
+    def start(self):
+        HIDDEN["clock"], HIDDEN["goal"] = 0, self.rng.integers(2)
+        self.goal = HIDDEN["goal"]
+
+    def advance(self, actions):
+        HIDDEN["clock"] += 1
+        noisy = HIDDEN["clock"] + np.random.default_rng().normal(0, 0.01)
+        rewards = {"noise": noisy, "goal": float(HIDDEN["goal"] == self.goal)}
+        return [rewards.get(self.fault, HIDDEN["pay"])] * 2
+
+    def step(self, actions):
+        *outcome, infos = super().step(actions)
+        shown = {self.fault: {"clock": HIDDEN["clock"]}}
+        return *outcome, dict.fromkeys(infos, shown)
 
 
 class Dice(Signs):

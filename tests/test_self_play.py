@@ -146,6 +146,11 @@ def test_the_exploitability_of_uniform_play(game, kwargs, uniform):
     assert tree.exploitability(policy).mean == pytest.approx(uniform, abs=1e-3)
 
 
+def test_a_player_who_loses_before_its_first_move_brings_no_warning():
+    run = quick_train("openspiel/pig", 200, {"env.kwargs.winscore": 4, "train.eval_episodes": 0})
+    assert run.summary["warnings"] == []
+
+
 def test_a_large_game_has_no_exact_figure():
     with pytest.raises(NotExact, match="over 1,000,000 histories"):
         GameTree(EnvConfig(id="openspiel/connect_four"))

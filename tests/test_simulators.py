@@ -14,6 +14,8 @@ from maddpg.data import packed
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.factory import make_batched, surveyed
 from maddpg.learning.critics import _revival
+from maddpg.report.groups import by_method
+from maddpg.report.runs import find_runs
 from maddpg.settings.stored import read_config
 from tests import simulators as sims
 from tests.helpers import (
@@ -36,6 +38,17 @@ def test_instances_that_disturb_each_other_are_found(fault):
     assert sims.WORLD == {"clock": 0, "open": 0}
 
 
+@pytest.mark.parametrize("fault", ["noise", "goal", "cost", "metrics", "none"])
+def test_a_subtle_disturbance_is_found(fault):
+    assert surveyed(EnvConfig(kwargs={"fault": fault}), sims.Subtle).shared == (fault != "none")
+
+
+def test_the_settings_of_evaluation_do_not_leak_into_training():
+    keys = {"env.kwargs.fault": "none", "train.eval_kwargs.pay": 100, "train.eval_episodes": 1}
+    summary = quick_train(f"{HERE}:Subtle", 20, keys | {"env.num_envs": 1}).summary
+    assert (summary["score"], summary["eval_score"]) == (5, 500)
+
+
 @pytest.mark.parametrize("seeded", [True, False])
 def test_random_numbers_alone_are_no_disturbance(seeded):
     found = surveyed(EnvConfig(kwargs={"seeded": seeded}), sims.Dice)
@@ -49,7 +62,7 @@ def test_a_simulator_that_exists_once_gets_the_right_scores():
 
 def test_a_slow_simulator_is_evaluated_little_and_its_choices_are_kept(capsys):
     task = ["-m", f"env.id={HERE}:Signs", "env.kwargs.seconds=0.002", "train.steps=400"]
-    task += ["train.eval_every=10", "agent.update_every=50", "run_dir=jobs"]
+    task += ["agent.update_every=50", "run_dir=jobs"]
     with ending_at(300):
         command("train", *task)
     assert "env.num_envs=2" in capsys.readouterr().out
@@ -59,6 +72,32 @@ def test_a_slow_simulator_is_evaluated_little_and_its_choices_are_kept(capsys):
     assert (summary["env_steps"], config["agent"]["warmup_steps"]) == (400, 40)
     validations = sum("eval_score" in record for record in metrics(run))
     assert 5 * (4 * validations + summary["eval_episodes"]) <= 0.1 * 400
+
+
+def test_on_a_slow_simulator_typed_evaluation_holds_and_a_baseline_fails_at_once():
+    dear = partial(sims.Signs, seconds=0.002)
+    run = quick_train(dear, 20, {"train.eval_every": 10}).run_dir
+    assert [r["env_steps"] for r in metrics(run) if "eval_score" in r] == [10, 20]
+    with pytest.raises(maddpg.MaddpgError, match="ZeroDivision"):
+        maddpg.train(dear, 20, overrides={"train.baseline": lambda _: 1 / 0}, run_dir="run")
+    assert json.loads(Path("run/summary.json").read_text())["env_steps"] == 0
+
+
+def test_a_report_counts_runs_that_were_fitted_differently_as_one_method():
+    for run, every in ("a", 1), ("b", 2):
+        quick_train(sims.Signs, 8, {"agent.update_every": every}, run_dir=f"runs/{run}")
+        assert len(by_method(find_runs([Path("runs")]))) == every
+    for run, every in ("a", 1), ("b", 2):
+        Path(f"runs/{run}/chosen.json").write_text(json.dumps({"agent": {"update_every": every}}))
+    assert len(by_method(find_runs([Path("runs")]))) == 1
+
+
+def test_smacs_seed_method_is_left_alone():
+    class Smac(sims.Epymarl):
+        def seed(self):
+            return 7
+
+    assert quick_train(Smac, 8).summary["env_steps"] == 8
 
 
 @pytest.mark.parametrize("agent", ["maddpg", "mappo"])
@@ -128,7 +167,8 @@ def test_an_unknown_convention_is_shown():
 
 def test_a_large_team_shares_unless_its_layout_is_chosen():
     large = partial(sims.Signs, agents=12)
-    agent = read_config(quick_train(large, 80).run_dir)["agent"]
+    assert read_config(quick_train(large, 8, agent="qmix").run_dir)["agent"]["share_parameters"]
+    agent = read_config(quick_train(large, 80, init=quick_train(large, 8).run_dir).run_dir)["agent"]
     assert (agent["share_parameters"], agent["critic"]) == (True, "options")
     assert agent["epsilon"]["start"] == 1
     agent = read_config(quick_train(large, 8, agent="mappo").run_dir)["agent"]
@@ -170,12 +210,18 @@ def test_packed_planes_train_and_resume_to_the_same_bits(monkeypatch):
     assert onnxruntime.InferenceSession("onnx/bot_0.onnx").get_inputs()[0].shape[1:] == [16, 16, 2]
 
 
-def test_tensorboard_has_each_step_once_after_a_resume():
+def test_tensorboard_has_each_step_once_after_a_move_and_a_resume():
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     keys = {"logger.name": "tensorboard", "train.log_every": 40}
-    run = quick_train(sims.Signs, 80, keys).run_dir
-    maddpg.train(sims.Signs, 160, resume=run, quiet=True)
+    run = Path("moved")
+
+    def move(record, policy):
+        if not run.exists():
+            Path("run").rename(run)
+
+    quick_train(sims.Signs, 80, keys, run_dir="run", callbacks=[move])
+    maddpg.train(sims.Signs, 160, resume=run, quiet=True, callbacks=[move])
     events = EventAccumulator(str(run / "tensorboard")).Reload().Scalars("score")
     assert [event.step for event in events] == [40, 80, 120, 160]
     assert [event.value for event in events] == pytest.approx([r["score"] for r in metrics(run)])

@@ -62,6 +62,7 @@ class PettingZooBatch(BatchedEnv):
         self._playing: list[dict[Any, np.ndarray | None]] = [{} for _ in copies]
         self._waiting: list[list[Any]] = [[] for _ in copies]
         self._lingering: list[list[Any]] = [[] for _ in copies]  # have just ended, and are listed
+        self._seen: list[set[Any]] = [set() for _ in copies]  # have acted in this episode
         # For each copy: every metric's latest value, by the agent that reported it.
         self._reported: list[dict[str, dict[Any, float]]] = [{} for _ in copies]
         self._state_width, self._unchecked = 0, True
@@ -77,6 +78,7 @@ class PettingZooBatch(BatchedEnv):
         for row, (index, seed) in enumerate(zip(indices, seeds, strict=True)):
             env = self.copies[index]
             self._reported[index], self._waiting[index], self._lingering[index] = {}, [], []
+            self._seen[index].clear()
             try:
                 seen, infos = env.reset(seed=int(seed))
                 self._playing[index] = self._write(rows, row, env, env.agents, [], seen, infos)
@@ -127,6 +129,7 @@ class PettingZooBatch(BatchedEnv):
         listed = env.agents
         playing = [k for k in listed if not (terminated.get(k) or truncated.get(k))]
         present, self._waiting[row], cut_off = [*acted, *self._waiting[row]], [], []
+        self._seen[row].update(acted)
         for key in present:
             if info := infos.get(key):
                 for name, cost in costs_in(info).items():
@@ -155,7 +158,7 @@ class PettingZooBatch(BatchedEnv):
                     self._reported[row].setdefault(name, {})[key] = value
         for key, reward in rewards.items():
             step.rewards[row, seats[key].number] = reward
-            if reward and key not in acted and key not in present and key not in playing:
+            if reward and key in self._seen[row] and key not in present and key not in playing:
                 self._watch.note("late reward", key)
         for key in self._lingering[row]:
             if key in playing:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from gymnasium import Space, spaces
@@ -44,11 +45,19 @@ def resetter(env: Any) -> Callable[[int | None, dict | None], Any]:
         keywords: dict[str, Any] = {} if options is None else {"options": options}
         if seeded:
             return env.reset(seed=seed, **keywords)
-        if seed is not None and callable(getattr(env, "seed", None)):
-            env.seed(seed)
+        if seed is not None and _takes_a_seed(getattr(env, "seed", None)):
+            with suppress(NotImplementedError):
+                env.seed(seed)
         return env.reset(**keywords)
 
     return reset
+
+
+def _takes_a_seed(method: Any) -> bool:
+    """SMAC's `seed()` only returns its own."""
+    with suppress(ValueError):  # native code may have no signature
+        return callable(method) and bool(inspect.signature(method).parameters)
+    return True
 
 
 def with_info(result: Any, second: Any = None) -> tuple[Any, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from maddpg.core.errors import MaddpgError, require
+from maddpg.core.errors import MaddpgError, refuse_if, require
 
 PREFIX = "openspiel/"
 
@@ -16,7 +16,8 @@ PREFIX = "openspiel/"
 class OpenSpiel:
     """In RLlib's convention: whoever is given an observation acts next."""
 
-    def __init__(self, game: str, /, **parameters: Any) -> None:
+    def __init__(self, game: str, /, render_mode: str | None = None, **parameters: Any) -> None:
+        refuse_if(render_mode, "OpenSpiel's games cannot be rendered.")
         self.game = load(game, parameters)
         self.possible_agents = players(self.game)
         kind, width = self.game.get_type(), self.game.num_distinct_actions()

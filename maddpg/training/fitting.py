@@ -41,14 +41,17 @@ REPLAY_BYTES, WIDE_PLANE = 10**9, 16
 # Off-policy actors that seek a mixed strategy need fresh steps more than they need updates.
 MIXING = {"batch_size": 256, "tau": 0.2, "actor_lr": 3e-3, "critic_lr": 3e-3}
 MIXING_UPDATES, MIXING_EVERY = 3000, (16, 64)
-SHARING = {"share_parameters": True, "critic": "invariant"}
-AGAINST_SHARING = {*SHARING, "critic_scope", "critic_network", "mixer", "batch_of"}
-AGAINST_SHARING |= {"infer_policies", "action_layer"}
+OWN_LAYOUT = {"critic", "critic_network", "batch_of", "infer_policies", "action_layer"}
 # In a crowd, agents that stop trying an option early never learn when it pays.
 TRYING_EVERYTHING = {"start": 1.0, "end": 0.05, "unit": "run"}
-CHOSEN = {*MIXING, *SHARING, "num_envs", "critic_state", "eval_share", "eval_episodes"}
+CHOSEN = {*MIXING, "num_envs", "critic_state", "eval_share", "eval_episodes"}
 CHOSEN |= {"log_every", "update_every", "updates", "warmup_steps", "rollout_steps", "buffer_size"}
-CHOSEN |= {"encoder", *(f"epsilon.{key}" for key in TRYING_EVERYTHING)}
+CHOSEN |= {
+    "encoder",
+    "share_parameters",
+    "critic",
+    *(f"epsilon.{key}" for key in TRYING_EVERYTHING),
+}
 
 
 def before_building(config: Config, found: Survey) -> Choices:
@@ -72,7 +75,9 @@ def before_building(config: Config, found: Survey) -> Choices:
     if (found.step_seconds > SLOW_STEP or long) and config.train.eval_episodes:
         episodes = EPISODES_SHARE * _steps(config, found) / (found.length or math.inf)
         episodes = min(max(int(episodes), FEW_COPIES), config.train.eval_episodes)
-        train |= {"eval_share": EVALUATION_SHARE, "eval_episodes": episodes}
+        train["eval_episodes"] = episodes
+        if {"train.eval_every", "train.eval_episodes"} <= {*config.open_keys}:
+            train["eval_share"] = EVALUATION_SHARE
     choices = _open(config, ("env",), env) | _open(config, ("train",), train)
     if found.own_state and not names_table(config.init):
         for team in _sections(config):
@@ -142,13 +147,18 @@ def _mixing(config: Config, found: Survey, layout: Layout, teams: list, own: Any
 
 
 def _large_team(config: Config, found: Survey, layout: Layout, teams: list, own: Any) -> dict:
-    """Only if nothing has been said about how its networks are laid out."""
+    """Only if nothing that has been said about its networks stands against sharing."""
     size = max(len(group) for team in teams for group in layout.groups(team))
-    said = {key for key in AGAINST_SHARING if f"agent.{key}" not in config.open_keys}
-    if size < LARGE_TEAM or said & type(own).model_fields.keys():
+    said = {key for key in type(own).model_fields if f"agent.{key}" not in config.open_keys}
+    if size < LARGE_TEAM or said & OWN_LAYOUT:
         return {}
-    samples = max(AGENTS_A_BATCH // size, FEWEST_SAMPLES)
-    choices = SHARING | {"batch_size": min(samples, getattr(own, "batch_size", samples))}
+    if "share_parameters" in said and not own.share_parameters:
+        return {}
+    samples = min(max(AGENTS_A_BATCH // size, FEWEST_SAMPLES), getattr(own, "batch_size", math.inf))
+    choices: dict = {"share_parameters": True, "batch_size": samples}
+    if not hasattr(own, "critic") or own.is_local():
+        return choices
+    choices["critic"] = "invariant"
     if hasattr(own, "tau") and all(is_one_choice(layout, team) for team in teams):
         choices["critic"] = "options"
         if all(f"agent.epsilon.{field.name}" in config.open_keys for field in fields(Epsilon)):

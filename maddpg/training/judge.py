@@ -169,6 +169,12 @@ class Judge:
                 self._baseline_played = played
         return None if played is None else float(self.parts.score(played.returns).mean())
 
+    def try_baseline(self, policy: Policy) -> None:
+        """For one step, so that a fault in it shows at once."""
+        known = self._step_seconds, self._length
+        self._play(policy, Stream.VALIDATION, self.count, -math.inf, 0, self.baseline)
+        self._step_seconds, self._length = known
+
     def duel(self, policy: Policy, rivals: Seats) -> np.ndarray | None:
         """The scores of validation's episodes with these `rivals`. None, if there is no time."""
         if self._cost(self.count) > self._budget - self._clock() - self.reserve():
@@ -288,7 +294,7 @@ class Judge:
             nonlocal ticks
             ticks += 1
             self._on_step()
-            if self._clock() > deadline:
+            if ticks > 1 and self._clock() > deadline:
                 raise Enough
 
         line_up: dict = baseline.line_up(seats) if baseline else {"seats": seats}

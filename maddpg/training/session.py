@@ -56,7 +56,8 @@ def run(
             folder = stack.enter_context(closing(RunFolder(path)))
         elif path is not None:
             check_unused(path)
-        found = surveyed(config.env, builder)
+        beside = scored_env(config).kwargs if config.train.eval_kwargs else None
+        found = surveyed(config.env, builder, beside)
         choices = {} if resume else fitting.before_building(config, found)
         config = fitting.apply(config, choices)
         if found.shared and config.env.isolated is None:  # a run from before that key, too

@@ -16,7 +16,7 @@ from maddpg.training.judge import Judge
 
 CHANCE = 1e-4  # of one false warning. A run makes this test many times
 FEWEST_EPISODES = 5
-HISTORIES_A_SECOND = 1000  # of train.max_seconds, so that a walk takes a thirtieth of it
+HISTORIES_A_SECOND = 1000  # of the budget, so that a walk takes a thirtieth of it
 
 
 class Strength:
@@ -65,7 +65,8 @@ class Strength:
     @cached_property
     def _tree(self) -> GameTree | None:
         config = self.judge.config
-        affordable = HISTORIES_A_SECOND * (config.train.max_seconds or np.inf)
+        seconds = min(config.train.max_seconds or np.inf, max(config.train.steps / 100, 30))
+        affordable = HISTORIES_A_SECOND * seconds
         with suppress(NotExact):
             return GameTree(scored_env(config), int(min(affordable, MOST_HISTORIES)))
         return None

@@ -237,6 +237,8 @@ class Trainer:
         try:
             if changed and self.config.train.eval_share:
                 ledger.random_scores = None  # it waits for the end, where its cost is known
+                if self.config.train.baseline and judge.count:
+                    judge.try_baseline(self.policy())
             elif changed and judge.count:
                 ledger.random_scores = judge.random_scores()
                 if self.config.train.baseline:  # a fault in it should show at once

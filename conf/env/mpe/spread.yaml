@@ -34,6 +34,7 @@ tuning:
 unless:
   mixer:  # it gives each agent a critic of its own
     - agent.critic=invariant
+    - agent.critic=options
     - agent.critic_scope=*
     - agent.critic_network=*
     - agent.infer_policies=*
