@@ -11,8 +11,7 @@ env:
 teams:
   right:
     pool: left
-    pool_size: 16
-    pool_random: 0.4  # wild shots that no snapshot would play
+    pool_random: 0.75  # wild shots that no snapshot would play
 tuning:
   maddpg:
     hidden: [128, 64]
