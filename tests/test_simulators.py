@@ -70,7 +70,7 @@ def test_a_slow_simulator_is_evaluated_little_and_its_choices_are_kept(capsys):
     (run,) = Path("jobs").glob("env-*")
     summary, config = json.loads((run / "summary.json").read_text()), read_config(run)
     assert (summary["env_steps"], config["agent"]["warmup_steps"]) == (400, 40)
-    validations = sum("eval_score" in record for record in metrics(run))
+    validations = sum("eval_score" in record for record in metrics(run)) - 1  # that of the break
     assert 5 * (4 * validations + summary["eval_episodes"]) <= 0.1 * 400
 
 
@@ -81,6 +81,13 @@ def test_on_a_slow_simulator_typed_evaluation_holds_and_a_baseline_fails_at_once
     with pytest.raises(maddpg.MaddpgError, match="ZeroDivision"):
         maddpg.train(dear, 20, overrides={"train.baseline": lambda _: 1 / 0}, run_dir="run")
     assert json.loads(Path("run/summary.json").read_text())["env_steps"] == 0
+
+
+def test_with_little_evaluation_a_policy_plays_as_it_trained_and_a_copy_is_still_validated():
+    keys = {"train.eval_share": 0.01}
+    assert quick_train(sims.Signs, 80, keys).policy.draws
+    run = quick_train(sims.Signs, 80, keys, init=lambda seen: dict.fromkeys(seen, 0)).run_dir
+    assert [record["env_steps"] for record in metrics(run) if "eval_score" in record] == [40]
 
 
 def test_a_report_counts_runs_that_were_fitted_differently_as_one_method():

@@ -79,9 +79,11 @@ class Judge:
         elif self._sample is None and len(parts.context.teams) > 1:
             self._sample = True  # an opponent can exploit whoever is predictable
         self._ways = [False, True] if self._sample is None else [self._sample]
-        # Until validation has spoken, choices that were learned as draws stay draws.
+        # Until validation has spoken, choices that were learned as draws stay draws. So do all on
+        # a dear simulator, where it may never speak: untried, the likeliest can jam for good.
+        drawn = ("everything", "choices") if config.train.eval_share else ("everything",)
         self.first_guess = any(
-            a.architecture.draws == "everything" and a.head.has_discrete for a in actors
+            a.architecture.draws in drawn and a.head.has_discrete for a in actors
         )
 
     def as_scored(self, policy: Policy, draws: bool | None = None) -> Policy:
@@ -143,7 +145,13 @@ class Judge:
         room = max(left, GRACE_SECONDS) / 2 if last else left - self.reserve()
         if not self.count or self._cost(len(self._ways) * self.count) > room:
             return None
-        if self.parts.context.progress.steps and self._validated() > self._allowed(2 * VALIDATING):
+        pupil = self.parts.apprenticeship  # its copy is kept as the best until that is beaten
+        is_copy = pupil and pupil.stage.first_scores is None
+        if (
+            self.parts.context.progress.steps
+            and not is_copy
+            and self._validated() > self._allowed(1)
+        ):
             return None
         deadline, limits = self._final_deadline(), self.config.env.limits
         for draws in self._ways:
