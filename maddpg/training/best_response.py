@@ -74,18 +74,19 @@ def _train_against(
 ) -> dict[str, Any]:
     folder, summary = session.run(training := _training_config(config, task))
 
-    # The frozen team never changes, so here a high validation score does mean a strong opponent.
-    best = folder / "policies" / "best"
-    trained = Policy.load(best if best.is_dir() else folder, networks)
+    # A few episodes of validation may have picked by luck, so the last policy stands too.
+    saved = (folder / "policies" / name for name in ("best", "last"))
+    ways = [Policy.load(path, networks) for path in saved if path.is_dir()]
+    if training.train.eval_sample is None:  # a frozen team cannot exploit the predictable
+        ways += [forced(way, False) for way in ways if way.draws]
     with closing(make_env(task, config.episodes)) as env:
-        arena = Arena(env, task, config.seed, config.episodes, config.max_steps)
+        arena, trial = (
+            Arena(env, task, config.seed + shift, config.episodes, config.max_steps)
+            for shift in (0, 1)
+        )
         frozen, own = arena.sides(policy, arena.teams[team])
-        _, fresh = arena.sides(trained, arena.teams[team])
-        if training.train.eval_sample is None and trained.draws & fresh.keys():
-            # A frozen team cannot exploit the predictable, so other episodes pick the better way.
-            trial = Arena(env, task, config.seed + 1, config.episodes, config.max_steps)
-            ways = fresh, dict.fromkeys(fresh, forced(trained, False))
-            fresh = max(ways, key=lambda way: trial.play({**frozen, **way}, team)[1].mean())
+        candidates = (arena.sides(way, arena.teams[team])[1] for way in ways)
+        fresh = max(candidates, key=lambda way: trial.play({**frozen, **way}, team)[1].mean())
         before, after = arena.play({**frozen, **own}, team), arena.play({**frozen, **fresh}, team)
 
     gain = estimate(after[1] - before[1])
