@@ -139,8 +139,8 @@ def _play(env: BatchedEnv, seed: int) -> Iterator[np.ndarray]:
     while True:
         checksum = zlib.crc32(digest(seen))
         features = seen.features[0, :: 1 + seen.features.size // COMPARED]
-        row = [seen.over, checksum, rewards[0], features, costs, metrics]
-        yield np.nan_to_num(np.hstack(row, dtype=float))
+        row: list = [seen.over, checksum, rewards[0], features, costs, metrics]
+        yield np.nan_to_num(np.hstack(row, dtype=np.float64))
         if seen.over[0]:
             return
         step = env.step(random_actions(layout, seen, rng))

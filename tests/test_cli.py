@@ -218,6 +218,7 @@ def test_videos_and_the_window(monkeypatch):
     assert shown == [(640, 320)] * 3
 
 
+@pytest.mark.slow
 def test_the_benchmark_compares_with_a_peer(capsys):
     Path("peer.py").write_text('print(\'{"ms_per_update": 5000, "steps_per_s": 1}\')')
     small = "batch=64 seconds=0.01 rounds=1 steps=[2000] env=tennis episodes=2 target=-1 at=[999]"

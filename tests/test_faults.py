@@ -197,6 +197,7 @@ class Sluggish(probes.Probe):
         super().draw()
 
 
+@pytest.mark.slow
 def test_check_env_shows_progress_and_keeps_to_its_time(capsys, monkeypatch):
     for limit in ("TIMED_SECONDS", "INSPECTED_SECONDS"):
         monkeypatch.setattr(f"maddpg.training.env_report.{limit}", 0.1)

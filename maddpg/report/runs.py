@@ -100,9 +100,8 @@ def read_run(folder: Path) -> Run:
     run.settings, run.written = read("config.yaml", _parse_settings) or ({}, set())
     if run.settings and (folder / "chosen.json").exists():  # by the clock, so seeds may differ
         chosen = read("chosen.json", lambda text: _mapping(json.loads(text))) or {}
-        run.settings |= {
-            key: "fitted" for key, x in flatten(chosen) if run.settings.get(key) == as_text(x)
-        }
+        fitted = {(str(key), as_text(x)) for key, x in flatten(chosen)} & run.settings.items()
+        run.settings |= {key: "fitted" for key, _ in fitted}
     run.summary = read("summary.json", lambda text: _mapping(json.loads(text))) or {}
     lines = read("metrics.jsonl", str.splitlines) or []
     rows = [_parse_line(line) for line in lines if line.strip()]
