@@ -25,7 +25,14 @@ tuning:
     update_every: 16
     warmup_steps: 4000
     buffer_size: 300000
-    noise: {end: 0.12}  # stays high, so that shots need a safety margin
+    # It stays high, so that shots need a safety margin.
+    noise: {end: 0.12, duration: 400000, unit: steps}
+    # Without these five, and that noise, it loses to some of its own snapshots.
+    target_actor: true
+    patient_actors: false
+    actor_norm: layer
+    critic_norm: layer
+    adam_decay: 0.999
 train:
   steps: 640000
   log_every: 4000
