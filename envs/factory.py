@@ -105,11 +105,10 @@ def surveyed(
         if _is_batched(builder):
             return Survey()
     one = replace(config, num_envs=1, workers=0, isolated=False)
-    other = replace(one, kwargs=beside or one.kwargs)
-    terms = repr([*(getattr(one, key) for key in SURVEYED_KEYS), other.kwargs])
+    kinds = [one, replace(one, kwargs=beside)] if beside else [one]
+    terms = repr([*(getattr(one, key) for key in SURVEYED_KEYS), kinds[-1].kwargs])
     key = terms, id(builder.func if not given and type(builder) is partial else builder)
     if key not in _surveys:  # the builder is kept with it, so that no other can get its id
-        kinds = [one, other] if beside else [one]
         _surveys[key] = builder, survey(*(partial(make_batched, x, builder) for x in kinds))
     return _surveys[key][1]
 

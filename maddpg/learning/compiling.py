@@ -66,9 +66,8 @@ class Engine:
                 1, train.episodes / progress.episodes * progress.steps / (train.steps or 1)
             )
         self.first[0] = NEVER
-        seconds = (
-            train.max_seconds or np.inf
-        ) / self.context.learning_groups  # each adds its own code
+        # Each group adds its own code.
+        seconds = (train.max_seconds or np.inf) / self.context.learning_groups
         gain = min(updates / ENOUGH_UPDATES, seconds / ENOUGH_SECONDS)
         if gain < graphs:
             self.context.announce("Updates run eagerly: the run is too short to gain by compiling.")

@@ -25,7 +25,7 @@ from maddpg.networks.observations import Observations
 MOST_OPTIONS = 12  # each takes a pass through the critic
 
 
-def is_one_choice(layout: Layout, names: Iterable[str]) -> bool:
+def all_discrete(layout: Layout, names: Iterable[str]) -> bool:
     return all(isinstance(layout[name].action.space, spaces.Discrete) for name in names)
 
 
@@ -184,7 +184,7 @@ class Critics(nn.Module):
             return UserCritic(*parts, resolve(settings.critic_network, "agent.critic_network"))
         if settings.critic == "options":
             refuse_if(
-                not (view.with_actions and is_one_choice(context.layout, names)),
+                not (view.with_actions and all_discrete(context.layout, names)),
                 "agent.critic=options needs Discrete actions, and a critic that sees them. Use "
                 "agent.critic=invariant.",
             )

@@ -99,10 +99,10 @@ def read_run(folder: Path) -> Run:
 
     run.settings, run.written = read("config.yaml", _parse_settings) or ({}, set())
     if run.settings and (folder / "chosen.json").exists():  # by the clock, so seeds may differ
-        chosen = read("chosen.json", lambda text: _mapping(json.loads(text))) or {}
+        chosen = read("chosen.json", _parse_json) or {}
         fitted = {(str(key), as_text(x)) for key, x in flatten(chosen)} & run.settings.items()
         run.settings |= {key: "fitted" for key, _ in fitted}
-    run.summary = read("summary.json", lambda text: _mapping(json.loads(text))) or {}
+    run.summary = read("summary.json", _parse_json) or {}
     lines = read("metrics.jsonl", str.splitlines) or []
     rows = [_parse_line(line) for line in lines if line.strip()]
     run.metrics = {
@@ -121,6 +121,10 @@ def read_run(folder: Path) -> Run:
         if isinstance(cost, dict) and cost.get("kept") is False:
             run.problems.append(f"it does not keep env.limits.{name}")
     return run
+
+
+def _parse_json(text: str) -> dict:
+    return _mapping(json.loads(text))
 
 
 def _parse_settings(text: str) -> tuple[dict[str, str], set[str]]:

@@ -20,7 +20,7 @@ from maddpg.envs.adapters.openspiel import PREFIX
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.survey import Survey
 from maddpg.envs.teams import find_teams
-from maddpg.learning.critics import is_one_choice
+from maddpg.learning.critics import all_discrete
 from maddpg.settings.config import Config
 from maddpg.settings.teams import team_settings
 
@@ -159,7 +159,7 @@ def _large_team(config: Config, found: Survey, layout: Layout, teams: list, own:
     if not hasattr(own, "critic") or own.is_local():
         return choices
     choices["critic"] = "invariant"
-    if hasattr(own, "tau") and all(is_one_choice(layout, team) for team in teams):
+    if hasattr(own, "tau") and all(all_discrete(layout, team) for team in teams):
         choices["critic"] = "options"
         if all(f"agent.epsilon.{field.name}" in config.open_keys for field in fields(Epsilon)):
             choices["epsilon"] = TRYING_EVERYTHING
