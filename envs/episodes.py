@@ -1,7 +1,7 @@
 """Seeds for episodes, the log that replays them, and checks on what they return."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import IntEnum
 
 import numpy as np
@@ -100,10 +100,16 @@ class EpisodeLog:
         width = len(self._widths)
         self.history.extend(a if a.shape[1] == width else self._compact(a) for a in history)
 
-    def replay(self, env: BatchedEnv, observation: Observation) -> np.ndarray:
+    def replay(
+        self,
+        env: BatchedEnv,
+        observation: Observation,
+        watch: Callable[[np.ndarray, Observation, bool], None] = lambda *_: None,
+    ) -> np.ndarray:
         """Play the unfinished episodes again. Which came to `observation` and their returns?
 
-        Copies step together, so each shadows the longest episode until its own begins.
+        Copies step together, so each shadows the longest episode until its own begins. `watch` is
+        told which copies have just begun, what all observe, and whether that is the last of it.
         """
         if not (same := ~observation.over & self.kept).any():
             return same
@@ -118,6 +124,7 @@ class EpisodeLog:
                 first = env.reset(copies[restart], self.seeds[sources[restart]])
                 splice(reached, copies[restart], first)
                 earned[restart] = 0
+            watch(copies[restart], reached, not remaining)
             if remaining:
                 step = env.step(self._whole(history[-remaining][sources]))
                 reached, restart = copy_of(step.observation), step.observation.over

@@ -46,6 +46,8 @@ def apply(env: ParallelEnv, config: EnvConfig, watch: Watch) -> ParallelEnv:
 
 
 def _find(name: str) -> Any:
+    if name == "black_death_v3":  # SuperSuit's would turn a time limit into a termination
+        name = "BlackDeathParallelV4"
     if name in PETTINGZOO:
         return getattr(pettingzoo.utils.wrappers, name)
     if name in SUPERSUIT:

@@ -247,6 +247,41 @@ class PartnersLuck(Probe):
         return closeness(actions["a"], UNIT, self.goals["a"]) + 100 * (self.luck - 0.5)
 
 
+class Patience(Probe):
+    """Each agent takes 1 now (action 0), or waits a step in a room for that room's prize.
+
+    With a discount of a half only goal 0 is worth the wait: goal 1's prize is too small, and goal
+    2 leads to goal 0's room with the prize masked. Whoever ends is shown that room too, so a value
+    that ran on past the end would never wait.
+    """
+
+    seen, done, length = spaces.Box(0, 1, (5,)), spaces.Discrete(2), 2
+    PRIZES, BEST = (3.0, 1.4, 3.0), (1, 0, 0)
+
+    def draw(self):
+        if self.time == 0:
+            super().draw()
+            self.waiting = list(self.possible_agents)
+
+    def playing(self):
+        return list(self.possible_agents) if self.time == 0 else self.waiting * (self.time == 1)
+
+    def observe(self, agent):
+        room = 4 if self.goals[agent] == 1 and agent in self.agents else 3
+        return np.eye(5, dtype=np.float32)[room if self.time else self.goals[agent]]
+
+    def info(self, agent):
+        return {"action_mask": np.int8([1, not (self.time == 1 and self.goals[agent] == 2)])}
+
+    def pay(self, agent, actions):
+        if self.time:
+            assert self.info(agent)["action_mask"][actions[agent]], "a masked action was played"
+            return 2 * self.PRIZES[self.goals[agent]] * actions[agent]
+        if not actions[agent]:
+            self.waiting.remove(agent)
+        return 2.0 * (not actions[agent])
+
+
 class Delayed(gymnasium.Env):
     """One agent, paid only at the end of five steps for its very first action."""
 

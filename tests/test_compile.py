@@ -114,12 +114,34 @@ class Fading(Maddpg):
         return super().critic_loss(batch, values, self.weight * targets)
 
 
+SCHEDULE = {}
+
+
+class Global(Maddpg):
+    def after_update(self):
+        SCHEDULE["weight"] = 0.5 ** max(int(self.updates[0]) - 3, 0)
+
+    def critic_loss(self, batch, values, targets):
+        return super().critic_loss(batch, values, weighed(targets))
+
+    def build(self):
+        SCHEDULE["weight"] = 1.0
+        super().build()
+
+
+def weighed(targets):
+    return SCHEDULE["weight"] * targets
+
+
+CHANGING = Annealed, Remembering, Fading, Global
+
+
 @pytest.mark.parametrize(
     ("algorithm", "compiler", "reason"),
     [
         (Maddpg, "no-such-compiler", "no C++ compiler"),
         (Branching, "g++", "cannot be traced"),
-        *((each, "g++", "a number that changes") for each in (Annealed, Remembering, Fading)),
+        *((each, "g++", "a number that changes") for each in CHANGING),
     ],
 )
 def test_what_cannot_be_compiled_runs_eagerly_or_is_refused(

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import maddpg
+from maddpg.core import presets
 from maddpg.data.batch import Batch
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.factory import make_parallel
@@ -26,6 +27,7 @@ LONG = {
     probes.Unlike: 3000,
 }  # steps
 SLOW = {*LONG, probes.DiscreteStart, probes.MaskInObservation, probes.ReusedArray, probes.Bits}
+SLOW |= {probes.MaskInInfo, probes.Delayed}  # which Patience covers
 
 
 def learn(probe, steps=STEPS, seed=0, agent=None, **overrides):
@@ -57,6 +59,19 @@ def mean_return(policy, probe, luck=lambda env: 0):
 def test_the_ladder_is_learned(probe, seed):
     steps = max(STEPS, LONG.get(probe, 0))
     assert mean_return(learn(probe, steps, seed), probe) >= 0.9
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("agent", sorted({*presets.names("agent")} - {"random", "maddpg_paper"}))
+def test_every_algorithm_waits_only_when_that_pays(agent, seed):
+    """One-step returns, so that the wait is valued by the target alone."""
+    own = {"rollout_steps": 128} if "ppo" in agent else {"n_step": 1, "warmup_steps": 400}
+    steps = 3072 if "ppo" in agent else 900
+    policy = learn(probes.Patience, steps, seed, agent, gamma=0.5, **own)
+    seen = dict.fromkeys("ab", np.eye(5, dtype=np.float32))
+    infos = {name: {"action_mask": np.ones((5, 2), np.int8)} for name in seen}
+    for actions in policy.act(seen, infos, sample=False).values():
+        assert actions.tolist() == [*probes.Patience.BEST, 1, 1]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -111,7 +126,7 @@ def test_variants_learn(settings):
     ("probe", "settings"),
     [
         slow(probes.Pixels, {}),
-        (probes.MaskInInfo, {"priority": {"enabled": True}}),
+        slow(probes.MaskInInfo, {"priority": {"enabled": True}}),
         (probes.Delayed, {"double_dqn": True, "n_step": 1, "tau": 1, "target_every": 20}),
     ],
 )

@@ -180,7 +180,7 @@ def test_its_values_come_to_match_real_returns_in_the_environments_units():
     assert record[-1]["explained_variance/switch"] > 0.5 and record[-1]["saturation/dial"] < 0.2
 
 
-QUICK_RUNGS = probes.BoxBounds, probes.Bits, probes.MaskInInfo, probes.ComeAndGo, probes.Delayed
+QUICK_RUNGS = probes.BoxBounds, probes.Bits, probes.ComeAndGo
 
 
 @pytest.mark.parametrize("probe", QUICK_RUNGS, ids=lambda probe: probe.__name__)

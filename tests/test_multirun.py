@@ -111,6 +111,12 @@ def test_under_optuna_a_failed_job_gets_the_worst_score(swept, direction, worst)
     keys = (f"hydra.sweeper.{key}" for key in (f"direction={direction}", "n_trials=1"))
     assert "1 of 1 jobs failed" in refusal("-m", "hydra/sweeper=optuna", *keys, "agent.gamma=2,3")
     assert swept == [worst]
+    assert not [*Path().rglob("optimization_results.yaml")]
+
+
+def test_a_sweeper_refuses_runs_with_no_score(swept):
+    keys = "hydra.sweeper.n_trials=1", "train.eval_episodes=0", "agent.gamma=0.5,0.6"
+    assert "needs a score" in refusal("-m", "hydra/sweeper=optuna", *keys)
 
 
 def test_a_repeated_multirun_resumes_scores_or_refuses(capsys):

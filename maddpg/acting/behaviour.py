@@ -35,6 +35,9 @@ class Behaviour:
         """The actions that critics' targets expect, for steps taken out of their episodes."""
         return self.act(joint, self.initial_carry(len(joint.features)))[0]
 
+    def start_episodes(self, copies: np.ndarray) -> None:
+        """Forget what it keeps of these copies outside its carry."""
+
     def catch_up(self, progress: Progress) -> None:
         """Called between steps. Calling it twice does no more than calling it once."""
 
@@ -134,7 +137,8 @@ class LineUp:
             del self._unproven[index]
 
     def start_episodes(self, copies: np.ndarray) -> None:
-        for carry in self.carries:
+        for behaviour, carry in zip(self.behaviours, self.carries, strict=True):
+            behaviour.start_episodes(copies)
             for value in carry.values():
                 value[:, copies] = 0
 

@@ -11,13 +11,15 @@ from torch import Tensor
 
 from maddpg.acting.behaviour import Behaviour
 from maddpg.core.errors import suggest
+from maddpg.core.fingerprint import fingerprint
 from maddpg.core.spaces.layout import Layout
 from maddpg.core.user_code import UserCodeError, blame, name_of
 from maddpg.envs.protocol import Observation
 from maddpg.networks.network import Carry
 from maddpg.networks.observations import Columns, Observations
 
-Script = Callable[..., Mapping[str, Any]]
+Script = Callable[..., Any]  # gives a dict of actions; or a class, whose instances do
+SIGNS_OF_STATE = 5  # fewer may be a cache that fills, in a script that draws
 
 
 class Scripted(Behaviour):
@@ -43,9 +45,16 @@ class Scripted(Behaviour):
         rows = torch.from_numpy(self.rule.advise(seen)).nan_to_num()
         return self.columns.take(rows.to(joint.features.device)), carry
 
+    def start_episodes(self, copies: np.ndarray) -> None:
+        self.rule.start_episodes(copies)
+
 
 class Rule:
-    """A script that is shown the agents `names`. If it is `partial`, it may leave some out."""
+    """A script that is shown the agents `names`. If it is `partial`, it may leave some out.
+
+    A class gets an instance for each episode. Any other script serves all copies at once, so it is
+    refused if it turns out to remember.
+    """
 
     def __init__(
         self, script: Script, names: Sequence[str], layout: Layout, partial: bool = False
@@ -53,17 +62,40 @@ class Rule:
         self.script, self.names, self.layout, self.partial = script, list(names), layout, partial
         self.answered, self.left_out = set[str](), set[str]()  # so far
         self._label = f"The script {name_of(script)}"
-        self._takes_infos = False
+        kind: Any = getattr(script, "func", script)  # of a functools.partial
+        self.remembers, self._instances = isinstance(kind, type), dict[int, Script]()
+        self._takes_infos, self._signs = False, 0
         with suppress(ValueError):  # compiled code may have no signature
-            self._takes_infos = "infos" in inspect.signature(script).parameters
+            called = kind.__call__ if self.remembers else script
+            self._takes_infos = "infos" in inspect.signature(called).parameters
+
+    def start_episodes(self, copies: np.ndarray) -> None:
+        for copy in copies.tolist():
+            self._instances.pop(copy, None)
 
     def advise(self, seen: Observation) -> np.ndarray:
         """(E, A) actions as networks give them, and NaN for an agent that gets none."""
+        copies = range(len(seen.features))
+        if self.remembers:
+            return self._advise(seen, copies)
+        before, rows = fingerprint(self.script), self._advise(seen, copies)
+        if len(rows) > 1 and before != fingerprint(self.script):  # perhaps only a log or a cache
+            again = self._advise(seen, copies[:1])
+            self._signs += not np.array_equal(again[0], rows[0], equal_nan=True)
+        if self._signs >= SIGNS_OF_STATE:
+            raise UserCodeError(
+                f"{self._label} remembers its earlier calls, which come from {len(rows)} episodes "
+                "at once. Make it a class with a __call__ method, and pass the class: each "
+                "episode then gets an instance of its own."
+            )
+        return rows
+
+    def _advise(self, seen: Observation, copies: range) -> np.ndarray:
         layout, acting, features = self.layout, seen.acting.tolist(), seen.features
         pixels = features if seen.pixels is None else seen.pixels
         rows = np.full((len(features), layout.width("actions")), np.nan, np.float32)
         masks = np.ones(rows.shape, bool) if seen.masks is None else seen.masks
-        for copy, row in enumerate(rows):
+        for copy in copies:
             observations = {
                 name: layout[name].observation.decode(
                     features[copy, layout.span("features", name)],
@@ -73,12 +105,12 @@ class Rule:
                 if acting[copy][layout.index[name]]
             }
             allowed = {name: masks[copy, layout.span("actions", name)] for name in observations}
-            for name, action in self._ask(observations, allowed).items():
-                row[layout.span("actions", name)] = action
+            for name, action in self._ask(copy, observations, allowed).items():
+                rows[copy, layout.span("actions", name)] = action
         return rows
 
     def _ask(
-        self, observations: dict[str, Any], allowed: dict[str, np.ndarray]
+        self, copy: int, observations: dict[str, Any], allowed: dict[str, np.ndarray]
     ) -> dict[str, np.ndarray]:
         infos = {
             name: {"action_mask": mask[~self.layout[name].action.continuous]}
@@ -86,8 +118,10 @@ class Rule:
             if self._takes_infos
         }
         with blame(self._label):
-            more = {"infos": infos} if infos else {}
-            actions = self.script(dict(observations), **more) if observations else {}
+            if self.remembers and copy not in self._instances:
+                self._instances[copy] = self.script()
+            script, more = self._instances.get(copy, self.script), {"infos": infos} if infos else {}
+            actions = script(dict(observations), **more) if observations else {}
         if self.partial and isinstance(actions, Mapping):
             for name in (name for name in actions if name not in self.layout.index):
                 hint = suggest(str(name), self.layout.names)

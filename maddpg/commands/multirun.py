@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 from maddpg.commands.hydra_app import CommandLine, parse, quote
 from maddpg.commands.preemption import outlast
 from maddpg.core import files
-from maddpg.core.errors import MaddpgError, describe, within_memory
+from maddpg.core.errors import MaddpgError, describe, refuse_if, within_memory
 from maddpg.core.text import printable, quoted
 from maddpg.runs.observers import Observer
 from maddpg.runs.wandb_logger import stop_pressed
@@ -59,6 +59,10 @@ class Multirun:
         try:
             with chdir(hydra.runtime.cwd), within_memory():  # a Ray worker starts elsewhere
                 config, seeds = self._line.resolve(composed)
+                refuse_if(
+                    "direction" in hydra.sweeper and not config.train.eval_episodes,
+                    "A sweeper needs a score, and with train.eval_episodes=0 there is none.",
+                )
                 score = _train(replace(config, run_dir=str(folder)), seeds, hydra.launcher._target_)
             result |= {"score": score, "error": None}
         except KeyboardInterrupt:
@@ -87,6 +91,8 @@ class Multirun:
             setting = quoted(f"run_dir={Path(stopped[0]).parent}")
             print(f"To go on, repeat the command with {setting}", flush=True)
         if failed := [result["error"] for result in results if result["error"]]:
+            if len(failed) == len(results):  # Optuna names a winner even so
+                (Path(results[0]["folder"]).parent / "optimization_results.yaml").unlink(True)
             raise MaddpgError(f"{len(failed)} of {len(results)} jobs failed. First: {failed[0]}")
 
     def _name(self, settings: Sequence[str]) -> str:

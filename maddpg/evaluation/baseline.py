@@ -12,7 +12,6 @@ from maddpg.core.code import short_name
 from maddpg.core.errors import hide
 from maddpg.core.spaces.layout import Layout
 from maddpg.core.user_code import name_of
-from maddpg.envs.protocol import Observation
 from maddpg.envs.teams import Score
 from maddpg.evaluation.comparison import compare
 from maddpg.evaluation.rollout import Episodes
@@ -32,8 +31,8 @@ class Baseline:
         self.player, self.names, self.rule = player, list(names), None
         self.name = hide(str(source))
         self.paired = True  # a seed decides an episode, so both sides meet the same ones
-        self._others = np.ones(layout.width("actions"), bool)
-        self._others[layout.columns("actions", names)] = False
+        self._own = np.zeros(layout.width("actions"), bool)
+        self._own[layout.columns("actions", names)] = True
         if isinstance(player, Policy):
             seat(player, names, layout)  # it must fit
         elif player is not None:
@@ -53,12 +52,8 @@ class Baseline:
         """The arguments of `play`, from the seats that the policy played in."""
         if self.rule is None:
             return {"seats": {**seats, **dict.fromkeys(self.names, self.player)}}
-        return {"seats": seats, "overrule": self._advise}
+        return {"seats": seats, "overrule": (self.rule, self._own)}
 
     def beside(self, own: Episodes, theirs: Episodes, score: Score) -> dict[str, Any]:
         facts = {"name": self.name, "leaves_out": self.leaves_out, "paired": self.paired}
         return facts | compare(own, theirs, score)
-
-    def _advise(self, seen: Observation) -> np.ndarray:
-        assert self.rule is not None
-        return np.where(self._others, np.float32("nan"), self.rule.advise(seen))

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from maddpg.acting.behaviour import LineUp
+from maddpg.acting.script import Rule
 from maddpg.acting.seating import Seats, behaviours_of
 from maddpg.core.spaces.layout import Layout
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.episodes import check_finite, copy_of, member_draws, splice
 from maddpg.envs.factory import blame_env, is_isolated, make_batched, why_not_vectorized
-from maddpg.envs.protocol import BatchedEnv, Observation
+from maddpg.envs.protocol import BatchedEnv
 from maddpg.envs.registry import Builder
 from maddpg.evaluation.config import MAX_STEPS
 from maddpg.evaluation.record import Recorder
@@ -63,12 +64,12 @@ def play(
     seeds: np.ndarray,
     max_steps: int = MAX_STEPS,
     on_step: Callable[[], None] = lambda: None,
-    overrule: Callable[[Observation], np.ndarray] | None = None,
+    overrule: tuple[Rule, np.ndarray] | None = None,
     recorder: Recorder | None = None,
 ) -> Episodes:
     """One episode for each seed, every one to its end, so that short ones are not favoured.
 
-    The actions that `overrule` gives are played in place of the seats', unless they are NaN.
+    `overrule` is a rule, and the action columns in which it replaces the seats wherever it answers.
     """
     layout, count = Layout.of(env), len(seeds)
     line_up = LineUp(behaviours_of(seats, layout), layout, env.num_envs, CPU)
@@ -81,12 +82,15 @@ def play(
     playing, started = np.arange(env.num_envs).clip(max=count), env.num_envs
     with blame_env("in reset()"):
         current = copy_of(env.reset(np.arange(env.num_envs), seeds[playing % count]))
+    ended: np.ndarray = np.arange(env.num_envs)
     while True:
         on_step()
         check_finite(layout, current, None, "in evaluation")  # it may come from a reset
         actions = line_up.act(current, draws[playing % count])
         if overrule:
-            actions = np.where(np.isnan(advice := overrule(current)), actions, advice)
+            overrule[0].start_episodes(ended)
+            advice = overrule[0].advise(current)
+            actions = np.where(overrule[1] & ~np.isnan(advice), advice, actions)
         with blame_env("in step()"):
             step = env.step(layout.to_env_units(actions))
         check_finite(layout, step.observation, step.rewards, "in evaluation")

@@ -21,7 +21,7 @@ from torch import Tensor
 from maddpg.core.errors import describe, refuse_if
 from maddpg.learning.context import Context
 from maddpg.learning.diagnostics import leaving_no_trace
-from maddpg.learning.own_state import fingerprint, without_what_changes
+from maddpg.learning.own_state import traced_state, without_what_changes
 from maddpg.learning.step import Figures, Plan, Step
 from maddpg.networks.dice import Dice
 
@@ -87,7 +87,11 @@ class Engine:
 
     def __call__(self, plan: Plan, batch: Any) -> Figures:
         generator = self.context.generator
-        if self.compiles and self._traced_with and self._traced_with != fingerprint(self.algorithm):
+        if (
+            self.compiles
+            and self._traced_with
+            and self._traced_with != traced_state(self.algorithm)
+        ):
             self._give_up(CHANGES)
         if not self.compiles:
             return self.step(plan, batch, generator)
@@ -109,13 +113,13 @@ class Engine:
         from torch.fx.experimental.proxy_tensor import make_fx
 
         step, dice, on_gpu = self.step, Dice(self.context.generator), self.step.rates.is_cuda
-        before = self._traced_with = self.subclassed and fingerprint(self.algorithm)
+        before = self._traced_with = self.own_code and traced_state(self.algorithm)
         with without_what_changes(self.algorithm):
             try:
                 step.apply(plan, step.state, step.rates, batch, dice)  # to learn what it draws
             except (AttributeError, TypeError):
                 raise ValueError(CHANGES) from None
-            if before and before != fingerprint(self.algorithm):
+            if before and before != traced_state(self.algorithm):
                 raise ValueError(CHANGES)
         given = step.state, step.rates, batch, dice.tensors
         live, places = list[Tensor](), dict[Tensor, int]()

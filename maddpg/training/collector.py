@@ -6,7 +6,7 @@ import numpy as np
 
 from maddpg.acting.behaviour import LineUp
 from maddpg.acting.exploration import Slips
-from maddpg.acting.script import Rule
+from maddpg.acting.script import Rule, Scripted
 from maddpg.core.errors import EnvError
 from maddpg.core.schedules import Progress
 from maddpg.core.spaces.layout import Layout
@@ -80,9 +80,18 @@ class Collector:
                 f"{too_long} unfinished episodes were too long for their actions to be kept "
                 f"({self.history.maxlen:,} steps at most), so they start afresh on resuming."
             )
+        seated = [each.rule for each in self.line_up.behaviours if isinstance(each, Scripted)]
+        rules = [rule for rule in (*seated, self.rule) if rule and rule.remembers]
+
+        def remind(started: np.ndarray, seen: Observation, is_last: bool) -> None:
+            for rule in rules:  # an instance is not saved, so it lives its episode again
+                rule.start_episodes(started)
+                if not is_last or (self.chosen[0] and rule in seated):
+                    rule.advise(seen)
+
         try:
             with blame_env("while episodes were restored"):
-                restored = self.log.replay(self.env, self.current)
+                restored = self.log.replay(self.env, self.current, remind)
         except EnvError:  # such as an action that is no longer legal
             restored = np.zeros_like(kept)
         self._abandon(~restored)
@@ -164,3 +173,5 @@ class Collector:
         self.log.start(copies, seeds)
         self.started += len(copies)
         self.line_up.start_episodes(copies)
+        if self.rule:
+            self.rule.start_episodes(copies)
