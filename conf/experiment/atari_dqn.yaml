@@ -16,7 +16,7 @@ agent:
   gamma: 0.99
   optimizer: rmsprop
   rmsprop_decay: 0.95
-  rmsprop_epsilon: 0.01
+  rmsprop_epsilon: 9.765625e-6  # its 0.01, over 32 squared: it sums a batch's gradients, and we average
   critic_lr: 2.5e-4
   tau: 1.0
   target_every: 2500  # 10,000 steps, at one update in four

@@ -1,6 +1,6 @@
 # @package _global_
 # A public DDPG solution of Unity's Tennis, reported solved in under 2,000 episodes.
-# Where its report and its code differ, this follows the code.
+# Where its report and its code differ, this follows the report. Three keys, marked below, are ours.
 defaults:
   - /agent/_plain
   - override /env: tennis
@@ -29,18 +29,11 @@ agent:
   batch_size: 128
   warmup_steps: 128
   update_every: 20
-  update_clock: episode
-  updates: 20
-  noise:
-    kind: ou
-    theta: 0.05
-    sigma: 0.15
-    draws: uniform
-    reset: update
-    start: 1.0
-    end: 0.0
-    duration: 1000000
-    unit: updates
+  updates: 10
+  noise: {kind: ou, theta: 0.05, sigma: 0.15, start: 1.0, end: 0.0, decay: 0.99, unit: episodes}
+  normalize_observations: true  # ours: raw ones reach 30
+  logit_penalty: 1.0e-3  # ours: without it the actor saturates at once
+  n_step: 5  # ours: so slow a target does not bring a hit's reward back in time
 train:
   steps: 2000000
   episodes: 2500

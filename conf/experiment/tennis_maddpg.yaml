@@ -1,6 +1,6 @@
 # @package _global_
 # A public MADDPG solution of Unity's Tennis, reported solved in 926 episodes.
-# Where its report and its code differ, this follows the code.
+# Where its report and its code differ, this follows the code. Two keys, marked below, are ours.
 defaults:
   - /agent/_plain
   - override /env: tennis
@@ -28,6 +28,8 @@ agent:
   warmup_steps: 512
   update_every: 2
   noise: {kind: ou, start: 2.0, end: 0.0, decay: 0.998, unit: episodes, stored: unclipped}
+  logit_penalty: 1.0e-3  # ours: on raw observations the actors saturate
+  n_step: 5  # ours: a hit is paid several steps after it
 train:
   steps: 20000000
   episodes: 20000

@@ -37,6 +37,7 @@ MAX_HORIZON = 200  # steps that a measurement of returns looks ahead
 HORIZON_SHARE, HORIZON_RANGE = 0.4, (10, 100)  # gamma=auto: 1 / (1 - gamma), of the time limit
 SHORT_GAME, UNDISCOUNTED = 50, 0.999  # gamma=auto in self-play, if episodes end in so many steps
 AUTO_STEPS = 3  # n_step=auto: the most
+MOSTLY_RANDOM = 0.5  # an epsilon
 LIMIT_SHARE = 1 / 15  # of a run, at most, for a price to change e-fold
 LOGGED = "log/"  # starts the name of a figure that came from `log`
 
@@ -273,6 +274,8 @@ class Algorithm(ABC):
                 gamma = UNDISCOUNTED
         steps = getattr(self.settings, "n_step", 1)
         bootstrap = self.settings.time_limits == "bootstrap"
+        if steps == "auto" and self.settings.epsilon.end >= MOSTLY_RANDOM:
+            steps = 1  # what follows an action is then chance, and no guide to the best play
         if steps != "auto":
             return ReturnRule(steps, gamma, *self._paid, bootstrap)
         # Longer returns bring a crash or a rare reward back sooner, but judge an action by what

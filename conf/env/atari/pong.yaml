@@ -16,6 +16,9 @@ tuning:
     reward_scale: 1.0
     gamma: 0.99
     double_dqn: true
+    n_step: 5
+    priority: {enabled: true, beta_steps: 400000}
+    update_every: 4
     critic_lr: 2.0e-4
     tau: 1.0
     target_every: 250
