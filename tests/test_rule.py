@@ -203,6 +203,27 @@ def test_it_resumes_exactly_from_each_stage_and_opens_nothing_unasked(stage, mon
     assert summary("part")["eval_score"] == summary(whole)["eval_score"]
 
 
+def test_a_resume_names_all_the_code_that_it_needs():
+    run = quick_train(ENV, 8, {"train.baseline": RULE}).run_dir
+    with pytest.raises(maddpg.MaddpgError, match=r"as env\.id=.* Likewise train\.baseline"):
+        maddpg.train(resume=run, steps=16)
+
+
+def test_a_run_says_when_it_stands_for_an_earlier_policy(capsys):
+    def spoil(record, policy):
+        Fading.bonus = -record["env_steps"]
+
+    class Fading(Aim):
+        bonus = 0
+
+        def __init__(self):
+            self.acts, self.discrete = self.sees, False
+
+    keys = {"train.eval_every": 16, "train.log_every": 16, "train.eval_episodes": 2}
+    maddpg.train(Fading, 48, overrides=keys, callbacks=[spoil])
+    assert "policies/best, of step 16: its last policy scored lower" in capsys.readouterr().out
+
+
 def test_scoring_has_its_own_kwargs_and_a_plot_needs_none_of_the_baselines_code(capsys):
     Path("own.py").write_text("def exact(seen):\n    return seen\n")
     keys = {"train.eval_kwargs.bonus": 10, "train.baseline": "own.py:exact"}

@@ -60,10 +60,32 @@ def test_each_episode_gets_an_instance_of_a_class():
     assert run.summary["baseline_score"] == pytest.approx(0.6)
 
 
-@pytest.mark.parametrize("script", [hysteresis, Ramp(), Ramp().__call__])
-def test_a_script_that_mixes_up_its_episodes_is_refused(script):
-    with pytest.raises(maddpg.MaddpgError, match=r"remembers .* pass the class"):
-        maddpg.evaluate(script, Paid, episodes=100, overrides={"env.num_envs": 4})
+class Shared:
+    ramp = Ramp()
+
+    def __call__(self, observations):
+        return self.ramp(observations)
+
+
+class Tuned(Ramp):
+    def __init__(self, gain):
+        super().__init__(gain)
+
+
+@pytest.mark.parametrize(
+    ("script", "copies", "message"),
+    [
+        (hysteresis, 4, "remembers .* Pass a class"),
+        (Ramp(), 1, "remembers .* not an instance"),
+        (Ramp().__call__, 4, "remembers .* Pass a class"),
+        (Shared, 4, "remembers .* Keep that on self"),
+        (Tuned, 1, "'gain'.* functools.partial"),
+        (object, 1, "needs a method __call__"),
+    ],
+)
+def test_a_script_that_cannot_serve_each_episode_is_refused(script, copies, message):
+    with pytest.raises(maddpg.MaddpgError, match=message):
+        maddpg.evaluate(script, Paid, episodes=100, overrides={"env.num_envs": copies})
 
 
 @pytest.mark.parametrize("script", [logged, drawn])

@@ -23,7 +23,7 @@ agent:
   update_every: 1
   critic_first: true
   noise: {kind: ou, start: 1.0, end: 1.0}
-  logit_penalty: 1.0e-3  # ours: without it, the actor of some seeds saturates for good
+  normalize_observations: true  # ours: on raw ones, the actor of some seeds saturates for good
 train:
   steps: 150000
   stop_when_solved: true

@@ -52,8 +52,8 @@ class Scripted(Behaviour):
 class Rule:
     """A script that is shown the agents `names`. If it is `partial`, it may leave some out.
 
-    A class gets an instance for each episode. Any other script serves all copies at once, so it is
-    refused if it turns out to remember.
+    A class gets an instance for each episode. Whatever else a script remembers would mix up the
+    copies, so it is refused if its answer to the first copy changes while the others are asked.
     """
 
     def __init__(
@@ -64,7 +64,7 @@ class Rule:
         self._label = f"The script {name_of(script)}"
         kind: Any = getattr(script, "func", script)  # of a functools.partial
         self.remembers, self._instances = isinstance(kind, type), dict[int, Script]()
-        self._takes_infos, self._signs = False, 0
+        self._takes_infos, self._changes, self._signs = False, False, 0
         with suppress(ValueError):  # compiled code may have no signature
             called = kind.__call__ if self.remembers else script
             self._takes_infos = "infos" in inspect.signature(called).parameters
@@ -75,22 +75,42 @@ class Rule:
 
     def advise(self, seen: Observation) -> np.ndarray:
         """(E, A) actions as networks give them, and NaN for an agent that gets none."""
-        copies = range(len(seen.features))
-        if self.remembers:
-            return self._advise(seen, copies)
-        before, rows = fingerprint(self.script), self._advise(seen, copies)
-        if len(rows) > 1 and before != fingerprint(self.script):  # perhaps only a log or a cache
-            again = self._advise(seen, copies[:1])
-            self._signs += not np.array_equal(again[0], rows[0], equal_nan=True)
+        before = fingerprint(self.script)
+        first = self._advise(seen, range(1), {})[0] if self._changes else None
+        rows = self._advise(seen, range(len(seen.features)), self._instances)
+        self._changes = before != fingerprint(self.script)  # which may be only a log or a cache
+        if first is not None:
+            again = self._advise(seen, range(1), {})[0]
+            self._signs += not np.array_equal(first, again, equal_nan=True)
         if self._signs >= SIGNS_OF_STATE:
             raise UserCodeError(
-                f"{self._label} remembers its earlier calls, which come from {len(rows)} episodes "
-                "at once. Make it a class with a __call__ method, and pass the class: each "
-                "episode then gets an instance of its own."
+                f"{self._label} remembers calls from other episodes. {self._remedy()}, so that "
+                "each episode gets a memory of its own."
             )
         return rows
 
-    def _advise(self, seen: Observation, copies: range) -> np.ndarray:
+    def _remedy(self) -> str:
+        if self.remembers:
+            return "Keep that on self, from __init__, and not in a global or on the class"
+        if inspect.isroutine(getattr(self.script, "func", self.script)):
+            return "Pass a class with a __call__ method"
+        return "Pass its class, and not an instance"
+
+    def _instance(self) -> Script:
+        try:
+            inspect.signature(self.script).bind()
+        except TypeError as error:
+            raise UserCodeError(
+                f"{self._label} is built with no arguments, but is {error}. Give it a default, or "
+                "pass a functools.partial."
+            ) from error
+        with blame(self._label):
+            instance = self.script()
+        if not callable(instance):
+            raise UserCodeError(f"{self._label} needs a method __call__(self, observations).")
+        return instance
+
+    def _advise(self, seen: Observation, copies: range, instances: dict[int, Script]) -> np.ndarray:
         layout, acting, features = self.layout, seen.acting.tolist(), seen.features
         pixels = features if seen.pixels is None else seen.pixels
         rows = np.full((len(features), layout.width("actions")), np.nan, np.float32)
@@ -105,12 +125,15 @@ class Rule:
                 if acting[copy][layout.index[name]]
             }
             allowed = {name: masks[copy, layout.span("actions", name)] for name in observations}
-            for name, action in self._ask(copy, observations, allowed).items():
+            if self.remembers and copy not in instances:
+                instances[copy] = self._instance()
+            script = instances.get(copy, self.script)
+            for name, action in self._ask(script, observations, allowed).items():
                 rows[copy, layout.span("actions", name)] = action
         return rows
 
     def _ask(
-        self, copy: int, observations: dict[str, Any], allowed: dict[str, np.ndarray]
+        self, script: Script, observations: dict[str, Any], allowed: dict[str, np.ndarray]
     ) -> dict[str, np.ndarray]:
         infos = {
             name: {"action_mask": mask[~self.layout[name].action.continuous]}
@@ -118,9 +141,7 @@ class Rule:
             if self._takes_infos
         }
         with blame(self._label):
-            if self.remembers and copy not in self._instances:
-                self._instances[copy] = self.script()
-            script, more = self._instances.get(copy, self.script), {"infos": infos} if infos else {}
+            more = {"infos": infos} if infos else {}
             actions = script(dict(observations), **more) if observations else {}
         if self.partial and isinstance(actions, Mapping):
             for name in (name for name in actions if name not in self.layout.index):

@@ -16,6 +16,9 @@ Keys
 """
 
 from collections.abc import Sequence
+from pathlib import Path
+
+from maddpg.core.text import printable
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -27,3 +30,4 @@ def main(arguments: Sequence[str]) -> None:
     from maddpg.report.build import write_report
 
     print(write_report(config))
+    print(f"Wrote {printable(str(Path(config.out, 'report.html')))}")

@@ -66,7 +66,7 @@ def plot_curves(
                 drawn += 1
                 predicted = _points(records, key.replace("real", "predicted", 1))
                 if key.startswith("real_return/") and predicted:
-                    axes.plot(*predicted, "--", color=line.get_color())
+                    axes.plot(*predicted, "x" if style == "o" else "--", color=line.get_color())
         if lines and lines is leads:
             axes.axhline(0, color="k", linewidth=0.8)
         if title == EXPLOITABILITY and axes.dataLim.y0 > 0:
@@ -76,13 +76,16 @@ def plot_curves(
             _draw_limit(axes, summary["env_steps"], limits[limited[title]], final)
             drawn += 1
         if 0 < drawn <= MAX_LEGEND:
-            for text in axes.legend(edgecolor="none", fontsize=9).get_texts():
+            for text in axes.legend(edgecolor="none", framealpha=0.4, fontsize=9).get_texts():
                 text.set_parse_math(False)
         axes.set_title(title, fontsize=10, parse_math=False)
         axes.set_xlabel("environment steps")
         axes.tick_params(labelbottom=True)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid(alpha=0.3)
+    if not summary["env_steps"]:  # a log alone was learned
+        grid[0, 0].set_xticks([0])
+    grid[0, 1].set_visible(bool(grid[0, 1].lines))
     grid[1, 0].set_ylim(-1.05, 1.05)
     grid[1, 2].set_ylim(-0.02, 1.02)
     grid[1, 2].set_visible(bool(grid[1, 2].lines))
@@ -93,7 +96,7 @@ def plot_curves(
 def _draw_limit(axes: Any, steps: int, bound: float, final: Mapping[str, Any]) -> None:
     axes.axhline(bound, color="k", linestyle="--", label=" limit")
     if final.get("low") is not None:
-        half, label = final["high"] - final["mean"], " the run's policy, on fresh episodes"
+        half, label = final["high"] - final["mean"], " the kept policy"
         axes.errorbar(steps, final["mean"], half, fmt="s", capsize=4, label=label)
     if axes.get_ylim()[1] > FAR_ABOVE * bound > 0:
         axes.set_yscale("symlog", linthresh=2 * bound)

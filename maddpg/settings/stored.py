@@ -83,9 +83,13 @@ def resumed_config(path: Path, overrides: Mapping[str, Any]) -> Config:
     }
     stored, given = read_config(path), dict(flatten(with_whole_names(named)))
     before, needed = dict(flatten(stored)), keys_to_repeat(stored)
-    for key in code_keys(stored):
-        if key in needed and not (key == BASELINE and key in given):  # which may be dropped
-            confirm_code(key, before[key], given.get(key), path)
+    missing = [  # but a baseline may be dropped
+        key
+        for key in code_keys(stored)
+        if key in needed and given.get(key) is None and not (key == BASELINE and key in given)
+    ]
+    for key in missing[:1]:
+        confirm_code(key, before[key], None, path, {other: before[other] for other in missing[1:]})
     if names_table(before[INIT]) and INIT not in given and not (path / CHECKPOINT).exists():
         raise MaddpgError(
             f"{path} stopped before it had saved its table. To read that again, pass "
@@ -184,8 +188,10 @@ def code_keys(values: Mapping[str, Any]) -> list[Key]:
     ]
 
 
-def confirm_code(key: str, stored: Any, given: Any, source: Path) -> None:
-    """A setting that imports code counts only when the user gives it."""
+def confirm_code(
+    key: str, stored: Any, given: Any, source: Path, others: Mapping[Key, Any] | None = None
+) -> None:
+    """A setting that imports code counts only when the user gives it. So do the `others`."""
     if not is_code(str(stored)) or given is not None:
         return
     if "<" in str(stored):  # a lambda, a nested function or a partial
@@ -196,7 +202,8 @@ def confirm_code(key: str, stored: Any, given: Any, source: Path) -> None:
     purpose, where = ("builds its environment", "as the env argument")
     if key != "env.id":
         purpose, where = ("trains", "as the init argument" if key == INIT else "in overrides")
+    also = "".join(f" Likewise {name}, which was {str(x)!r}." for name, x in (others or {}).items())
     raise MaddpgError(
         f"{source} {purpose} by running {str(stored)!r}. If you trust that code, pass it again as "
-        f"{key}=... (from Python, {where})."
+        f"{key}=... (from Python, {where}).{also}"
     )

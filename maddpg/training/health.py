@@ -89,7 +89,7 @@ class Health:
         if idle := [a.names[0] for a in self.algorithms if not (a.updates[0] or a.context.advised)]:
             self.warn(
                 "no_update",
-                f"The run ended before the first update of '{idle[0]}', which has learned nothing. "
+                f"The run ended before the first update of '{idle[0]}', so its team is untrained. "
                 "Raise train.steps.",
             )
 

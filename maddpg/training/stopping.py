@@ -4,6 +4,7 @@ import os
 import select
 import signal
 import threading
+from contextlib import suppress
 from types import FrameType
 from typing import Any
 
@@ -25,6 +26,7 @@ class StopSignals:
     def __init__(self) -> None:
         self._received: int | None = None
         self._previous: dict[int, Any] = {}
+        self._answered = False
 
     def __enter__(self) -> "StopSignals":
         if threading.current_thread() is threading.main_thread():
@@ -61,6 +63,10 @@ class StopSignals:
     def _abandon_call(self, number: int, frame: FrameType | None) -> None:
         if in_environment.get():  # anywhere else, the run's state may be half changed
             self.check()
+        if self._received == signal.SIGINT and not self._answered:
+            self._answered = True
+            with suppress(OSError):  # print is not safe in a signal's handler
+                os.write(2, b"\nStopping once the run is saved. Ctrl-C again stops without that.\n")
 
 
 def _discard_closed_output() -> None:

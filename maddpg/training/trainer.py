@@ -364,6 +364,7 @@ class Trainer:
         if len(self.parts.context.teams) == 1 and (best / DESCRIPTION).exists():
             policy = self.judge.as_scored(Policy.load(best, actor_networks(self.config)))
             policy.save(best)  # with all that masks have shown since
+            self._say_which_is_kept()
         scores, ledger.final = self.judge.fresh(policy, self.folder.path) or (None, None)
         if self.config.train.eval_share and not ledger.random_scores:
             ledger.random_scores = self.judge.random_scores()
@@ -373,6 +374,17 @@ class Trainer:
         else:
             ledger.warnings.pop("unscored", None)  # from before a resume
             self.health.check_result(scores, ledger.final["costs"])
+
+    def _say_which_is_kept(self) -> None:
+        best, last = self.ledger.best_score, self.ledger.last_score
+        if best is None or last is None or best == last:
+            return
+        steps = [x["env_steps"] for x in self.folder.read_metrics() if x.get("eval_score") == best]
+        when = f", of step {steps[-1]:,}" if steps else ""
+        why = "scored lower" if last < best else "was over a limit"
+        self.parts.context.announce(
+            f"The run stands for policies/best{when}: its last policy {why} in validation."
+        )
 
     def _counters(self) -> dict[str, Any]:
         episodes, random = self.progress.episodes, self.ledger.random_scores
