@@ -14,7 +14,7 @@ from maddpg.data.returns import WAITING
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.factory import make_batched
 from tests import conventions, probes
-from tests.helpers import build, command, quick_train, slow, weights
+from tests.helpers import build, command, quick_train, slow, weights, whole_and_part
 from tests.test_envs import ONE, Guess, changed, stored
 
 
@@ -295,7 +295,7 @@ def test_gyms_spaces_are_read_as_gymnasiums():
 @pytest.mark.slow
 def test_a_turn_based_run_resumes_and_goes_through_every_command(capsys):
     small = {"env.num_envs": 3, "agent.update_every": 8}
-    whole, part = (quick_train("classic/tictactoe", n, small).run_dir for n in (300, 150))
+    whole, part = whole_and_part(lambda: quick_train("classic/tictactoe", 300, small), 150)
     maddpg.train(steps=300, resume=part, quiet=True)
     assert weights(whole) == weights(part)
     command("evaluate", f"run={whole}", "seats.second=random", "episodes=2", "video=game.gif")

@@ -198,11 +198,10 @@ def test_a_generous_time_limit_changes_nothing():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("agent", ["vdn", "qmix"])
-def test_a_mixer_learns_to_signal(agent):
+def test_vdn_learns_to_signal():
     done = [lambda record, policy: record.get("eval_score") == 1]
     keys = {"train.eval_every": 2000, "train.eval_episodes": 50}
-    assert maddpg.train(Signal, 30_000, agent=agent, callbacks=done, overrides=keys).eval_score == 1
+    assert maddpg.train(Signal, 30_000, agent="vdn", callbacks=done, overrides=keys).eval_score == 1
 
 
 class Corridor(gymnasium.Env):

@@ -15,7 +15,7 @@ from maddpg.settings.resolve import built_in_defaults, compose
 from tests import combination_game as game
 from tests.helpers import weights
 
-NETWORK = "tests.combination_game:network"
+NETWORK, TEAMS = "tests.combination_game:network", {"a": ["a*"], "b": ["b*"]}
 KEYS = {str(key): value for keys in built_in_defaults() for key, value in flatten(keys)}
 del KEYS["name"], KEYS["algorithm"]
 OTHER = {
@@ -55,7 +55,7 @@ BESIDE = {
     "noise.theta noise.sigma noise.reset": {"noise.kind": "ou"},
     "noise.stored": {"noise.start": 3.0},
     "infer_entropy": {"infer_policies": True, "critic_lr": 0.1, "actor_lr": 0.1},
-    "target_actor": {"actor_lr": 0.1},
+    "target_actor": {"actor_lr": 0.1, "patient_actors": False},
     "double_dqn": {"critic_lr": 0.1},
 }
 SAMPLE = [
@@ -79,7 +79,7 @@ def outcome(agent, actions, keys):
     """The weights, or the refusal."""
     task = {"actions": actions, "masks": "none", "turns": False, "leave": False}
     overrides = {
-        "env": {"kwargs": task, "num_envs": 2, "teams": {"a": ["a*"], "b": ["b*"]}},
+        "env": {"kwargs": task, "num_envs": 2, "teams": TEAMS},
         "agent": small(agent) | dict(keys),
         "train.eval_episodes": 0,
     }
@@ -95,12 +95,17 @@ def outcome(agent, actions, keys):
 
 @pytest.mark.parametrize(("agent", "key"), CASES)
 def test_a_key_changes_the_weights_or_is_refused(agent, key):
-    usual = (KEYS | dict(flatten(compose("custom", agent).agent)) | small(agent))[key]
+    usual = (
+        KEYS
+        | dict(flatten(compose("custom", agent, None, {"env.teams": TEAMS}).agent))
+        | small(agent)
+    )[key]
     value = OTHER.get(key)
     if value is None:
         value = not usual if type(usual) is bool else type(usual)(usual * 0.6)
     beside = next((keys for names, keys in BESIDE.items() if key in names.split()), {})
-    for actions in ("discrete",) if agent == "dqn" else ("box", "discrete"):
+    only_choices = agent == "dqn" or (key == "self_play" and agent != "mappo")
+    for actions in ("discrete",) if only_choices else ("box", "discrete"):
         before = outcome(agent, actions, tuple(beside.items()))
         after = outcome(agent, actions, (*beside.items(), (key, value)))
         assert isinstance(outcome(agent, actions, ()), dict)

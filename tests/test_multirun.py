@@ -15,15 +15,20 @@ from tests.local_ray import on_local_ray
 
 # It counts its steps in a file, and once, three quarters through, sends itself a signal.
 ENV = """
-import os, signal, time
+import os, signal, time, traceback
 from pathlib import Path
 import gymnasium
 
 steps = 0
 
+def is_survey():
+    return any(each.filename.endswith("survey.py") for each in traceback.extract_stack())
+
 class Troubled(gymnasium.Wrapper):
     def step(self, action):
         global steps
+        if is_survey():
+            return super().step(action)
         steps += 1
         with open(f"steps-{self.trouble}", "a") as file:
             file.write(".")

@@ -36,6 +36,7 @@ cli()
 @pytest.fixture(autouse=True)
 def server(tmp_path, monkeypatch):
     """Nothing of the user's own W&B set-up is read or written."""
+    wandb.teardown()  # a test of another file may have set it up offline
     server = Server()
     for name in [name for name in os.environ if name.startswith("WANDB_")]:
         monkeypatch.delenv(name)

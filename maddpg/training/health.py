@@ -89,8 +89,8 @@ class Health:
         if idle := [a.names[0] for a in self.algorithms if not (a.updates[0] or a.context.advised)]:
             self.warn(
                 "no_update",
-                f"The run ended before the first update of '{idle[0]}', so its team is untrained. "
-                "Raise train.steps.",
+                f"The run ended before the first update of '{idle[0]}', so its team has learned "
+                "nothing. Raise train.steps.",
             )
 
     def check_validation(self, score: float) -> None:
