@@ -132,7 +132,8 @@ def test_a_mixed_team_bootstraps_as_soon_as_any_of_it_acts():
     assert ends == {"none": {2, 3}, "sum": {2}}
 
 
-@pytest.mark.parametrize("mixer", [slow("sum"), "monotonic"])
+@pytest.mark.slow
+@pytest.mark.parametrize("mixer", ["sum", "monotonic"])
 def test_facmac_learns(mixer):
     policy = learn(probes.BoxBounds, 1500, agent="facmac", mixer=mixer)
     assert mean_return(policy, probes.BoxBounds) >= 0.9

@@ -97,7 +97,7 @@ def test_a_task_that_needs_the_central_critic():
 @pytest.mark.parametrize(
     "settings",
     [
-        {"agent": "matd3", "steps": 1800},
+        slow({"agent": "matd3", "steps": 1800}),
         {"share_parameters": True, "critic": "invariant"},
         {"priority": {"enabled": True}},
         slow({"infer_policies": True}),
