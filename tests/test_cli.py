@@ -238,6 +238,7 @@ def test_the_benchmark_compares_with_a_peer(capsys):
     assert figures["learning"][0]["at 999 s"] == figures["learning"][0]["saved policy"]
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_everything_and_trains_outside_the_checkout():
     sources = ("maddpg", "envs", "conf", "setup.cfg", "pyproject.toml", "README.md", "LICENSE")
     ignored = shutil.ignore_patterns("__pycache__")

@@ -162,6 +162,7 @@ def test_labels_stay_text(capsys):
     assert np.asarray(Image.open("out/crossplay.png")).std() > 20
 
 
+@pytest.mark.slow
 def test_one_run_gives_its_snapshots_in_order_on_the_vectorized_task():
     quick_train("mpe/tag", 1536, {"train.snapshot_every": 512}, run_dir="run")
     result = crossplay("run", episodes=3, extra=())

@@ -120,6 +120,7 @@ def test_onnx_agrees_with_the_policy_without_torch(tmp_path, case):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_trained_run_exports_without_its_environment_and_skips_random_teams():
     quick_train("mpe/tag", run_dir="run", overrides={"teams.prey.agent": "random"})
     config = Path("run/config.yaml")
@@ -152,6 +153,7 @@ def session(folder, agent):
     return onnxruntime.InferenceSession(folder / f"onnx/{agent}.onnx")
 
 
+@pytest.mark.slow
 def test_twins_draw_apart_in_every_session_and_call_and_a_seed_repeats_them(tmp_path):
     twins = make_actor(VECTOR, Discrete(3), shared=True, draws="everything")
     policy, manifest = export(tmp_path, twins, draws="ab")

@@ -61,6 +61,7 @@ def test_saturation_is_named_with_the_setting_that_cures_it():
     assert not warnings_of(Throttle, 1600, settings)  # full throttle by choice is no fault
 
 
+@pytest.mark.slow
 def test_a_diverging_critic_is_named():
     settings = {"agent.critic_lr": 3, "agent.critic_norm": "none", "agent.grad_clip": None}
     settings |= {"agent.tau": 1, "agent.gamma": 0.5, "env.max_steps": 1, "agent.activation": "elu"}

@@ -27,7 +27,7 @@ LONG = {
     probes.Unlike: 3000,
 }  # steps
 SLOW = {*LONG, probes.DiscreteStart, probes.MaskInObservation, probes.ReusedArray, probes.Bits}
-SLOW |= {probes.MaskInInfo, probes.Delayed}  # which Patience covers
+SLOW |= {probes.MaskInInfo, probes.Delayed, probes.MultiChoice, probes.aec_only}
 
 
 def learn(probe, steps=STEPS, seed=0, agent=None, **overrides):
@@ -127,7 +127,7 @@ def test_variants_learn(settings):
     [
         slow(probes.Pixels, {}),
         slow(probes.MaskInInfo, {"priority": {"enabled": True}}),
-        (probes.Delayed, {"double_dqn": True, "n_step": 1, "tau": 1, "target_every": 20}),
+        slow(probes.Delayed, {"double_dqn": True, "n_step": 1, "tau": 1, "target_every": 20}),
     ],
 )
 def test_dqn_learns(probe, settings):

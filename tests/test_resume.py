@@ -84,7 +84,7 @@ def saved_files(run):
     }
 
 
-@pytest.mark.parametrize("case", [slow("tennis"), "workers", slow("prioritised"), slow("dqn")])
+@pytest.mark.parametrize("case", ["tennis", slow("workers"), slow("prioritised"), slow("dqn")])
 def test_a_killed_run_resumes_to_the_same_weights_and_metrics(case):
     env, agent, overrides = CASES[case]
     whole = quick_train(env, 600, OFTEN | overrides, agent=agent).run_dir

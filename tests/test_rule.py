@@ -150,6 +150,7 @@ def test_what_cannot_work_is_refused(keys, message):
         maddpg.train(Aim, overrides={"train.steps": 16} | keys, quiet=True)
 
 
+@pytest.mark.slow
 def test_a_random_log_is_beaten_by_learning_its_values():
     keys = {"agent.hidden": [16, 16], "agent.gamma": 0, "agent.actor_lr": 0.01}
     result = maddpg.train(Aim, 0, init=record("random", 150), overrides=keys, quiet=True)

@@ -1,5 +1,6 @@
 """The score that a run reports, and the policy that it stands for."""
 
+import copy
 import json
 import re
 import shlex
@@ -126,8 +127,8 @@ def test_an_agents_seat_wins_over_its_teams():
     assert maddpg.evaluate("random", HigherWins, episodes=1, seats=seats).returns["a"] == 1
     with pytest.raises(maddpg.MaddpgError, match="cannot set out"):
         maddpg.evaluate("random", HigherWins, overrides={"out": "result.json"})
-    with pytest.raises(maddpg.MaddpgError, match="builtins:dict gave 'a'"):
-        maddpg.evaluate(dict, HigherWins)
+    with pytest.raises(maddpg.MaddpgError, match="copy:copy gave 'a'"):
+        maddpg.evaluate(copy.copy, HigherWins)
 
 
 class Paid(probes.Probe):

@@ -83,9 +83,16 @@ def test_the_shipped_policy_rallies_until_the_time_limit():
     assert 2.55 < total.max() < 2.75
 
 
+def test_the_default_settings_learn_to_rally():
+    """Another processor gives this seed another run, so it ends as soon as the policy is good."""
+    keys = {"train.compile": False, "train.eval_every": 2000, "train.eval_episodes": 8}
+    rallies = [lambda record, policy: record.get("eval_score", 0) >= 0.5]
+    result = maddpg.train("tennis", overrides=keys, callbacks=rallies, quiet=True)
+    assert result.eval_score > 0.2  # ten times random play's
+
+
+@pytest.mark.slow
 def test_the_default_settings_solve_it():
-    """Another processor gives this seed another run, so the bound is one that all seeds keep."""
-    keys = {"train.stop_when_solved": True, "train.compile": False, "train.eval_episodes": 0}
-    result = maddpg.train("tennis", overrides=keys, quiet=True)
-    assert 100 <= result.summary["solved_episode"] <= 800
+    result = maddpg.train("tennis", overrides={"train.stop_when_solved": True}, quiet=True)
+    assert 100 <= result.summary["solved_episode"] <= 526
     assert result.summary["score"] >= 0.5

@@ -98,7 +98,8 @@ class Rule:
 
     def _instance(self) -> Script:
         try:
-            inspect.signature(self.script).bind()
+            with suppress(ValueError):  # compiled code may have no signature
+                inspect.signature(self.script).bind()
         except TypeError as error:
             raise UserCodeError(
                 f"{self._label} is built with no arguments, but is {error}. Give it a default, or "
