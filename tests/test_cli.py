@@ -23,6 +23,7 @@ from tests.helpers import ROOT, command, metrics, quick_train, script, summary
 SHORT = ("train.steps=2e2", "agent.warmup_steps=64", "agent.batch_size=16", "train.eval_episodes=2")
 
 
+@pytest.mark.slow
 def test_train_writes_its_folder_and_prints_a_command_that_works():
     done = script("train", "agent=maddpg", "env=tennis", "run_dir=mes runs/été, 1", *SHORT)
     run = Path("mes runs/été, 1")

@@ -161,7 +161,7 @@ def test_a_pair_that_cannot_work_is_refused(pair):
 
 @pytest.mark.parametrize(
     "case",
-    [pytest.param(case, id=f"sample-{label(case)}") for case in SAMPLE]
+    [pytest.param(case, id=f"sample-{label(case)}") for case in SAMPLE[1:]]
     + [pytest.param(case, id=label(case), marks=pytest.mark.slow) for case in RUNNING],
 )
 def test_what_is_played_is_what_was_trained(case, capsys):

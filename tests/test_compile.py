@@ -70,6 +70,7 @@ def train(steps=200, overrides=None, **arguments):
     return maddpg.train(probes.MaskInInfo, steps, overrides=settings, **arguments).run_dir
 
 
+@pytest.mark.slow
 def test_a_long_run_is_compiled_to_the_same_update_and_keeps_that_on_resume(monkeypatch, capsys):
     assert_both_learn_alike(probes.MaskInInfo, "maddpg", {})
     eager = train()

@@ -131,7 +131,7 @@ SMALL = {"env.num_envs": 8, "agent.nearest": 3}
 @pytest.mark.parametrize(
     ("env", "settings", "key", "sizes"),
     [
-        ("mpe/spread", SMALL, "N", (1, 2, 7)),
+        slow("mpe/spread", SMALL, "N", (1, 2, 7)),
         slow(
             Auction,
             ENTITIES | {"agent.share_parameters": True, "agent.agent_id": False},

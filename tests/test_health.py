@@ -54,6 +54,7 @@ def test_a_policy_no_better_than_random_play_is_named(capsys):
     assert f"random {result.summary['random_score']:.3f}" in shown
 
 
+@pytest.mark.slow
 def test_saturation_is_named_with_the_setting_that_cures_it():
     settings = {"agent.actor_lr": 0.01, "agent.update_every": 4, "agent.critic_norm": "none"}
     (warning,) = warnings_of(Throttle, 1600, settings | {"agent.reward_scale": 1})

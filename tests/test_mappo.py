@@ -170,6 +170,7 @@ def test_the_units_of_rewards_change_nothing():
         np.testing.assert_allclose(actions(reward_unit=unit), usual, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_its_values_come_to_match_real_returns_in_the_environments_units():
     settings = {"env.kwargs.reward_unit": 100, "agent.rollout_steps": 512}
     record = metrics(

@@ -221,6 +221,7 @@ class TwoMasks(probes.MaskInInfo):
         return {"observation": super().observe(agent), "action_mask": np.ones(3, np.int8)}
 
 
+@pytest.mark.slow
 def test_a_mask_in_the_observation_does_not_stand_in_for_one_in_the_infos():
     run = quick_train(TwoMasks, 16, {"train.eval_sample": True}).run_dir
     policy = maddpg.train(TwoMasks, resume=run, quiet=True).policy

@@ -240,6 +240,7 @@ def test_a_folder_is_never_overwritten_or_shared():
     assert saved_files(run) == before and quick_train(Fragile).run_dir != run
 
 
+@pytest.mark.slow
 def test_a_run_whose_worker_died_resumes_to_the_same_weights(monkeypatch):
     train_fragile("run_dir=whole")
     monkeypatch.setenv("FAULT", "SIGKILL:21")

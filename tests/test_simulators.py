@@ -203,6 +203,7 @@ def test_only_a_rare_option_that_beats_the_mean_is_revived():
     assert extra.item() == 0 and logits.grad.flatten().tolist() == pytest.approx([-1.8, 1.9, -0.1])
 
 
+@pytest.mark.slow
 def test_packed_planes_train_and_resume_to_the_same_bits(monkeypatch):
     train = partial(quick_train, sims.Planes, 112)
     assert build(sims.Planes).context.replay.packed
