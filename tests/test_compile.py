@@ -134,7 +134,20 @@ def weighed(targets):
     return SCHEDULE["weight"] * targets
 
 
-CHANGING = Annealed, Remembering, Fading, Global
+class Tabled(Maddpg):
+    def build(self):
+        self.table = np.ones(10_000)
+        super().build()
+
+    def after_update(self):
+        if self.updates[0] > 3:
+            self.table *= 0.5
+
+    def critic_loss(self, batch, values, targets):
+        return super().critic_loss(batch, values, float(self.table[0]) * targets)
+
+
+CHANGING = Annealed, Remembering, Fading, Global, Tabled
 
 
 @pytest.mark.parametrize(

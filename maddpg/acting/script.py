@@ -19,6 +19,7 @@ from maddpg.networks.network import Carry
 from maddpg.networks.observations import Columns, Observations
 
 Script = Callable[..., Any]  # gives a dict of actions; or a class, whose instances do
+LARGE = 4096  # entries of a table that is too dear to watch at every step
 SIGNS_OF_STATE = 5  # fewer may be a cache that fills, in a script that draws
 
 
@@ -75,10 +76,10 @@ class Rule:
 
     def advise(self, seen: Observation) -> np.ndarray:
         """(E, A) actions as networks give them, and NaN for an agent that gets none."""
-        before = fingerprint(self.script)
+        before = fingerprint(self.script, LARGE)
         first = self._advise(seen, range(1), {})[0] if self._changes else None
         rows = self._advise(seen, range(len(seen.features)), self._instances)
-        self._changes = before != fingerprint(self.script)  # which may be only a log or a cache
+        self._changes = before != fingerprint(self.script, LARGE)  # perhaps only a log or a cache
         if first is not None:
             again = self._advise(seen, range(1), {})[0]
             self._signs += not np.array_equal(first, again, equal_nan=True)

@@ -14,23 +14,26 @@ import numpy as np
 from pydantic import BaseModel
 from torch import Tensor
 
-DEPTH, LARGE = 6, 4096  # a fingerprint is taken at every step, so large tables count as fixed
+DEPTH = 6
 NOT_USERS = {"maddpg", "torch", "numpy", *sys.stdlib_module_names}
 CONTAINERS = Mapping, list, tuple, set, deque
 
 
-def fingerprint(value: Any, depth: int = DEPTH) -> Any:
-    """It differs once `value` has changed, or a variable that its code reads."""
+def fingerprint(value: Any, large: float = np.inf, depth: int = DEPTH) -> Any:
+    """It differs once `value` has changed, or a variable that its code reads.
+
+    Tables of over `large` entries are not looked into.
+    """
     if isinstance(value, int | float | str | np.generic | None):
         return value
-    if isinstance(value, np.ndarray) and value.size <= LARGE:
+    if isinstance(value, np.ndarray) and value.size <= large:
         return value.tobytes()
     if isinstance(value, Tensor):
         return id(value), value._version
-    if isinstance(value, CONTAINERS) and len(value) > LARGE:
+    if isinstance(value, CONTAINERS) and len(value) > large:
         return len(value)
     parts = [*_parts(value)] if depth else []
-    return [fingerprint(part, depth - 1) for part in parts] if parts else id(value)
+    return [fingerprint(part, large, depth - 1) for part in parts] if parts else id(value)
 
 
 def _parts(value: Any) -> Iterator[Any]:

@@ -88,8 +88,9 @@ def resumed_config(path: Path, overrides: Mapping[str, Any]) -> Config:
         for key in code_keys(stored)
         if key in needed and given.get(key) is None and not (key == BASELINE and key in given)
     ]
-    for key in missing[:1]:
-        confirm_code(key, before[key], None, path, {other: before[other] for other in missing[1:]})
+    if missing:
+        first, *others = missing
+        confirm_code(first, before[first], None, path, {key: before[key] for key in others})
     if names_table(before[INIT]) and INIT not in given and not (path / CHECKPOINT).exists():
         raise MaddpgError(
             f"{path} stopped before it had saved its table. To read that again, pass "
