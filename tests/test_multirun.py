@@ -119,6 +119,13 @@ def test_under_optuna_a_failed_job_gets_the_worst_score(swept, direction, worst)
     assert not [*Path().rglob("optimization_results.yaml")]
 
 
+def test_a_failed_multirun_leaves_an_earlier_sweeps_winner():
+    Path("jobs").mkdir()
+    (winner := Path("jobs/optimization_results.yaml")).write_text("best_value: 1")
+    assert "2 of 2 jobs failed" in refusal("-m", "agent.gamma=2,3", "run_dir=jobs")
+    assert winner.exists()
+
+
 def test_a_sweeper_refuses_runs_with_no_score(swept):
     keys = "hydra.sweeper.n_trials=1", "train.eval_episodes=0", "agent.gamma=0.5,0.6"
     assert "needs a score" in refusal("-m", "hydra/sweeper=optuna", *keys)

@@ -55,12 +55,13 @@ class Multirun:
             folder = folder.relative_to(hydra.runtime.cwd)
         file = self._results / f"{hydra.job.num}.json"
         result: dict[str, Any] = {"folder": str(folder), "score": None, "error": CUT_OFF}
+        result["tuned"] = "direction" in hydra.sweeper
         files.write_json(file, result)
         try:
             with chdir(hydra.runtime.cwd), within_memory():  # a Ray worker starts elsewhere
                 config, seeds = self._line.resolve(composed)
                 refuse_if(
-                    "direction" in hydra.sweeper and not config.train.eval_episodes,
+                    result["tuned"] and not config.train.eval_episodes,
                     "A sweeper needs a score, and with train.eval_episodes=0 there is none.",
                 )
                 score = _train(replace(config, run_dir=str(folder)), seeds, hydra.launcher._target_)
@@ -91,7 +92,7 @@ class Multirun:
             setting = quoted(f"run_dir={Path(stopped[0]).parent}")
             print(f"To go on, repeat the command with {setting}", flush=True)
         if failed := [result["error"] for result in results if result["error"]]:
-            if len(failed) == len(results):  # Optuna names a winner even so
+            if results[0]["tuned"] and len(failed) == len(results):  # Optuna names a winner even so
                 (Path(results[0]["folder"]).parent / "optimization_results.yaml").unlink(True)
             raise MaddpgError(f"{len(failed)} of {len(results)} jobs failed. First: {failed[0]}")
 
