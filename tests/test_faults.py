@@ -21,6 +21,7 @@ from maddpg import MaddpgError
 from maddpg.core import memory
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.factory import make_batched
+from maddpg.training.stopping import StopSignals
 from tests import probes
 from tests.fragile import Fragile
 from tests.helpers import ROOT, command, metrics, quick_train, summary
@@ -116,6 +117,16 @@ def test_sigterm_saves_though_the_environment_is_stuck(workers, monkeypatch):
     with pytest.raises(KeyboardInterrupt, match="SIGTERM"):
         quick_train(Fragile, 64, BRIEF | {"env.workers": workers}, run_dir="run")
     assert (summary("run")["status"], summary("run")["checkpoint_steps"]) == ("interrupted", 8)
+
+
+def test_ctrl_c_in_a_long_update_is_answered_once_and_stops_when_that_ends(monkeypatch, capfd):
+    monkeypatch.setattr("maddpg.training.stopping.GRACE_SECONDS", 0.01)
+    with StopSignals() as signals:
+        signal.raise_signal(signal.SIGINT)
+        time.sleep(0.1)
+        with pytest.raises(KeyboardInterrupt, match="SIGINT"):
+            signals.check()
+    assert capfd.readouterr().err.count("Stopping once the run is saved") == 1
 
 
 def test_closing_the_terminal_saves():
