@@ -22,6 +22,8 @@ agent:
 tuning:
   maddpg:
     mixer: sum
+    actor_norm: none
+    critic_norm: none  # with it, agents hover near their landmarks and not on them
     reward_scale: auto
     gamma: 0.8
     patient_actors: false
