@@ -86,3 +86,17 @@ def test_the_command_line_wins_over_tuning_and_recipes():
     assert with_hydra("env=tennis").agent["share_parameters"]
     assert not with_hydra("env=tennis", "agent.share_parameters=false").agent["share_parameters"]
     assert with_hydra("agent=maddpg_paper", "agent.batch_size=128").agent["batch_size"] == 128
+
+
+@pytest.mark.parametrize(
+    ("env", "agent", "keys", "norm"),
+    [
+        ("mpe/spread", "maddpg", {}, "none"),
+        ("mpe/spread", "facmac", {}, "layers"),
+        ("mpe/spread", "maddpg", {"agent.mixer": "monotonic"}, "layers"),
+        ("tennis_versus", "facmac", {}, "layer"),
+    ],
+)
+def test_an_agent_preset_withdraws_only_the_tuning_that_does_not_suit_it(env, agent, keys, norm):
+    settings = resolve.compose(env, agent, None, keys).agent
+    assert settings["actor_norm"] == settings["critic_norm"] == norm

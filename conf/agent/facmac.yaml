@@ -3,6 +3,3 @@
 agent:
   name: facmac
   mixer: monotonic
-  # Defaults, which stand here because a task's tuning for MADDPG may drop them.
-  actor_norm: layers
-  critic_norm: layers

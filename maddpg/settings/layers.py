@@ -14,7 +14,8 @@ GROUPS = ("env", "agent", "logger", "experiment")
 REMOVED: Any = ...  # as a value, it takes its key out of the layers below
 # Beside the settings, a preset may have:
 #   tuning   agent keys by family of algorithms, as in {"maddpg dqn": {"tau": 0.1}}
-#   unless   for an agent key of its own, patterns of the user's KEY=VALUE that withdraw it
+#   unless   for an agent key of its own, patterns of KEY=VALUE that withdraw it, if the user or
+#            the agent preset sets one
 #   untuned  true discards the `agent`, `tuning` and `train` of the env preset
 DIRECTIVES = ("tuning", "unless", "untuned")
 
@@ -103,7 +104,7 @@ def tuned(layers: Sequence[Layer]) -> list[Layer]:
 
 def agent_keys(layers: Sequence[Layer], family: str, tell: bool = False) -> Merged:
     """The `agent` section, with the tuning that was made for this `family` of algorithms."""
-    chosen = lay((layer, layer.values) for layer in layers if layer.by_user).values
+    chosen = lay((x, x.values) for x in layers if x.by_user or x.group == "agent").values
     parts, withdrawn = [], {}
     for layer in tuned(layers):
         own = section(layer, "agent")

@@ -34,6 +34,8 @@ tuning:
     critic_lr: 1.0e-2
     noise: {start: 0.4, end: 0.15}
 unless:
+  actor_norm: [agent.mixer=monotonic]  # FACMAC does better with both
+  critic_norm: [agent.mixer=monotonic]
   mixer:  # it gives each agent a critic of its own
     - agent.critic=invariant
     - agent.critic=options
