@@ -5,10 +5,11 @@ from dataclasses import field
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic.dataclasses import dataclass
 
 from maddpg.core.checks import CHECKED
+from maddpg.core.errors import MaddpgError
 from maddpg.core.exact import from_json
 from maddpg.core.spaces.entities import Block
 
@@ -24,10 +25,63 @@ def _plain(value: Any) -> Any:
     return value
 
 
+def _listed(scenarios: Any) -> Any:
+    given = list(scenarios) if isinstance(scenarios, range | tuple) else scenarios
+    if not isinstance(given := _plain([] if given is None else given), list):
+        raise ValueError("Give a list of seeds or of options, such as [1,2] or [{week:1},{week:2}]")
+    for item in given:
+        if isinstance(item, bool) or not isinstance(item, int | Mapping):
+            raise ValueError(f"{item!r} is neither a seed nor a mapping of options for reset()")
+    return given
+
+
 MOST_WORKERS = 256
 Keywords = Annotated[dict[str, Any], AfterValidator(_plain), AfterValidator(from_json)]
 Bound = Annotated[float, Field(ge=-1e20, le=1e20)]
+SEEDS, MOST_SCENARIOS = 2**32, 10_000
+Scenario = Annotated[int, Field(ge=0, lt=SEEDS)] | Keywords
+ScenarioList = Annotated[list[Scenario], Field(max_length=MOST_SCENARIOS), BeforeValidator(_listed)]
 Range = Bound | Annotated[list[Bound], Field(min_length=2, max_length=2)]
+
+
+@dataclass(config=CHECKED)
+class Scenarios:
+    """An integer is a seed for `reset`, and a mapping is its `options`."""
+
+    train: ScenarioList = field(default_factory=list)  # the seeds or options that training plays
+    validation: ScenarioList = field(default_factory=list)  # those that pick `policies/best`
+    test: ScenarioList = field(default_factory=list)  # those of the final score
+
+    def __post_init__(self) -> None:
+        splits: dict[str, str] = {}
+        for split, scenarios in vars(self).items():
+            for scenario in scenarios:
+                if (key := _canonical(scenario)) in splits and split != "train":
+                    where = f"both {splits[key]} and {split}" if splits[key] != split else None
+                    raise MaddpgError(
+                        f"env.scenarios has {scenario} in {where or f'{split} twice'}. A score "
+                        "must come from episodes that had no other use, so list it once."
+                    )
+                splits[key] = split
+
+    def played(self, split: str) -> list[Scenario]:
+        """A split with no list takes new seeds, and any options of the split before it."""
+        if listed := getattr(self, split):
+            return listed
+        earlier = self.validation if split == "test" and self.validation else self.train
+        return [each for each in earlier if self.train and not isinstance(each, int)]
+
+    @property
+    def has_options(self) -> bool:
+        return any(not isinstance(x, int) for x in self.train + self.validation + self.test)
+
+
+def _canonical(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return str(sorted((str(key), _canonical(item)) for key, item in value.items()))
+    if isinstance(value, list | tuple):
+        return str([_canonical(item) for item in value])
+    return repr(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 @dataclass(config=CHECKED)
@@ -36,6 +90,7 @@ class EnvConfig:
     id: str | None = None  # a registered id, or file.py:function
     kwargs: Keywords = field(default_factory=dict)  # keywords for the environment's function
     options: Keywords = field(default_factory=dict)  # for every reset(options=...)
+    scenarios: Scenarios = field(default_factory=Scenarios)
     # SuperSuit's or PettingZoo's, by name.
     wrappers: list[str | dict[str, Keywords | None]] = field(default_factory=list)
     # The latest frames of an image that are observed together.

@@ -17,7 +17,7 @@ MAX_HISTORY, MAX_HISTORY_BYTES = 100_000, 256 * 10**6  # of the actions kept for
 class Stream(IntEnum):
     """Independent uses of one seed, so that evaluation never meets a training episode."""
 
-    TRAINING, VALIDATION, EVALUATION, PARAMETERS, NOISE, SAMPLING, GLOBAL = range(7)
+    TRAINING, VALIDATION, EVALUATION, PARAMETERS, NOISE, SAMPLING, GLOBAL, TEST = range(8)
 
 
 def derive(seed: int, stream: Stream, number: int = 0) -> int:

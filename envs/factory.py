@@ -21,6 +21,7 @@ from maddpg.envs.contract import Watch
 from maddpg.envs.protocol import BatchedEnv
 from maddpg.envs.ray_workers import RayWorker
 from maddpg.envs.registry import Builder
+from maddpg.envs.scenarios import WithScenarios
 from maddpg.envs.survey import Survey, survey
 from maddpg.envs.tasks import particles
 from maddpg.envs.workers import Worker, WorkerBatch
@@ -64,11 +65,13 @@ def make_parallel(
         env = builder(**kwargs)
         if isinstance(env, BatchedEnv):
             refuse_if(config.options, "env.options cannot reach a BatchedEnv. Use env.kwargs.")
+            refuse_if(config.scenarios.has_options, "A BatchedEnv's env.scenarios must be seeds.")
             env.lengthen(config.max_steps or 0)
             env = ParallelView(_ranged(env, config), render_mode)
         else:
             env = adapt(env, config, render_mode)
-        return wrappers.apply(particles.with_metrics(_task(config), env), config, watch or Watch())
+        env = wrappers.apply(particles.with_metrics(_task(config), env), config, watch or Watch())
+        return WithScenarios(env, config.scenarios) if config.scenarios.has_options else env
 
 
 def make_batched(
@@ -155,7 +158,8 @@ def _task(config: EnvConfig) -> str:
 
 
 def _is_wrapped(config: EnvConfig) -> bool:
-    return bool(config.wrappers or config.frame_stack > 1 or config.max_steps or config.options)
+    options = config.options or config.scenarios.has_options
+    return bool(config.wrappers or config.frame_stack > 1 or config.max_steps or options)
 
 
 def _is_batched(builder: Builder) -> bool:

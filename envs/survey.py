@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from itertools import count, islice
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -41,6 +41,9 @@ class Survey(NamedTuple):
     own_state: bool = False  # its convention gives critics a state
     shared: bool = False  # two instances in one process disturb each other
     repeats: bool = True  # a seed and the actions decide an episode
+    # What decides an episode, beside the actions: its seed; its seed and the global generators of
+    # `random` and NumPy; how many episodes the instance has played; or none of these.
+    decided_by: Literal["seed", "global", "order", "chance"] = "seed"
 
 
 def survey(build: Build, build_other: Build | None = None) -> Survey:

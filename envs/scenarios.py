@@ -1,0 +1,72 @@
+"""Which episodes each split plays. Training and every evaluation get theirs from `episode_ids`.
+
+An episode's id is one integer, so that workers and resumes need know nothing of scenarios. Its low
+32 bits are the seed for `reset`. The others count, from 1, the scenario whose options it takes.
+"""
+
+from collections.abc import Iterable
+from copy import deepcopy
+from typing import Any, Literal
+
+import numpy as np
+from pettingzoo import ParallelEnv
+from pettingzoo.utils import BaseParallelWrapper
+
+from maddpg.envs.config import SEEDS, Scenarios
+from maddpg.envs.episodes import Stream, derive
+
+Split = Literal["train", "validation", "test"]
+STREAMS: dict[Split | None, Stream] = {
+    "train": Stream.TRAINING,
+    "validation": Stream.VALIDATION,
+    "test": Stream.TEST,
+    None: Stream.EVALUATION,
+}
+
+
+def episode_ids(
+    scenarios: Scenarios, seed: int, split: Split | None, numbers: Iterable[int]
+) -> np.ndarray:
+    """With no `split`, they are the test's scenarios with seeds that no run has used."""
+    listed, ids = scenarios.played(split or "test"), []
+    everything = scenarios.train + scenarios.validation + scenarios.test
+    for number in map(int, numbers):
+        own_seed = derive(seed, STREAMS[split], number)
+        if not listed:
+            ids.append(own_seed)
+            continue
+        lap, place = divmod(number, len(listed))
+        if split == "train":  # in a new order each time, so that no season is learned last
+            place = np.random.default_rng([seed, lap]).permutation(len(listed))[place]
+        scenario = listed[place]
+        is_seed = isinstance(scenario, int)
+        ids.append(scenario if is_seed else own_seed + SEEDS * (1 + everything.index(scenario)))
+    return np.array(ids, np.int64)
+
+
+def reset_arguments(scenarios: Scenarios, episode_id: int) -> dict[str, Any]:
+    number, seed = divmod(int(episode_id), SEEDS)
+    if not number:
+        return {"seed": seed}
+    everything = scenarios.train + scenarios.validation + scenarios.test
+    return {"seed": seed, "options": deepcopy(everything[number - 1])}
+
+
+def whole_laps(scenarios: Scenarios, split: Split | None, wanted: int) -> int:
+    """The number of episodes, nearest to `wanted`, that plays each scenario equally often."""
+    listed = scenarios.played(split or "test")
+    if not (listed and wanted):
+        return wanted
+    return len(listed) * max(round(wanted / len(listed)), 1)
+
+
+class WithScenarios(BaseParallelWrapper):
+    """Takes an episode's id in place of a seed."""
+
+    def __init__(self, env: ParallelEnv, scenarios: Scenarios) -> None:
+        super().__init__(env)
+        self._scenarios = scenarios
+
+    def reset(self, seed: int | None = None, options: dict | None = None) -> Any:
+        given = {} if seed is None else reset_arguments(self._scenarios, seed)
+        return self.env.reset(**{"options": options} | given)
