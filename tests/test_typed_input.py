@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from maddpg.commands.overrides import values, written
-from maddpg.core.checks import Key, nest
+from maddpg.core.checks import Key, flatten, nest
 from maddpg.core.exact import from_json
 from maddpg.settings.stored import read_config
 from tests.helpers import command
@@ -118,6 +118,42 @@ def test_a_dot_in_the_name_of_an_environments_argument_stays(shown):
 )
 def test_a_typed_value_means_what_it_would_in_yaml(shown, typed, value):
     assert from_json(shown(f"env.kwargs.labels={typed}"))["env"]["kwargs"]["labels"] == value
+
+
+@pytest.mark.parametrize("in_sweep", ["", "sweep1"])
+def test_a_sweeps_nested_parameters_set_their_keys_and_leave_the_others(
+    shown, monkeypatch, in_sweep
+):
+    monkeypatch.setenv("WANDB_SWEEP_ID", in_sweep)
+    nested = {
+        "agent": {"actor_lr": 5e-05, "noise": {"start": 0.5}, "grad_clip": None, "hidden": [8, 4]},
+        "env": {"num_envs": 2, "kwargs": {"max_cycles": 7, "note": "it's, {no}"}},
+        "train": {"eval_sample": True},
+        "teams": {"prey": {"agent": "ddpg", "tau": 0.5}},
+        "logger": {"project": "no", "video": False},
+    }
+    mappings = [f"{key}={value}" for key, value in nested.items()]
+    dotted = [written(key, value) for key, value in flatten(nested)]
+    presets = "env=mpe/tag", "agent=matd3", "logger=wandb"
+    expected = shown(*presets, *dotted)
+    assert shown(*presets, *mappings) == shown(*mappings, *presets) == expected
+    assert expected["agent"]["actor_lr"] == 5e-05 and expected["agent"]["twin_critics"]
+
+
+def test_a_sweeps_text_has_pythons_escapes(monkeypatch):
+    monkeypatch.setenv("WANDB_SWEEP_ID", "sweep1")
+    given = {"kwargs": {"folder": "C:\\maps", "note": "'a'\n\"b\""}}
+    assert nest(values([f"env={given}"])) == {"env": given}
+
+
+def test_mappings_can_be_swept_and_given_to_a_resume():
+    swept = "agent={tau:0.5},{tau:0.25}", "env={'id': 'Pendulum-v1'}"
+    command("train", "-m", *swept, "run_dir=jobs", *SHORT)
+    runs = {read_config(f.parent)["agent"]["tau"]: f.parent for f in Path().glob("*/*/config.yaml")}
+    assert runs.keys() == {0.5, 0.25}
+    again = "agent={'tau': 0.5}", "train={'steps': 24}", "train={'log_every': 8}"
+    command("train", f"resume={runs[0.5]}", *again)
+    assert read_config(runs[0.5])["train"].items() >= {"steps": 24, "log_every": 8}.items()
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ class CommandLine:
         is_text = key == "run_dir" or (overrides.PATH_KEY.fullmatch(key) and not sweeping)
         if key == "hydra.searchpath" and isinstance(places := overrides.read(key, text), list):
             self.for_hydra.append(f"{key}=[{','.join(quote(address(str(p))) for p in places)}]")
-        elif _is_hydras(key):
+        elif _is_hydras(key) and not (key in GROUPS and text.startswith("{")):
             name = key if key in GROUPS else argument.partition("=")[0]
             self.for_hydra.append(f"{name}={text if parse(f'key={text}') else quote(text)}")
         elif sweeping and len(choices) > 1 and not is_text:
@@ -83,16 +83,16 @@ class CommandLine:
         elif not is_text and (found := parse(argument)) and found.is_sweep_override():
             self.for_hydra.append(f"{key}={text}")
         else:
-            self.fixed[key] = value = overrides.read(key, text)
-            if key in VISIBLE and value is not None:
-                self.for_hydra.append(f"{key}={_word(str(value))}")
+            self.fixed |= (given := overrides.leaves(key, text))
+            for name in (name for name in VISIBLE if given.get(name) is not None):
+                self.for_hydra.append(f"{name}={_word(str(given[name]))}")
 
     def resolve(self, composed: DictConfig) -> tuple[Config, list[int] | None]:
         """The settings of the job that is running, and its `seeds`."""
         swept = {}
         for each in filter(None, map(parse, HydraConfig.get().overrides.task)):
-            if (key := each.key_or_group) not in self.fixed and not _is_hydras(key):
-                value = each.value()
+            key, value = each.key_or_group, each.value()
+            if key not in self.fixed and (isinstance(value, dict) or not _is_hydras(key)):
                 swept[key] = overrides.read(key, value) if isinstance(value, str) else value
         layers, seeds = [*layers_in(composed), typed(self.fixed | swept)], None
         for layer in layers:

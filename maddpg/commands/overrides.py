@@ -1,12 +1,14 @@
 """KEY=VALUE arguments. A value means what it would in a YAML file, and needs fewer quotes."""
 
 import math
+import os
 import re
+from ast import literal_eval
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from maddpg.core.checks import Key, check, flatten, merge, nest
+from maddpg.core.checks import Key, check, flatten, nest
 from maddpg.core.errors import MaddpgError
 from maddpg.core.presets import MAX_DEPTH, dump_yaml, load_yaml
 
@@ -29,6 +31,9 @@ def divide(argument: str) -> tuple[str, str]:
 
 
 def read(key: str, text: str) -> Any:
+    if os.environ.get("WANDB_SWEEP_ID") and text.startswith(("[", "{")):
+        with suppress(ValueError, SyntaxError):  # W&B writes Python, whose backslashes are escapes
+            return literal_eval(text)
     try:
         if not PATH_KEY.fullmatch(key):
             return _value(text)
@@ -37,6 +42,12 @@ def read(key: str, text: str) -> Any:
         return _path(text)
     except (ValueError, TypeError):
         raise MaddpgError(f"Cannot read '{key}={text}'. Check its brackets and quotes.") from None
+
+
+def leaves(key: str, text: str) -> dict[str, Any]:
+    """What one argument sets, by dotted keys. So a mapping leaves its keys' siblings alone."""
+    value = read(key, text)
+    return dict(flatten({key: value})) if isinstance(value, dict) else {key: value}
 
 
 def values(arguments: Sequence[str]) -> dict[str, Any]:
@@ -48,7 +59,7 @@ def values(arguments: Sequence[str]) -> dict[str, Any]:
                 f"{key}={text} gives several values. Write a list as [a,b], and text as \"'a,b'\". "
                 "To train with each in turn, add -m."
             )
-        found = merge(found, {key: read(key, text)})
+        found |= leaves(key, text)
     return found
 
 
