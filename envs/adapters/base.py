@@ -12,6 +12,7 @@ from pettingzoo import AECEnv, ParallelEnv
 
 from maddpg.core.errors import EnvError
 from maddpg.core.spaces.masks import share_out
+from maddpg.core.spaces.simplex import Simplex, normalise, with_simplexes
 from maddpg.core.spaces.values import as_numbers
 from maddpg.envs.adapters import layers, older
 from maddpg.envs.costs import COST, share_cost
@@ -54,7 +55,7 @@ class Adapter(ParallelEnv):
         first = self.possible_agents[0]
         self._hidden = None if self._mask_method else layers.hidden_observations(env, first)
         self.observation_spaces, self.action_spaces = (
-            {key: self._upgraded(self._declared(kind, key)) for key in self.possible_agents}
+            {key: self._space(kind, key) for key in self.possible_agents}
             for kind in ("observation", "action")
         )
 
@@ -95,6 +96,9 @@ class Adapter(ParallelEnv):
     @property
     def unwrapped(self) -> Any:
         return older.innermost(self.env)
+
+    def _space(self, kind: str, key: Any) -> Any:
+        return with_simplexes(self._upgraded(self._declared(kind, key)))
 
     def _declared(self, kind: str, key: Any) -> Any:
         """From a method, a dict or a list by agent, or one space for all."""
@@ -260,4 +264,6 @@ def idle_action(space: Any) -> Any:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return space.start.copy()
     zeros = np.zeros(space.shape, space.dtype)
+    if isinstance(space, Simplex):
+        return normalise(zeros)
     return zeros.clip(space.low, space.high) if isinstance(space, spaces.Box) else zeros

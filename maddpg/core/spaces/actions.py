@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from maddpg.core.errors import EnvError
+from maddpg.core.spaces.simplex import Simplex, normalise
 from maddpg.core.spaces.tree import assemble, check_space, leaves, pick
 
 MAX_BOUND = 1e30  # float32's maximum is a common way to write "unbounded"
@@ -97,7 +98,7 @@ def _decode(leaf: Any, row: np.ndarray) -> Any:
     if isinstance(leaf, spaces.Box):
         value = row if leaf.dtype is None or leaf.dtype.kind == "f" else np.rint(row)
         value = np.minimum(np.maximum(value.reshape(leaf.shape), leaf.low), leaf.high)
-        return np.asarray(value, leaf.dtype)
+        return np.asarray(normalise(value) if isinstance(leaf, Simplex) else value, leaf.dtype)
     return spaces.unflatten(leaf, row)
 
 
@@ -112,7 +113,7 @@ def with_range(by_agent: Mapping[Any, Space], given: float | Sequence[float] | N
             return spaces.Dict([(key, bounded(part, agent)) for key, part in space.spaces.items()])
         if isinstance(space, spaces.Tuple):
             return spaces.Tuple(bounded(part, agent) for part in space.spaces)
-        if not isinstance(space, spaces.Box):
+        if not isinstance(space, spaces.Box) or isinstance(space, Simplex):
             return space
         open_below, open_above = _open_sides(space)
         lows, highs = np.where(open_below, low, space.low), np.where(open_above, high, space.high)

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from maddpg.core.spaces.simplex import Simplex
+
 MAX_NUMBERS = 10**8  # in one space read from a file
 
 
@@ -18,7 +20,8 @@ def to_json(space: Any) -> dict[str, Any]:
     dtype = str(space.dtype)
     if isinstance(space, spaces.Box):
         bounds = {"low": _bound(space.low), "high": _bound(space.high)}
-        return {"type": "Box", "shape": list(space.shape), "dtype": dtype} | bounds
+        shares = {"simplex": True} if isinstance(space, Simplex) else {}
+        return {"type": "Box", "shape": list(space.shape), "dtype": dtype} | bounds | shares
     single = isinstance(space, spaces.Discrete)
     kind, n = ("Discrete", space.n) if single else ("MultiDiscrete", space.nvec)
     return {"type": kind, "n": n.tolist(), "start": space.start.tolist(), "dtype": dtype}
@@ -41,6 +44,8 @@ def from_json(data: dict[str, Any]) -> Space:
     if kind == "MultiDiscrete":
         return spaces.MultiDiscrete(data["n"], start=data["start"], dtype=dtype)
     shape = tuple(data["shape"])
+    if data.get("simplex"):
+        return Simplex(shape, dtype)
     low, high = (np.resize(np.array(data[key], dtype), shape) for key in ("low", "high"))
     return spaces.Box(low, high, shape, dtype)
 
