@@ -21,13 +21,24 @@ from maddpg.envs.contract import Watch
 from maddpg.envs.protocol import BatchedEnv
 from maddpg.envs.ray_workers import RayWorker
 from maddpg.envs.registry import Builder
-from maddpg.envs.scenarios import WithScenarios
-from maddpg.envs.survey import Survey, survey
+from maddpg.envs.scenarios import WithScenarios, episode_ids
+from maddpg.envs.survey import MOST_REPLAYS, Plan, Survey, budget, survey
 from maddpg.envs.tasks import particles
 from maddpg.envs.workers import Worker, WorkerBatch
 
 in_environment = ContextVar("in_environment", default=False)
-SURVEYED_KEYS = ("id", "kwargs", "options", "wrappers", "max_steps", "action_range", "tuple_of")
+SURVEYED_KEYS: tuple[str, ...] = (
+    "id",
+    "kwargs",
+    "options",
+    "scenarios",
+    "wrappers",
+    "max_steps",
+    "action_range",
+)
+SURVEYED_KEYS += ("tuple_of", "vectorized")
+USUAL_STEPS = 20_000  # stands for a run's budget where there is no run
+# Each keeps its builder, so that no other can get the id that is in its key.
 _surveys: dict[tuple, tuple[Builder, Survey]] = {}
 
 
@@ -98,26 +109,61 @@ def make_batched(
 
 
 def surveyed(
-    config: EnvConfig, builder: Builder | None = None, beside: dict | None = None
+    config: EnvConfig,
+    builder: Builder | None = None,
+    beside: dict | None = None,
+    steps: int = USUAL_STEPS,
 ) -> Survey:
-    """The trial of this environment, made once in a process. Another may be built with `beside`."""
+    """What a probe finds, for a run of so many `steps` that is scored with the kwargs `beside`."""
     if builder is None and not registry.needs_survey(config.id):
         return Survey()
-    with blame_env(f"while {config.id} was built"):
-        given, builder = builder, builder or registry.find(config.id)
-        if _is_batched(builder):
-            return Survey()
-    one = replace(config, num_envs=1, workers=0, isolated=False)
-    kinds = [one, replace(one, kwargs=beside)] if beside else [one]
-    terms = repr([*(getattr(one, key) for key in SURVEYED_KEYS), kinds[-1].kwargs])
-    key = terms, id(builder.func if not given and type(builder) is partial else builder)
-    if key not in _surveys:  # the builder is kept with it, so that no other can get its id
-        _surveys[key] = builder, survey(*(partial(make_batched, x, builder) for x in kinds))
-    return _surveys[key][1]
+    kinds = [config, replace(config, kwargs=beside)] if beside else [config]
+    found = _probe(kinds, builder, steps, isolated=False)
+    if found.shared and config.isolated is not False:
+        apart = _probe(kinds[-1:], builder, steps, isolated=True)
+        refuse_if(
+            apart.shared and not apart.crashed,
+            "Instances of this environment disturb each other even in separate processes, so their "
+            "scores would be wrong. They probably share a file, a port or a server. Give each "
+            "instance its own, such as a folder from tempfile.mkdtemp().",
+        )
+        found = found if apart.crashed else found._replace(decided_by=apart.decided_by)
+    for kind in kinds:  # the latest finding, for `is_isolated`
+        code, key = _identity(kind, builder)
+        _surveys[key] = code, found
+    return found
 
 
 def is_isolated(config: EnvConfig, builder: Builder | None = None) -> bool:
-    return surveyed(config, builder).shared if config.isolated is None else config.isolated
+    if config.isolated is not None:
+        return config.isolated
+    known = _surveys.get(_identity(config, builder)[1])
+    return (known[1] if known else surveyed(config, builder)).shared
+
+
+def _probe(kinds: list[EnvConfig], builder: Builder | None, steps: int, isolated: bool) -> Survey:
+    config, (code, key) = kinds[0], _identity(kinds[0], builder)
+    key += repr([kinds[-1].kwargs, [*config.limits]]), budget(steps), isolated
+    if key not in _surveys:
+        vectorized = config.vectorized and why_not_vectorized(config) is None
+        batched = vectorized or (_is_batched(code) and not _is_wrapped(config) and not isolated)
+        own: dict = {"num_envs": 1 + batched, "workers": 0, "workers_on": "processes"}
+        build, *scored = (
+            partial(make_batched, replace(kind, **own, isolated=isolated), builder)
+            for kind in kinds
+        )
+        ids = episode_ids(config.scenarios, 0, "train", range(1 + MOST_REPLAYS)).tolist()
+        plan = Plan(build, scored[0] if scored else None, ids, budget(steps), config.limits)
+        _surveys[key] = code, survey(plan)
+    return _surveys[key][1]
+
+
+def _identity(config: EnvConfig, builder: Builder | None) -> tuple[Builder, tuple]:
+    """The code that builds this environment, and a key for what is known of it."""
+    with blame_env(f"while {config.id} was built"):
+        code = builder or registry.find(config.id)
+    terms = repr([getattr(config, key) for key in SURVEYED_KEYS])
+    return code, (terms, id(code.func if not builder and type(code) is partial else code))
 
 
 def _workers(config: EnvConfig, builder: Builder | None) -> int:

@@ -6,6 +6,8 @@ from typing import Any
 
 import cloudpickle
 
+from maddpg.core.errors import EnvError, describe
+
 # Dataclasses compare these by identity. cloudpickle 2, which Hydra's Ray launcher demands, would
 # copy them, and a class from the user's script would arrive without its fields.
 MARKERS = ("MISSING", "_FIELD", "_FIELD_CLASSVAR", "_FIELD_INITVAR", "_HAS_DEFAULT_FACTORY")
@@ -21,5 +23,11 @@ class _Pickler(cloudpickle.CloudPickler):
 
 def dumps(value: Any) -> bytes:
     file = io.BytesIO()
-    _Pickler(file).dump(value)
+    try:
+        _Pickler(file).dump(value)
+    except Exception as error:
+        raise EnvError(
+            f"The environment cannot be sent to a process of its own: {describe(error)}. Its "
+            "function must build a new environment each time, and not hold the same object."
+        ) from error
     return file.getvalue()

@@ -1,16 +1,17 @@
-"""A short trial of a user's simulator: what a step costs, and whether instances disturb each other.
+"""Probing an environment: what decides its episodes, and whether instances disturb each other.
 
 It runs in a process of its own, so that nothing of it is left behind, and a crash is an answer.
+Counts of steps and resets bound the work, so a busy machine finds what an idle one does.
 """
 
 import random
 import sys
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
-from itertools import count, islice
+from itertools import chain, cycle, islice
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -22,138 +23,224 @@ from maddpg.envs.workers import Errand
 
 Build = Callable[[], BatchedEnv]
 
-MOST_STEPS, SECONDS = 1000, 1.0  # of one play
-TIMED_STEPS = 25
-SEEDS, SEEDS_SECONDS = 12, 0.5  # of the other instance, since some may leave things as they were
-ROUNDS, ROUND_SECONDS = 12, 5  # in which a difference must repeat, since it may be chance
-BEYOND_CHANCE = 3  # times the largest difference that chance has made
-MISSING = 1e30  # stands in the rows of an episode that has ended sooner
-COMPARED = 256  # features of a step, beside a checksum of them all
-LONGEST_START, PATIENCE = 600.0, 3.0  # seconds; the latter beside twice what a start took
+BUDGET_SHARE, FEWEST_STEPS, MOST_STEPS = 0.05, 600, 5000  # of a run's steps
+REPLAYED_STEPS, RESET_STEPS, MOST_REPLAYS = 1200, 5, 16  # a reset counts as so many steps
+AGENTS_A_STEP, PIXELS_A_STEP = 8, 5000  # so many count as one more step
+DISTURBED_STEPS, NOISY_STEPS = 20, 50  # of an episode
+ROUNDS, EVIDENCE = 6, 12  # chance passes either about once in 4,000 times
+COMPARED = 64  # features of a step, beside a checksum of them all
+# Seconds of silence: after which a fork may be stuck, and after which anything is.
+FORK_PATIENCE, LONGEST_START, HANG = 3.0, 600.0, 30.0
 
 
 class Survey(NamedTuple):
-    """The defaults stand for an environment that was not tried, or that failed."""
-
-    step_seconds: float = 0.0
     length: int | None = None  # of an episode at random, if it ended
-    agents: int = 0
+    agents: int = 0  # 0: it could not be played
     own_state: bool = False  # its convention gives critics a state
     shared: bool = False  # two instances in one process disturb each other
-    repeats: bool = True  # a seed and the actions decide an episode
     # What decides an episode, beside the actions: its seed; its seed and the global generators of
     # `random` and NumPy; how many episodes the instance has played; or none of these.
     decided_by: Literal["seed", "global", "order", "chance"] = "seed"
+    crashed: bool = False  # or hung, before the probe's end
+    step_seconds: float = 0.0
+
+    @property
+    def repeats(self) -> bool:
+        return self.decided_by == "seed"
 
 
-def survey(build: Build, build_other: Build | None = None) -> Survey:
-    """Each gives one copy, the latter with other settings. Their faults are left for training."""
-    found, patience = Survey(), LONGEST_START
-    with suppress(EnvError), closing(Errand(partial(_trial, build, build_other))) as errand:
-        if not errand.pipe.poll(PATIENCE):
-            print("Trying a few steps of the environment...", file=sys.stderr, flush=True)
-        while patience:
-            found, patience = errand.receive(patience)
+class Plan(NamedTuple):
+    build: Build
+    build_scored: Build | None  # if evaluation has other settings. `decided_by` is then its own
+    ids: Sequence[int]  # of episodes. The first is replayed, and the others disturb it
+    steps: int
+    limits: Collection[str]  # metrics that count as costs. Any other may be a time
+
+
+def budget(run_steps: int) -> int:
+    """Someone whose steps are expensive asks for few of them."""
+    return min(max(int(BUDGET_SHARE * run_steps), FEWEST_STEPS), MOST_STEPS)
+
+
+def survey(plan: Plan) -> Survey:
+    """An environment's faults are left for training to report.
+
+    A fork is quick, but waits for ever on a pool of threads that its parent had started, as
+    polars does. So one that falls silent gives way to a new interpreter, if that can do the work.
+    """
+    work, found = partial(_examine, plan), Survey(decided_by="chance", crashed=True)
+    for fork, patience in (True, FORK_PATIENCE), (False, LONGEST_START), (True, LONGEST_START):
+        with suppress(EnvError), closing(Errand(work, fork)) as errand:
+            try:
+                while patience:
+                    found, patience = errand.receive(patience) or (found, patience)
+            except TimeoutError:
+                if patience == FORK_PATIENCE:
+                    print("Trying a few steps of the environment...", file=sys.stderr, flush=True)
+                    continue
+                break
+        if fork or found.agents:
+            break
     return found
 
 
-def _trial(build: Build, build_other: Build | None, tell: Callable[[Any], None]) -> None:
-    """It tells what holds if no more is heard within so many seconds: a shared one may hang."""
+class _Player:
+    """Plays an instance at random. A row holds a step's outcome, with its metrics last."""
+
+    def __init__(self, env: BatchedEnv, plan: Plan, on_step: Callable[[], None]) -> None:
+        self.env, self.layout, self.plan, self._on_step = env, Layout.of(env), plan, on_step
+        self._episodes = 0
+
+    def table(self, steps: int, other: "_Player | None" = None, turn: int = 0) -> np.ndarray:
+        """The start of the replayed episode, while `other` plays its `turn` of the others."""
+        ids = np.roll(self.plan.ids[1:], -turn)
+        moves = chain.from_iterable(map(other.rows, cycle(ids))) if other else None
+        rows = []
+        for row in islice(self.rows(self.plan.ids[0]), steps + 1):
+            rows.append(row)
+            if moves and len(rows) <= DISTURBED_STEPS and row[0]:
+                with _generators_kept():
+                    list(islice(moves, 1 + (turn + 1) % 3))  # one pace might cancel out
+        return np.pad(rows, ((0, steps + 1 - len(rows)), (0, 0)))
+
+    def rows(self, episode: int) -> Iterator[np.ndarray]:
+        """In a batch it takes each place in turn, beside episodes that differ each time."""
+        env, ids, self._episodes = self.env, self.plan.ids[1:], self._episodes + 1
+        own, seeds = self._episodes % env.num_envs, np.resize(np.roll(ids, self._episodes), 2)
+        seeds[own] = episode
+        rngs = [np.random.default_rng(seed) for seed in seeds]
+        _seed_generators(episode)
+        seen = env.reset(np.arange(env.num_envs), seeds[: env.num_envs])
+        outcome: list = [np.zeros(len(env.agents)), 0, 0]
+        while True:
+            self._on_step()
+            views = [_row(seen, index) for index in range(env.num_envs)]
+            features = seen.features[own, :: 1 + seen.features.shape[1] // COMPARED]
+            row = [not (over := seen.over)[own], zlib.crc32(digest(views[own])), features, *outcome]
+            yield np.nan_to_num(np.hstack(row, dtype=np.float64), posinf=1e30, neginf=-1e30)
+            if over[own]:
+                return
+            for index in np.flatnonzero(over):
+                views[index] = env.reset(np.array([index]), seeds[[index]])
+            actions = map(partial(random_actions, self.layout), views, rngs)
+            step = env.step(np.concatenate(list(actions)))
+            seen, limited = step.observation, {*self.plan.limits} & {*step.metrics}
+            costs = [*step.costs.values(), *(step.metrics[name] for name in sorted(limited))]
+            sums = (sum(np.nansum(x[own]) for x in xs) for xs in (costs, step.metrics.values()))
+            outcome = [step.rewards[own], *sums]
+
+
+def _examine(plan: Plan, tell: Callable[[Any], None]) -> None:
+    """It tells what holds if no more is heard within so many seconds, or None as a sign of life."""
     with ExitStack() as stack:
-        began = time.perf_counter()
-        first = stack.enter_context(closing(build()))
-        alone, times = _timed(first, 0)
-        patience = PATIENCE + 2 * (time.perf_counter() - began - sum(times) + 2 * max(times))
-        while len(times) < TIMED_STEPS and sum(times) < SECONDS:  # a first step is always slow
-            times += _timed(first, len(times))[1]
-        seconds = float(np.quantile(times, 0.5, method="lower"))
-        length = len(alone) - 1 if alone[-1][0] else None
-        found = Survey(seconds, length, len(first.agents), getattr(first, "own_state", False))
-        still_here = partial(tell, (found._replace(shared=True), patience))
-        still_here()
-        second = stack.enter_context(closing((build_other or build)()))
-        shared, repeats = _compare(first, second, np.array(alone), bool(build_other), still_here)
-        found = found._replace(shared=shared, repeats=repeats)
+
+        def player(build: Build) -> _Player:
+            return _Player(stack.enter_context(closing(build())), plan, partial(tell, None))
+
+        began, first = time.monotonic(), player(plan.build)
+        alone, found = _alone(first)
+        patience, steps = HANG + 10 * (time.monotonic() - began), len(alone[0]) - 1
+        tell((found._replace(shared=True, crashed=True), patience))
+        if plan.build_scored:
+            before = [*alone, *(first.table(steps) for _ in range(4 - len(alone)))]
+            scored = player(plan.build_scored)
+            change = _t_values(np.sum(before, 1), [first.table(steps).sum(0) for _ in range(4)])
+            first, (alone, theirs) = scored, _alone(scored)
+            leaks = bool((abs(change[:-1]) > 10).any())
+            found = found._replace(shared=leaks, decided_by=theirs.decided_by)
+            tell((found._replace(shared=True, crashed=True), patience))
+        found = _together(player(plan.build_scored or plan.build), first, alone, found)
         tell((found, patience))  # closing them may fail too
     tell((found, 0))
 
 
-def _timed(env: BatchedEnv, seed: int) -> tuple[list[np.ndarray], list[float]]:
-    """The rows of an episode's start, and the seconds of each step."""
-    playing = _play(env, seed)
-    rows, ticks = [next(playing)], [time.perf_counter()]
-    for row in islice(playing, MOST_STEPS):
-        rows.append(row)
-        ticks.append(time.perf_counter())
-        if ticks[-1] - ticks[0] > SECONDS:
+def _alone(player: _Player) -> tuple[np.ndarray, Survey]:
+    """Replays of one episode, many if it is short, and what they show."""
+    env, plan = player.env, player.plan
+    size = len(env.agents) // AGENTS_A_STEP + player.layout.width("pixels") // PIXELS_A_STEP
+    room = min(plan.steps, REPLAYED_STEPS) // (env.num_envs + size)
+    _seed_generators(plan.ids[0])
+    untouched, steps = _generator_states(), max(room // 4, 8)
+    tables = [player.table(steps)]
+    length = int(tables[0][:, 0].sum())
+    cost = 2 * (length + RESET_STEPS + min(length, DISTURBED_STEPS))  # alone, and disturbed
+    tables += [player.table(steps) for _ in range(min(room // cost, MOST_REPLAYS) - 2)]
+    # Only the last goes further, so that another instance can cheaply play the same sequence.
+    tables.append((last := player.table(plan.steps if length > steps else steps))[: steps + 1])
+    length = int(last[:, 0].sum()) if length > steps else length
+    alone, now = np.array(tables), _generator_states()
+    found = Survey(
+        length if length <= plan.steps else None, len(env.agents), getattr(env, "own_state", False)
+    )
+    if (alone != alone[0])[..., :-1].any() or now[2:] != untouched[2:]:  # no seed reaches torch's
+        return alone, found._replace(decided_by="chance")
+    return alone, found._replace(decided_by="seed" if now == untouched else "global")
+
+
+def _together(new: _Player, other: _Player, alone: np.ndarray, found: Survey) -> Survey:
+    """A `new` instance plays what `other` played `alone`, while that one disturbs it."""
+    steps, varies = len(alone[0]) - 1, (alone != alone[0]).any((0, 1))
+    differs = np.array([new.table(steps, other, turn) for turn in range(len(alone))]) != alone
+    differs[..., -1] &= not varies[-1]
+    if not differs.any():
+        return found._replace(decided_by="order") if varies[:-1].any() else found
+    turn, row, _ = np.argwhere(differs)[0]
+    if not varies[:-1].any():
+        columns = slice(-1 if varies[-1] else None)
+
+        def as_usual(*disturbance: Any) -> bool:
+            return bool((new.table(row, *disturbance) == alone[0, : row + 1])[:, columns].all())
+
+        if all(as_usual() and not as_usual(other, turn) for _ in range(ROUNDS)):
+            return found._replace(shared=True)
+    if not differs[..., :-1].any():
+        return found._replace(decided_by="order") if varies[:-1].any() else found
+    shared = found.shared or _shifts(new, other, min(steps, NOISY_STEPS), turn)
+    return found._replace(shared=shared, decided_by="chance")
+
+
+def _shifts(player: _Player, other: _Player, steps: int, turn: int) -> bool:
+    """Whether `other` shifts a noisy outcome. The likeliest one gets a sequential sign test."""
+    rng = np.random.default_rng(0)
+
+    def pair() -> np.ndarray:
+        """Alone and disturbed, played in a random order, so that no trend passes for a shift."""
+        tables = {i: player.table(steps, other if i else None, turn) for i in rng.permutation(2)}
+        both = np.array([tables[0], tables[1]])[..., :-1]
+        return np.hstack([both, both.cumsum(1)]).reshape(2, -1)
+
+    shifts = _t_values(*np.stack([pair() for _ in range(ROUNDS)], 1))
+    best = abs(shifts).argmax()
+    evidence = 3 * (abs(shifts[best]) > 3)
+    for _ in range(4 * EVIDENCE):
+        if not 0 < evidence < 3 + EVIDENCE:
             break
-    return rows, np.diff(ticks).tolist()
+        evidence += 1 if np.diff(pair()[:, best])[0] * shifts[best] > 0 else -2.5
+    return bool(evidence >= 3 + EVIDENCE)
 
 
-def _compare(
-    first: BatchedEnv,
-    second: BatchedEnv,
-    alone: np.ndarray,
-    unlike: bool,
-    on_step: Callable[[], None],
-) -> tuple[bool, bool]:
-    """Whether some number changes beyond chance when `second` plays; and whether all repeat."""
-
-    def table(rows: Iterator[np.ndarray]) -> np.ndarray:
-        found = np.full(alone.shape, MISSING)
-        for index, row in enumerate(islice(rows, len(alone))):
-            found[index] = row
-            on_step()
-        return found
-
-    def disturbance(seed: int) -> np.ndarray:
-        return abs(table(_disturbed(first, second, seed)) - alone)
-
-    seed, began = 1, time.monotonic()
-    while not (disturbed := disturbance(seed)).any():
-        if (seed := seed + 1) > SEEDS or time.monotonic() - began > SEEDS_SECONDS:
-            return False, True
-    # Building one with other settings may have changed `first` for good, which is no chance.
-    by_chance, usual = np.zeros(alone.shape), table(_play(first, 0)) if unlike else alone
-    for done in count(1):
-        by_chance = np.maximum(by_chance, abs(table(_play(first, 0)) - usual))
-        shared = bool((disturbed > BEYOND_CHANCE * by_chance).any())
-        if not shared or done == ROUNDS or time.monotonic() - began > ROUND_SECONDS:
-            break
-        disturbed = np.minimum(disturbed, disturbance(seed))
-    return shared, not by_chance[:, :-1].any()  # a metric may be a time
+def _t_values(before: Any, after: Any) -> np.ndarray:
+    """Welch's, for each column."""
+    before, after = np.subtract(before, before[0]), np.subtract(after, before[0])
+    error = np.sqrt(sum(x.var(0, ddof=1) / len(x) for x in (before, after)))
+    return np.asarray((after.mean(0) - before.mean(0)) / (error + 1e-12))
 
 
-def _disturbed(first: BatchedEnv, second: BatchedEnv, seed: int) -> Iterator[np.ndarray]:
-    others = (row for own in count(seed) for row in _play(second, own))
-    for row in _play(first, 0):
-        yield row
-        with _own_dice():
-            next(others)
-
-
-def _play(env: BatchedEnv, seed: int) -> Iterator[np.ndarray]:
-    """A row for the reset and each step: first whether it is over, and last its metrics."""
-    layout, rng = Layout.of(env), np.random.default_rng(seed)
-    random.seed(seed)
+def _seed_generators(episode: int) -> None:
+    random.seed(seed := int(episode) % 2**32)
     np.random.seed(seed)
-    seen, rewards = env.reset(np.array([0]), np.array([seed])), np.zeros((1, len(layout.names)))
-    costs = metrics = 0.0
-    while True:
-        checksum = zlib.crc32(digest(seen))
-        features = seen.features[0, :: 1 + seen.features.size // COMPARED]
-        row: list = [seen.over, checksum, rewards[0], features, costs, metrics]
-        yield np.nan_to_num(np.hstack(row, dtype=np.float64))
-        if seen.over[0]:
-            return
-        step = env.step(random_actions(layout, seen, rng))
-        seen, rewards = step.observation, step.rewards
-        costs, metrics = (sum(map(np.nansum, x.values())) for x in (step.costs, step.metrics))
+
+
+def _generator_states() -> list[Any]:
+    numpy: Any = np.random.get_state()
+    states = [random.getstate(), (numpy[0], numpy[1].tolist(), *numpy[2:])]
+    torch = sys.modules.get("torch")
+    return [*states, torch.get_rng_state().numpy().tobytes()] if torch else states
 
 
 @contextmanager
-def _own_dice() -> Iterator[None]:
-    """Instances that share only a library's random numbers still get right scores."""
+def _generators_kept() -> Iterator[None]:
+    """Instances that share only a library's random numbers need no processes of their own."""
     torch = sys.modules.get("torch")
     states = random.getstate(), np.random.get_state(), torch and torch.get_rng_state()
     yield
@@ -161,6 +248,10 @@ def _own_dice() -> Iterator[None]:
     np.random.set_state(states[1])
     if torch:
         torch.set_rng_state(states[2])
+
+
+def _row(seen: Observation, index: int) -> Observation:
+    return Observation(**{k: x[index : index + 1] for k, x in vars(seen).items() if x is not None})
 
 
 def random_actions(layout: Layout, seen: Observation, rng: np.random.Generator) -> np.ndarray:

@@ -10,6 +10,7 @@ import time
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
@@ -33,19 +34,7 @@ class Worker:
         if os.name != "posix":
             raise MaddpgError("env.workers needs Linux, macOS or WSL. Use env.workers=0 here.")
         self.number = number
-        self.pipe, theirs = Pipe()
-        code = (
-            f"import signal\nfor s in {IGNORED}: signal.signal(signal.Signals[s], signal.SIG_IGN)\n"
-            f"from {__name__} import serve; serve({theirs.fileno()}, {os.getpid()})"
-        )
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-c", code],  # -P keeps the working folder off its path
-            pass_fds=[theirs.fileno()],
-            stdin=subprocess.DEVNULL,
-            env={"OMP_NUM_THREADS": "1", **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
-            start_new_session=True,  # Ctrl-C is for the trainer, which saves first
-        )
-        theirs.close()
+        self.pipe, self.process = _spawn(serve)
 
     def send(self, message: Any) -> None:
         with suppress(ConnectionError):  # `receive` reports the death
@@ -76,28 +65,56 @@ class Worker:
         self.process.wait()
 
 
-class Errand:
-    """Runs `work(send)` in a fork, which takes milliseconds where a `Worker` takes seconds."""
+def _spawn(main: Callable[[int, int], None]) -> tuple[Connection, subprocess.Popen]:
+    """A new interpreter that runs `main`, which is of this module, and a pipe to it."""
+    ours, theirs = Pipe()
+    code = (
+        f"import signal\nfor s in {IGNORED}: signal.signal(signal.Signals[s], signal.SIG_IGN)\n"
+        f"from {__name__} import {main.__name__} as main; main({theirs.fileno()}, {os.getpid()})"
+    )
+    with theirs:
+        return ours, subprocess.Popen(
+            [sys.executable, "-P", "-c", code],  # -P keeps the working folder off its path
+            pass_fds=[theirs.fileno()],
+            stdin=subprocess.DEVNULL,
+            env={"OMP_NUM_THREADS": "1", **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+            start_new_session=True,  # Ctrl-C is for the trainer, which saves first
+        )
 
-    def __init__(self, work: Callable[[Callable[[Any], None]], None]) -> None:
+
+class Errand:
+    """Runs `work(send)` silently: in a fork, which takes milliseconds, or in a new interpreter."""
+
+    def __init__(self, work: Callable[[Callable[[Any], None]], None], fork: bool) -> None:
         if os.name != "posix":
             raise EnvError("This needs Linux, macOS or WSL.")
+        if not fork:
+            task = pickling.dumps(work)
+            self.pipe, process = _spawn(run_errand)
+            self._child = process.pid
+            self._wait: Callable[[], Any] = process.wait
+            self.pipe.send_bytes(task)
+            return
         (self.pipe, theirs), parent = Pipe(duplex=False), os.getpid()
-        with warnings.catch_warnings(action="ignore"):  # of other threads, which it does not use
+        with warnings.catch_warnings(action="ignore"):  # of other threads
             self._child = os.fork()
         if not self._child:
             try:
+                os.setsid()
                 _leave_parent(parent)
                 work(theirs.send)
             finally:
                 os._exit(0)
         theirs.close()
+        self._wait = partial(os.waitpid, self._child, 0)
 
     def receive(self, seconds: float) -> Any:
-        with suppress(EOFError):
-            if self.pipe.poll(seconds):
-                return self.pipe.recv()
-        raise EnvError("The process gave no answer.")
+        if not self.pipe.poll(seconds):
+            raise TimeoutError
+        try:
+            return self.pipe.recv()
+        except (EOFError, ConnectionError):
+            raise EnvError("The process gave no answer.") from None
 
     def close(self) -> None:
         self.pipe.close()
@@ -105,11 +122,16 @@ class Errand:
             with suppress(ProcessLookupError, PermissionError):
                 kill(self._child, signal.SIGKILL)
         with suppress(ChildProcessError):
-            os.waitpid(self._child, 0)
+            self._wait()
+
+
+def run_errand(descriptor: int, parent: int) -> None:
+    _leave_parent(parent)
+    pipe = Connection(descriptor)
+    pipe.recv()(pipe.send)
 
 
 def _leave_parent(parent: int) -> None:
-    os.setsid()
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
     sys.stdin = sys.stdout = sys.stderr = silence = open(os.devnull, "r+")  # noqa: SIM115
     for descriptor in range(3):

@@ -14,7 +14,8 @@ import pytest
 from maddpg.envs.survey import Survey
 
 # The files that are about environments. In the others a survey only costs time, and depends on it.
-SURVEYED = "simulators self_play conventions contract faults envs presets combinations cli manual"
+SURVEYED = "probe simulators self_play conventions contract faults envs presets combinations cli"
+SURVEYED += " manual"
 
 
 def pytest_collection_finish():

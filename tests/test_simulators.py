@@ -34,13 +34,14 @@ HERE = "tests.simulators"
 
 @pytest.mark.parametrize("fault", ["clock", "unseeded", "raises", "crashes"])
 def test_instances_that_disturb_each_other_are_found(fault):
-    assert surveyed(EnvConfig(kwargs={"fault": fault}), sims.Single).shared
+    assert surveyed(EnvConfig(kwargs={"fault": fault}, isolated=False), sims.Single).shared
     assert sims.WORLD == {"clock": 0, "open": 0}
 
 
 @pytest.mark.parametrize("fault", ["noise", "goal", "cost", "metrics", "none"])
 def test_a_subtle_disturbance_is_found(fault):
-    assert surveyed(EnvConfig(kwargs={"fault": fault}), sims.Subtle).shared == (fault != "none")
+    found = surveyed(EnvConfig(kwargs={"fault": fault}, isolated=False), sims.Subtle)
+    assert found.shared == (fault != "none")
 
 
 def test_the_settings_of_evaluation_do_not_leak_into_training():
@@ -52,7 +53,7 @@ def test_the_settings_of_evaluation_do_not_leak_into_training():
 @pytest.mark.parametrize("seeded", [True, False])
 def test_random_numbers_alone_are_no_disturbance(seeded):
     found = surveyed(EnvConfig(kwargs={"seeded": seeded}), sims.Dice)
-    assert (found.shared, found.repeats) == (False, seeded)
+    assert (found.shared, found.decided_by) == (False, "global" if seeded else "chance")
 
 
 def test_a_simulator_that_exists_once_gets_the_right_scores():
