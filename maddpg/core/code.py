@@ -28,7 +28,8 @@ def is_code(name: str | None) -> bool:
 
 
 def names_table(source: Any) -> bool:
-    return isinstance(source, str) and source.lower().endswith((".csv", ".parquet"))
+    suffixes = r"\.((csv|tsv|txt)(\.gz)?|xlsx|parquet)$"
+    return isinstance(source, str) and bool(re.search(suffixes, source, re.IGNORECASE))
 
 
 def names_script(source: Any) -> bool:

@@ -12,6 +12,7 @@ from maddpg.core.spaces.tree import Path, leaves
 from maddpg.envs.costs import COST
 
 EPISODE, STEP, AGENT = "episode", "step", "agent"
+TIMES, DATE = ("timestamp", "time"), "date"  # which may stand for STEP
 REWARD, TERMINATED, TRUNCATED, WAITS = "reward", "terminated", "truncated", "waits"
 MAX_ROWS, MAX_COLUMNS = 20_000_000, 30_000
 

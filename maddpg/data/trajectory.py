@@ -31,4 +31,7 @@ class Log(NamedTuple):
     advice: np.ndarray  # the same, with NaN for who did not act
     rewards: np.ndarray  # (M, N)
     costs: np.ndarray  # (M, limits); NaN for one that the log lacks
-    last: np.ndarray  # (M,) bool: the row ends an episode, and no step follows it
+    last: np.ndarray  # (M,) bool: the row ends an episode or comes before a hole: no step follows
+    time_limit: int = 0  # these two are as in `Progress`, of whole episodes
+    lengths_vary: bool = False
+    dropped: str = ""  # what blank cells and holes have cost, in words for the user

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from maddpg.core import files, memory
+from maddpg.core.code import names_table
 from maddpg.core.errors import refuse_if, require
 from maddpg.core.spaces.layout import Agent, Layout
 from maddpg.core.text import as_cell, printable
 from maddpg.data import columns
 from maddpg.data.columns import AGENT, EPISODE, REWARD, STEP, TERMINATED, TRUNCATED, WAITS
-from maddpg.data.sheet import is_parquet
 from maddpg.envs.costs import COST
 from maddpg.envs.protocol import Observation, Step
 
@@ -19,6 +19,14 @@ COPIES_HELD = 4  # of what is kept, while it becomes a table
 SUMMED = (REWARD, TERMINATED, TRUNCATED, WAITS, COST)
 ORDER = (EPISODE, STEP, AGENT, "observation", "action", *SUMMED, "metric", "action_mask")
 Columns = dict[str, np.ndarray]
+
+
+def check_format(file: Path) -> None:
+    refuse_if(
+        not names_table(str(file)) or file.suffix.lower() == ".xlsx",
+        "record= writes a .csv or a .parquet file, or else .tsv, .csv.gz or .tsv.gz.",
+    )
+    require("polars", "tables")
 
 
 class Recorder:
@@ -58,7 +66,9 @@ class Recorder:
         return {agent.name: self._of(agent, joint) for agent in self.layout.agents}
 
     def write(self, file: Path) -> None:
-        pl, parquet, frames = require("polars", "tables"), is_parquet(file), []
+        check_format(file)
+        pl, suffix, frames = require("polars", "tables"), file.suffix.lower(), []
+        parquet = suffix == ".parquet"
         for name, table in self.tables().items():
             fields = columns.action_fields(self.layout[name])
             whole = [pl.nth([*table].index(n)) for f in fields if f.is_whole for n in f.names]
@@ -73,7 +83,13 @@ class Recorder:
             if parquet:
                 frame.write_parquet(out)
             else:
-                frame.rename(printable).write_csv(out)
+                tabs = file.name.lower().removesuffix(".gz").endswith((".tsv", ".txt"))
+                frame.rename(printable).write_csv(
+                    out,
+                    separator="\t" if tabs else ",",
+                    compression="gzip" if suffix == ".gz" else "uncompressed",
+                    check_extension=False,
+                )
 
     def _keep(self, copies: np.ndarray, own: dict, seen: Observation, shown: np.ndarray) -> None:
         if not copies.any():

@@ -13,7 +13,7 @@ import numpy as np
 from maddpg.acting.exploration import Slips
 from maddpg.core.errors import refuse_if
 from maddpg.data.columns import cost_column
-from maddpg.data.returns import ACTING, TRUNCATED
+from maddpg.data.returns import ACTING
 from maddpg.data.trajectory import Log
 from maddpg.envs.protocol import Observation
 from maddpg.learning.algorithm import Algorithm
@@ -32,7 +32,7 @@ ROWS_AT_ONCE = 10_000
 
 @dataclass
 class Stage:
-    logged: int = 0  # rows of the replay that came from a table
+    logged: int = 0  # rows of the replay that came from a table, or that a rule may fill
     rows: int = 0  # to learn from; 0 until the lesson is over
     copied: float = 0.0  # these two are shares
     studied: float = 0.0
@@ -44,6 +44,7 @@ class Apprenticeship:
     def __init__(self, algorithms: Sequence[Algorithm], collector: Collector) -> None:
         self.algorithms, self.collector = algorithms, collector
         self.context, self.stage = algorithms[0].context, Stage()
+        self.stage.logged = self.context.replay.capacity if collector.rule else 0
         self._copyists = [Copyist(each) for each in algorithms]
         learners = [name for each in algorithms for name in each.names]
         self._slips = Slips(learners, self.context.layout, self.context.rng)
@@ -66,12 +67,13 @@ class Apprenticeship:
             collector.findings[f"unlogged/{name}"] = (
                 f"The table has no column {cost_column(name)}, so only play will teach that cost."
             )
+        if log.dropped:
+            collector.findings["dropped transitions"] = log.dropped
         for start in range(0, len(episode), ROWS_AT_ONCE):
             rows = slice(start, start + ROWS_AT_ONCE)
             context.moments.observe(Observation(seen.features[rows], seen.alive[rows]))
-        lengths, cut_off = np.bincount(episode) - 1, (log.status[log.last] == TRUNCATED).any(1)
-        context.progress.time_limit = int(lengths[cut_off].max(initial=0))
-        context.progress.lengths_vary = bool((lengths[~cut_off] < lengths.max()).any())
+        context.progress.time_limit = log.time_limit
+        context.progress.lengths_vary = log.lengths_vary
         self.stage.logged = len(episode)
         self.stage.rows = int((log.status == ACTING).any(1).sum())
 
@@ -81,7 +83,9 @@ class Apprenticeship:
         whole = self.context.progress.episodes >= LESSON_EPISODES
         enough = steps >= (LESSON_STEPS if whole else LONGEST_LESSON)
         spent = timed >= LESSON_TIME or (self.context.train.steps and counted >= LESSON_SHARE)
-        if rule and not self.stage.rows and (enough or (steps and spent)):
+        replay = self.context.replay  # a step takes two rows if it starts an episode
+        full = len(replay) + 2 * len(replay.latest) > replay.capacity
+        if rule and not self.stage.rows and (enough or (steps and (spent or full))):
             refuse_if(not rule.answered, "The script given as init acts for no agent that learns.")
             self.stage.rows = steps
         self.collector.lesson = None if self.stage.rows else self._slips
@@ -122,7 +126,7 @@ class Apprenticeship:
     def _study(self, timed: float) -> None:
         stage, context = self.stage, self.context
         alone = not context.train.steps  # no training follows
-        if alone and not stage.logged:  # a copy of the rule is all that was asked for
+        if alone and self.collector.rule:  # a copy of the rule is all that was asked for
             stage.studied = 1
             return
         context.study = min(stage.rows, MOST_STUDY)

@@ -13,10 +13,13 @@ from maddpg.core.files import expanded
 from maddpg.core.spaces.layout import Layout
 from maddpg.core.user_code import resolve
 from maddpg.data.log import read_log
+from maddpg.data.replay import row_bytes
 from maddpg.data.trajectory import Log
 from maddpg.learning.algorithm import Algorithm
 from maddpg.settings.config import Config
-from maddpg.training.apprenticeship import LESSON_STEPS, LONGEST_LESSON
+from maddpg.settings.teams import team_settings
+from maddpg.training.apprenticeship import LESSON_SHARE, LESSON_STEPS, LONGEST_LESSON
+from maddpg.training.fitting import REPLAY_BYTES
 
 
 class Advice(NamedTuple):
@@ -28,7 +31,7 @@ class Advice(NamedTuple):
 def find_advice(
     config: Config, layout: Layout, learners: Sequence[str], team: np.ndarray, logged: int | None
 ) -> Advice | None:
-    """`logged` is the number of a table's rows in the checkpoint, if there is one."""
+    """`logged` is the number of rows that the checkpoint has for them, if there is one."""
     init, alone = config.init, not config.train.steps
     if not (names_table(init) or names_script(init)):
         refuse_if(alone, "train.steps=0 needs init= to be a script or a table of steps.")
@@ -40,7 +43,7 @@ def find_advice(
     )
     if not names_table(init):
         rule = Rule(resolve(init or "", "init"), learners, layout, partial=True)
-        return Advice(rule, None, LONGEST_LESSON + LESSON_STEPS + 4 * config.env.num_envs)
+        return Advice(rule, None, logged or _rule_rows(config, layout, resumed=logged is not None))
     if logged is not None:
         return Advice(None, None, logged)
     try:
@@ -48,6 +51,19 @@ def find_advice(
     except MaddpgError as error:
         raise MaddpgError(f"init={init}: {error}") from error
     return Advice(None, log, len(log.last))
+
+
+def _rule_rows(config: Config, layout: Layout, resumed: bool) -> int:
+    """Room for the rule's first steps, within the budget and the replay's size."""
+    spare = 4 * config.env.num_envs
+    rows = LONGEST_LESSON + LESSON_STEPS + spare
+    if resumed:  # a checkpoint that does not give its size has this one
+        return rows
+    if config.train.steps:  # a step takes two rows if it starts an episode
+        rows = min(rows, int(2 * LESSON_SHARE * config.train.steps) + spare)
+    teams = [team_settings(config, team).settings for team in (None, *config.teams)]
+    sizes = [team.buffer_size for team in teams if hasattr(team, "buffer_size")]
+    return min(rows, *sizes or [max(REPLAY_BYTES // row_bytes(layout), spare)])
 
 
 def take_over(source: str, networks: list[Any], algorithm: Algorithm) -> None:
