@@ -112,8 +112,9 @@ def test_onnx_agrees_with_the_policy_without_torch(tmp_path, case):
         [sys.executable, "-c", WITHOUT_TORCH], input=pickle.dumps((file, feed)), capture_output=True
     )
     assert done.returncode == 0, done.stderr.decode()
-    got = pickle.loads(done.stdout)
-    expected = [np.array([pick(a, p["path"]) for a in actions]) for p in entry["outputs"]]
+    *got, familiar = pickle.loads(done.stdout)
+    assert familiar.tolist() == [policy.familiar({"b": each})["b"] for each in seen]
+    expected = [np.array([pick(a, p["path"]) for a in actions]) for p in entry["outputs"][:-1]]
     assert any(output.std(0).max() > 1e-3 for output in expected), "the actor ignores its input"
     for ours, theirs in zip(got, expected, strict=True):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
@@ -135,6 +136,7 @@ def test_a_trained_run_exports_without_its_environment_and_skips_random_teams():
         ["action_mask", "int8", ["batch", 5], None, True],
         ["action", "int64", ["batch"], [], False],
         ["probabilities", "float32", ["batch", 5], None, False],  # opposed teams draw
+        ["familiar", "bool", ["batch"], None, False],
     ]
 
 
@@ -189,7 +191,7 @@ def test_a_masked_model_draws_every_kind_of_action_within_a_required_mask(tmp_pa
         "action_mask": np.int8([1, 0, 1, 0, -1, 1]),
     }
     feed, played = {name: np.array([x] * count) for name, x in one.items()}, session(tmp_path, "b")
-    choice, bits, stick, _, odds = played.run(None, feed)
+    choice, bits, stick, _, odds, _ = played.run(None, feed)
     infos = {"b": {"action_mask": (np.int8([1, 0, 1]), np.int8([0, 1, 2]), None)}}
     expected = policy.probabilities({"b": one["observation"]}, infos)["b"]
     np.testing.assert_allclose(odds[0], expected, atol=1e-6)
@@ -210,7 +212,7 @@ def test_sample_overrules_how_a_policy_was_saved(tmp_path, sample):
     actor, saved = make_actor(VECTOR, Discrete(3), "a", draws="choices"), "" if sample else "a"
     _, manifest = export(tmp_path, actor, draws=saved, keys=[f"sample={sample}"])
     outputs = [port.name for port in session(tmp_path, "a").get_outputs()]
-    assert outputs == ["action", "probabilities"][: 1 + sample]
+    assert outputs == ["action", *["probabilities"] * sample, "familiar"]
     assert manifest["agents"]["a"]["draws"] is sample
 
 

@@ -90,4 +90,6 @@ def test_every_stored_tensor_is_restored(stored, monkeypatch):
         own = name if name in restored else name.replace("/target/", "/live/")  # input statistics
         if copy := re.search(r"copies\.(\d+)", name):  # format 2 did not stack a user's network
             found = restored[name.replace(copy[0], "module")][int(copy[1])]
+        elif name == "moments":  # the extremes came later
+            restored[name] = restored[name][: len(saved[name])]
         np.testing.assert_array_equal(found if copy else restored[own], saved[name], name)

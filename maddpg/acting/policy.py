@@ -14,18 +14,26 @@ import torch
 
 from maddpg.acting import policy_files
 from maddpg.acting.behaviour import chances, choose, logits_of
+from maddpg.acting.fallback import ask_fallback
+from maddpg.acting.familiarity import are_familiar, range_of
 from maddpg.acting.policy_files import DESCRIPTION, Network, policy_folder
+from maddpg.acting.script import Script
 from maddpg.core import files
 from maddpg.core.errors import MaddpgError, NotFiniteError, suggest
-from maddpg.core.spaces.entities import lengths_in, resized
+from maddpg.core.spaces.actions import ActionCodec
+from maddpg.core.spaces.entities import divide, lengths_in, resized
 from maddpg.core.spaces.layout import Agent, Layout
 from maddpg.core.spaces.masks import ALL_KEYS, share_out
 from maddpg.core.spaces.tree import assemble, leaves, pick
-from maddpg.networks.actor import MEMORY, Actor
+from maddpg.core.user_code import resolve
+from maddpg.envs.protocol import Observation
+from maddpg.networks.actor import MEMORY, RANGE, Actor
+from maddpg.networks.input_range import InputRange
 from maddpg.networks.network import CPU
 from maddpg.networks.observations import Observations
 
 ByAgent = Mapping[Any, Any]
+REMEDY = "To let a rule act at such steps, use Policy.load(path, fallback=rule)."
 
 
 class Policy:
@@ -33,6 +41,7 @@ class Policy:
 
     Get one from `Policy.load` or `maddpg.train`. `agents` and `teams` say whom it plays for. The
     agents in `draws` draw their actions, and those in `masked` refuse to act without a mask.
+    `fallbacks` counts the actions that a fallback has taken for it.
     """
 
     def __init__(
@@ -61,23 +70,35 @@ class Policy:
         self._memories: dict[tuple[str, int], torch.Tensor] = {}  # by agent and copy
         self._member_draws: dict[tuple[str, int], int] = {}
         self._resized: dict[Any, Actor] = {}
+        self._ranges: dict[Actor, InputRange] = {}
+        self._checks: dict[Agent, Any] = {}  # of familiarity, for an environment's agents
+        self._fallback: Script | None = None
+        self._rules: dict[int, Script] = {}  # by copy, if the fallback is a class
+        self.fallbacks = 0
         self.reset(seed=0)
 
     @classmethod
     def load(
-        cls, path: str | PathLike[str], network: Network | Sequence[Network] | None = None
+        cls,
+        path: str | PathLike[str],
+        network: Network | Sequence[Network] | None = None,
+        *,
+        fallback: Script | str | None = None,
     ) -> "Policy":
         """From a policy folder, or a run folder: its `best`, or `last` if teams are opposed.
 
         A file never names code to import, so pass the `network` of your own that it trained with,
-        or a list of them if its teams had different ones.
+        or a list of them if its teams had different ones. A `fallback` is a rule that acts for
+        each agent whose observation is not `familiar`.
         """
         folder = policy_folder(files.expanded(path))
         networks = network if isinstance(network, list | tuple) else [network] if network else []
         actors, data = policy_files.read(folder, networks)  # type: ignore[arg-type]
         with files.reading(folder / DESCRIPTION):
             ways = ("draws", "masked", "ever_masked", "team", "two_masks")
-            return cls(actors, data["teams"], data["env"], **{key: data[key] for key in ways})
+            policy = cls(actors, data["teams"], data["env"], **{key: data[key] for key in ways})
+        policy._fallback = None if fallback is None else resolve(fallback, "fallback")
+        return policy
 
     def save(self, folder: str | PathLike[str]) -> None:
         facts: dict[str, Any] = {"teams": self.teams, "team": self._team, "env": self._env}
@@ -99,8 +120,9 @@ class Policy:
             begun = {int(copy) for copy in copies}
             self._memories = {k: v for k, v in self._memories.items() if k[1] not in begun}
             self._member_draws = {k: v for k, v in self._member_draws.items() if k[1] not in begun}
+            self._rules = {k: v for k, v in self._rules.items() if k not in begun}
             return
-        self._memories = {}
+        self._memories, self._rules = {}, {}
         names = (name for members in self.teams.values() for name in members)
         self._member_draws = {(name, 0): _member(self._generator) for name in names}
 
@@ -135,10 +157,56 @@ class Policy:
         bit, in the order of a flat mask. Calling it changes nothing that `act` does.
         """
         draws, double = drawing(self, sample, "sample=True"), copying.copy(self)
-        double._streams = copying.deepcopy(self._streams)
+        double._streams, double._rules = copying.deepcopy((self._streams, self._rules))
         double._memories, double._member_draws = dict(self._memories), dict(self._member_draws)
         ask = partial(double._act, draws=draws, as_chances=True)
         return self._answer(observations, infos, ask, lambda _, rows: np.stack(rows))
+
+    def familiar(self, observations: Any) -> Any:
+        """For each agent, whether its observation is finite and near the range that training saw.
+
+        It takes the forms that `act` takes, and changes nothing.
+        """
+        return self._answer(
+            observations, None, lambda copies, _: self._familiar(copies), lambda _, x: np.array(x)
+        )
+
+    def _familiar(self, copies: list[ByAgent]) -> list[dict[Any, bool]]:
+        flags = [dict.fromkeys(observations, True) for observations in copies]
+        for key in dict.fromkeys(key for observations in copies for key in observations):
+            trained, row = self._seat(str(key))
+            for actor, shown in self._by_size(trained, [key], copies).items():
+                own = {copy: seen[key] for copy, seen in enumerate(shown) if seen}
+                answers = are_familiar(actor, self._range(trained), row or 0, [*own.values()])
+                for copy, answer in zip(own, answers.tolist(), strict=True):
+                    flags[copy][key] = answer
+        return flags
+
+    def _familiar_rows(self, seen: Observation, layout: Layout) -> np.ndarray:
+        """(E, N) bool. It is true for agents that do not act, and for those it cannot play."""
+        flags = np.ones(seen.acting.shape, bool)
+        for index, agent in enumerate(layout.agents):
+            if agent not in self._checks:
+                self._checks[agent] = self._check_for(agent)
+            if check := self._checks[agent]:
+                features = seen.features[:, layout.span("features", agent.name)]
+                flags[:, index] = check(torch.as_tensor(features)).numpy()
+        return flags | ~seen.acting
+
+    def _check_for(self, agent: Agent) -> Callable[[torch.Tensor], torch.Tensor] | None:
+        try:
+            actor, row = self._seat(agent.name)
+        except MaddpgError:
+            return None
+        if not actor.fits(agent):
+            return None
+        parts = divide(agent.observation, actor.architecture.entities) if actor.entities else None
+        return partial(self._range(actor).familiar, row=row or 0, parts=parts)
+
+    def _range(self, actor: Actor) -> InputRange:
+        if actor not in self._ranges:
+            self._ranges[actor] = range_of(actor)
+        return self._ranges[actor]
 
     def _answer(
         self, observations: Any, infos: Any, ask: Callable[..., Any], stack: Callable[..., Any]
@@ -156,7 +224,7 @@ class Policy:
         if len(counts) != 1 or not (count := counts.pop()):
             return ask([observations], [infos])[0]
         masks = {
-            key: {name: info[name] for name in ALL_KEYS & info.keys()}
+            key: {k: x for k, x in info.items() if k in ALL_KEYS or _has_copies(x, count)}
             for key, info in _own_infos(infos, observations).items()
         }
         answers = ask(
@@ -180,12 +248,14 @@ class Policy:
             )
         needy = self.masked | self._ever_masked if any(i is None for i in infos) else self.masked
         infos = [_own_infos(*pair) for pair in zip(infos, copies, strict=True)]
+        actions: list[dict[Any, Any]] = [dict.fromkeys(observations) for observations in copies]
+        if self._fallback is not None:
+            copies = self._fall_back(self._fallback, copies, infos, actions, as_chances)
         asked: dict[Actor, dict[Any, int]] = defaultdict(dict)  # each key's row in its actor
         for key in dict.fromkeys(key for observations in copies for key in observations):
             actor, row = self._seat(str(key))
             rows = asked[actor]
             rows[key] = max([len(actor.names) - 1, *rows.values()]) + 1 if row is None else row
-        actions: list[dict[Any, Any]] = [dict.fromkeys(observations) for observations in copies]
         for trained in (actor for actor in self._actors if actor in asked):
             rows, codec = asked[trained], trained.agents[0].action
             for actor, shown in self._by_size(trained, rows, copies).items():
@@ -195,16 +265,30 @@ class Policy:
                 sample = trained.names[0] in draws
                 logits = self._logits(actor, own, acting)
                 stream = self._stream(min(name for name, _ in acting))
-                units = choose(actor, logits, own, stream, sample).numpy()
-                odds = chances(actor, logits, own, sample).numpy() if as_chances else None
+                units = choose(actor, logits, own, stream, sample)
+                outputs = (chances(actor, logits, own, sample) if as_chances else units).numpy()
                 for (key, copy), at in places.items():
-                    if odds is None:
-                        answer = codec.decode(units[at] * codec.scale + codec.offset, fixed_on[at])
-                    else:
-                        fixed = 0 if (bits := fixed_on[at]) is None else bits
-                        answer = np.maximum(odds[at], fixed)[~codec.continuous]
-                    actions[copy][key] = answer
+                    actions[copy][key] = _decode(codec, outputs[at], fixed_on[at], as_chances)
         return actions
+
+    def _fall_back(
+        self,
+        script: Script,
+        copies: list[ByAgent],
+        infos: list[ByAgent],
+        actions: list[dict[Any, Any]],
+        as_chances: bool,
+    ) -> list[ByAgent]:
+        """Fills in the rule's `actions`. Gives the rest, so no other observation moves a memory."""
+        flags = self._familiar(copies)
+        for copy, seen in ((copy, seen) for copy, seen in enumerate(copies) if seen):
+            agents = {key: self._agent(str(key)) for key in seen}
+            wanted = [key for key in seen if not flags[copy][key]]
+            rows = ask_fallback(script, self._rules, copy, agents, seen, infos[copy], wanted)
+            for key, row in rows.items():
+                actions[copy][key] = _decode(agents[key].action, *row, as_chances)
+            self.fallbacks += len(rows)
+        return [{k: x for k, x in seen.items() if flags[c][k]} for c, seen in enumerate(copies)]
 
     def _by_size(
         self, actor: Actor, keys: Iterable[Any], copies: list[ByAgent]
@@ -226,13 +310,16 @@ class Policy:
         self, actor: Actor, own: Observations, acting: Mapping[Any, tuple[int, int]]
     ) -> torch.Tensor:
         """`acting` gives the row and the copy of each memory that this step moves."""
-        if not (plan := actor.architecture).memory:
-            return logits_of(actor, own, {})[0]
+        plan = actor.architecture
         memory = torch.zeros(plan.ensemble, *own.features.shape[:2], plan.memory)
         for key in acting.keys() & self._memories.keys():
             memory[:, *acting[key]] = self._memories[key]
-        logits, carry = logits_of(actor, own, {MEMORY: memory.flatten(0, 1)})
-        self._memories |= {k: carry[MEMORY].view_as(memory)[:, *at] for k, at in acting.items()}
+        logits, carry = logits_of(actor, own, {MEMORY: memory.flatten(0, 1)} if plan.memory else {})
+        finite = np.isfinite(logits.numpy()).all(2)
+        for name, _ in (key for key, at in acting.items() if not finite[at]):
+            raise NotFiniteError(f"The observation of '{name}' gives no finite action. {REMEDY}")
+        if plan.memory:
+            self._memories |= {k: carry[MEMORY].view_as(memory)[:, *at] for k, at in acting.items()}
         return logits
 
     def _encode(
@@ -268,7 +355,7 @@ class Policy:
                         self._member_draws[str(key), copy] = _member(self._stream(str(key)))
                     draws[row, copy] = self._member_draws[str(key), copy]
             if not np.isfinite(features[row]).all():
-                raise NotFiniteError(f"The observation of '{key}' is not finite.")
+                raise NotFiniteError(f"The observation of '{key}' is not finite. {REMEDY}")
         return Observations.of(CPU, features, pixels, masks, draws), fixed_on
 
     def _stream(self, name: str) -> torch.Generator:
@@ -280,7 +367,7 @@ class Policy:
 
     @cached_property
     def _checksum(self) -> int:
-        weights = (x for actor in self._actors for _, x in sorted(actor.state().items()))
+        weights = (x for a in self._actors for k, x in sorted(a.state().items()) if k != RANGE)
         return zlib.crc32(b"".join(x.float().numpy().tobytes() for x in weights))
 
     def _agent(self, name: str) -> Agent:
@@ -359,6 +446,12 @@ def seat(
     ]
 
 
+def _decode(codec: ActionCodec, row: np.ndarray, fixed_on: Any, as_chances: bool) -> Any:
+    if as_chances:
+        return np.maximum(row, 0 if fixed_on is None else fixed_on)[~codec.continuous]
+    return codec.decode(row * codec.scale + codec.offset, fixed_on)
+
+
 def _member(generator: torch.Generator) -> int:
     return int(torch.randint(2**31 - 1, (), generator=generator))
 
@@ -382,6 +475,10 @@ def _copies_in(actor: Actor, observation: Any) -> int | None:
     if actor.entities is not None:  # its rows may be of any number
         return shape[0] if len(shape) == len(leaf.shape) + 1 else None
     return shape[0] if shape and shape[1:] == leaf.shape else None
+
+
+def _has_copies(value: Any, count: int) -> bool:
+    return isinstance(value, np.ndarray) and value.shape[:1] == (count,)
 
 
 def _one_copy(value: Any, copy: int) -> Any:

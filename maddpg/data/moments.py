@@ -1,4 +1,6 @@
-"""Running means and spreads of the joint observation, for standardising it."""
+"""Running means, standard deviations and extremes of the joint observation."""
+
+from typing import Any
 
 import numpy as np
 import torch
@@ -6,6 +8,11 @@ from torch import Tensor
 
 from maddpg.core.spaces.layout import Layout
 from maddpg.envs.protocol import Observation
+from maddpg.networks.input_range import ERROR_CODE
+
+LOW, HIGH = 3, 4  # the rows of the extremes
+GLITCH = 10.0  # standard deviations, beyond which a value does not widen a range
+RARE_COUNT, RARE_SHARE = 3, 0.005  # an input that left its one value no more often was constant
 
 
 class Moments:
@@ -13,12 +20,15 @@ class Moments:
 
     def __init__(self, layout: Layout, state_width: int) -> None:
         self._owners = layout.owners("features")
-        self.sums = np.zeros((3, len(self._owners) + state_width))  # of 1, x and x^2
+        # Of 1, x and x^2, then the extremes of the features.
+        self.sums = np.zeros((5, len(self._owners) + state_width))
+        self.forget_extremes()
 
     def observe(self, observation: Observation) -> None:
         split, present = len(self._owners), observation.acting
         self.sums[0, :split] += present.sum(0)[self._owners]
         self.sums[0, split:] += len(present)
+        self.observe_extremes(observation.features, present)
         x = observation.features.astype(float)
         if not present.all():
             x *= present[:, self._owners]
@@ -27,16 +37,66 @@ class Moments:
         self.sums[1] += x.sum(0)
         self.sums[2] += (x * x).sum(0)
 
+    def observe_extremes(self, features: np.ndarray, acting: np.ndarray) -> None:
+        if not acting.all():
+            features = np.where(acting[:, self._owners], features, np.nan)
+        low, high = np.fmin.reduce(features), np.fmax.reduce(features)
+        self.widen(slice(len(self._owners)), low, high)
+
+    def widen(self, columns: np.ndarray | slice, low: np.ndarray, high: np.ndarray) -> None:
+        """Extremes that are NaN stay so: they were not counted from the run's start."""
+        sums = self.sums
+        sums[LOW, columns] = np.where(low < sums[LOW, columns], low, sums[LOW, columns])
+        sums[HIGH, columns] = np.where(high > sums[HIGH, columns], high, sums[HIGH, columns])
+
+    def forget_extremes(self) -> None:
+        self.sums[LOW:] = [[np.inf], [-np.inf]]
+
+    def has_range(self, columns: np.ndarray) -> bool:
+        return bool((self.sums[LOW, columns] < np.inf).any())
+
+    def ranges(self, columns: np.ndarray, pools: np.ndarray, size: int) -> np.ndarray:
+        """(4, size) as `InputRange` holds them. `pools` has each column's, or -1."""
+        used = (pools >= 0) & (self.sums[LOW, columns] < np.inf)
+        sums, pools = self.sums[:, columns[used]], pools[used]
+        # Without its two extremes, a column's statistics show whether those are glitches.
+        ends = sums[LOW:]
+        inner = sums[:LOW] - (sums[0] > 2) * np.array([(ends**k).sum(0) for k in range(LOW)])
+        mean, variance = _mean_and_variance(inner)
+        reach = np.where(sums[0] > 1 / RARE_SHARE, GLITCH * variance.clip(0) ** 0.5, np.inf)
+        reach = reach.clip(ERROR_CODE)
+        ends = ends.clip(mean - reach, mean + reach)
+
+        low, high = np.full(size, np.inf), np.full(size, -np.inf)
+        np.minimum.at(low, pools, ends[0])
+        np.maximum.at(high, pools, ends[1])
+        low, high = np.where(low <= high, [low, high], 0)
+        sums, inner = ([np.bincount(pools, row, size) for row in x[:LOW]] for x in (sums, inner))
+        usual, width = _mean_and_variance(inner)[0].clip(low, high), high - low
+
+        # Only an input with two values has the largest variance that its mean and range allow.
+        mean, variance = _mean_and_variance(sums)
+        is_flag = np.isclose(variance, (high - mean) * (mean - low), rtol=1e-4, atol=0)
+        share = np.minimum(high - mean, mean - low) / np.where(width, width, 1)
+        times = np.rint(share * sums[0])
+        rare = is_flag & (share < RARE_SHARE) & (times > 0) & (times <= RARE_COUNT)
+        usual[rare] = np.where(high - mean < mean - low, high, low)[rare]
+        return np.array([low, high, usual, width * ~rare])
+
     def assume(self, columns: np.ndarray, mean: Tensor, scale: Tensor, count: int) -> None:
         """Start as if `count` observations with these statistics had been seen."""
         centre, variance = mean.double().cpu().numpy(), scale.double().cpu().numpy() ** -2
-        self.sums[:, columns] = count * np.array([centre**0, centre, variance + centre**2])
+        self.sums[:LOW, columns] = count * np.array([centre**0, centre, variance + centre**2])
 
     def mean_and_scale(self, columns: np.ndarray) -> tuple[Tensor, Tensor]:
         """Statistics pooled over the first axis of `columns`. A constant keeps the scale 1."""
-        count, total, squares = self.sums[:, columns].sum(1)
-        mean = total / np.maximum(count, 1)
-        variance = squares / np.maximum(count, 1) - mean**2
+        mean, variance = _mean_and_variance(self.sums[:LOW, columns].sum(1))
         varies = variance > 1e-12 * mean**2 + 1e-20
         scale = np.where(varies, variance, 1) ** -0.5
         return torch.from_numpy(mean).float(), torch.from_numpy(scale).float()
+
+
+def _mean_and_variance(sums: Any) -> tuple[np.ndarray, np.ndarray]:
+    count, total, squares = sums
+    mean = total / np.maximum(count, 1)
+    return mean, squares / np.maximum(count, 1) - mean**2

@@ -10,13 +10,14 @@ from maddpg.acting.policy import Policy
 from maddpg.core.errors import MaddpgError, require
 from maddpg.core.spaces.masks import Mask
 from maddpg.core.spaces.tree import assemble, pick
-from maddpg.export.model import MASK, MEMBER, NEXT_MEMORY, PROBABILITIES, Deployed
+from maddpg.export.model import FAMILIAR, MASK, MEMBER, NEXT_MEMORY, PROBABILITIES, Deployed
 from maddpg.networks.actor import MEMORY, Actor
 
 SAMPLES = 64
 DRAWS = 64  # on each sample, by a model that draws
 TOLERANCE = 1e-4  # rounding stays far below it, and a wrong graph lands far above
 SIGMAS = 7  # so that chance alone fails no model
+FAULTS = np.nan, np.inf, -np.inf, 1e38, -1e38, -9999
 
 
 def check_model(model: bytes, deployed: Deployed, policy: Policy) -> float:
@@ -53,6 +54,7 @@ def check_model(model: bytes, deployed: Deployed, policy: Policy) -> float:
     rounds = range(DRAWS if draws else 1)
     exact = {PROBABILITIES: ask(policy.probabilities)} if draws else {}
     actions = [ask(policy.act) for _ in rounds]
+    exact[FAMILIAR] = [each[name] for each in policy.familiar([{name: x} for x in observations])]
     exact[NEXT_MEMORY] = [policy._memories[key].flatten().numpy() for key in keys]
     results = map(np.stack, zip(*(session.run(None, feed) for _ in rounds), strict=True))
     masks = list(map(agent.mask, observations, infos))
@@ -85,7 +87,39 @@ def check_model(model: bytes, deployed: Deployed, policy: Policy) -> float:
             raise MaddpgError(
                 f"The ONNX model of {name!r} {fault} in {port.name}, so nothing was written."
             )
+    _check_faults(session, feed, deployed, policy, rng)
     return largest
+
+
+def _check_faults(
+    session: Any, feed: dict[str, Any], deployed: Deployed, policy: Policy, rng: Any
+) -> None:
+    """With faulty values in its inputs, from one to all, every output must be in its space."""
+    agent, feed = deployed.agent, {name: x.copy() for name, x in feed.items()}
+    observed = [port.name for port in deployed.inputs if port.path is not None]
+    masks = agent.mask.path  # which are not readings
+    for port in (port for port in deployed.inputs if port.dtype.startswith("float")):
+        if not (masks and port.path and port.path[: len(masks)] == masks):
+            x = feed[port.name].reshape(SAMPLES, -1)
+            shares = np.geomspace(1 / max(x.shape[1], 2), 1, SAMPLES)[:, None]
+            faulty = (rng.random(x.shape) < shares) & (rng.random((SAMPLES, 1)) < 0.5)
+            with np.errstate(over="ignore"):
+                x[:] = np.where(faulty, np.resize(FAULTS, (SAMPLES, 1)), x)
+    *outputs, familiar = session.run(None, feed)
+    rows = zip(*(feed[name] for name in observed), strict=True)
+    copies = [{agent.name: assemble(agent.observation.space, iter(row))} for row in rows]
+    expected = np.array([each[agent.name] for each in policy.familiar(copies)])
+    if MEMORY in feed:
+        expected &= np.isfinite(feed[MEMORY]).all(1)
+    leaves = zip(agent.action.leaves, outputs, strict=False)
+    is_safe = all(np.isfinite(x).all() for x in outputs) and all(
+        space.contains(x[row, ...]) for (space, _), x in leaves for row in range(SAMPLES)
+    )
+    if not is_safe or (familiar != expected).any():
+        fault = "differs from Policy.familiar" if is_safe else "leaves its bounds"
+        raise MaddpgError(
+            f"The ONNX model of {agent.name!r} {fault} on faulty inputs, so nothing was written."
+        )
 
 
 def _drawn_alike(both: np.ndarray, slack: float) -> bool:
@@ -115,7 +149,10 @@ def _sample_observations(actor: Actor, rng: np.random.Generator) -> list[Any]:
     """Boxes are drawn near what training saw: far outside it, saturation would hide an error."""
     codec, columns = actor.agents[0].observation, []
     features = rng.standard_normal((SAMPLES, codec.features))
-    if actor.architecture.normalize:
+    if actor.range is not None:
+        low, high, *_ = actor.range.values[0].numpy()[:, actor.range.slots()]
+        features = (low + high) / 2 + features * (high - low) / 2
+    elif actor.architecture.normalize:
         mean, scale = (x.numpy() for x in actor.statistics())
         features = mean + features / np.where(scale > 0, scale, 1)
     for leaf in codec.leaves:

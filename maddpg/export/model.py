@@ -3,6 +3,8 @@
 The two ends restate `ObservationCodec.encode` and `ActionCodec.decode` for a batch of tensors.
 """
 
+import copy
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from maddpg.acting.behaviour import chances
+from maddpg.acting.familiarity import bounds_of, range_of
 from maddpg.core.spaces.entities import can_grow, divide
 from maddpg.core.spaces.masks import Mask
 from maddpg.core.spaces.observations import ImageFormat, Leaf
@@ -19,9 +22,12 @@ from maddpg.export.noise import Noise
 from maddpg.networks.actor import MEMORY, Actor
 from maddpg.networks.distribution import REACH
 from maddpg.networks.head import FORBIDDEN
+from maddpg.networks.input_range import all_of
 from maddpg.networks.observations import Observations
 
 MASK, MEMBER, NEXT_MEMORY, PROBABILITIES = "action_mask", "member", "next_memory", "probabilities"
+FAMILIAR = "familiar"
+LARGEST_LOGIT = 1e6  # far below what a mask sets
 
 
 class Port(NamedTuple):
@@ -53,6 +59,7 @@ class Deployed(nn.Module):
         self.actor, (self.agent,) = actor, actor.agents
         weights = b"".join(x.numpy().tobytes() for x in actor.state_dict().values())
         self.noise = Noise(ascii(self.agent.name).encode() + weights) if draws else None
+        self.range = copy.deepcopy(range_of(actor))  # the exporter would merge shared buffers
         self.inputs: list[Port] = []
         self.outputs: list[Port] = []
         observation, action = self.agent.observation, self.agent.action
@@ -89,6 +96,7 @@ class Deployed(nn.Module):
             self.outputs.append(self._port(NEXT_MEMORY, None, memory))
         if draws and len(discrete):
             self.outputs.append(self._port(PROBABILITIES, None, spaces.Box(0, 1, discrete.shape)))
+        self.outputs.append(Port(FAMILIAR, "bool", ["batch"]))
 
     def forward(self, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         codec, batch = self.agent.observation, inputs[0].shape[0]
@@ -104,11 +112,17 @@ class Deployed(nn.Module):
         if self.actor.entities is not None:
             shapes = [x.shape[1:] for leaf, x in given if not leaf.image]
             own = own._replace(parts=divide(codec, self.actor.architecture.entities, shapes))
+        checks = [_is_within(x, *bounds) for leaf, x in given if (bounds := bounds_of(leaf))]
+        if features:
+            checks.append(self.range.familiar(own.features[0], 0, own.parts))
+            own = own._replace(features=self.range(own.features, own.parts))
         carry, size = {}, self.actor.architecture.memory
         if size:
-            carry[MEMORY] = inputs[self.memory_input].reshape(batch, -1, size).transpose(0, 1)
+            checks.append(all_of((memory := inputs[self.memory_input]).abs() < torch.inf))
+            carry[MEMORY] = _bounded(memory, 1).reshape(batch, -1, size).transpose(0, 1)
         logits, carry = self.actor(own, carry)
-        others = [x.transpose(0, 1).flatten(1) for x in carry.values()]
+        logits = _bounded(logits, LARGEST_LOGIT)
+        others = [_bounded(x, 1).transpose(0, 1).flatten(1) for x in carry.values()]
         for index, value, columns, logit in self.rules:
             marks = (inputs[index].flatten(1).float() == value).float()
             marks = marks @ torch.eye(logits.shape[2])[columns.tolist()]
@@ -119,7 +133,8 @@ class Deployed(nn.Module):
                 odds = chances(self.actor, logits, own, sample=True)[0]
                 others.append(odds.index_select(1, _row(discrete, np.int64)))
             logits = self._drawn(logits, own, self.noise)
-        return *(self._action(logits[0], *leaf) for leaf in self.agent.action.leaves), *others
+        actions = (self._action(logits[0], *leaf) for leaf in self.agent.action.leaves)
+        return *actions, *others, reduce(torch.logical_and, checks)
 
     def _drawn(self, logits: Tensor, own: Observations, noise: Noise) -> Tensor:
         """Logits whose greedy action is a draw. No noise is large enough to undo a mask."""
@@ -181,8 +196,18 @@ def _pixels(x: Tensor, image: ImageFormat) -> Tensor:
     """Channels first and flat, at the 256 levels that training saw."""
     if x.dtype != torch.uint8 or image.scale != 1:
         x = x if x.dtype == torch.float64 else x.float()
-        x = (x * float(image.scale)).round().clamp(0, 255)
+        x = _bounded(x * float(image.scale), 255).round().clamp(min=0)
     return (x.permute(0, 3, 1, 2) if image.channels_last else x).float().flatten(1)
+
+
+def _is_within(x: Tensor, low: Any, high: Any) -> Tensor:
+    x = x.reshape(x.shape[0], -1).float()
+    return all_of((x >= _row(low)) & (x <= _row(high)))
+
+
+def _bounded(x: Tensor, bound: float) -> Tensor:
+    """Runtimes differ in what their Clip makes of NaN."""
+    return torch.where(x.isnan(), 0, x).clamp(-bound, bound)
 
 
 def _row(values: Any, dtype: Any = np.float32) -> Tensor:

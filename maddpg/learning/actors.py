@@ -12,6 +12,7 @@ from maddpg.core.errors import MaddpgError, refuse_if
 from maddpg.core.spaces.entities import blocks_of, checked_parts
 from maddpg.core.user_code import name_of, resolve
 from maddpg.learning.context import Context, Roster, join
+from maddpg.learning.input_ranges import inherit_range
 from maddpg.learning.settings import Settings
 from maddpg.networks.actor import Actor, Architecture, Draws
 from maddpg.networks.critic_input import CriticInput
@@ -133,9 +134,11 @@ class Actors(nn.Module):
                     f"The policy's network for '{actor.names[0]}' is not of the shape that the "
                     f"agent.* keys ask for: {error}. Leave out the keys that shape the actor."
                 ) from error
-            for source in (source for source in each if source.architecture.normalize):
-                columns = context.layout.columns("features", source.names)
-                context.moments.assume(columns, *source.statistics(), INHERITED_OBSERVATIONS)
+            for source in each:
+                if source.architecture.normalize:
+                    columns = context.layout.columns("features", source.names)
+                    context.moments.assume(columns, *source.statistics(), INHERITED_OBSERVATIONS)
+                inherit_range(source, context)
 
 
 def _new_actor(settings: Settings, context: Context, names: Sequence[str], draws: Draws) -> Actor:

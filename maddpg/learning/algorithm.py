@@ -23,6 +23,7 @@ from maddpg.learning.compiling import Engine
 from maddpg.learning.context import Context, Roster, join
 from maddpg.learning.critics import Critics
 from maddpg.learning.curiosity import MOST_NOVEL, Curiosity
+from maddpg.learning.input_ranges import with_range
 from maddpg.learning.limits import Limits
 from maddpg.learning.optimizer import Optimizer
 from maddpg.learning.step import Due, Figures, Nets, Plan, Step
@@ -320,7 +321,8 @@ class Algorithm(ABC):
 
     def policy(self) -> list[Actor]:
         """Copies of the actors that it now stands for."""
-        return self.self_play.policy() if self.self_play else [a.snapshot() for a in self.actors]
+        actors = self.self_play.policy() if self.self_play else [a.snapshot() for a in self.actors]
+        return [with_range(actor, self.context) for actor in actors]
 
     def metrics(self) -> dict[str, float]:
         if not self.updates[0]:

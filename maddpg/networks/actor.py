@@ -1,13 +1,14 @@
 """The decentralised actors of one group of agents."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from maddpg.core.spaces.entities import Block, same_kinds
+from maddpg.core.spaces.entities import Block, Part, same_kinds
 from maddpg.core.spaces.layout import Agent
 from maddpg.networks.cnn import Cnn
 from maddpg.networks.distribution import Distribution
@@ -15,6 +16,7 @@ from maddpg.networks.entities import Entities
 from maddpg.networks.grid import Grid
 from maddpg.networks.gru import Gru
 from maddpg.networks.head import ActionHead
+from maddpg.networks.input_range import InputRange
 from maddpg.networks.linear import regroup
 from maddpg.networks.mlp import Activation, Mlp, Norm
 from maddpg.networks.network import CPU, Carry, Network
@@ -24,6 +26,7 @@ from maddpg.networks.user_network import Factory, UserNetwork
 
 Draws = Literal["nothing", "choices", "everything"]  # choices: only discrete parts are random
 MEMORY = "memory"  # its key in a carry
+RANGE = "range.values"  # its name in a state
 LOG_STD_RANGE = (-5.0, 1.0)
 
 
@@ -48,6 +51,7 @@ class Architecture:
     entity_width: int = 0
     nearest: int | None = None
     cutoff: float = 0.0  # an option is never drawn if its chance is below this share of the best's
+    has_range: bool = False  # of its inputs. Only the copies in a policy have one, since format 7
 
 
 class Actor(Network):
@@ -80,6 +84,9 @@ class Actor(Network):
             inputs = self.grid.width
         elif plan.normalize:
             self.input = Standardizer(sets, 1, observation.features)
+        whole = [Part("observation", "own", 1, observation.features)]
+        self.parts = whole if self.entities is None else self.entities.parts
+        self.range = InputRange(self.parts, sets // plan.ensemble) if plan.has_range else None
         if observation.images and not plan.random:
             self.cnn = Cnn(observation.images, plan.encoder, sets, generator)
         inputs += self.cnn.width if self.cnn else 0
@@ -155,12 +162,28 @@ class Actor(Network):
         blocks = self.architecture.entities
         return own.same_actions(agent) and same_kinds(own.observation, agent.observation, blocks)
 
-    def statistics(self) -> tuple[Tensor, Tensor]:
-        """The mean and the scale by which its first agent standardises each feature."""
-        if (encoder := self.entities or self.grid) is not None:
-            return encoder.statistics()
-        assert self.input is not None
-        return self.input.mean[0, 0], self.input.scale[0, 0]
+    def statistics(self, row: int = 0) -> tuple[Tensor, Tensor]:
+        """The mean and the scale by which its agent number `row` standardises each feature."""
+        row = 0 if self.architecture.shared else row
+        if self.entities is not None:
+            return self.entities.statistics(row)
+        own = self.input if self.grid is None else self.grid.input
+        assert own is not None
+        return own.mean[row, 0], own.scale[row, 0]
+
+    def set_range(self, values: Callable[[np.ndarray, int], np.ndarray]) -> None:
+        """`values` takes the pool of each of (agents, features), and how many pools there are."""
+        shared, agents = self.architecture.shared, len(self.agents)
+        self.architecture = replace(self.architecture, has_range=True)
+        self.range = InputRange(self.parts, 1 if shared else agents)
+        sets, _, width = self.range.values.shape
+        slots, pools = self.range.slots(), np.arange(width)
+        for planes in self.grid.planes if self.grid else ():
+            pools[planes] = planes[:, :1]
+        labels = pools + width * np.arange(sets)[:, None]
+        by_feature = np.where(slots < 0, -1, labels[:, slots])
+        pooled = values(np.broadcast_to(by_feature, (agents, len(slots))), labels.size)
+        self.range.values.copy_(torch.from_numpy(pooled[:, labels]).transpose(0, 1))
 
     def copy_for(
         self, agents: Sequence[Agent], rows: Sequence[int], device: torch.device = CPU
@@ -178,7 +201,8 @@ class Actor(Network):
     def load_agents(self, each: Sequence["Actor"]) -> None:
         """Take over actors that play for one of its agents each. The reverse of `copy_for`."""
         parts, own = [actor.state() for actor in each], self.state()
-        if odd := {name for part in parts for name in part.keys() ^ own.keys()} - {"log_std"}:
+        odd = {name for part in parts for name in part.keys() ^ own.keys()} - {"log_std", RANGE}
+        if odd:
             raise ValueError(f"only one of them has {min(odd)}")
         if any(actor.architecture.activation != self.architecture.activation for actor in each):
             raise ValueError("their activations differ")
@@ -204,7 +228,8 @@ class Actor(Network):
 
     def _inputs(self, own: Observations) -> Tensor:
         """(members * agents, B, width)."""
-        x = self._by_set(own.features if own.codes is None else own.codes)
+        features = own.features if self.range is None else self.range(own.features, own.parts)
+        x = self._by_set(features if own.codes is None else own.codes)
         if self.entities is not None:
             x = self.entities(x, own.parts) if own.codes is None else x
         elif (encoder := self.grid or self.input) is not None:

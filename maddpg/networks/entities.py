@@ -157,13 +157,13 @@ class Entities(nn.Module):
         for buffer, value in ((self.input.mean, mean), (self.input.scale, scale)):
             buffer.copy_(value.repeat(len(buffer) // len(value), 1)[..., None, None])
 
-    def statistics(self) -> tuple[Tensor, Tensor]:
-        """The first set's mean and scale, for each of the features."""
+    def statistics(self, index: int) -> tuple[Tensor, Tensor]:
+        """One set's mean and scale, for each of the features."""
         size = sum(part.rows * part.width for part in self.parts)
         mean, scale = torch.zeros(size), torch.ones(size)
         for part, span, measured in self._read(self.parts):
-            mean[span] = self.input.mean[0, measured].flatten().repeat(part.rows)
-            scale[span] = self.input.scale[0, measured].flatten().repeat(part.rows)
+            mean[span] = self.input.mean[index, measured].flatten().repeat(part.rows)
+            scale[span] = self.input.scale[index, measured].flatten().repeat(part.rows)
         return mean, scale
 
     def _read(self, parts: Sequence[Part]) -> Iterator[tuple[Part, slice, slice]]:

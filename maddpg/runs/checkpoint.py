@@ -16,7 +16,7 @@ from maddpg.core import files
 from maddpg.core.tensor_files import TensorFile, write_tensors
 from maddpg.runs.format_1 import tensors_from_format_1
 
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 STATE = "state.json"
 STACKED = "/body.module."  # a user's network, of which format 2 held a copy for each set
 
@@ -83,6 +83,8 @@ class Checkpoint:
                 for name, saved in (
                     tensors_from_format_1(stored, tree) if self.version == 1 else tensors
                 ):
+                    if name == "moments" and self.version < 7:  # it had no extremes
+                        saved = torch.cat([saved, torch.full_like(saved[:2], torch.nan)])
                     _put(name, saved, leaves.get(name))
             except RuntimeError as error:  # torch's word for a wrong size or a void generator
                 raise ValueError(error) from error

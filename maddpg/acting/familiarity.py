@@ -1,0 +1,72 @@
+"""Whether raw observations are like those that an actor saw. export/model.py restates it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from maddpg.core.spaces.observations import Leaf, ObservationCodec
+from maddpg.core.spaces.tree import pick
+from maddpg.networks.actor import Actor
+from maddpg.networks.input_range import LARGEST, MARGIN, InputRange
+
+DEVIATIONS, LEAST_REACH = 4.0, 0.5  # of a guessed range. The second keeps a rare flag familiar
+
+
+def range_of(actor: Actor) -> InputRange:
+    """Its own, or else a guess from its input statistics or its space, which ignores no input."""
+    if actor.range is not None:
+        return actor.range
+    guess, count = InputRange(actor.parts, len(actor.agents)), len(actor.agents)
+    slots, codec = guess.slots(), actor.agents[0].observation
+    for row in range(count):
+        if actor.architecture.normalize:
+            usual, scale = (x.cpu().numpy() for x in actor.statistics(row))
+            reach = np.maximum(DEVIATIONS / scale, LEAST_REACH)
+            low, high = usual - reach, usual + reach
+        else:
+            low, high = np.zeros(codec.features), np.ones(codec.features)
+            for leaf in codec.leaves:
+                if isinstance(space := leaf.space, spaces.Box) and not leaf.image:
+                    low[leaf.columns], high[leaf.columns] = space.low.ravel(), space.high.ravel()
+            low, high = np.clip([low, high], -LARGEST, LARGEST)
+            usual = np.clip(0, low, high)
+        values = torch.from_numpy(np.float32([low, high, usual, np.full_like(low, LARGEST)]))
+        guess.values[row][:, slots[slots >= 0]] = values[:, slots >= 0]
+    return guess
+
+
+def bounds_of(leaf: Leaf) -> tuple[Any, Any] | None:
+    """Of the familiar values of an image or a choice, which its encoding would hide."""
+    space = leaf.space
+    if leaf.image:
+        top = 255 / leaf.image.scale
+        return -MARGIN * top, (1 + MARGIN) * top
+    if leaf.one_hot:
+        count = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        return np.ravel(space.start), np.ravel(space.start + count - 1)
+    return None
+
+
+def are_familiar(actor: Actor, seen: InputRange, row: int, observations: Sequence[Any]) -> Any:
+    """(B,) bool, for observations of the agent number `row`."""
+    codec = actor.agents[row].observation
+    features = np.zeros((len(observations), codec.features), np.float32)
+    pixels, readable = np.zeros(codec.pixels, np.uint8), np.zeros(len(observations), bool)
+    for index, observation in enumerate(observations):
+        readable[index] = all(_is_within(codec, leaf, observation) for leaf in codec.leaves)
+        if readable[index]:
+            with np.errstate(over="ignore"):  # what float32 cannot hold becomes infinite
+                codec.encode(observation, features[index], pixels)
+    return readable & seen.familiar(torch.from_numpy(features), row, actor.parts).numpy()
+
+
+def _is_within(codec: ObservationCodec, leaf: Leaf, observation: Any) -> bool:
+    if bounds := bounds_of(leaf):
+        with suppress(LookupError, TypeError, ValueError):  # encoding it will say what is wrong
+            value = np.ravel(pick(codec.without_extras(observation), leaf.path))
+            return bool(((bounds[0] <= value) & (value <= bounds[1])).all())
+    return True
