@@ -6,12 +6,10 @@ has no Python to read, so a cached start takes seconds and a call checks nothing
 
 import gc
 import logging
-import os
 import shutil
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +17,7 @@ import torch
 from torch import Tensor
 
 from maddpg.core.errors import describe, refuse_if
+from maddpg.learning.compile_cache import compiler, safe_cache
 from maddpg.learning.context import Context
 from maddpg.learning.diagnostics import leaving_no_trace
 from maddpg.learning.own_state import traced_state, without_what_changes
@@ -99,7 +98,7 @@ class Engine:
         key = plan, _swap(batch, lambda x: (tensors.setdefault(x, len(tensors)), x.shape))
         if key not in self._kernels:
             try:
-                with leaving_no_trace(generator), _undisturbed():
+                with leaving_no_trace(generator), _undisturbed(), safe_cache():
                     self._kernels[key] = self._compile(plan, batch)
             except Exception as error:
                 reason = f"it cannot be traced or compiled. {describe(error.__cause__ or error)}"
@@ -109,7 +108,6 @@ class Engine:
         return self._kernels[key](*(x.contiguous() for x in tensors))
 
     def _compile(self, plan: Plan, batch: Any) -> Kernel:
-        _use_our_cache()
         from torch.fx.experimental.proxy_tensor import make_fx
 
         step, dice, on_gpu = self.step, Dice(self.context.generator), self.step.rates.is_cuda
@@ -191,18 +189,8 @@ def _undisturbed() -> Iterator[None]:
             gc.enable()
 
 
-def _use_our_cache() -> None:
-    """torch's own lies among the temporary files. A place that the user chose stays."""
-    from torch._inductor.runtime.cache_dir_utils import cache_dir, default_cache_dir
-
-    if cache_dir() == default_cache_dir():
-        caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
-        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(caches / "maddpg")
-
-
 def _missing_compiler() -> str | None:
-    compiler = os.environ.get("CXX") or ("cl" if os.name == "nt" else "g++")
-    return None if shutil.which(compiler) else f"there is no C++ compiler ({compiler})"
+    return None if shutil.which(compiler()) else f"there is no C++ compiler ({compiler()})"
 
 
 def _swap(tree: Any, change: Callable[[Tensor], Any]) -> Any:
