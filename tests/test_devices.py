@@ -9,7 +9,9 @@ import torch
 from gymnasium import spaces
 
 from maddpg import MaddpgError
+from maddpg.core.spaces.layout import Agent
 from maddpg.networks import devices
+from maddpg.networks.grid import Grid
 from tests import probes
 from tests.helpers import build, command, quick_train
 
@@ -83,3 +85,11 @@ def test_what_would_pass_the_limit_on_address_space_is_refused(overrides, advice
             build(Swarm, overrides)
     finally:
         resource.setrlimit(resource.RLIMIT_AS, before)
+
+
+def test_a_grid_takes_its_index_along_and_does_not_store_it():
+    codec = Agent("a", spaces.Box(0, 2, (16, 16, 2)), spaces.Discrete(2)).observation
+    grid = Grid(codec, 1, None).to("meta")
+    plain = [x for part in grid.modules() for x in vars(part).values() if torch.is_tensor(x)]
+    assert plain and all(x.is_meta for x in plain)
+    assert all(x.is_floating_point() for x in grid.buffers())

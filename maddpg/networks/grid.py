@@ -33,9 +33,14 @@ class Grid(nn.Module):
         self.cnn = Cnn(codec.planes, "grid", sets, generator, True) if codec.planes else None
         self.width = self._others + (self.cnn.width if self.cnn else 0)
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Grid":
+        """`to` moves the index as well. As a buffer, it would be stored with the weights."""
+        self._order = fn(self._order)
+        return super()._apply(fn, recurse)
+
     def forward(self, features: Tensor) -> Tensor:
         """(sets, B, features) -> (sets, B, width)."""
-        x = self.input.forward(features).index_select(2, self._order.to(features.device))
+        x = self.input.forward(features).index_select(2, self._order)
         if self.cnn is None:
             return x
         return torch.cat([x[..., : self._others], self.cnn(x[..., self._others :])], -1)
