@@ -1,14 +1,13 @@
 """A run's curves.png."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from textwrap import wrap
 from typing import Any
 
-from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
-
 from maddpg.core import files
+from maddpg.core.errors import describe
 from maddpg.core.text import printable
 
 MAX_LEGEND, MAX_LIMITS = 8, 9
@@ -20,12 +19,23 @@ LEAD, EXPLOITABILITY = "lead_over_snapshot", "Exploitability: what a best reply 
 STYLES |= {LEAD: "o-", "exploitability": "o-"}
 
 
-def plot_curves(
+def plot_curves(*arguments: Any) -> None:
+    """As `_plot`. A run's result stands, whatever becomes of its picture."""
+    try:
+        _plot(*arguments)
+    except Exception as error:
+        print(printable(f"curves.png was not drawn. {describe(error)}"), file=sys.stderr)
+
+
+def _plot(
     records: Sequence[dict[str, Any]],
     summary: Mapping[str, Any],
     limits: Mapping[str, float],
     file: Path,
 ) -> None:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
+
     keys = list(dict.fromkeys(key for record in records for key in record))
 
     def lines_of(metric: str) -> dict[str, str]:
