@@ -9,6 +9,7 @@ import pytest
 
 from maddpg.commands.multirun import Multirun
 from maddpg.core.presets import load_yaml
+from maddpg.runs.standing import standing
 from maddpg.settings.stored import read_config
 from tests.helpers import ROOT, command, metrics, script, summary, weights
 from tests.local_ray import on_local_ray
@@ -119,6 +120,42 @@ def test_under_optuna_a_failed_job_gets_the_worst_score(swept, direction, worst)
     assert not [*Path().rglob("optimization_results.yaml")]
 
 
+POWER = """
+from tests import probes
+class Task(probes.Probe):
+    def __init__(self, power): self.power = power
+    def pay(self, agent, actions): return self.power
+    def info(self, agent): return {"cost": self.power}
+"""
+
+
+def test_optunas_winner_keeps_the_limits_in_a_study_that_is_stored(capsys):
+    Path("power.py").write_text(POWER)
+    study = "storage=sqlite:///study.db", "study_name=mine", "n_trials=1", "n_jobs=1"
+    keys = ["-m", "hydra/sweeper=optuna", *(f"hydra.sweeper.{key}" for key in study)]
+    keys += ["env.id=power.py:Task", "env.limits.cost=3", "train.steps=8", "run_dir=jobs"]
+    keys += ["train.eval_episodes=2", "env.num_envs=2", "hydra.sweep.dir=elsewhere"]
+    winner = Path("elsewhere/optimization_results.yaml")
+    assert "No trial kept the limits" in refusal(*keys, "env.kwargs.power=interval(8,9)")
+    assert "over their limits)" in capsys.readouterr().out
+    assert not winner.exists()
+    for powers in ("0.5,1", "4,5"):
+        command("train", *keys, f"env.kwargs.power=interval({powers})")
+        assert load_yaml(winner.read_bytes())["best_params"]["env.kwargs.power"] <= 1
+
+
+def test_a_sweep_ranks_on_validation_scenarios_and_never_on_cut_episodes():
+    run = {"eval_score": 5, "best_eval_score": 2, "best_eval_excess": 0.25}
+    run["costs"] = {"heat": {"mean": 3, "bound": 2, "kept": False}}
+    assert standing([run])[:2] == (5, 0.5)
+    assert standing([run | {"scenarios": True}])[:2] == (2, 0.25)
+    assert standing([run, run | {"eval_score": 7, "costs": {}}])[:2] == (6, 0.25)
+    for flaw in ({"eval_cut_off": 1}, {"eval_score": None}):
+        assert standing([run, run | flaw]).score is None
+    unsure = run | {"costs": {"heat": {"mean": 1.9, "bound": 2, "kept": None}}}
+    assert standing([unsure]) == (5, 0, "not shown to keep its limits")
+
+
 def test_a_failed_multirun_leaves_an_earlier_sweeps_winner():
     Path("jobs").mkdir()
     (winner := Path("jobs/optimization_results.yaml")).write_text("best_value: 1")
@@ -129,6 +166,7 @@ def test_a_failed_multirun_leaves_an_earlier_sweeps_winner():
 def test_a_sweeper_refuses_runs_with_no_score(swept):
     keys = "hydra.sweeper.n_trials=1", "train.eval_episodes=0", "agent.gamma=0.5,0.6"
     assert "needs a score" in refusal("-m", "hydra/sweeper=optuna", *keys)
+    assert not swept and not Path("runs").exists()
 
 
 def test_a_repeated_multirun_resumes_scores_or_refuses(capsys):

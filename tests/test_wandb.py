@@ -17,6 +17,7 @@ from maddpg.core.checks import flatten
 from maddpg.runs import wandb_logger
 from maddpg.settings import resolve
 from maddpg.settings.stored import read_config
+from tests import probes
 from tests.helpers import QUICK, ROOT, command, metrics, quick_train, script, summary, weights
 from tests.wandb_server import Server
 
@@ -203,6 +204,16 @@ def test_a_trial_gives_a_sweep_one_score_the_mean_of_its_summaries(server):
     scores = [summary(f"t/seed-{seed}")["eval_score"] for seed in (0, 1)]
     assert run.column("sweep_score") == pytest.approx([sum(scores) / 2])
     assert len(run.column("eval_score")) == 2
+
+
+def test_a_trial_that_breaks_a_limit_gives_a_sweep_no_score(server):
+    class Costly(probes.Probe):
+        def info(self, agent):
+            return {"cost": 1.0}
+
+    train(64, {"env.limits.cost": 0.5}, Costly)
+    (run,) = server.runs.values()
+    assert run.exit_code == 0 and run.column("eval_score") and not run.column("sweep_score")
 
 
 def stop_the_first_of_two_jobs(server, on_step, steps):

@@ -22,8 +22,11 @@ from maddpg.commands.hydra_app import CommandLine, parse, quote
 from maddpg.commands.preemption import outlast
 from maddpg.core import files
 from maddpg.core.errors import MaddpgError, describe, refuse_if, within_memory
+from maddpg.core.presets import load_yaml
 from maddpg.core.text import printable, quoted
+from maddpg.runs.folder import read_summary
 from maddpg.runs.observers import Observer
+from maddpg.runs.standing import Standing, standing
 from maddpg.runs.wandb_logger import stop_pressed
 from maddpg.settings.config import Config
 from maddpg.training.jobs import Evaluations, run_or_continue
@@ -31,7 +34,11 @@ from maddpg.training.trial import run_trial
 
 ALWAYS_NAMED = ("experiment", "env", "agent", "seed")  # so that two multiruns can share a folder
 MAX_NAME = 100
+WINNER = "optimization_results.yaml"
 CUT_OFF = "It was stopped before its end."
+NEEDS_SCORE = "A sweeper needs a score, and with train.eval_episodes=0 there is none."
+# A sweeper takes one number. A job that breaks a limit gets one beyond every score.
+PENALTY = 1e30
 
 
 class Multirun:
@@ -40,6 +47,8 @@ class Multirun:
     def __init__(self, line: CommandLine) -> None:
         given = filter(None, map(parse, line.for_hydra))
         self._fixed = {o.key_or_group: o.value() for o in given if not o.is_sweep_override()}
+        unscored = line.fixed.get("train.eval_episodes") == 0
+        refuse_if(unscored and self._fixed.get("hydra/sweeper") == "optuna", NEEDS_SCORE)
         root = self._fixed.get("run_dir") or self._fixed.get("hydra.sweep.dir") or "runs"
         self._root = files.expanded("runs" if "${" in str(root) else str(root)).absolute()
         self._line, self._results = line, self._root / f".results-{secrets.token_hex(4)}"
@@ -55,17 +64,19 @@ class Multirun:
             folder = folder.relative_to(hydra.runtime.cwd)
         file = self._results / f"{hydra.job.num}.json"
         result: dict[str, Any] = {"folder": str(folder), "score": None, "error": CUT_OFF}
-        result["tuned"] = "direction" in hydra.sweeper
+        if tuned := "direction" in hydra.sweeper:
+            result["winner"] = str(Path(hydra.runtime.cwd, hydra.sweep.dir, WINNER))
         files.write_json(file, result)
+        rank = Standing(None, 0, "")
         try:
             with chdir(hydra.runtime.cwd), within_memory():  # a Ray worker starts elsewhere
                 config, seeds = self._line.resolve(composed)
-                refuse_if(
-                    result["tuned"] and not config.train.eval_episodes,
-                    "A sweeper needs a score, and with train.eval_episodes=0 there is none.",
-                )
+                refuse_if(tuned and not config.train.eval_episodes, NEEDS_SCORE)
                 score = _train(replace(config, run_dir=str(folder)), seeds, hydra.launcher._target_)
-            result |= {"score": score, "error": None}
+                runs = [folder / f"seed-{seed}" for seed in seeds] if seeds else [folder]
+                rank = standing([read_summary(run) for run in runs])
+            result |= {"score": rank.score if tuned else score, "error": None}
+            result["note"] = rank.note if tuned or score is not None else ""
         except KeyboardInterrupt:
             if not stop_pressed.is_set():  # Ctrl-C is for all the jobs, and W&B's Stop for one
                 raise
@@ -76,7 +87,9 @@ class Multirun:
             traceback.print_exc()
             result["error"] = describe(error)
         files.write_json(file, result)
-        return _no_score(hydra.sweeper) if result["error"] else result["score"]
+        if tuned:
+            return _objective(rank, hydra.sweeper)
+        return math.nan if result["error"] else rank.score
 
     def conclude(self) -> None:
         """Print each job's result, and raise if any failed."""
@@ -86,15 +99,16 @@ class Multirun:
         width = max((len(result["folder"]) for result in results), default=0)
         for result in results:
             score = "not evaluated" if result["score"] is None else f"{result['score']:.3f}"
+            score += f"  ({result['note']})" if result.get("note") else ""
             outcome = f"failed: {result['error']}" if result["error"] else score
             print(printable(f"{result['folder']:<{width}}  {outcome}"), flush=True)
         if stopped := [result["folder"] for result in results if result["error"] == CUT_OFF]:
             setting = quoted(f"run_dir={Path(stopped[0]).parent}")
             print(f"To go on, repeat the command with {setting}", flush=True)
+        errors = [_withdraw_false_winner(Path(x["winner"])) for x in results[:1] if "winner" in x]
         if failed := [result["error"] for result in results if result["error"]]:
-            if results[0]["tuned"] and len(failed) == len(results):  # Optuna names a winner even so
-                (Path(results[0]["folder"]).parent / "optimization_results.yaml").unlink(True)
-            raise MaddpgError(f"{len(failed)} of {len(results)} jobs failed. First: {failed[0]}")
+            errors.append(f"{len(failed)} of {len(results)} jobs failed. First: {failed[0]}")
+        refuse_if(any(errors), " ".join(filter(None, errors)))
 
     def _name(self, settings: Sequence[str]) -> str:
         """From the job's own settings and not its number, so that a retry finds its folder."""
@@ -110,12 +124,22 @@ class Multirun:
         return name or "run"
 
 
-def _no_score(sweeper: DictConfig) -> float:
-    """NaN would end a sweep of Optuna's, so a sweeper with a direction gets the worst score."""
-    if "direction" not in sweeper:
-        return math.nan
+def _objective(rank: Standing, sweeper: DictConfig) -> float:
+    """NaN would end a sweep of Optuna's, so a job with no score gets the worst."""
     # Only the user gives this as text. A worker sees the plugin's own default, an enum, again.
-    return math.inf if sweeper.direction == "minimize" else -math.inf
+    worse = 1 if sweeper.direction == "minimize" else -1
+    if rank.score is None:
+        return worse * math.inf
+    return worse * PENALTY * (1 + math.log1p(rank.excess)) if rank.excess else rank.score
+
+
+def _withdraw_false_winner(file: Path) -> str | None:
+    """Optuna names the best trial of its study, however bad. Returns why that is no winner."""
+    best = abs(load_yaml(file.read_bytes()).get("best_value", 0)) if file.exists() else 0
+    if best < PENALTY:
+        return None
+    file.unlink()
+    return f"No trial {'has a score' if math.isinf(best) else 'kept the limits'}, so none wins."
 
 
 def _train(config: Config, seeds: list[int] | None, launcher: str) -> float | None:

@@ -18,7 +18,9 @@ from maddpg.acting.policy_files import DESCRIPTION, WEIGHTS, policy_folder
 from maddpg.core.errors import MaddpgError
 from maddpg.core.text import printable, quoted
 from maddpg.runs import wandb_identity
+from maddpg.runs.folder import read_summary
 from maddpg.runs.observers import Observer
+from maddpg.runs.standing import standing
 from maddpg.settings.config import Config, plain
 
 TIMEOUTS = {"init_timeout": 15, "finish_timeout": 30}  # seconds; W&B's variables overrule them
@@ -113,7 +115,8 @@ class WandbLogger(Observer):
     def finish(self, summary: dict[str, Any]) -> None:
         self._stoppable = False  # a late signal would hit the next job
         if self._film is not None:
-            self._film.close()
+            with _or_note("W&B missed a video"):
+                self._film.close()
             self._film = None
         if self._run is None:
             return
@@ -121,7 +124,7 @@ class WandbLogger(Observer):
             with _or_note("W&B missed the result"):
                 self._run.summary.update({"result": summary})
                 if summary["status"] == "finished":
-                    self._send_score(summary["eval_score"])
+                    self._send_score(summary)
                     self._start_film(policy_folder(self._runs[0]), "final")
                     with _or_note("W&B missed the policy"):
                         self._send_policies()
@@ -168,9 +171,14 @@ class WandbLogger(Observer):
         renamed = "" if self._run.id == self._id else f" --id {quoted(self._id)}"
         return f"wandb sync {quoted(str(Path(self._run.dir).parent))}{renamed}"
 
-    def _send_score(self, score: float | None) -> None:
+    def _send_score(self, summary: dict[str, Any]) -> None:
         """Only once: a Bayesian search takes the best value that a metric ever had."""
-        if score is not None:
+        trial = self._runs != [self._folder]
+        score, excess, note = standing([*map(read_summary, self._runs)] if trial else [summary])
+        if score is None or excess:
+            if wandb_identity.in_sweep():
+                _note(f"This trial gets no sweep_score, and cannot win: {note}.")
+        else:
             if self._open_step is not None:
                 self._run.log({"sweep_score": score}, step=self._open_step)
             self._run.summary.update({"sweep_score": score})
