@@ -43,6 +43,21 @@ FINDINGS = {
         "the mask in the observation space with a largest value of 2.",
         Severity.FATAL,
     ),
+    "running statistics": Finding(
+        "{what} keeps running statistics, which change from episode to episode and are not saved "
+        "with the policy, so its scores would be wrong. Remove it: training normalises "
+        "observations and rewards by itself. Or freeze it, as by update_running_mean=False.",
+        Severity.FATAL,
+    ),
+    "changing bounds": Finding(
+        "The bounds of the action space of '{key}' change. Its actions are clipped to them here, "
+        "but a policy knows only the first bounds. Declare the widest, and clip or mask its "
+        "actions where you deploy it."
+    ),
+    "unread cost": Finding(
+        "The cost '{what}' of '{key}' came as {value!r:.40}, which is no number, so no limit on it "
+        "can be kept."
+    ),
     "large": Finding(
         "The observation{what} of '{key}' is read as float32, in which {first} and {second} are "
         "the same. Subtract what they have in common."

@@ -13,7 +13,10 @@ from maddpg.core.errors import MaddpgError, suggest
 from maddpg.core.spaces.layout import Agent
 from maddpg.core.spaces.masks import MASK_KEYS
 from maddpg.core.spaces.observations import ImageFormat, ObservationCodec
-from maddpg.envs.adapters.layers import mask_in
+from maddpg.envs.adapters.base import Adapter
+from maddpg.envs.adapters.layers import layers, mask_in
+from maddpg.envs.adapters.normalisers import running_normaliser
+from maddpg.envs.adapters.repeats import keep_costs
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.contract import Watch
 
@@ -32,6 +35,11 @@ PETTINGZOO = (
 
 
 def apply(env: ParallelEnv, config: EnvConfig, watch: Watch) -> ParallelEnv:
+    for adapter in (layer for layer in layers(env) if isinstance(layer, Adapter)):
+        keep_costs(adapter)
+        adapter.watch = watch
+        if name := running_normaliser(adapter):
+            watch.note("running statistics", what=name)
     if config.wrappers or config.frame_stack > 1:
         env = masks = MasksInInfos(env)
         for entry in config.wrappers:
@@ -39,6 +47,7 @@ def apply(env: ParallelEnv, config: EnvConfig, watch: Watch) -> ParallelEnv:
                 # YAML has no tuples, and SuperSuit demands one for a shape.
                 given = (kwargs or {}).items()
                 env = _find(name)(env, **{k: tuple(v) if type(v) is list else v for k, v in given})
+        keep_costs(env, above=masks)
         masks.outer_spaces = {key: env.action_space(key) for key in env.possible_agents}
     if config.frame_stack > 1:
         env = StackFrames(env, config.frame_stack, watch)

@@ -3,7 +3,9 @@
 Its `agents` are those who must act now. One that leaves them with neither flag set is waiting.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -11,11 +13,14 @@ from gymnasium import Space, spaces
 from pettingzoo import AECEnv, ParallelEnv
 
 from maddpg.core.errors import EnvError
+from maddpg.core.spaces.layout import Agent
 from maddpg.core.spaces.masks import share_out
 from maddpg.core.spaces.simplex import Simplex, normalise, with_simplexes
 from maddpg.core.spaces.values import as_numbers
 from maddpg.envs.adapters import layers, older
-from maddpg.envs.costs import COST, share_cost
+from maddpg.envs.adapters.bounds import bounds_of, nearest
+from maddpg.envs.contract import Watch
+from maddpg.envs.costs import COST, cost_of, share_cost, share_costs, with_costs
 
 ALL = "__all__"
 # Where an environment that resets itself puts the last observation of an episode.
@@ -46,6 +51,7 @@ class Adapter(ParallelEnv):
         self.agents: list[Any] = []
         self.metadata = getattr(env, "metadata", None) or {}
         self.render_mode = render_mode or getattr(env, "render_mode", None)
+        self.watch = Watch()
         self.older_api = False  # so far as has been seen
         self._keys = {str(key): key for key in self.possible_agents}
         if not self._keys or len(self._keys) < len(self.possible_agents):
@@ -58,6 +64,7 @@ class Adapter(ParallelEnv):
             {key: self._space(kind, key) for key in self.possible_agents}
             for kind in ("observation", "action")
         )
+        self._bounds = {key: bounds_of(self._declared("action", key)) for key in self._agents}
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "env":
@@ -75,7 +82,12 @@ class Adapter(ParallelEnv):
         return {}
 
     def state(self) -> np.ndarray:
-        state = attribute(self.env, "state")()
+        if is_a(self.unwrapped, "magent_parallel_env"):
+            return _magent_state(self.env)
+        state = attribute(self.env, "state")
+        state = (
+            state if isinstance(getattr(type(self.unwrapped), "state", 0), property) else state()
+        )
         if not isinstance(state, Mapping | tuple):
             return state
         space = older.upgrade_space(attribute(self.env, "state_space"))
@@ -91,14 +103,37 @@ class Adapter(ParallelEnv):
 
     def close(self) -> None:
         if hasattr(self.env, "close"):
-            self.env.close()
+            with suppress(NotImplementedError):  # as in PyMARL's base class
+                self.env.close()
+
+    def trial(self, seed: int) -> Iterator[Result]:
+        """The steps of an episode at random."""
+        rng = np.random.default_rng(seed)
+        agents = {
+            key: Agent(str(key), self.observation_space(key), space)
+            for key, space in self.action_spaces.items()
+        }
+        seen, infos = self.reset(seed=seed)
+        while self.agents:
+            actions = {k: agents[k].random_action(rng, seen[k], infos.get(k)) for k in self.agents}
+            seen, *_, infos = result = self.step(actions)
+            yield result
 
     @property
     def unwrapped(self) -> Any:
         return older.innermost(self.env)
 
     def _space(self, kind: str, key: Any) -> Any:
-        return with_simplexes(self._upgraded(self._declared(kind, key)))
+        space = with_simplexes(self._upgraded(self._declared(kind, key)))
+        return deepcopy(space) if kind == "action" else space  # its bounds may change in place
+
+    def _allowed(self, actions: dict) -> dict:
+        """The actions, within the bounds that their spaces have now."""
+        for key in self._agents.intersection(actions):
+            if bounds_of(self._declared("action", key)) != self._bounds[key]:
+                self.watch.note("changing bounds", key)
+                actions = {**actions, key: nearest(self._space("action", key), actions[key])}
+        return actions
 
     def _declared(self, kind: str, key: Any) -> Any:
         """From a method, a dict or a list by agent, or one space for all."""
@@ -127,13 +162,18 @@ class Adapter(ParallelEnv):
         return self._by_agent(observations, "observations"), self._infos(infos)
 
     def _read_step(self, result: Any) -> Result:
-        if not isinstance(result, tuple | list) or len(result) not in (4, 5):
+        if not isinstance(result, tuple | list) or len(result) not in (4, 5, 6):
             found = len(result) if isinstance(result, tuple | list) else type(result).__name__
             raise EnvError(
                 "step() must return five values: observations, rewards, terminations, truncations "
-                f"and infos, or the older API's four. It returned {found}."
+                "and infos; or six, with costs third; or the older API's four. It returned "
+                f"{found}."
             )
         observations, infos = self._by_agent(result[0], "observations"), self._infos(result[-1])
+        if len(result) == 6:
+            if not isinstance(result[-1], Mapping | list | tuple):
+                raise EnvError("step() returned six values, but the last is no info.")
+            infos, result = with_costs(infos, self._costs(result[2])), (*result[:2], *result[3:])
         terminated = self._by_agent(result[2], "terminations", shared=True)
         if len(result) == 4:
             self.older_api = True
@@ -144,7 +184,18 @@ class Adapter(ParallelEnv):
         for key in (key for key, cut in truncated.items() if cut and infos.get(key)):
             for name in (name for name in FINAL_KEYS if infos[key].get(name) is not None):
                 observations = {**observations, key: self._own_final(infos[key][name], key)}
+        for key in (k for k, x in infos.items() if hasattr(x, "keys") and "final_info" in x):
+            if isinstance(final := infos[key]["final_info"], Mapping):  # it has reset itself
+                last = {name: final[name] for name in (COST, "metrics") if name in final}
+                infos = {**infos, key: {**infos[key], **last}}
         return observations, rewards, terminated, truncated, infos
+
+    def _costs(self, cost: Any) -> dict:
+        """By agent, from a cost that stands beside their infos."""
+        if is_a(self.env, "SafeMAEnv"):  # Safety-Gymnasium gives each limb the robot's one cost
+            cost = cost[self.possible_agents[0]]
+        payers = self.agents or [*self.waiting()] or self.possible_agents
+        return share_cost(cost, self.possible_agents, payers)
 
     def _by_agent(self, value: Any, what: str, shared: bool = False) -> dict:
         """From a dict, a sequence in the agents' order or, if `shared`, one value for all."""
@@ -192,17 +243,16 @@ class Adapter(ParallelEnv):
     def _infos(self, infos: Any) -> dict:
         if infos is None:
             return {}
-        if not hasattr(infos, "keys"):
-            return self._by_agent(infos, "infos")
-        if self._known.issuperset(infos):
-            return infos
         infos = self._by_agent(infos, "infos")
-        common = {**infos, **infos.get("__common__", {})}
-        each = share_out(infos, self.possible_agents)
+        own = share_costs(infos, self.possible_agents, self.agents)
+        if self._known.issuperset(infos) and cost_of(infos.get(ALL)) is None:
+            return own
+        each = share_out(own, self.possible_agents)
+        common = {**infos, **infos.get(ALL, {}), **infos.get("__common__", {})}
         if COST in common and COST not in self._agents:  # it would count once for each agent
-            shares = share_cost(common[COST], self.possible_agents, self.agents)
+            shares = self._costs(common[COST])
             for key, info in each.items():
-                info[COST] = (infos.get(key) or {}).get(COST, shares.get(key))
+                info[COST] = (own.get(key) or {}).get(COST, shares.get(key))
         return each
 
     def _with_masks(self, infos: dict) -> dict:
@@ -237,6 +287,17 @@ class Adapter(ParallelEnv):
     def _id(self, key: Any) -> Any:
         """What the environment itself calls an agent."""
         return key
+
+
+def _magent_state(env: Any) -> np.ndarray:
+    """MAgent2 cannot draw an army that has no survivor, so that one is left out."""
+    game = older.innermost(env)
+    armies = game._all_handles
+    game._all_handles = [army for army in armies if game.env.get_num(army)]
+    try:
+        return env.state()
+    finally:
+        game._all_handles = armies
 
 
 def _joined(value: Any) -> np.ndarray:

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from itertools import compress
 from statistics import fmean
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 from gymnasium import spaces
@@ -16,11 +18,16 @@ from maddpg.core.spaces.layout import Agent, Layout
 from maddpg.envs.adapters.layers import layers
 from maddpg.envs.adapters.sketch import sketch
 from maddpg.envs.contract import Watch
-from maddpg.envs.costs import costs_in
+from maddpg.envs.costs import COST, cost_of, named
 from maddpg.envs.episodes import blank_rows
 from maddpg.envs.protocol import BatchedEnv, Observation, Step
 
 HELD_STEPS = 4  # how many steps' rows are in memory at once
+SAME_OBJECT = (
+    "The callable must build a new environment each time it is called, but it gave the same "
+    "object again, so one episode would reset another. Pass its class, or `lambda: MyEnv()`."
+)
+_last_to_reset: WeakValueDictionary[int, BatchedEnv] = WeakValueDictionary()  # by instance's id
 
 
 class _Seat(NamedTuple):
@@ -37,8 +44,9 @@ class PettingZooBatch(BatchedEnv):
     ) -> None:
         self.copies, self.num_envs, self._watch = copies, len(copies), watch or Watch()
         first = copies[0]
-        if len({id(env.unwrapped) for env in copies}) < len(copies):
-            raise EnvError("The callable must build a new environment each time it is called.")
+        self._instances = [id(env.unwrapped) for env in copies]
+        if len(set(self._instances)) < len(copies):
+            raise EnvError(SAME_OBJECT)
         keys = {str(key): key for key in first.possible_agents}
         self.agents = list(keys)
         self.observation_spaces = {name: first.observation_space(key) for name, key in keys.items()}
@@ -65,6 +73,7 @@ class PettingZooBatch(BatchedEnv):
         self._seen: list[set[Any]] = [set() for _ in copies]  # have acted in this episode
         # For each copy: every metric's latest value, by the agent that reported it.
         self._reported: list[dict[str, dict[Any, float]]] = [{} for _ in copies]
+        self._numeric = {COST}  # costs that are unknown, and no mere note, if they come as text
         self._state_width, self._unchecked = 0, True
         self.own_state = getattr(first, "own_state", False) is True
         self._in_doubt = getattr(first, "is_guess", False) is True  # until a step has been read
@@ -76,7 +85,7 @@ class PettingZooBatch(BatchedEnv):
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> Observation:
         rows = blank_rows(self.layout, len(indices), self._state_width)
         for row, (index, seed) in enumerate(zip(indices, seeds, strict=True)):
-            env = self.copies[index]
+            env, _last_to_reset[self._instances[index]] = self.copies[index], self
             self._reported[index], self._waiting[index], self._lingering[index] = {}, [], []
             self._seen[index].clear()
             try:
@@ -92,6 +101,8 @@ class PettingZooBatch(BatchedEnv):
         return rows
 
     def step(self, actions: np.ndarray) -> Step:
+        if any(_last_to_reset.get(x) is not self for x in compress(self._instances, self._playing)):
+            raise EnvError(SAME_OBJECT)
         shape = (self.num_envs, len(self.agents))
         rows = blank_rows(self.layout, self.num_envs, self._state_width)
         step = Step(rows, np.zeros(shape), np.zeros(shape, bool), np.zeros(shape, bool))
@@ -130,12 +141,12 @@ class PettingZooBatch(BatchedEnv):
         playing = [k for k in listed if not (terminated.get(k) or truncated.get(k))]
         present, self._waiting[row], cut_off = [*acted, *self._waiting[row]], [], []
         self._seen[row].update(acted)
+        for key, info in infos.items():
+            if (cost := cost_of(info)) is not None and key in seats:
+                has_left = key in self._seen[row] and key not in present and key not in playing
+                if rewards.get(key) or not has_left:  # else its info may only be left over
+                    self._charge(step, row, key, cost)
         for key in present:
-            if info := infos.get(key):
-                for name, cost in costs_in(info).items():
-                    if name not in step.costs:
-                        step.costs[name] = np.zeros(step.rewards.shape)
-                    step.costs[name][row, seats[key].number] = cost
             if key not in rewards and key in acted:
                 self._watch.note("no reward", key)
             if key in playing:
@@ -153,7 +164,7 @@ class PettingZooBatch(BatchedEnv):
                     self._watch.note("no last observation" if cut else "no flag", key)
             if (ended or cut) and key in listed:
                 self._watch.note("stays", key)
-            if info:
+            if info := infos.get(key):
                 for name, value in _metrics(info).items():
                     self._reported[row].setdefault(name, {})[key] = value
         for key, reward in rewards.items():
@@ -176,7 +187,20 @@ class PettingZooBatch(BatchedEnv):
         elif not playing:
             for name, values in self._reported[row].items():
                 column = step.metrics.setdefault(name, np.full(self.num_envs, np.nan))
-                column[row] = fmean(values.values())
+                each = values.values()
+                column[row] = fmean(each) if all(map(math.isfinite, each)) else sum(each)
+
+    def _charge(self, step: Step, row: int, key: Any, cost: Any) -> None:
+        for name, value in named(cost).items():
+            if isinstance(value, str):
+                self._watch.note("unread cost", key, what=name, value=value)
+                if name not in self._numeric:
+                    continue
+                value = math.nan
+            self._numeric.add(name)
+            if name not in step.costs:
+                step.costs[name] = np.zeros(step.rewards.shape)
+            step.costs[name][row, self._seats[key].number] = value
 
     def _write(
         self,
@@ -208,20 +232,22 @@ class PettingZooBatch(BatchedEnv):
                 if self._discrete:
                     self._watch.mask(agent, mask, observations[key], infos.get(key))
         if rows.state is not None:
-            rows.state[row] = _state(env)
+            # Some have none once all have ended, and then no value is bootstrapped from it.
+            with nullcontext() if playing or cut_off else suppress(Exception):
+                rows.state[row] = _state(env)
         return acting
 
 
 def _metrics(info: Any) -> dict[str, float]:
-    """The finite numbers in an agent's `info["metrics"]`."""
+    """The numbers in an agent's `info["metrics"]`. None is NaN."""
     metrics = info.get("metrics")
     numbers = {}
     for name, value in metrics.items() if isinstance(metrics, Mapping) else ():
         # item() unwraps NumPy's and torch's numbers, and arrays of one.
         if hasattr(value, "item") and math.prod(value.shape) == 1:
             value = value.item()
-        if isinstance(value, int | float) and math.isfinite(value):
-            numbers[str(name)] = float(value)
+        if isinstance(value, int | float | None):
+            numbers[str(name)] = math.nan if value is None else float(value)
     return numbers
 
 

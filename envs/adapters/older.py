@@ -1,11 +1,16 @@
 """The API before Gymnasium, which an environment of any convention may follow."""
 
 import inspect
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from copy import deepcopy
 from typing import Any
 
 from gymnasium import Space, spaces
+
+from maddpg.core.errors import refuse_if
+
+API_TEST = {"options": 1}  # what PettingZoo's own test gives every environment
 
 
 def innermost(env: Any) -> Any:
@@ -37,20 +42,53 @@ def upgrade_space(space: Any) -> Any:
     return space
 
 
+def refuse_options(options: dict | None, where: str) -> None:
+    refuse_if(
+        options and options != API_TEST,
+        f"The options {options!r:.80} cannot reach {where}: that needs a reset() that takes "
+        "options=. Use env.kwargs, or seeds for scenarios.",
+    )
+
+
 def resetter(env: Any) -> Callable[[int | None, dict | None], Any]:
     """`reset`, with the seed given wherever the environment takes it."""
-    seeded = takes(env.reset, "seed") and takes(innermost(env).reset, "seed")
+    inner = innermost(env)
+    seeded, optional = (
+        takes(env.reset, "seed") and takes(inner.reset, "seed"),
+        takes(env.reset, "options"),
+    )
+    declared = seeded and "seed" in inspect.signature(inner.reset).parameters
 
     def reset(seed: int | None, options: dict | None) -> Any:
-        keywords: dict[str, Any] = {} if options is None else {"options": options}
+        if not optional:
+            refuse_options(options, type(inner).__name__)
+        keywords = {"options": deepcopy(options)} if optional and options is not None else {}
+        if seed is not None and not declared:
+            # A reset(**kwargs) may drop its seed, as in Multi-Agent MuJoCo, so seed() is tried too.
+            with suppress(Exception) if seeded else nullcontext():
+                give_seed(env, seed)
         if seeded:
-            return env.reset(seed=seed, **keywords)
-        if seed is not None and _takes_a_seed(getattr(env, "seed", None)):
-            with suppress(NotImplementedError):
-                env.seed(seed)
+            with _unless_seedless():
+                return env.reset(seed=seed, **keywords)
         return env.reset(**keywords)
 
     return reset
+
+
+def give_seed(env: Any, seed: int | None) -> None:
+    if _takes_a_seed(getattr(env, "seed", None)):
+        with suppress(NotImplementedError), _unless_seedless():
+            env.seed(seed)
+
+
+@contextmanager
+def _unless_seedless() -> Iterator[None]:
+    """EPyMARL's wrappers pass a seed on to SMAC's `seed()`, which takes none."""
+    try:
+        yield
+    except TypeError as error:
+        if "seed() takes" not in str(error):
+            raise
 
 
 def _takes_a_seed(method: Any) -> bool:

@@ -31,7 +31,7 @@ class OpenSpiel:
         self.action_spaces = dict.fromkeys(self.possible_agents, spaces.Discrete(width))
         self._chance = Random()
 
-    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
+    def reset(self, *, seed: int | None = None) -> tuple[dict, dict]:
         if seed is not None:
             self._chance.seed(int(seed))
         self._state, self._paid = self.game.new_initial_state(), [0.0] * len(self.possible_agents)

@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 
 from maddpg.core.errors import EnvError
-from maddpg.envs.adapters.base import ALL, Adapter, Result, end_all
+from maddpg.envs.adapters.base import ALL, Adapter, Result, attribute, end_all
 
 
 class Parallel(Adapter):
     convention = "PettingZoo's parallel API"
 
     def __init__(self, env: Any, render_mode: str | None) -> None:
-        if not getattr(env, "possible_agents", None):  # some know their agents only after a reset
+        if not attribute(env, "possible_agents"):  # some know their agents only after a reset
             env.reset()
-        agents = getattr(env, "possible_agents", None) or getattr(env, "agents", ())
+        agents = attribute(env, "possible_agents") or getattr(env, "agents", ())
         super().__init__(env, agents, render_mode)
         self._unity = any(k.__module__.startswith("mlagents_envs") for k in type(env).__mro__)
 
@@ -27,7 +27,7 @@ class Parallel(Adapter):
 
     def step(self, actions: dict) -> Result:
         observations, rewards, terminated, truncated, infos = self._read_step(
-            self.env.step(actions)
+            self.env.step(self._allowed(actions))
         )
         acted, self.agents = self.agents, list(getattr(self.env, "agents", observations))
         if ALL in terminated or ALL in truncated:

@@ -3,29 +3,27 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import deepcopy
-from functools import wraps
-from typing import Any
+from functools import partial, wraps
+from typing import Any, TypeVar
 
 import gymnasium
-import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
-from pettingzoo.utils import aec_to_parallel
 
 from maddpg.core.errors import EnvError, MaddpgError
 from maddpg.core.spaces.actions import with_range
-from maddpg.core.spaces.layout import Agent
 from maddpg.envs.adapters import older
 from maddpg.envs.adapters.base import Adapter, attribute, idle_action, is_a
 from maddpg.envs.adapters.parallel import Parallel
 from maddpg.envs.adapters.rllib import Rllib
 from maddpg.envs.adapters.single import TeamOfOne
 from maddpg.envs.adapters.sketch import sketch
-from maddpg.envs.adapters.smac import Epymarl, Harl, is_harl
+from maddpg.envs.adapters.smac import Epymarl, Harl, Seeder, is_harl
 from maddpg.envs.adapters.tuples import Tuples, entries
-from maddpg.envs.adapters.turns import Turns
+from maddpg.envs.adapters.turns import Cycles, Turns, breaks_cycles
 from maddpg.envs.config import EnvConfig
 
+AnyAdapter = TypeVar("AnyAdapter", bound=Adapter)
 EPYMARL = ("get_obs", "get_state", "get_avail_actions")
 
 
@@ -33,7 +31,10 @@ def adapt(env: Any, config: EnvConfig, render_mode: str | None) -> Adapter:
     env = SpacesAlone(env) if _has_spaces_alone(env) else env
     if config.options:
         _give_options(env, config.options)
-    adapter = _convention(env, config)(env, render_mode)
+    return _ranged(_convention(env, config)(env, render_mode), config)
+
+
+def _ranged(adapter: AnyAdapter, config: EnvConfig) -> AnyAdapter:
     adapter.action_spaces = with_range(adapter.action_spaces, config.action_range)
     return adapter
 
@@ -79,14 +80,13 @@ def _convention(env: Any, config: EnvConfig) -> Callable[[Any, str | None], Adap
             f"env.id gave a {type(env).__name__}. It must give an environment with reset() and "
             "step(): see docs/your-environment.md."
         )
-    if is_harl(env):  # its SMAC has EPyMARL's methods too
-        return Harl
+    if is_harl(env, reset := Seeder(env)):  # its SMAC has EPyMARL's methods too
+        return partial(Harl, reset=reset)
     sized = hasattr(env, "get_env_info") or hasattr(env, "get_total_actions")
     if sized and all(hasattr(env, name) for name in EPYMARL) and not isinstance(env, ParallelEnv):
         return Epymarl
     if hasattr(env, "agent_iter"):
-        at_once = getattr(env, "metadata", {}).get("is_parallelizable")
-        return _all_at_once if at_once else Turns
+        return Cycles if _acts_at_once(env, config) else Turns
     if isinstance(env, ParallelEnv) or callable(getattr(env, "observation_space", None)):
         return Parallel
     inner = older.innermost(env)
@@ -111,10 +111,12 @@ def _convention(env: Any, config: EnvConfig) -> Callable[[Any, str | None], Adap
     return TeamOfOne
 
 
-def _all_at_once(env: Any, render_mode: str | None) -> Adapter:
-    adapter = Parallel(aec_to_parallel(env), render_mode)
-    adapter.convention = "PettingZoo's AEC API, whose agents can act at once"
-    return adapter
+def _acts_at_once(env: Any, config: EnvConfig) -> bool:
+    """Some turn-based games have copied `is_parallelizable` from an example."""
+    if claimed := bool(getattr(env, "metadata", {}).get("is_parallelizable")):
+        with suppress(Exception):  # its faults are left for training
+            return not breaks_cycles(_ranged(Turns(env, None), config))
+    return claimed
 
 
 def _entries_are_agents(env: Any, config: EnvConfig) -> bool:
@@ -127,12 +129,9 @@ def _entries_are_agents(env: Any, config: EnvConfig) -> bool:
     counts = [attribute(env, name) for name in ("n_agents", "num_agents", "controlled_vehicles")]
     if any((len(n) if isinstance(n, list) else n) == len(held) for n in counts):
         return True
-    trial, rng = Tuples(env, None), np.random.default_rng(0)
+    trial = Tuples(env, None)
     with suppress(Exception):  # it breaks that convention, so it follows the other
-        ranged = with_range(trial.action_spaces, config.action_range)
-        agents = [Agent(key, trial.observation_space(key), space) for key, space in ranged.items()]
-        seen, infos = trial.reset(seed=0)
-        trial.step({a.name: a.random_action(rng, seen[a.name], infos.get(a.name)) for a in agents})
+        next(_ranged(trial, config).trial(0))
     return trial.pays_each
 
 

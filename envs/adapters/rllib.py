@@ -7,6 +7,7 @@ from typing import Any
 from maddpg.core.errors import EnvError
 from maddpg.envs.adapters import older
 from maddpg.envs.adapters.base import ALL, Adapter, Result, attribute, end_all
+from maddpg.envs.costs import add_costs, with_costs
 
 MAX_EMPTY_STEPS = 10_000  # in a row, in which nobody acts
 FIRST_WAIT = 1000  # of those, for a first return: some never set "__all__"
@@ -54,9 +55,11 @@ class Rllib(Adapter):
                     f"Nobody was given an observation for {MAX_EMPTY_STEPS:,} steps. End the "
                     'episode with terminateds["__all__"] or truncateds["__all__"].'
                 )
+            spent = add_costs({}, infos)  # a copy, since the environment may reuse its infos
             seen, paid, ended, cut, notes = self._step({})
             rewards |= {key: rewards.get(key, 0) + reward for key, reward in paid.items()}
-            observations, infos = {**observations, **seen}, {**infos, **notes}
+            observations = {**observations, **seen}
+            infos = add_costs({**with_costs(infos, dict.fromkeys(spent)), **notes}, spent)
             terminated |= {key: True for key in ended if ended[key]}
             truncated |= {key: True for key in cut if cut[key]}
         if not self._latest and self._is_open:
@@ -89,7 +92,7 @@ class Rllib(Adapter):
 
     def _step(self, actions: dict) -> Result:
         observations, rewards, terminated, truncated, infos = self._read_step(
-            self.env.step(actions)
+            self.env.step(self._allowed(actions))
         )
         latest = {**self._latest, **observations}
         self._is_open = ALL in terminated and not (terminated[ALL] or truncated.get(ALL))

@@ -24,6 +24,12 @@ class TeamOfOne(Adapter):
                 f"env.id gave a vector environment of {env.num_envs} copies. Return one plain "
                 "environment, and set env.num_envs."
             )
+        if is_a(env, "VecEnv"):
+            raise EnvError(
+                "env.id gave a VecEnv of Stable-Baselines3. Return the plain environment, and set "
+                "env.num_envs. Leave out VecNormalize too, whose statistics would not be saved "
+                "with the policy: training normalises observations and rewards by itself."
+            )
         super().__init__(env, [AGENT], render_mode)
         seen = self.observation_spaces[AGENT]
         self._second = seen[1] if isinstance(seen, spaces.Tuple) and len(seen) == 2 else None
@@ -39,7 +45,7 @@ class TeamOfOne(Adapter):
         return {AGENT: observation}, self._with_masks({AGENT: info})
 
     def step(self, actions: dict) -> Result:
-        result = self.env.step(actions[AGENT])
+        result = self.env.step(self._allowed(actions)[AGENT])
         if self._in_parts and np.size(result[1]) > 1:
             raise EnvError("step() gave a list of rewards. Set env.tuple_of=agents.")
         if isinstance(result, tuple | list):

@@ -13,7 +13,8 @@ from gymnasium import spaces
 from maddpg.core.errors import EnvError
 from maddpg.envs.adapters import older
 from maddpg.envs.adapters.base import Adapter, Result, idle_action
-from maddpg.envs.costs import COST, share_cost
+from maddpg.envs.adapters.layers import layers
+from maddpg.envs.costs import COST, share_cost, share_costs, with_costs
 
 TIME_LIMITS = ("episode_limit", "bad_transition", "TimeLimit.truncated")  # marks in an info
 NO_METRICS = {*TIME_LIMITS, COST}
@@ -29,12 +30,11 @@ class _Team(Adapter):
         """`infos` is one for all or one for each. Its numbers, as battle_won, are metrics."""
         names = self.possible_agents
         if infos is None or isinstance(infos, Mapping):
-            common = dict(infos or {})
-            costs = share_cost(common.pop(COST), names, names) if COST in common else {}
-            infos = [common | ({COST: costs[name]} if name in costs else {}) for name in names]
-        each = {name: dict(info or {}) for name, info in self._by_agent(infos, "infos").items()}
+            infos = [infos or {}] * len(names)
+        given = share_costs(self._by_agent(infos, "infos"), names, names)
+        each = {name: dict(info or {}) for name, info in given.items()}
         for info in each.values():
-            numbers = {key: x for key, x in info.items() if key not in NO_METRICS}
+            numbers = {k: x for k, x in info.items() if k not in NO_METRICS and x is not None}
             info["metrics"] = numbers | dict(info.get("metrics") or {})
         for name, mask in (
             self._by_agent(masks, "available actions").items() if masks is not None else ()
@@ -62,9 +62,13 @@ class Epymarl(_Team):
         facts = env.get_env_info() if hasattr(env, "get_env_info") else {}
         facts = facts or {}
         self._seen = facts.get("obs_shape") or env.get_obs_size()
-        self._options = facts.get("n_actions") or env.get_total_actions()
+        count = facts.get("n_agents") or env.n_agents
+        # Beside "action_spaces", as in the first Multi-Agent MuJoCo, "n_actions" is only a width.
+        self._actions = facts.get("action_spaces") or count * [
+            spaces.Discrete(int(facts.get("n_actions") or env.get_total_actions()))
+        ]
         self._limit = facts.get("episode_limit") or getattr(env, "episode_limit", None) or np.inf
-        super().__init__(env, facts.get("n_agents") or env.n_agents, render_mode)
+        super().__init__(env, count, render_mode)
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
         self._reset(seed, options)
@@ -72,7 +76,12 @@ class Epymarl(_Team):
         return self._show(self.env.get_obs(), self.env.get_avail_actions())
 
     def step(self, actions: dict) -> Result:
-        result = self.env.step([int(actions[name]) for name in self.possible_agents])
+        result = self.env.step(
+            [
+                int(actions[name]) if isinstance(space, spaces.Discrete) else actions[name]
+                for name, space in self.action_spaces.items()
+            ]
+        )
         if len(result) not in (3, 5):
             raise EnvError(f"step() must return three values or five, not {len(result)}.")
         reward, over, cut, info = (
@@ -89,15 +98,16 @@ class Epymarl(_Team):
         return self.env.get_state()
 
     def _declared(self, kind: str, key: Any) -> Any:
-        return spaces.Discrete(int(self._options)) if kind == "action" else _unbounded(self._seen)
+        return self._actions[self._id(key)] if kind == "action" else _unbounded(self._seen)
 
 
 class Harl(_Team):
     convention = "the lists of HARL and on-policy"
     _shared: Any  # the latest shared observations
 
-    def __init__(self, env: Any, render_mode: str | None) -> None:
+    def __init__(self, env: Any, render_mode: str | None, reset: "Seeder") -> None:
         super().__init__(env, len(env.action_space), render_mode)
+        self._reset = reset
         self.reset(0)
         self._all_differ = any(not np.array_equal(row, self._shared[0]) for row in self._shared)
 
@@ -107,18 +117,22 @@ class Harl(_Team):
         return self._show(observations, masks)
 
     def step(self, actions: dict) -> Result:
+        actions = self._allowed(actions)
         rows = [
             np.atleast_1d(actions[name] if name in actions else idle_action(space))
             for name, space in self.action_spaces.items()
         ]
         result = self.env.step(np.stack(rows) if len({row.shape for row in rows}) == 1 else rows)
-        if len(result) != 6:
-            raise EnvError(f"step() must return six values, not {len(result)}.")
-        observations, self._shared, rewards, dones, infos, masks = result
+        if len(result) not in (6, 7):
+            raise EnvError(f"step() must return six values, or seven, not {len(result)}.")
+        observations, self._shared, rewards, *costs, dones, infos, masks = result
         done = self._by_agent(dones, "dones", shared=True)
         # One who is done still shares its team's reward, so it waits and keeps its value.
         self.agents = [name for name in self.possible_agents if not np.all(done.get(name, True))]
         shown = self._show(observations, masks, infos)
+        if costs:  # as in SafePO
+            names = self.possible_agents
+            shown = shown[0], with_costs(shown[1], share_cost(costs[0], names, names))
         self._latest = shown[0]
         paid = (
             self._by_agent(rewards, "rewards")
@@ -141,11 +155,42 @@ class Harl(_Team):
         )  # SMAC's: a size, then parts
 
 
-def is_harl(env: Any) -> bool:
+class Seeder:
+    """`reset`. HARL's SMACv2 builds a new game in `seed()`, so only one episode's seed is given."""
+
+    def __init__(self, env: Any) -> None:
+        self._env, self._reset = env, older.resetter(env)
+        self._rebuilds = self._is_seeded = False
+
+    def __call__(self, seed: int | None, options: dict | None) -> Any:
+        if self._rebuilds and (self._is_seeded or not seed):  # our trials use 0, which it has
+            return self._reset(None, options)
+        if self._rebuilds:
+            self._is_seeded = True
+            with suppress(AttributeError, NotImplementedError):
+                self._env.close()
+            return self._reset(seed, options)
+        before = self._game()
+        seeding = seed is not None and not older.takes(self._env.reset, "seed")
+        if seeding:
+            older.give_seed(self._env, seed)
+            self._rebuilds = self._game() is not before
+        if self._rebuilds and before is not self._env and hasattr(before, "close"):
+            before.close()
+        return self._reset(None if seeding else seed, options)
+
+    def _game(self) -> Any:
+        return layers(self._env, held_too=True)[-1]
+
+
+def is_harl(env: Any, reset: Seeder) -> bool:
     """on-policy's particle tasks declare shared observations too, and return none."""
-    if hasattr(env, "share_observation_space"):
+    # HARL's SMACv2 has no spaces, nor anything else to know it by, until it is seeded.
+    known = ("action_space", "action_spaces", "get_obs", "agent_iter")
+    unbuilt = hasattr(env, "seed") and not any(hasattr(env, name) for name in known)
+    if unbuilt or hasattr(env, "share_observation_space"):
         with suppress(Exception):
-            first = older.resetter(env)(0, None)
+            first = reset(0, None)
             count = len(env.action_space)
             lists = all(len(part) == count and np.ndim(part[0]) for part in first[:2])
             return isinstance(first, tuple) and len(first) == 3 and lists

@@ -20,10 +20,9 @@ class Tuples(Adapter):
     convention, is_guess = "Gymnasium, with an entry for each agent", True
 
     def __init__(self, env: Any, render_mode: str | None) -> None:
-        self._held = {kind: entries(env, kind) for kind in ("observation", "action")}
-        count = len(self._held["action"])
+        count = len(held := entries(env, "action"))
         super().__init__(env, [f"agent_{index}" for index in range(count)], render_mode)
-        self._container = tuple if isinstance(self._held["action"], spaces.Tuple) else list
+        self._container = tuple if isinstance(held, spaces.Tuple) else list
         self._second = self.observation_spaces["agent_1"] if count == 2 else None
         self.pays_each = False  # a step has given a reward for each agent
 
@@ -37,6 +36,7 @@ class Tuples(Adapter):
         return observations, self._with_masks(infos)
 
     def step(self, actions: dict) -> Result:
+        actions = self._allowed(actions)
         result = self.env.step(
             self._container(
                 actions[key] if key in actions else idle_action(space)
@@ -53,7 +53,7 @@ class Tuples(Adapter):
         return observations, rewards, terminated, truncated, self._with_masks(infos)
 
     def _declared(self, kind: str, key: Any) -> Any:
-        return self._held[kind][self._id(key)]
+        return entries(self.env, kind)[self._id(key)]
 
     def _own_final(self, final: Any, key: Any) -> Any:
         return final[self._id(key)]

@@ -9,6 +9,7 @@ from pettingzoo import ParallelEnv
 
 from maddpg.core.errors import EnvError
 from maddpg.core.spaces.layout import Agent, Layout
+from maddpg.envs.adapters.older import refuse_options
 from maddpg.envs.costs import COST
 from maddpg.envs.protocol import BatchedEnv, Observation
 from maddpg.envs.window import Window
@@ -43,6 +44,7 @@ class ParallelView(ParallelEnv):
         return self.batched.action_spaces[agent]
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
+        refuse_options(options, "a BatchedEnv")
         if seed is None:
             seed = int(self._seeds.integers(2**31))
         else:

@@ -5,6 +5,7 @@ from typing import Any
 from pettingzoo.utils import BaseParallelWrapper
 
 from maddpg.core.errors import require
+from maddpg.envs.adapters.older import refuse_options
 
 
 class Battle(BaseParallelWrapper):
@@ -13,6 +14,10 @@ class Battle(BaseParallelWrapper):
     def __init__(self, render_mode: str | None = None, **options: Any) -> None:
         battle = require("magent2.environments.battle_v4", "magent")
         super().__init__(battle.parallel_env(render_mode=render_mode, **options))
+
+    def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
+        refuse_options(options, "MAgent2")
+        return self.env.reset(seed=seed)
 
     def step(self, actions: dict) -> tuple[dict, dict, dict, dict, dict]:
         *outcome, infos = self.env.step(actions)

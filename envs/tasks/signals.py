@@ -11,6 +11,7 @@ from pettingzoo.utils import AgentSelector
 from PIL import Image, ImageDraw
 
 from maddpg.core.errors import MaddpgError, require, suggest
+from maddpg.envs.adapters.older import refuse_options
 
 NETWORKS = ("cologne1", "cologne3", "cologne8", "ingolstadt1", "ingolstadt7", "ingolstadt21")
 TRIP_STATISTICS = "--device.tripinfo.probability 1"
@@ -66,6 +67,7 @@ class Signals(ParallelEnv):
         return self.action_spaces[agent]
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
+        refuse_options(options, "SUMO")
         roads = self._roads
         roads.fixed_ts = self._fixed_time
         roads.reset(seed=seed)
