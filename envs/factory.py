@@ -115,8 +115,6 @@ def surveyed(
     steps: int = USUAL_STEPS,
 ) -> Survey:
     """What a probe finds, for a run of so many `steps` that is scored with the kwargs `beside`."""
-    if builder is None and not registry.needs_survey(config.id):
-        return Survey()
     kinds = [config, replace(config, kwargs=beside)] if beside else [config]
     found = _probe(kinds, builder, steps, isolated=False)
     if found.shared and config.isolated is not False:

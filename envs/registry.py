@@ -32,16 +32,6 @@ def unversioned(env_id: str) -> str:
     return re.sub(r"[-_]v\d+$", "", env_id)
 
 
-def needs_survey(env_id: str | None) -> bool:
-    """Our own tasks and the usual families are known to be fast, and to keep to themselves."""
-    if not env_id or env_id in BUILT_IN:
-        return False
-    if spec := gymnasium.registry.get(env_id):
-        return not str(spec.entry_point).startswith(("gymnasium.", "ale_py", "lbforaging", "rware"))
-    heavy = env_id.startswith(("sumo/", "magent/"))
-    return heavy or (code.is_code(env_id) and not env_id.startswith("maddpg.benchmark."))
-
-
 def find(env_id: str | None) -> Builder:
     if not env_id:
         raise MaddpgError("env.id is missing. Pass an id such as env.id=my_env.py:make.")

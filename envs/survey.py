@@ -42,7 +42,6 @@ class Survey(NamedTuple):
     # `random` and NumPy; how many episodes the instance has played; or none of these.
     decided_by: Literal["seed", "global", "order", "chance"] = "seed"
     crashed: bool = False  # or hung, before the probe's end
-    step_seconds: float = 0.0
 
     @property
     def repeats(self) -> bool:

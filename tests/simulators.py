@@ -1,7 +1,6 @@
 """Small stand-ins for what heavy simulators and research code do."""
 
 import os
-import time
 
 import gymnasium
 import numpy as np
@@ -17,13 +16,12 @@ WORLD = {"clock": 0, "open": 0}  # what a C library keeps in its globals
 class Signs(Game):
     """Each agent earns 1 for the option that matches its sign."""
 
-    length, sees, acts = 5, SIGN, COIN
+    sees, acts = SIGN, COIN
 
-    def __init__(self, agents=2, seconds=0):
-        self.possible_agents, self.seconds = [f"bot_{i}" for i in range(agents)], seconds
+    def __init__(self, agents=2, length=5):
+        self.possible_agents, self.length = [f"bot_{i}" for i in range(agents)], length
 
     def advance(self, actions):
-        time.sleep(self.seconds)
         return [float(a == (sign > 0)) for a, sign in zip(actions, self.signs, strict=True)]
 
     def views(self):

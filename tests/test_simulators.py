@@ -10,13 +10,17 @@ import pytest
 import torch
 
 import maddpg
+from maddpg.core.spaces.layout import Layout
 from maddpg.data import packed
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.factory import make_batched, surveyed
+from maddpg.envs.survey import Survey
 from maddpg.learning.critics import _revival
 from maddpg.report.groups import by_method
 from maddpg.report.runs import find_runs
+from maddpg.settings import resolve
 from maddpg.settings.stored import read_config
+from maddpg.training import fitting
 from tests import simulators as sims
 from tests.helpers import (
     build,
@@ -61,8 +65,8 @@ def test_a_simulator_that_exists_once_gets_the_right_scores():
     assert (summary["score"], summary["eval_score"], summary["random_score"]) == (20, 20, 20)
 
 
-def test_a_slow_simulator_is_evaluated_little_and_its_choices_are_kept(capsys):
-    task = ["-m", f"env.id={HERE}:Signs", "env.kwargs.seconds=0.002", "train.steps=400"]
+def test_a_few_long_episodes_are_evaluated_little_and_the_choices_are_kept(capsys):
+    task = ["-m", f"env.id={HERE}:Signs", "env.kwargs.length=100", "train.steps=600"]
     task += ["agent.update_every=50", "run_dir=jobs"]
     with ending_at(300):
         command("train", *task)
@@ -70,17 +74,35 @@ def test_a_slow_simulator_is_evaluated_little_and_its_choices_are_kept(capsys):
     command("train", *task)
     (run,) = Path("jobs").glob("env-*")
     summary, config = json.loads((run / "summary.json").read_text()), read_config(run)
-    assert (summary["env_steps"], config["agent"]["warmup_steps"]) == (400, 40)
-    validations = sum("eval_score" in record for record in metrics(run)) - 1  # that of the break
-    assert 5 * (4 * validations + summary["eval_episodes"]) <= 0.1 * 400
+    assert (summary["env_steps"], config["agent"]["warmup_steps"]) == (600, 256)
+    assert config["train"]["eval_episodes"] == 5
 
 
-def test_on_a_slow_simulator_typed_evaluation_holds_and_a_baseline_fails_at_once():
-    dear = partial(sims.Signs, seconds=0.002)
-    run = quick_train(dear, 20, {"train.eval_every": 10}).run_dir
+@pytest.mark.parametrize(
+    ("steps", "length", "expected"),
+    [
+        (100_000, 1000, (8, 1000, "auto", 10, None)),
+        (15_000, 168, (2, 1000, 1, 2, 0.2)),
+        (2920, None, (1, 292, 1, 2, 1)),
+        (30_000, 8760, (1, 1000, "auto", 2, 0.1)),
+        (1000, 25, (8, 500, "auto", 10, None)),
+    ],
+)
+def test_the_budget_and_the_episodes_length_choose_the_pace(steps, length, expected):
+    config = resolve.compose("custom", None, None, {"train.steps": steps})
+    found, layout = Survey(length, 2), Layout.of(make_batched(EnvConfig(), sims.Signs))
+    config = fitting.apply(config, fitting.before_building(config, found))
+    config = fitting.apply(config, fitting.after_building(config, found, layout))
+    pace = config.env.num_envs, config.agent["warmup_steps"], config.agent["update_every"]
+    assert (*pace, config.train.eval_episodes, config.train.eval_share) == expected
+
+
+def test_on_long_episodes_typed_evaluation_holds_and_a_baseline_fails_at_once():
+    long = partial(sims.Signs, length=100)
+    run = quick_train(long, 20, {"train.eval_every": 10}).run_dir
     assert [r["env_steps"] for r in metrics(run) if "eval_score" in r] == [10, 20]
     with pytest.raises(maddpg.MaddpgError, match="ZeroDivision"):
-        maddpg.train(dear, 20, overrides={"train.baseline": lambda _: 1 / 0}, run_dir="run")
+        maddpg.train(long, 20, overrides={"train.baseline": lambda _: 1 / 0}, run_dir="run")
     assert json.loads(Path("run/summary.json").read_text())["env_steps"] == 0
 
 

@@ -27,7 +27,7 @@ TIMED_SECONDS, INSPECTED_SECONDS = 5, 20
 
 
 def check_env(config: Config) -> None:
-    found = surveyed(config.env)
+    found = surveyed(config.env, steps=config.train.steps)
     config = replace(config, env=replace(config.env, isolated=is_isolated(config.env)))
     config = fitting.apply(config, choices := fitting.before_building(config, found))
     _say(f"Building {config.env.num_envs} copies of {config.env.id}...")

@@ -1,6 +1,7 @@
-"""Defaults that depend on the environment: its speed, its size and its kind of game.
+"""Defaults that depend on the environment: its spaces, its episodes and its kind of game.
 
 They change only keys that no preset and no user has set, and are stored as any others are.
+The clock decides none. Someone whose steps are expensive asks for few, so the budget tells.
 """
 
 import json
@@ -16,8 +17,6 @@ from maddpg.core.code import names_table
 from maddpg.core.schedules import Epsilon
 from maddpg.core.spaces.layout import Layout
 from maddpg.data.replay import row_bytes
-from maddpg.envs.adapters.openspiel import PREFIX
-from maddpg.envs.config import EnvConfig
 from maddpg.envs.survey import Survey
 from maddpg.envs.teams import find_teams
 from maddpg.learning.critics import all_discrete
@@ -27,13 +26,13 @@ from maddpg.settings.teams import team_settings
 Choices = dict[Key, Any]
 
 FILE = "chosen.json"
-SLOW_STEP = 1.5e-3  # seconds. From here the simulator, and not the learner, sets a run's pace
-FEW_COPIES, EVALUATION_SHARE, LOG_SECONDS = 2, 0.1, 2
-LONG_EPISODE = 500  # steps, with which evaluation is dear at half that cost
-EPISODES_SHARE = 0.005  # of a slow run's steps, for the episodes of one validation
-# What an update costs, roughly: for a group, and for its size.
-UPDATE_SECONDS, WORK_A_SECOND = 4e-3, 3e9
-MOST_UPDATES, FEWEST_UPDATES = 4, 16  # in one step; one in so many
+UNKNOWN_LENGTH = 50_000  # stands for an episode that outlasted the probe
+STEPS_A_SECOND = 3300  # of a fast run, to turn `train.max_seconds` into a budget
+# Steps count as expensive in a small budget of long episodes, and in any budget of a few.
+SMALL_BUDGET, LONG_EPISODE, FEW_EPISODES = 20_000, 90, 20
+FEW_COPIES, EPISODES_A_COPY, SHORT_LOG = 2, 2, 100
+VALIDATION_STEPS, EVALUATION_STEPS, EVALUATION_SHARE = 500, 3000, 0.1  # where steps are expensive
+FIRST_UPDATE = 256  # steps, before which no budget brings it
 GAME_COPIES = {50: 128, 250: 32}  # by the longest episode for which so many pay
 AGENTS_A_STEP, AGENTS_A_BATCH, FEWEST_SAMPLES = 512, 512, 8
 LARGE_TEAM = 10  # agents with the same spaces
@@ -45,7 +44,7 @@ OWN_LAYOUT = {"critic", "critic_network", "batch_of", "infer_policies", "action_
 # In a crowd, agents that stop trying an option early never learn when it pays.
 TRYING_EVERYTHING = {"start": 1.0, "end": 0.05, "unit": "run"}
 CHOSEN = {*MIXING, "num_envs", "critic_state", "eval_share", "eval_episodes"}
-CHOSEN |= {"log_every", "update_every", "updates", "warmup_steps", "rollout_steps", "buffer_size"}
+CHOSEN |= {"log_every", "update_every", "warmup_steps", "rollout_steps", "buffer_size"}
 CHOSEN |= {
     "encoder",
     "share_parameters",
@@ -56,28 +55,14 @@ CHOSEN |= {
 
 def before_building(config: Config, found: Survey) -> Choices:
     """Those that say how the environment is built and scored."""
-    env, train = dict[str, Any](), dict[str, Any]()
-    if any(
-        team_settings(config, team).settings.model_dump().get("self_play")
-        for team in _sections(config)
-    ):
-        length = found.length or math.inf if found.agents else _usual_length(config.env)
-        copies = max((n for longest, n in GAME_COPIES.items() if length <= longest), default=0)
-        copies = min(copies, AGENTS_A_STEP // max(found.agents, 1), config.train.steps // 400)
-        env |= {"num_envs": copies} if copies > config.env.num_envs else {}
-    isolated = found.shared if config.env.isolated is None else config.env.isolated
-    if found.step_seconds > SLOW_STEP or isolated:
-        env["num_envs"] = max(FEW_COPIES, config.env.workers)
-    if found.step_seconds > SLOW_STEP:
-        steps = 10 ** math.floor(math.log10(max(LOG_SECONDS / found.step_seconds, 1)))
-        train["log_every"] = min(steps, config.train.log_every)
-    long = found.step_seconds > SLOW_STEP / 2 and (found.length or math.inf) > LONG_EPISODE
-    if (found.step_seconds > SLOW_STEP or long) and config.train.eval_episodes:
-        episodes = EPISODES_SHARE * _steps(config, found) / (found.length or math.inf)
-        episodes = min(max(int(episodes), FEW_COPIES), config.train.eval_episodes)
-        train["eval_episodes"] = episodes
+    env, train = {"num_envs": _copies(config, found)}, dict[str, Any]()
+    if _is_expensive(config, found):
+        train["log_every"] = SHORT_LOG if _steps(config) < SMALL_BUDGET else config.train.log_every
+        episodes = max(VALIDATION_STEPS // _length(config, found), FEW_COPIES)
+        train["eval_episodes"] = min(episodes, config.train.eval_episodes)
         if {"train.eval_every", "train.eval_episodes"} <= {*config.open_keys}:
-            train["eval_share"] = EVALUATION_SHARE
+            share = round(EVALUATION_STEPS / _steps(config), 1)
+            train["eval_share"] = min(max(share, EVALUATION_SHARE), 1.0)
     choices = _open(config, ("env",), env) | _open(config, ("train",), train)
     if found.own_state and not names_table(config.init):
         for team in _sections(config):
@@ -92,7 +77,7 @@ def after_building(config: Config, found: Survey, layout: Layout) -> Choices:
     for section in _sections(config):
         served = [t for t in teams if (t == section if section else t not in apart)]
         if learners := [teams[t] for t in served if team_settings(config, t).seat.learns]:
-            for step in (_planes, _mixing, _large_team, _slow_steps, _replay_room):
+            for step in (_planes, _mixing, _large_team, _small_budget, _replay_room):
                 own = team_settings(so_far := apply(config, choices), section).settings
                 choices |= _for_agents(so_far, section, step(config, found, layout, learners, own))
     return choices
@@ -120,12 +105,25 @@ def as_before(config: Config, folder: Path) -> Config:
 def notes(config: Config, found: Survey, choices: Choices) -> Iterator[str]:
     if found.shared and config.env.isolated:
         yield "Instances of this environment disturb each other, so each gets its own process."
-    if found.step_seconds > SLOW_STEP:
-        hint = "" if config.env.isolated or config.env.workers else " env.workers=N uses N cores."
-        yield f"A step of the simulator takes {1000 * found.step_seconds:,.1f} ms.{hint}"
     if choices:
         words = (f"{k}={str(x).lower()}" for k, x in choices.items())
         yield f"Chosen for this environment: {' '.join(words)}"
+
+
+def _copies(config: Config, found: Survey) -> int:
+    copies, length = config.env.num_envs, _length(config, found)
+    sections = (team_settings(config, team).settings for team in _sections(config))
+    if any(getattr(own, "self_play", False) for own in sections):
+        paying = max((n for longest, n in GAME_COPIES.items() if length <= longest), default=0)
+        copies = max(copies, min(paying, config.train.steps // 400))
+    isolated = found.shared if config.env.isolated is None else config.env.isolated
+    if isolated or _is_expensive(config, found):
+        copies = FEW_COPIES
+    if found.agents and config.train.steps:  # each copy must see its episodes end
+        ending = _steps(config) // (EPISODES_A_COPY * length)
+        copies = min(copies, AGENTS_A_STEP // found.agents, ending)
+    workers = config.env.workers
+    return max(copies, workers if copies < config.env.num_envs else 1, 1)
 
 
 def _planes(config: Config, found: Survey, layout: Layout, teams: list, own: Any) -> dict:
@@ -141,9 +139,7 @@ def _mixing(config: Config, found: Survey, layout: Layout, teams: list, own: Any
     if any(f"agent.{key}" not in config.open_keys for key in ("actor_lr", "critic_lr", "tau")):
         return {}  # they were tuned for other batches and another pace
     lowest, highest = MIXING_EVERY
-    return MIXING | {
-        "update_every": min(max(_steps(config, found) // MIXING_UPDATES, lowest), highest)
-    }
+    return MIXING | {"update_every": min(max(_steps(config) // MIXING_UPDATES, lowest), highest)}
 
 
 def _large_team(config: Config, found: Survey, layout: Layout, teams: list, own: Any) -> dict:
@@ -166,25 +162,20 @@ def _large_team(config: Config, found: Survey, layout: Layout, teams: list, own:
     return choices
 
 
-def _slow_steps(config: Config, found: Survey, layout: Layout, teams: list, own: Any) -> dict:
-    """Dear steps are learned from sooner and more often, in about as much time as they take."""
-    if found.step_seconds <= SLOW_STEP:
+def _small_budget(config: Config, found: Survey, layout: Layout, teams: list, own: Any) -> dict:
+    """Few steps are learned from sooner, and expensive ones more often too."""
+    if not (found.agents and config.train.steps):
         return {}
-    steps = _steps(config, found)
+    steps, expensive = _steps(config), _is_expensive(config, found)
     if hasattr(own, "rollout_steps"):
-        return {"rollout_steps": min(own.rollout_steps, max(steps // 100, 64))}
-    seconds = sum(
-        UPDATE_SECONDS * len(layout.groups(team)) + own.cost(layout, team).work / WORK_A_SECOND
-        for team in teams
+        rollout = max(steps // (100 if expensive else 4), FIRST_UPDATE)
+        return {"rollout_steps": min(own.rollout_steps, rollout)}
+    warmup = max(steps // (10 if expensive else 2), FIRST_UPDATE)
+    choices = {"warmup_steps": min(own.warmup_steps, warmup)}
+    cheap = steps < SMALL_BUDGET and not layout.width("pixels")
+    return choices | (
+        {"update_every": 1} if expensive and cheap and own.update_every == "auto" else {}
     )
-    rate = 2.0 ** round(math.log2(found.step_seconds / seconds))  # coarse, so that it repeats
-    sooner = {"warmup_steps": min(own.warmup_steps, max(steps // 10, 2 * config.env.num_envs))}
-    if own.update_every != "auto":
-        return sooner
-    return sooner | {
-        "update_every": round(min(max(1 / rate, 1), FEWEST_UPDATES)),
-        "updates": int(min(max(rate, 1), MOST_UPDATES)),
-    }
 
 
 def _replay_room(config: Config, found: Survey, layout: Layout, teams: list, own: Any) -> dict:
@@ -193,16 +184,24 @@ def _replay_room(config: Config, found: Survey, layout: Layout, teams: list, own
     return {"buffer_size": min(own.buffer_size, max(REPLAY_BYTES // row_bytes(layout), 1000))}
 
 
-def _steps(config: Config, found: Survey) -> int:
-    """That the run will take, to a power of two if its time limit decides."""
-    possible = (config.train.max_seconds or math.inf) / max(found.step_seconds, SLOW_STEP / 5)
+def _steps(config: Config) -> int:
+    """That the run can take, to a power of two if its time limit decides."""
+    possible = (config.train.max_seconds or math.inf) * STEPS_A_SECOND
     return (
         config.train.steps if possible > config.train.steps else 2 ** int(math.log2(1 + possible))
     )
 
 
-def _usual_length(env: EnvConfig) -> int:
-    return min(GAME_COPIES) if str(env.id).startswith(PREFIX) else max(GAME_COPIES)
+def _length(config: Config, found: Survey) -> int:
+    if not found.agents:
+        return max(GAME_COPIES)
+    return found.length or config.env.max_steps or UNKNOWN_LENGTH
+
+
+def _is_expensive(config: Config, found: Survey) -> bool:
+    steps, length = _steps(config), _length(config, found)
+    few = steps < max(SMALL_BUDGET, FEW_EPISODES * length)
+    return bool(found.agents and steps) and length >= LONG_EPISODE and few
 
 
 def _sections(config: Config) -> list[Any]:

@@ -137,20 +137,14 @@ class Health:
         return streaks[kind] >= PATIENCE
 
 
-def too_short(config: Config, parts: Assembly, step_seconds: float) -> str | None:
+def too_short(config: Config, parts: Assembly) -> str | None:
     """A warning, if it is plain at the start that the run will end before it learns."""
-    train, context = config.train, parts.context
-    at_once = config.env.num_envs if config.env.isolated else max(config.env.workers, 1)
-    timed = (
-        at_once * train.max_seconds / step_seconds if train.max_seconds and step_seconds else np.inf
-    )
-    for algorithm in () if context.advised else parts.algorithms.values():
+    for algorithm in () if parts.context.advised else parts.algorithms.values():
         key, steps = algorithm.first_update()
-        if steps > min(train.steps, timed):
-            budget = "train.steps" if steps > train.steps else "train.max_seconds"
+        if steps > config.train.steps:
             return (
-                f"This run will end before its first update, at step {steps:,}. Raise {budget}, or "
-                f"lower agent.{key}."
+                f"This run will end before its first update, at step {steps:,}. Raise train.steps, "
+                f"or lower agent.{key}."
             )
     return None
 

@@ -57,7 +57,7 @@ def run(
         elif path is not None:
             check_unused(path)
         beside = scored_env(config).kwargs if config.train.eval_kwargs else None
-        found = surveyed(config.env, builder, beside)
+        found = surveyed(config.env, builder, beside, config.train.steps)
         choices = {} if resume else fitting.before_building(config, found)
         config = fitting.apply(config, choices)
         if found.shared and config.env.isolated is None:  # a run from before that key, too
@@ -101,9 +101,7 @@ def run(
         trainer.note(f"Device: {parts.device_choice}")
         for line in fitting.notes(config, found, choices):
             trainer.note(line)
-        if config.train.eval_share:
-            trainer.judge.expect(found.step_seconds)
-        if not resume and (warning := too_short(config, parts, found.step_seconds)):
+        if not resume and (warning := too_short(config, parts)):
             trainer.note(f"Warning: {warning}")
         if config.env.vectorized and (reason := why_not_vectorized(config.env)):
             trainer.note(f"Training on real mpe2, which is slower: {reason}.")

@@ -8,5 +8,11 @@ env:
   teams:
     red: [red_*]
     blue: [blue_*]
+tuning:
+  dqn:
+    update_every: 16
 train:
   eval_opponent: random
+  log_every: 100
+  eval_episodes: 2
+  eval_share: 0.1

@@ -6,6 +6,7 @@ defaults:
 env:
   name: mpe/world_comm
   id: mpe/simple_world_comm
+  num_envs: 32
   teams:
     predators: [leadadversary_*, adversary_*]
     prey: [agent_*]

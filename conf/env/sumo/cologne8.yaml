@@ -4,3 +4,12 @@ env:
   name: sumo/cologne8
   id: sumo/cologne8
   score: sum
+tuning:
+  maddpg dqn:
+    update_every: 8  # about as much time for the updates as for the simulator
+  mappo:
+    rollout_steps: 1000
+train:
+  log_every: 100
+  eval_episodes: 2
+  eval_share: 0.1
