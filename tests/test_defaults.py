@@ -82,6 +82,49 @@ def test_returns_are_long_only_where_there_is_something_to_wait_for(task, n_step
     assert batch_at(learner, np.arange(2)).returns[:, 0].tolist() == expected
 
 
+class Late(Game):
+    """Each agent answers a level that it sees, and is paid `delay` steps later."""
+
+    length, sees, acts = 24, spaces.Box(-1, 1, (2,)), spaces.Box(-1, 1, (1,))
+
+    def __init__(self, delay, shown=False):
+        self.delay, self.shown = delay, shown
+
+    def start(self):
+        self.owed = [np.zeros(2)] * (self.delay + 1)
+
+    def advance(self, actions):
+        self.owed = [*self.owed[1:], 1 - abs(np.ravel(actions) - self.levels)]
+        return self.owed[0]
+
+    def views(self):
+        self.levels = self.rng.uniform(-0.8, 0.8, 2)
+        return np.column_stack([self.levels, self.owed[-1] * self.shown]).astype("f4")
+
+
+@pytest.mark.parametrize(
+    ("task", "n_step", "span"),
+    [
+        ({"delay": 0}, "auto", 1),
+        ({"delay": 2}, "auto", 3),
+        ({"delay": 7}, "auto", 8),
+        ({"delay": 1, "shown": True}, "auto", 1),  # the critic can carry it back
+        ({"delay": 7}, 2, 2),
+    ],
+)
+def test_returns_reach_as_far_as_a_late_reward(task, n_step, span):
+    keys = {"env.kwargs": task, "agent.n_step": n_step, "agent.gamma": 0.5}
+    learner = first_algorithm(build(Late, keys, steps=125))
+    learner.measure()
+    assert batch_at(learner, np.arange(64, 72)).discounts.min() == 0.5**span
+
+
+@pytest.mark.slow
+def test_late_rewards_are_learned():
+    result = maddpg.train(Late, 5000, overrides={"env.kwargs.delay": 4}, quiet=True)
+    assert result.eval_score > 17  # the best is 20, and a constant earns 12
+
+
 @pytest.mark.parametrize(
     ("odd", "forget", "oldest"), [(False, "auto", 0.4), (True, "auto", 0), (True, 0.25, 0.2)]
 )

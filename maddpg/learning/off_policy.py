@@ -15,6 +15,7 @@ from maddpg.core.errors import refuse_if
 from maddpg.core.schedules import Noise
 from maddpg.core.spaces.layout import Layout
 from maddpg.data.batch import Batch
+from maddpg.data.delay import reward_delay
 from maddpg.data.priorities import Priorities
 from maddpg.data.returns import ACTING, ReturnRule
 from maddpg.data.trajectory import Trajectory
@@ -33,6 +34,7 @@ from maddpg.networks.network import duplicate, networks_in
 
 STANDARDIZE_EVERY = 32  # updates between readings of the observations' moments
 RESCALE_EVERY, RESCALE_SAMPLES = 128, 512  # the same for the returns'
+DELAY_MEASURED_AT = 0, 512  # updates. At the first, the steps may still be too few
 SAMPLED_BYTES = 2**22  # at once, for as many updates as that serves: it stays in the cache
 LIMIT_UPDATES = 500  # in which actors follow a change of price
 DIAGNOSED, RECENT_STEPS = 256, 10_000
@@ -52,6 +54,15 @@ class OffPolicy(Algorithm):
             self.replay.priorities.append(self.priorities)
         # Once a batch is `uneven`, all are treated so, and one compiled graph serves them.
         self.uneven = np.zeros(1, bool)
+        self.delay = np.zeros(1, np.int64)  # the steps by which rewards come late
+
+    @property
+    def rule(self) -> ReturnRule:
+        """A return must reach as far as its first action's reward."""
+        rule, delay = super().rule, int(self.delay[0])
+        return (
+            rule._replace(n_step=max(rule.n_step, delay + 1), until_paid=False) if delay else rule
+        )
 
     def learn(self) -> None:
         if (due := self.clock.due()) > self.updates[0]:
@@ -187,6 +198,13 @@ class OffPolicy(Algorithm):
 
     def measure(self) -> None:
         """Now and then, bring the units of inputs and of values up to date."""
+        if self.updates[0] in DELAY_MEASURED_AT and self.settings.n_step == "auto":
+            delay = reward_delay(self.replay, self.context.layout, self.rule.learners)
+            if delay > self.delay[0]:
+                self.delay[0] = delay
+                self.context.announce(
+                    f"Rewards come late, so returns span {self.rule.n_step} steps."
+                )
         if self.updates[0] % STANDARDIZE_EVERY == 0:
             self.team_actors.standardize(self.context)
             self.standardize_critics()
@@ -272,7 +290,8 @@ class OffPolicy(Algorithm):
             live = self.optimizers[name].network
             own["target"] = targets[live].state_apart_from(live)
         priorities = self.priorities.state() if self.priorities else {}
-        return state | self.clock.state() | {"uneven": self.uneven, "priorities": priorities}
+        own = {"uneven": self.uneven, "delay": self.delay, "priorities": priorities}
+        return state | self.clock.state() | own
 
     def _exploration(self, noise: Noise) -> Exploration:
         settings, copies, calm = self.settings, len(self.replay.latest), None

@@ -142,7 +142,8 @@ class ReplaySettings(Settings):
     critic_lr: Positive = 2e-3
     lr_scale: Falling = Field(default_factory=Falling)
 
-    n_step: Steps | Literal["auto"] = "auto"  # the steps in a return. auto: up to 3
+    # The steps in a return. auto: up to 3, or as many as a late reward takes.
+    n_step: Steps | Literal["auto"] = "auto"
     # Multiplies the rewards. auto: values are standardised.
     reward_scale: Positive | Literal["auto"] = "auto"
     # How far targets follow at a time. 1 is a hard copy.
