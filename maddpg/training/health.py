@@ -109,8 +109,8 @@ class Health:
     def check_result(self, scores: np.ndarray, costs: Mapping[str, Any]) -> None:
         """`scores` begin with the episodes that random play had, so luck cancels in pairs."""
         self.ledger.warnings.pop("limits", None)  # from before a resume
-        if broken := [f"env.limits.{name}" for name in costs if costs[name]["kept"] is False]:
-            self.warn("limits", f"The policy does not keep {', '.join(broken)} on fresh episodes.")
+        if over := [f"env.limits.{name}" for name, cost in costs.items() if _is_over(cost)]:
+            self.warn("limits", f"The mean cost of the test episodes is over {', '.join(over)}.")
         random, algorithm = self._baseline(), self.algorithms[0]
         if random is None or (count := min(len(random), len(scores))) < FEWEST_EPISODES:
             return
@@ -147,6 +147,10 @@ def too_short(config: Config, parts: Assembly) -> str | None:
                 f"or lower agent.{key}."
             )
     return None
+
+
+def _is_over(cost: Mapping[str, Any]) -> bool:
+    return None not in (cost["mean"], cost["bound"]) and cost["mean"] > cost["bound"]
 
 
 def _far_above(scores: np.ndarray, random: np.ndarray) -> bool:
