@@ -1,5 +1,7 @@
 """Costs, and the limits on them."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from gymnasium import Env, spaces
@@ -7,6 +9,9 @@ from gymnasium import Env, spaces
 import maddpg
 from maddpg.benchmark.probe import Budget
 from maddpg.data.returns import Links, ReturnRule
+from maddpg.data.trajectory import Transition
+from maddpg.learning.limits import Limits
+from maddpg.learning.value_scale import ValueScale
 from tests import combination_game as game
 from tests.helpers import (
     build,
@@ -96,8 +101,37 @@ def test_prices_follow_the_excess_in_any_units():
         return algorithm.limits.weights()[0, 0]
 
     tight = price(1, 1)  # random play spends 20 / 3
-    assert price(1, 100) < 0.4 and tight > 2.5
+    assert price(1, 100) < 0.06 and tight > 0.35
     assert price(1e-3, 1) == pytest.approx(tight, rel=1e-3) == price(1e3, 1)
+
+
+def steered(length, right_price, lesson=0):
+    """The cost of a step after 15,000, for actors that spend less the higher the multiplier is.
+
+    At `right_price` they spend 1 a step, and the limit is 168. Two copies play, and one counts.
+    """
+    rewards, rng, rate = ValueScale(1, [np.arange(1)]), np.random.default_rng(0), 2.5
+    limits = Limits({"cost": 168.0}, rewards, copies=2, patience=1000)
+    limits.counted[0] = False
+    for time in range(7500):
+        if (age := time % length) == 0:
+            luck = rng.normal(1, 0.05)
+        if 2 * time >= lesson:
+            rewards.spread[:] = limits.scales[0].spread[:] = 1
+            rate += (2 / (1 + (limits.prices()[0] / right_price) ** 2) - rate) / 100
+        step = SimpleNamespace(observation=SimpleNamespace(over=np.full(2, age == length - 1)))
+        costs = np.full((2, 1), luck * rate)
+        limits.observe([Transition(None, np.full(2, age), None, None, step, costs)])
+    return rate
+
+
+@pytest.mark.parametrize("right_price", [0.02, 2])
+def test_a_binding_limit_ends_near_its_bound_after_few_long_episodes(right_price):
+    assert steered(168, right_price, lesson=4000) == pytest.approx(1, abs=0.15)
+
+
+def test_episodes_that_outlast_the_run_steer_the_multiplier():
+    assert 7500 * steered(10**9, 0.15) < 1.2 * 168
 
 
 @pytest.mark.parametrize(
@@ -122,7 +156,7 @@ def test_a_broken_limit_and_a_cost_that_never_comes_are_said(capsys):
     task = ["env.id=tests.test_limits:Wear", "env.limits.heat=-1", "env.limits.haet=1"]
     command("train", *task, "train.steps=160", "train.eval_episodes=2", "run_dir=run")
     trained = capsys.readouterr().out
-    assert "env.limits.haet limits nothing" in trained
+    assert "env.limits.haet limits nothing" in trained and "is over env.limits.heat." in trained
     command("evaluate", "run=run", task[0], "episodes=2")
     for printed in (trained, capsys.readouterr().out):
         assert "The limit of -1 was NOT kept" in printed

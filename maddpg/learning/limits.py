@@ -14,8 +14,12 @@ from maddpg.learning.value_scale import ValueScale
 MARGIN = 0.02  # by which it aims below a bound, since the last policy lands on either side
 CAUTION, MOST_ALLOWANCE = 1.25, 0.9  # times a gap, and of a bound
 PROPORTIONAL = 1.0
-FEWEST_EPISODES = 8  # in the running mean
+FEWEST_EPISODES = 8  # in the running mean, if two rounds hold so many
+ROUNDS = 4  # of episodes in every copy, at the least, for a price to change e-fold
 REACH = 5.0  # of a price's logarithm, around that at which both critics weigh the same
+# It starts so far below that. Much of the rewards' spread is luck, and at too high a price actors
+# follow the cost critic's errors, which keeps the costs and so the price up.
+START = 2.0
 SPREADS, LEAST_SHARE = 3, 0.1  # an excess counts by the bound, or by the spread if that is less
 
 
@@ -32,6 +36,7 @@ class Limits:
         self.counted = np.ones(copies, bool)  # the copies whose episodes steer the prices
         self.episodes, self.length = np.zeros((2, 1))
         self.level, self.variance = np.zeros((2, count))  # of the latest episodes' costs
+        self.rate = np.zeros(count)  # the recent cost of a step
         self.allowance = np.zeros(count)  # kept free for a validation on harder terms
         self.integral = np.full(count, np.nan)  # of rewards for a unit of cost, as a logarithm
 
@@ -43,13 +48,17 @@ class Limits:
             over = transition.step.observation.over & self.counted
             for costs, length in zip(self.running[over], transition.age[over] + 1, strict=True):
                 self._count(costs, length)
+            copies, excess = len(over), self.excess()
+            latest = transition.costs[self.counted].mean(0)
+            self.rate += (latest - self.rate) * min(1, 4 * copies / self.patience)
+            # Episodes that show no sign of ending will be at least as long as they are now.
+            if (age := transition.age[self.counted].mean()) > ROUNDS * self.length[0]:
+                projected = self._excess_of(self.rate * age)
+                excess = np.where(projected > 0, np.maximum(projected, excess), excess)
             # A change shows only after the episodes that it has touched have ended.
-            copies = len(over)
-            self.integral += (
-                self.excess() * copies / max(self.patience, 4 * copies * self.length[0])
-            )
+            self.integral += excess * copies / max(self.patience, ROUNDS * copies * self.length[0])
             even = self._even()
-            self.integral[:] = np.where(np.isnan(self.integral), even, self.integral)
+            self.integral[:] = np.where(np.isnan(self.integral), even - START, self.integral)
             self.integral.clip(even - REACH, even + REACH, out=self.integral)
 
     def allow_for(self, validated: Mapping[str, float]) -> None:
@@ -59,11 +68,8 @@ class Limits:
         self.allowance[:] = np.maximum(wanted, (wanted + self.allowance) / 2)  # or it would swing
 
     def excess(self) -> np.ndarray:
-        """From -1 to 1."""
-        bound = np.abs(self.bounds)
-        size = np.clip(SPREADS * self.variance**0.5, LEAST_SHARE * bound, bound)
-        over = self.level + self.allowance - self.bounds + MARGIN * size
-        return over / np.maximum(np.maximum(size, np.abs(over)), 1e-300) * (self.episodes > 0)
+        """Of the episodes that have ended, from -1 to 1."""
+        return self._excess_of(self.level) * (self.episodes > 0)
 
     def prices(self) -> np.ndarray:
         """Rewards for a unit of each cost. 0 until that has been seen to vary."""
@@ -85,13 +91,25 @@ class Limits:
     def state(self) -> dict:
         own = ("running", "episodes", "length", "level", "variance", "allowance", "integral")
         scales = {str(index): scale.state() for index, scale in enumerate(self.scales)}
-        return {name: getattr(self, name) for name in own} | scales
+        return {name: getattr(self, name) for name in (*own, "rate")} | scales
+
+    def _excess_of(self, costs: np.ndarray) -> np.ndarray:
+        bound = np.abs(self.bounds)
+        # The more one round of episodes moves the mean, the gentler the answer, or it would swing.
+        least = max(LEAST_SHARE, self.counted.sum() / self._window())
+        size = np.clip(SPREADS * self.variance**0.5, least * bound, bound)
+        over = costs + self.allowance - self.bounds + MARGIN * size
+        return over / np.maximum(np.maximum(size, np.abs(over)), 1e-300)
+
+    def _window(self) -> float:
+        """The episodes in the running mean. One that lags behind the integral would wind it up."""
+        fewest = min(FEWEST_EPISODES, ROUNDS / 2 * self.counted.sum())
+        return max(fewest, self.patience / 4 / max(self.length[0], 1))
 
     def _count(self, costs: np.ndarray, length: int) -> None:
         self.episodes += 1
         self.length += (length - self.length) / min(self.episodes[0], FEWEST_EPISODES)
-        window = max(FEWEST_EPISODES, self.patience / 4 / self.length[0])
-        share, change = 1 / min(self.episodes[0], window), costs - self.level
+        share, change = 1 / min(self.episodes[0], self._window()), costs - self.level
         self.level += share * change
         self.variance[:] = (1 - share) * (self.variance + share * change**2)
 
