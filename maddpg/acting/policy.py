@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from maddpg.acting import policy_files
+from maddpg.acting.batched import copies_in, has_copies, one_copy, stacked
 from maddpg.acting.behaviour import chances, choose, logits_of
 from maddpg.acting.fallback import ask_fallback
 from maddpg.acting.familiarity import are_familiar, range_of
@@ -24,7 +25,6 @@ from maddpg.core.spaces.actions import ActionCodec
 from maddpg.core.spaces.entities import divide, lengths_in, resized
 from maddpg.core.spaces.layout import Agent, Layout
 from maddpg.core.spaces.masks import ALL_KEYS, share_out
-from maddpg.core.spaces.tree import assemble, leaves, pick
 from maddpg.core.user_code import resolve
 from maddpg.envs.protocol import Observation
 from maddpg.networks.actor import MEMORY, RANGE, Actor
@@ -148,7 +148,7 @@ class Policy:
         policy draw them, or take the likeliest, however it was saved.
         """
         draws = drawing(self, sample, "sample=True")
-        return self._answer(observations, infos, partial(self._act, draws=draws), _stacked)
+        return self._answer(observations, infos, partial(self._act, draws=draws), stacked)
 
     def probabilities(
         self, observations: Any, infos: Any = None, *, sample: bool | None = None
@@ -220,16 +220,16 @@ class Policy:
                 "environment that gives no dicts with maddpg.envs.make."
             )
         agents = {key: self._agent(str(key)) for key in observations}
-        counts = {_copies_in(self._seat(str(k))[0], value) for k, value in observations.items()}
+        counts = {copies_in(self._seat(str(k))[0], value) for k, value in observations.items()}
         if len(counts) != 1 or not (count := counts.pop()):
             return ask([observations], [infos])[0]
         masks = {
-            key: {k: x for k, x in info.items() if k in ALL_KEYS or _has_copies(x, count)}
+            key: {k: x for k, x in info.items() if k in ALL_KEYS or has_copies(x, count)}
             for key, info in _own_infos(infos, observations).items()
         }
         answers = ask(
-            [_one_copy(observations, copy) for copy in range(count)],
-            [None if infos is None else _one_copy(masks, copy) for copy in range(count)],
+            [one_copy(observations, copy) for copy in range(count)],
+            [None if infos is None else one_copy(masks, copy) for copy in range(count)],
         )
         return {key: stack(agents[key], [each[key] for each in answers]) for key in agents}
 
@@ -463,33 +463,3 @@ def _own_infos(infos: ByAgent | None, observations: ByAgent) -> ByAgent:
 
 def _stem(name: str) -> str:
     return re.sub(r"\d+", "", name)
-
-
-def _copies_in(actor: Actor, observation: Any) -> int | None:
-    """The length of a leading axis that the observation's space lacks."""
-    leaf = actor.agents[0].observation.leaves[0]
-    try:
-        shape = np.shape(pick(observation, leaf.path))
-    except (LookupError, TypeError, ValueError):  # encoding it will say what is wrong
-        return None
-    if actor.entities is not None:  # its rows may be of any number
-        return shape[0] if len(shape) == len(leaf.shape) + 1 else None
-    return shape[0] if shape and shape[1:] == leaf.shape else None
-
-
-def _has_copies(value: Any, count: int) -> bool:
-    return isinstance(value, np.ndarray) and value.shape[:1] == (count,)
-
-
-def _one_copy(value: Any, copy: int) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _one_copy(part, copy) for key, part in value.items()}
-    if isinstance(value, tuple):
-        return tuple(_one_copy(part, copy) for part in value)
-    return None if value is None else value[copy]
-
-
-def _stacked(agent: Agent, actions: list[Any]) -> Any:
-    space = agent.action.space
-    parts = (np.stack([pick(action, path) for action in actions]) for path, _ in leaves(space))
-    return assemble(space, parts)
