@@ -5,6 +5,7 @@ import gzip
 import io
 import re
 import zipfile
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from maddpg.core.errors import MaddpgError, refuse_if, require
 
 ROW = "row"
 TITLE_LINES, LONGEST_HEADER = 100, 2**23  # above the header, and in bytes
-MAX_BYTES, COPIES_HELD = 5 * 10**9, 4
+MAX_BYTES, COPIES_HELD, CHUNK = 5 * 10**9, 4, 2**20
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 KNOWN = re.compile(r"(?:episode|step|time|agent|observation|action|reward)[^,;\t|]*.?", re.I)
 
@@ -33,7 +34,8 @@ def scan_table(file: Path) -> tuple[list[str], Any, str]:
             refuse_if(sum(part.file_size for part in archive.infolist()) > limit, too_large)
         return _scan_text(_worksheet(file))
     with gzip.open(file) if suffix == ".gz" else file.open("rb") as source:
-        refuse_if(len(data := source.read(limit + 1)) > limit, too_large)
+        data = b"".join(islice(iter(lambda: source.read(CHUNK), b""), limit // CHUNK + 1))
+    refuse_if(len(data) > limit, too_large)
     decode = require("charset_normalizer", "tables").from_bytes
     return _scan_text(str(decode(data, threshold=100, cp_isolation=ENCODINGS).best()).encode())
 

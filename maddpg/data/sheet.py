@@ -85,8 +85,8 @@ class Sheet:
         self._frame = self._frame.sort(ROW, maintain_order=True)
         self.may_have_holes = self._clock != STEP or len(self._frame) < found * len(views)
         if self._clock != STEP:
-            rows = (self._frame[key].to_numpy() for key in (EPISODE, AGENT))
-            times = Timestamps(self._frame[STEP], *rows, lambda x, why: self.refuse(x, [STEP], why))
+            rows = self._frame[STEP], self.key(EPISODE), self.key(AGENT)
+            times = Timestamps(*rows, lambda wrong, why: self.refuse(wrong, [STEP], why))
             self._frame = self._frame.with_columns(pl.Series(STEP, times.steps()))
         self._frame = self._frame.sort(EPISODE, STEP, maintain_order=True)
 
