@@ -433,7 +433,7 @@ class Formulas(Game):
         return [np.arange(192, dtype=np.uint8).reshape(8, 8, 3)] * 2
 
     def infos(self):
-        return [{"cost": {"heat": 3}, "metrics": {"worn": 5}}] * 2
+        return [{"cost": {"heat": 3}, "metrics": {"worn": 5}} for _ in range(2)]
 
 
 def test_a_record_keeps_names_as_text_with_costs_metrics_and_images():
