@@ -96,7 +96,7 @@ def share_costs(infos: Any, agents: Sequence[Any], acting: Sequence[Any]) -> Any
             by_agent = isinstance(rows, list) and len(rows) == len(agents) > 1
             is_column = by_agent and all(type(row) is list and len(row) == 1 for row in rows)
             holders.setdefault((id(cost if by_agent else info), is_column), []).append(key)
-    costs = {}
+    costs: dict = {}
     for (_, is_column), keys in holders.items():
         if len(keys) > 1 or is_column:
             cost = infos[keys[0]][COST]

@@ -4,6 +4,7 @@ So each wrapper that may repeat is watched, and the costs that it would drop are
 """
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import reduce
 from itertools import pairwise, takewhile
@@ -32,7 +33,7 @@ def keep_costs(env: Any, above: Any = None) -> None:
             _Steps(outer, inner)
 
 
-class _Tap:
+class _Tap(ABC):
     """Stands in for `step` in two layers, and keeps what the inner one cost during the outer's."""
 
     def __init__(self, outer: Any, inner: Any) -> None:
@@ -49,11 +50,13 @@ class _Tap:
         self._costs.append(self._read(result))
         return result
 
+    @abstractmethod
     def _read(self, result: Any) -> dict:
-        raise NotImplementedError
+        """The costs of one inner step."""
 
+    @abstractmethod
     def _restored(self, result: Any) -> Any:
-        raise NotImplementedError
+        """The outer step's result, with all of those."""
 
 
 class _Turns(_Tap):

@@ -105,7 +105,8 @@ class Cycles(Turns):
         return [key for key in self._game.agents if not self._is_done(key)]
 
     def _play(self, actions: dict) -> dict:
-        game, left, rewards = self._game, {key: actions[key] for key in self.agents}, {}
+        game, left = self._game, {key: actions[key] for key in self.agents}
+        rewards: dict = {}
         while (mover := game.agent_selection) in left and not self._is_done(mover):
             for key, reward in super()._play({mover: left.pop(mover)}).items():
                 rewards[key] = rewards.get(key, 0) + reward

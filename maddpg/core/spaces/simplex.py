@@ -38,8 +38,8 @@ def with_simplexes(space: Any) -> Any:
         parts = [(key, with_simplexes(part)) for key, part in space.spaces.items()]
         return space if all(part is space[key] for key, part in parts) else spaces.Dict(parts)
     if isinstance(space, spaces.Tuple):
-        parts = [with_simplexes(part) for part in space]
-        return space if all(x is space[i] for i, x in enumerate(parts)) else spaces.Tuple(parts)
+        row = [with_simplexes(part) for part in space]
+        return space if all(x is space[i] for i, x in enumerate(row)) else spaces.Tuple(row)
     if not type(space).__module__.startswith("gymnasium.") and getattr(space, "shape", None):
         with suppress(NotImplementedError, AttributeError):
             sample = deepcopy(space).sample
