@@ -52,6 +52,11 @@ def reset_arguments(scenarios: Scenarios, episode_id: int) -> dict[str, Any]:
     return {"seed": seed, "options": deepcopy(everything[number - 1])}
 
 
+def scenario_of(ids: np.ndarray) -> np.ndarray:
+    """Equal for the episodes of one scenario."""
+    return np.where(ids < SEEDS, ids, -(ids // SEEDS))
+
+
 def whole_laps(scenarios: Scenarios, split: Split | None, wanted: int) -> int:
     """The number of episodes, nearest to `wanted`, that plays each scenario equally often."""
     listed = scenarios.played(split or "test")

@@ -17,7 +17,7 @@ import yaml
 from PIL import Image
 
 from maddpg.commands.main import COMMANDS
-from maddpg.evaluation.summary import estimate
+from maddpg.evaluation.statistics import estimate
 from tests.helpers import ROOT, command, metrics, quick_train, script, summary
 
 SHORT = ("train.steps=2e2", "agent.warmup_steps=64", "agent.batch_size=16", "train.eval_episodes=2")

@@ -11,13 +11,14 @@ from pathlib import Path
 import pytest
 
 import maddpg
-from maddpg.evaluation import rollout
+from maddpg.evaluation import arena
 from maddpg.report.runs import read_run
 from maddpg.settings.stored import read_config, write_config
 from tests import probes
 from tests.helpers import command, metrics, quick_train, summary, weights
 
 OFTEN = {"train.eval_every": 64, "train.eval_episodes": 4}
+TEST = {"split": "test"}
 TEAMS = {"env.teams": {"us": ["a"], "them": ["b"]}}
 
 
@@ -32,7 +33,7 @@ class Endless(probes.Probe):
 
 def test_the_score_is_of_fresh_episodes_and_has_an_interval():
     result = quick_train(probes.HiddenLuck, 640, OFTEN, seed=3)
-    fresh = maddpg.evaluate(result.run_dir, probes.HiddenLuck, episodes=12, seed=3)
+    fresh = maddpg.evaluate(result.run_dir, probes.HiddenLuck, episodes=12, seed=3, overrides=TEST)
     assert result.eval_score == pytest.approx(fresh.score)
     assert result.summary["eval_interval"] == pytest.approx(list(fresh.interval))
     validations = [record["eval_score"] for record in metrics(result.run_dir)]
@@ -85,7 +86,8 @@ def test_a_best_policy_from_after_the_checkpoint_is_scored_again():
 
 
 def test_an_evaluation_episode_that_is_cut_off_is_reported(monkeypatch):
-    monkeypatch.setattr(rollout, "MAX_STEPS", 30)
+    monkeypatch.setattr(arena, "MAX_STEPS", 30)
+    monkeypatch.setattr("maddpg.training.session.LONGEST_IN_A_RUN", 100)
     warnings = quick_train(Endless, 64).summary["warnings"]
     assert any("cut off at 30 steps" in warning for warning in warnings)
     longer = quick_train(Endless, 8, {"env.max_steps": 40, "train.eval_episodes": 0}).run_dir
@@ -191,7 +193,7 @@ def test_a_resume_that_changes_the_terms_scores_again():
     for keys in ({"episodes": 9}, {"opponent": "random"}, {"sample": True}):
         before, now = summary("run"), resumed(**keys)
         seats = {} if "episodes" in keys else {"them": "random"}
-        again = maddpg.evaluate("run", HigherWins, episodes=27, seats=seats)
+        again = maddpg.evaluate("run", HigherWins, episodes=27, seats=seats, overrides=TEST)
         assert now["eval_interval"] == list(again.interval) != before["eval_interval"]
         curve, _ = read_run(Path("run")).curve("env_steps", "eval_score")
         assert len(curve) == ("episodes" in keys)  # its one point had the other opponent

@@ -35,6 +35,10 @@ class Behaviour:
         """The actions that critics' targets expect, for steps taken out of their episodes."""
         return self.act(joint, self.initial_carry(len(joint.features)))[0]
 
+    def exact(self) -> np.ndarray | None:
+        """Its latest actions in the environment's units, if it has those: (E, A), with NaN."""
+        return None
+
     def start_episodes(self, copies: np.ndarray) -> None:
         """Forget what it keeps of these copies outside its carry."""
 
@@ -107,6 +111,7 @@ class LineUp:
         # Scripts go first: if one raises, nothing random has been drawn, so a resume is exact.
         self.behaviours = sorted(behaviours, key=lambda behaviour: behaviour.predictable)
         self.carries = [behaviour.initial_carry(copies) for behaviour in self.behaviours]
+        self._layout = layout
         self._joint = torch.zeros(copies, layout.width("actions"), device=device)
         self._unproven = {layout.index[n]: n for each in behaviours for n in each.masked}
 
@@ -122,6 +127,13 @@ class LineUp:
             for name, value in carried.items():
                 carry[name].copy_(value)
         return self._joint.cpu().numpy()
+
+    def in_env_units(self, actions: np.ndarray) -> np.ndarray:
+        """What the environment is given for the latest result of `act`."""
+        played = self._layout.to_env_units(actions.clip(-1, 1))  # see agent.noise.stored
+        for exact in (behaviour.exact() for behaviour in self.behaviours):
+            played = played if exact is None else np.where(np.isnan(exact), played, exact)
+        return played
 
     def _check_masks(self, current: Observation) -> None:
         """An agent's first move shows whether the environment gives it masks."""

@@ -46,6 +46,9 @@ class Scripted(Behaviour):
         rows = torch.from_numpy(self.rule.advise(seen)).nan_to_num()
         return self.columns.take(rows.to(joint.features.device)), carry
 
+    def exact(self) -> np.ndarray:
+        return self.rule.exact
+
     def start_episodes(self, copies: np.ndarray) -> None:
         self.rule.start_episodes(copies)
 
@@ -62,6 +65,8 @@ class Rule:
     ) -> None:
         self.script, self.names, self.layout, self.partial = script, list(names), layout, partial
         self.answered, self.left_out = set[str](), set[str]()  # so far
+        # Its latest answer in the environment's units. By way of [-1, 1], 20 could become 19.99.
+        self.exact = np.full((1, layout.width("actions")), np.nan, np.float32)
         self._label = f"The script {name_of(script)}"
         kind: Any = getattr(script, "func", script)  # of a functools.partial
         self.remembers, self._instances = isinstance(kind, type), dict[int, Script]()
@@ -88,7 +93,8 @@ class Rule:
                 f"{self._label} remembers calls from other episodes. {self._remedy()}, so that "
                 "each episode gets a memory of its own."
             )
-        return rows
+        self.exact = rows.astype(np.float32)
+        return self.layout.from_env_units(rows).astype(np.float32)
 
     def _remedy(self) -> str:
         if self.remembers:
@@ -115,7 +121,7 @@ class Rule:
     def _advise(self, seen: Observation, copies: range, instances: dict[int, Script]) -> np.ndarray:
         layout, acting, features = self.layout, seen.acting.tolist(), seen.features
         pixels = features if seen.pixels is None else seen.pixels
-        rows = np.full((len(features), layout.width("actions")), np.nan, np.float32)
+        rows = np.full((len(features), layout.width("actions")), np.nan)
         masks = np.ones(rows.shape, bool) if seen.masks is None else seen.masks
         for copy in copies:
             observations = {
@@ -160,7 +166,7 @@ class Rule:
                 )
             codec = self.layout[name].action
             try:
-                rows[name] = codec.encode(actions[name])
+                rows[name] = codec.flatten(actions[name])
             except (LookupError, TypeError, ValueError) as error:
                 raise UserCodeError(
                     f"{self._label} gave '{name}' the action {actions[name]!r}, which is not in "

@@ -10,7 +10,7 @@ from maddpg.benchmark.timing import Row
 from maddpg.core import presets
 from maddpg.core.errors import MaddpgError
 from maddpg.evaluation.evaluate import evaluate
-from maddpg.evaluation.summary import estimate
+from maddpg.evaluation.statistics import estimate
 
 
 class Task(NamedTuple):

@@ -15,7 +15,7 @@ from maddpg.benchmark.seeds import Figures, over_seeds
 from maddpg.benchmark.timing import Row
 from maddpg.core.checks import flatten
 from maddpg.core.errors import MaddpgError
-from maddpg.evaluation.summary import estimate
+from maddpg.evaluation.statistics import estimate
 from maddpg.settings import resolve
 from maddpg.settings.config import Config
 from maddpg.training import session

@@ -9,7 +9,6 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,12 +20,10 @@ from maddpg.acting.policy import Policy
 from maddpg.benchmark.config import BenchmarkConfig
 from maddpg.benchmark.timing import Row, take_turns
 from maddpg.core.checks import flatten
-from maddpg.core.spaces.layout import Layout
 from maddpg.envs.config import EnvConfig
-from maddpg.envs.episodes import Stream, episode_seeds
 from maddpg.envs.factory import make_batched
 from maddpg.envs.teams import Score
-from maddpg.evaluation.rollout import make_env, play
+from maddpg.evaluation.arena import Arena
 from maddpg.runs.checkpoint import Checkpoint
 from maddpg.runs.observers import Observer
 from maddpg.settings import resolve
@@ -148,10 +145,9 @@ def _updates_a_second(line: list[str]) -> float:
 
 def fresh_results(task: EnvConfig, policy: Policy, episodes: int) -> dict[str, float]:
     """The mean score and task metrics, on the episodes that `evaluate` plays."""
-    with closing(make_env(task, episodes)) as env:
-        layout = Layout.of(env)
-        seeds = episode_seeds(0, Stream.EVALUATION, range(episodes))
-        played = play(env, dict.fromkeys(layout.names, policy), seeds)
+    with Arena(task, episodes) as arena:
+        layout = arena.layout
+        played = arena.episodes(dict.fromkeys(layout.names, policy))
     values = {"score": Score(task, layout.names)(played.returns)} | played.metrics
     return {name: float(array.mean()) for name, array in values.items()}
 

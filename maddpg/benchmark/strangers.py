@@ -1,7 +1,6 @@
 """The paper's ensembles and single policies, against opponents that they have never met."""
 
 import tempfile
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import permutations, product
@@ -16,7 +15,6 @@ from maddpg.benchmark.seeds import Figures, over_seeds
 from maddpg.benchmark.timing import Row
 from maddpg.core.errors import refuse_if
 from maddpg.evaluation.arena import Arena
-from maddpg.evaluation.rollout import make_env
 from maddpg.training import session
 
 KINDS = ("single", "ensemble")
@@ -37,14 +35,13 @@ def strangers(config: BenchmarkConfig) -> list[Row]:
             pairs = product(KINDS, config.seeds)
             policies = {pair: Policy.load(_folder(root, *pair)) for pair in pairs}
         env = run_of(kinds[0], 0, config).env
-        with closing(make_env(env, EPISODES)) as batch:
-            arena = Arena(batch, env, 0, EPISODES, None)
+        with Arena(env, EPISODES) as arena:
             for team, kind in product(arena.teams, KINDS):
                 scores: dict[int, list[float]] = {seed: [] for seed in config.seeds}
                 for (own, other), theirs in product(permutations(config.seeds, 2), KINDS):
                     ours, _ = arena.sides(policies[kind, own], arena.teams[team])
                     _, rivals = arena.sides(policies[theirs, other], arena.teams[team])
-                    scores[own].append(arena.play({**ours, **rivals}, team)[0].mean())
+                    scores[own].append(arena.play({**ours, **rivals}, team)[0][0].mean())
                 means = np.mean([*scores.values()], 1)
                 names = {"task": task, "team": team, "trained as": kind}
                 rows.append(names | {"mean": means.mean(), "seeds": means.round(3).tolist()})

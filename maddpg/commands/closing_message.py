@@ -7,7 +7,7 @@ from maddpg.commands.main import command_line
 from maddpg.commands.overrides import written
 from maddpg.core.checks import flatten
 from maddpg.core.text import printable
-from maddpg.evaluation.comparison import verdict
+from maddpg.evaluation.verdict import verdict
 from maddpg.runs.observers import Observer
 from maddpg.settings.config import Config, shown
 from maddpg.settings.stored import keys_to_repeat
@@ -57,8 +57,12 @@ def _print(verb: str, command: str, keys: dict[Any, Any]) -> None:
 
 def _score_line(summary: dict[str, Any]) -> str:
     (low, high), random = summary["eval_interval"], summary["random_score"]
+    count, distinct = summary["eval_episodes"], summary["eval_distinct_episodes"]
+    played = f"{count} test episodes" + f", which count as {distinct}" * (distinct < count)
+    interval = f"No interval, since all {count} test episodes were one, which training shares"
+    if low is not None:
+        interval = f"95% interval {low:.3f} to {high:.3f} over {played}"
     return (
         f"Evaluation score: {summary['eval_score']:.3f} ({printable(summary['score_meaning'])})\n"
-        f"  95% interval {low:.3f} to {high:.3f} over {summary['eval_episodes']} fresh episodes"
-        + ("" if random is None else f"; random play scores {random:.3f}")
+        f"  {interval}" + ("" if random is None else f"; random play scores {random:.3f}")
     )

@@ -13,15 +13,17 @@ Examples
 Keys
   run=           a run folder, a policy folder, pretrained/tennis, random or file.py:script
   episodes=100   seed=0   One seed gives the same episodes for every line-up.
+  split=         train, validation or test: the episodes of a run, or that list of env.scenarios
   sample=        true draws the actions, false takes the likeliest; by default, as saved
   seats.NAME=    who plays a team or an agent: any of the same
   out=FILE       write the result as JSON
   baseline=      a script or a run that plays the same episodes, for a paired comparison
+  fallback=      a script that plays the steps whose inputs are unfamiliar to the policy
   record=FILE    write every step to a .csv or .parquet table, which init= reads
   plot=FILE      draw one episode's actions and rewards, beside the baseline's
   video=FILE     record a .gif or .mp4 of at most video_frames=300 frames
   window=true    watch the episodes live
-  max_steps=     cut off longer episodes (10000, or the run's env.max_steps if more)
+  max_steps=     cut off longer episodes, which then bear no verdict
   env.*          change the environment. If it is your own code, confirm it with env.id=
   env=PRESET     the task, for a script or random play
   agent.actor_network=   the module of your own that the policy was trained with

@@ -12,7 +12,7 @@ Keys
                    = signs, as in "labels={ddpg actor_lr 0.001: Slow DDPG}"
   order=[...]      methods and tasks that come first, in this order; the rest go by score
   baselines.NAME=  a line at this score: a number, random, FILE.py:FUNCTION or a policy's folder
-  episodes=100     that a baseline plays, on the task as env.KEY=VALUE changes it
+  episodes=        that a baseline plays, if not each run's test; env.KEY=VALUE changes the task
 """
 
 from collections.abc import Sequence

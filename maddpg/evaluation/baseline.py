@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from maddpg.acting.policy import Policy, seat
 from maddpg.acting.script import Rule
 from maddpg.acting.seating import Player, Seats
@@ -14,7 +12,7 @@ from maddpg.core.spaces.layout import Layout
 from maddpg.core.user_code import name_of
 from maddpg.envs.teams import Score
 from maddpg.evaluation.comparison import compare
-from maddpg.evaluation.rollout import Episodes
+from maddpg.evaluation.rollout import Episodes, Takeover
 
 
 class Baseline:
@@ -30,9 +28,6 @@ class Baseline:
     ) -> None:
         self.player, self.names, self.rule = player, list(names), None
         self.name = hide(str(source))
-        self.paired = True  # a seed decides an episode, so both sides meet the same ones
-        self._own = np.zeros(layout.width("actions"), bool)
-        self._own[layout.columns("actions", names)] = True
         if isinstance(player, Policy):
             seat(player, names, layout)  # it must fit
         elif player is not None:
@@ -49,11 +44,11 @@ class Baseline:
         return not self.rule or bool(self.rule.answered & {*self.names})
 
     def line_up(self, seats: Seats) -> dict[str, Any]:
-        """The arguments of `play`, from the seats that the policy played in."""
+        """The arguments of `Arena.episodes`, from the seats that the policy played in."""
         if self.rule is None:
             return {"seats": {**seats, **dict.fromkeys(self.names, self.player)}}
-        return {"seats": seats, "overrule": (self.rule, self._own)}
+        return {"seats": seats, "takeover": Takeover(self.rule, self.names)}
 
-    def beside(self, own: Episodes, theirs: Episodes, score: Score) -> dict[str, Any]:
-        facts = {"name": self.name, "leaves_out": self.leaves_out, "paired": self.paired}
+    def beside(self, own: Episodes, theirs: Episodes, score: Score, paired: bool) -> dict[str, Any]:
+        facts = {"name": self.name, "leaves_out": self.leaves_out, "paired": paired}
         return facts | compare(own, theirs, score)

@@ -10,6 +10,7 @@ from maddpg.core import files
 from maddpg.core.checks import CHECKED, Count, Key, Seed
 from maddpg.core.user_code import Code
 from maddpg.core.variables import fill
+from maddpg.envs.scenarios import Split
 
 
 def _check_out(name: str) -> str:
@@ -21,7 +22,9 @@ def _check_out(name: str) -> str:
 
 OutFile = Annotated[str, AfterValidator(_check_out)]
 EpisodeCount = Annotated[int, Field(ge=1, le=10**6)]
-MAX_STEPS = 10_000  # a greedy policy may never end an episode that has no time limit
+# A greedy policy may never end an episode that has no time limit. So all are cut at the first of
+# these, unless one that is played on alone ends before the second.
+MAX_STEPS, LONGEST_EPISODE = 10_000, 1_000_000
 
 
 @dataclass(config=CHECKED)
@@ -34,18 +37,20 @@ class OwnNetworks:
 @dataclass(config=CHECKED)
 class EvaluateConfig:
     run: str
-    episodes: EpisodeCount = 100
+    episodes: EpisodeCount | None = None  # null: 100, or each listed scenario once
+    split: Split | None = None
     seed: Annotated[Seed, BeforeValidator(lambda seed: fill(Key(("seed",)), seed, {}))] = 0
     sample: bool | None = None  # stochastic policies draw their actions; null: as saved
     seats: dict[str, str] = field(default_factory=dict)
     out: OutFile | None = None
     baseline: str | None = None  # a script or a run, scored on the same episodes
+    fallback: str | None = None  # a script for the steps whose inputs are unfamiliar
     record: OutFile | None = None
     plot: OutFile | None = None
     video: str | None = None
     video_frames: Annotated[int, Field(ge=1, le=5000)] = 300
     window: bool = False
-    max_steps: Count | None = None  # null: MAX_STEPS, or env.max_steps if that is more
+    max_steps: Count | None = None  # cut off longer episodes
     env: dict[str, Any] = field(default_factory=dict)
     agent: OwnNetworks = field(default_factory=OwnNetworks)
 

@@ -11,7 +11,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,10 +19,8 @@ from maddpg.acting.policy import Policy
 from maddpg.acting.seating import assign, load_player
 from maddpg.core.errors import MaddpgError
 from maddpg.envs import pickling
-from maddpg.envs.episodes import Stream, episode_seeds
 from maddpg.envs.registry import Builder
-from maddpg.envs.teams import find_teams
-from maddpg.evaluation.rollout import make_env
+from maddpg.evaluation.arena import Arena
 from maddpg.evaluation.video import Scene, record
 from maddpg.settings.config import Config
 from maddpg.settings.teams import actor_networks, stand_ins
@@ -79,9 +76,8 @@ def shoot(scratch: str) -> None:
     try:
         policy, task = Policy.load(Path(scratch, "policy"), networks), replace(task, workers=0)
         players = {team: load_player(source, f"teams.{team}") for team, source in others.items()}
-        with closing(make_env(task, 1, builder)) as env:
-            seats = assign(policy, players, find_teams(task, env.agents))
-        seeds = episode_seeds(seed, Stream.VALIDATION, [0])
-        record(Scene(task, seats, seeds, builder), file, FRAMES)
+        with Arena(task, 1, seed, split="validation", builder=builder, decided_by="seed") as arena:
+            seats = assign(policy, players, arena.teams)
+        record(Scene(task, seats, arena.ids(), builder), file, FRAMES)
     except MaddpgError as error:
         sys.exit(" ".join(str(error).split()))

@@ -39,16 +39,16 @@ def fit(wins: np.ndarray) -> np.ndarray:
     return ELO_PER_LOGIT * strength
 
 
-def rate(points: np.ndarray) -> list[dict[str, float | None]]:
+def rate(points: np.ndarray, units: np.ndarray) -> list[dict[str, float | None]]:
     """Each player's rating and its 95% interval, from `duel_points`.
 
-    The bootstrap draws whole episodes, since all pairs played the same ones.
+    The bootstrap draws whole episodes, since all pairs played the same ones, and repeats together.
     """
-    ratings, episodes = fit(points.sum(2)).tolist(), points.shape[2]
+    ratings, episodes = fit(points.sum(2)).tolist(), units.max() + 1
     if episodes < 2:
         return [{"rating": rating, "low": None, "high": None} for rating in ratings]
     rng, even = np.random.default_rng(0), np.full(episodes, 1 / episodes)
-    resampled = [fit(points @ rng.multinomial(episodes, even)) for _ in range(RESAMPLES)]
+    resampled = [fit(points @ rng.multinomial(episodes, even)[units]) for _ in range(RESAMPLES)]
     intervals = np.percentile(resampled, [2.5, 97.5], axis=0).T.tolist()
     return [
         {"rating": rating, "low": low, "high": high}

@@ -35,8 +35,13 @@ class Recorder:
     def __init__(self, layout: Layout, count: int, observations: bool = True) -> None:
         self.layout, self.count, self._free = layout, count, memory.available()
         self._seen = ("features", "pixels", "masks") if observations else ()
+        self.first = 0  # the number that the next `play` gives its first episode
         self._steps: list[Columns] = []
         self._rows = self._bytes = 0
+
+    def clear(self) -> None:
+        """Forget the latest `play`."""
+        self._steps = [step for step in self._steps if step[EPISODE][0] < self.first]
 
     def add(
         self,
@@ -48,9 +53,10 @@ class Recorder:
         stops: np.ndarray,
     ) -> None:
         """One step of every copy. `stops` marks those that are cut off with it."""
+        episodes = np.where(episodes < 0, self.count, episodes + self.first)  # -1 plays none
         after, ended = step.observation, np.asarray(step.terminated, bool)
         cut_off = np.logical_and(step.truncated, ~ended) | (stops[:, None] & after.acting)
-        own = {EPISODE: episodes, STEP: times, "actions": self.layout.to_env_units(actions)}
+        own = {EPISODE: episodes, STEP: times, "actions": actions}
         own |= {REWARD: step.rewards, TERMINATED: ended, TRUNCATED: cut_off}
         own |= {WAITS: after.in_world & ~after.acting}
         own |= {columns.cost_column(name): costs for name, costs in step.costs.items()}

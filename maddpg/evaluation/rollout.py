@@ -1,25 +1,23 @@
-"""Playing seeded episodes without exploration."""
+"""Playing episodes without exploration."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from maddpg.acting.behaviour import LineUp
+from maddpg.acting.policy import Policy
 from maddpg.acting.script import Rule
 from maddpg.acting.seating import Seats, behaviours_of
 from maddpg.core.spaces.layout import Layout
-from maddpg.envs.config import EnvConfig
 from maddpg.envs.episodes import check_finite, copy_of, member_draws, splice
-from maddpg.envs.factory import blame_env, is_isolated, make_batched, why_not_vectorized
-from maddpg.envs.protocol import BatchedEnv
-from maddpg.envs.registry import Builder
+from maddpg.envs.factory import blame_env
+from maddpg.envs.protocol import BatchedEnv, Observation
 from maddpg.evaluation.config import MAX_STEPS
 from maddpg.evaluation.record import Recorder
+from maddpg.evaluation.repeats import Courses
 from maddpg.networks.network import CPU
-
-VECTORIZED_COPIES, OTHER_COPIES, ISOLATED_COPIES = 256, 32, 2
 
 
 class Enough(Exception):
@@ -28,95 +26,151 @@ class Enough(Exception):
 
 @dataclass
 class Episodes:
+    """Every array has a row for each episode."""
+
     returns: np.ndarray  # (episodes, agents), undiscounted
-    lengths: np.ndarray  # (episodes,)
-    metrics: dict[str, np.ndarray]  # (episodes,) each; NaN where an episode gave none
-    cut_off: int  # how many had not ended by `max_steps`
+    lengths: np.ndarray
+    cut: np.ndarray  # bool: it had not ended by `max_steps`
+    starts: np.ndarray  # as `repeats.summed` gives the first observation
+    units: np.ndarray  # equal for episodes that count once
+    moves: np.ndarray  # (episodes, 2): those of saved policies, and how many were unfamiliar
+    metrics: dict[str, np.ndarray] = field(default_factory=dict)  # NaN where one gave none
     costs: dict[str, np.ndarray] = field(default_factory=dict)  # (episodes, agents) each
+
+    @property
+    def cut_off(self) -> int:
+        return int(self.cut.sum())
+
+    @property
+    def distinct(self) -> int:
+        return len(np.unique(self.units))
 
     def spent(self, members: Sequence[int], limits: Iterable[str]) -> dict[str, np.ndarray]:
         """(episodes,) for each of a team's costs, and for each metric among the `limits`."""
-        limited = {name: self.metrics[name] for name in limits if name in self.metrics}
-        spent = {name: np.nan_to_num(x) for name, x in limited.items() if not np.isnan(x).all()}
+        spent = {name: self.metrics[name] for name in limits if name in self.metrics}
         return spent | {name: costs[:, members].sum(1) for name, costs in self.costs.items()}
 
+    @staticmethod
+    def joined(parts: Sequence["Episodes"]) -> "Episodes":
+        """One after another, with each part as one unit."""
+        own: dict[str, Any] = {
+            key: np.concatenate([getattr(part, key) for part in parts])
+            for key in ("returns", "lengths", "cut", "starts", "moves")
+        }
+        own["units"] = np.repeat(np.arange(len(parts)), [len(part.cut) for part in parts])
+        for key, blank in (
+            ("metrics", lambda p: p.lengths * np.nan),
+            ("costs", lambda p: 0 * p.returns),
+        ):
+            names = dict.fromkeys(name for part in parts for name in getattr(part, key))
+            own[key] = {
+                name: np.concatenate([getattr(p, key).get(name, blank(p)) for p in parts])
+                for name in names
+            }
+        return Episodes(**own)
 
-def copies_for(config: EnvConfig, episodes: int) -> int:
-    """Enough to play `episodes` quickly."""
-    fast = config.vectorized and why_not_vectorized(config) is None
-    most = max(ISOLATED_COPIES if config.isolated else OTHER_COPIES, config.workers)
-    waves = math.ceil(episodes / (VECTORIZED_COPIES if fast else most))
-    return math.ceil(episodes / waves)
 
+@dataclass
+class Takeover:
+    """A rule that plays for `names` in place of their seats, wherever it gives an action."""
 
-def make_env(config: EnvConfig, episodes: int, builder: Builder | None = None) -> BatchedEnv:
-    config = replace(config, isolated=is_isolated(config, builder))
-    return make_batched(replace(config, num_envs=copies_for(config, episodes)), builder)
-
-
-def step_limit(config: EnvConfig, given: int | None = None) -> int:
-    return given or max(MAX_STEPS, config.max_steps or 0)
+    rule: Rule
+    names: Sequence[str]
+    only_unfamiliar: bool = False
 
 
 def play(
     env: BatchedEnv,
     seats: Seats,
-    seeds: np.ndarray,
+    ids: np.ndarray,
     max_steps: int = MAX_STEPS,
     on_step: Callable[[], None] = lambda: None,
-    overrule: tuple[Rule, np.ndarray] | None = None,
+    takeover: Takeover | None = None,
     recorder: Recorder | None = None,
+    count_unfamiliar: bool = False,
 ) -> Episodes:
-    """One episode for each seed, every one to its end, so that short ones are not favoured.
-
-    `overrule` is a rule, and the action columns in which it replaces the seats wherever it answers.
-    """
-    layout, count = Layout.of(env), len(seeds)
+    """One episode for each id, every one to its end, so that short ones are not favoured."""
+    layout, count = Layout.of(env), len(ids)
     line_up = LineUp(behaviours_of(seats, layout), layout, env.num_envs, CPU)
-    draws = member_draws(seeds, len(layout.names))
+    draws, owners = member_draws(ids, len(layout.names)), layout.owners("actions")
+    falls_back = bool(takeover and takeover.only_unfamiliar)
+    taken = np.isin(layout.names, takeover.names if takeover else [])
+    trained = np.array([isinstance(seats[name], Policy) for name in layout.names])
     # Copies with nothing left to play write to a spare last entry.
     returns, lengths = np.zeros((count + 1, len(layout.names))), np.zeros(count + 1, int)
-    cut_off = np.zeros(count + 1, bool)
+    cut, moves, courses = np.zeros(count + 1, bool), np.zeros((count + 1, 2)), Courses(count + 1)
     metrics: dict[str, np.ndarray] = {}
     costs: dict[str, np.ndarray] = {}
     playing, started = np.arange(env.num_envs).clip(max=count), env.num_envs
+    begun: np.ndarray = np.arange(env.num_envs)
     with blame_env("in reset()"):
-        current = copy_of(env.reset(np.arange(env.num_envs), seeds[playing % count]))
-    ended: np.ndarray = np.arange(env.num_envs)
+        current = copy_of(env.reset(begun, ids[playing % count]))
+    courses.start(playing, current)
     while True:
         on_step()
-        check_finite(layout, current, None, "in evaluation")  # it may come from a reset
-        actions = line_up.act(current, draws[playing % count])
-        if overrule:
-            overrule[0].start_episodes(ended)
-            advice = overrule[0].advise(current)
-            actions = np.where(overrule[1] & ~np.isnan(advice), advice, actions)
+        unfamiliar = np.zeros_like(current.acting)
+        if count_unfamiliar or falls_back:
+            unfamiliar = _unfamiliar(seats, current, layout)
+            moves[playing] += np.stack([current.acting & trained, unfamiliar], 1).sum(2)
+        shown = copy_of(current) if falls_back else current
+        if falls_back:  # the rule answers for a broken sensor
+            shown.features[~np.isfinite(shown.features)] = 0
+        check_finite(layout, shown, None, "in evaluation")
+        actions = line_up.in_env_units(line_up.act(shown, draws[playing % count]))
+        if takeover:
+            takeover.rule.start_episodes(begun)
+            answered = ~np.isnan(takeover.rule.advise(current))
+            replaced = (taken & (unfamiliar | (not falls_back)))[:, owners] & answered
+            actions = np.where(replaced, takeover.rule.exact, actions)
         with blame_env("in step()"):
-            step = env.step(layout.to_env_units(actions))
-        check_finite(layout, step.observation, step.rewards, "in evaluation")
+            step = env.step(actions.copy())
+        check_finite(
+            layout, shown if falls_back else step.observation, step.rewards, "in evaluation"
+        )
         if recorder:
             stops = lengths[playing] + 1 >= max_steps
-            recorder.add(playing, lengths[playing], current, actions, step, stops)
+            recorder.add(
+                np.where(playing < count, playing, -1),
+                lengths[playing],
+                current,
+                actions,
+                step,
+                stops,
+            )
         for name, values in step.costs.items():
             if name not in costs:
                 costs[name] = np.zeros_like(returns)
             costs[name][playing] += values
+        courses.add(playing, lengths[playing], step)
         current = copy_of(step.observation)
         returns[playing] += step.rewards
         lengths[playing] += 1
         lengths[count] = 0
-        ended = np.flatnonzero(current.over | (lengths[playing] >= max_steps))
-        if not len(ended):
+        begun = np.flatnonzero(current.over | (lengths[playing] >= max_steps))
+        if not len(begun):
             continue
-        cut_off[playing[ended]] = ~current.over[ended]
+        cut[playing[begun]] = ~current.over[begun]
         for name, values in step.metrics.items():
-            metrics.setdefault(name, np.full(count + 1, np.nan))[playing[ended]] = values[ended]
-        playing[ended] = np.arange(started, started + len(ended)).clip(max=count)
-        started += len(ended)
+            metrics.setdefault(name, np.full(count + 1, np.nan))[playing[begun]] = values[begun]
+        playing[begun] = np.arange(started, started + len(begun)).clip(max=count)
+        started += len(begun)
         if (playing == count).all():
-            metrics = {name: values[:-1] for name, values in metrics.items()}
-            costs = {name: values[:-1] for name, values in costs.items()}
-            return Episodes(returns[:-1], lengths[:-1], metrics, int(cut_off[:-1].sum()), costs)
-        line_up.start_episodes(ended)
+            break
+        line_up.start_episodes(begun)
         with blame_env("in reset()"):
-            splice(current, ended, env.reset(ended, seeds[playing[ended] % count]))
+            first = env.reset(begun, ids[playing[begun] % count])
+        splice(current, begun, first)
+        courses.start(playing[begun], first)
+    units = courses.units(np.column_stack([returns, lengths, *costs.values()])[:-1])
+    metrics, costs = ({name: x[:-1] for name, x in each.items()} for each in (metrics, costs))
+    rows = (each[:count] for each in (returns, lengths, cut, courses.starts, units, moves))
+    return Episodes(*rows, metrics=metrics, costs=costs)  # type: ignore[misc]
+
+
+def _unfamiliar(seats: Seats, seen: Observation, layout: Layout) -> np.ndarray:
+    """(E, N) bool: who must act on inputs unlike those that its policy was trained on."""
+    found = np.zeros_like(seen.acting)
+    for policy in {id(p): p for p in seats.values() if isinstance(p, Policy)}.values():
+        own = [seats[name] is policy for name in layout.names]
+        found |= ~policy._familiar_rows(seen, layout) & own
+    return found & seen.acting

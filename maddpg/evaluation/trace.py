@@ -32,12 +32,15 @@ class Kept(NamedTuple):
     """A baseline's first episode. A run stores it, so that drawing it needs none of its code."""
 
     name: str
-    seed: int  # of the episode
+    seed: int  # the episode's id
     task: dict[str, Any]
     trace: Trace
 
     def save(self, folder: Path) -> None:
         files.write_text(folder / KEPT, json.dumps(self._asdict()))
+
+    def is_of(self, env: EnvConfig) -> bool:
+        return task_of(env) == task_of(EnvConfig()) | self.task  # later releases have more keys
 
     @staticmethod
     def load(folder: Path) -> "Kept | None":

@@ -16,19 +16,20 @@ from maddpg.envs.config import EnvConfig
 from maddpg.envs.factory import blame_env, make_batched
 from maddpg.envs.registry import Builder
 from maddpg.envs.window import Window
-from maddpg.evaluation.rollout import Enough, play, step_limit
+from maddpg.evaluation.config import MAX_STEPS
+from maddpg.evaluation.rollout import Enough, play
 
 MAX_SIDE = 640  # of a recording, which is held in memory until it is written
 
 
 class Scene(NamedTuple):
-    """The episodes of `seeds`, to be shown one after another."""
+    """The episodes of `ids`, to be shown one after another."""
 
     task: EnvConfig
     seats: Seats
-    seeds: np.ndarray
+    ids: np.ndarray
     builder: Builder | None
-    max_steps: int | None = None
+    max_steps: int = MAX_STEPS
 
 
 def check_format(file: Path) -> None:
@@ -74,7 +75,7 @@ def watch(scene: Scene) -> None:
 
 
 def _film(scene: Scene, show: Callable[[np.ndarray, float], None]) -> float:
-    task, seats, seeds, builder, max_steps = scene
+    task, seats, ids, builder, max_steps = scene
     with closing(make_batched(replace(task, num_envs=1), builder, render=True)) as env:
 
         def on_step() -> None:
@@ -88,5 +89,5 @@ def _film(scene: Scene, show: Callable[[np.ndarray, float], None]) -> float:
             show(frame, env.render_fps)
 
         with suppress(Enough):
-            play(env, seats, seeds, step_limit(task, max_steps), on_step)
+            play(env, seats, ids, max_steps, on_step)
         return env.render_fps

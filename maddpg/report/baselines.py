@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,12 @@ from maddpg.report.config import Level, ReportConfig
 from maddpg.report.groups import SCORED
 from maddpg.report.likeness import OPAQUE
 from maddpg.report.names import require_known, typeable
-from maddpg.report.runs import as_text
+from maddpg.report.runs import Run, as_text
 from maddpg.report.sections import Section
+from maddpg.report.statistics import interquartile_mean
 
 MOST = 4  # that line styles can tell apart
+Scores = dict[Path, float]  # by run, on the episodes of its final score
 
 
 def add_baselines(sections: Sequence[Section], config: ReportConfig) -> None:
@@ -39,34 +42,46 @@ def add_baselines(sections: Sequence[Section], config: ReportConfig) -> None:
             )
         for task in tasks:
             for title in levels.keys() & task.names:
-                if len(task.baselines) == MOST:
+                if len(task.baselines) >= MOST:
                     raise MaddpgError(f"A task can have {MOST} baselines at most.")
                 changes = dict(config.env)
                 if len(tasks) > 1 and "id" in _changed(task, changes):  # it is another task's
                     del changes["id"]
-                score = _score(levels[title], task, key, changes, config.episodes)
-                task.baselines[printable(name)] = score
+                _add(task, printable(name), _scores(levels[title], task, key, changes, config))
     for task in tasks:
-        _add_own(task)
+        own: dict[str, Scores] = defaultdict(dict)
+        for run in task.runs:
+            if isinstance(facts := run.summary.get("baseline"), dict):
+                own[printable(str(facts.get("name")))][run.folder] = run.result("baseline_score")
+        for name in (name for name in own if name not in task.baselines):
+            _add(task, name, own[name])
 
 
-def _add_own(task: Section) -> None:
-    """The baselines that played beside the runs, each at its mean over their final episodes."""
-    scores = defaultdict(list)
-    for run in task.runs:
-        own, score = run.summary.get("baseline"), run.result("baseline_score")
-        if isinstance(own, dict) and not np.isnan(score):
-            scores[printable(str(own.get("name")))].append(score)
-    for name in list(scores)[: MOST - len(task.baselines)]:
-        task.baselines.setdefault(name, float(np.mean(scores[name])))
+def _add(task: Section, name: str, scores: Scores | float) -> None:
+    """A level stands only beside runs whose episodes it was measured on."""
+    if not isinstance(scores, dict):
+        task.baselines[name] = scores
+        return
+    levels = {}
+    for method in (method for method in task.methods if len(method.scores)):
+        scored = [r for r in method.runs if r.finished and not np.isnan(r.result("eval_score"))]
+        if not np.isnan(own := np.array([scores.get(r.folder, np.nan) for r in scored])).any():
+            levels[f"{name}, beside {method.label}"] = interquartile_mean([own]).value
+            task.gains[name][method.label] = interquartile_mean([method.scores - own])
+    everyone = len(levels) == sum(bool(len(method.scores)) for method in task.methods)
+    if everyone and len(distinct := {*levels.values()}) == 1:
+        levels = {name: distinct.pop()}
+    task.baselines |= dict([*levels.items()][: max(MOST - len(task.baselines), 0)])
 
 
-def _score(level: Level, task: Section, key: str, changes: dict[str, Any], episodes: int) -> float:
+def _scores(
+    level: Level, task: Section, key: str, changes: dict[str, Any], config: ReportConfig
+) -> Scores | float:
     if not isinstance(level, str):
         return level
-    measured = np.array([run.result("random_score") for run in task.runs])
-    if level == "random" and not np.isnan(measured).all():
-        return float(np.nanmean(measured))
+    measured = {run.folder: run.result("random_score") for run in task.runs if run.finished}
+    if level == "random" and measured and not np.isnan([*measured.values()]).any():
+        return measured
     run = task.runs[0]
     teams = [name for name in run.settings if name.startswith("env.teams.")]
     # After a comma, the score's meaning names any other players.
@@ -82,7 +97,6 @@ def _score(level: Level, task: Section, key: str, changes: dict[str, Any], episo
     from maddpg.acting.policy import Policy
     from maddpg.acting.seating import load_player
     from maddpg.evaluation.arena import Arena
-    from maddpg.evaluation.rollout import make_env
     from maddpg.evaluation.sources import env_config
     from maddpg.settings.stored import read_config
 
@@ -90,10 +104,23 @@ def _score(level: Level, task: Section, key: str, changes: dict[str, Any], episo
     stored, player = env_config(run.folder, Policy([], {}, {}), changes), load_player(level, key)
     unseen = read_config(run.folder)["train"]["eval_kwargs"]
     stored = replace(stored, kwargs=merge(merge(stored.kwargs, unseen), changes.get("kwargs", {})))
-    with closing(make_env(stored, episodes)) as env:
-        arena = Arena(env, stored, 0, episodes, None)
-        seats, _ = arena.sides(player, arena.layout.names)
-        return float(arena.play(seats, next(iter(arena.teams)))[0].mean())
+
+    @cache
+    def score(episodes: int, seed: int, split: Any) -> float:
+        with Arena(stored, episodes, seed, split=split) as arena:
+            seats, _ = arena.sides(player, arena.layout.names)
+            return float(arena.play(seats, next(iter(arena.teams)))[0][0].mean())
+
+    return {run.folder: score(*_episodes(run, config)) for run in task.runs if run.finished}
+
+
+def _episodes(run: Run, config: ReportConfig) -> tuple[int, int, str | None]:
+    """The count, the seed and the split of a run's final score, as far as its summary says."""
+    keys = given if isinstance(given := run.summary.get("scored_with"), dict) else {}
+    count, seed = keys.get("episodes"), keys.get("seed")
+    if not (type(count) is type(seed) is int and 0 < count <= 10**6 and seed >= 0):
+        return config.episodes or 100, 0, None
+    return config.episodes or count, seed, "test" if keys.get("split") else None
 
 
 def _changed(task: Section, changes: Mapping[str, Any]) -> list[str]:

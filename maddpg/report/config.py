@@ -20,5 +20,5 @@ class ReportConfig:
     labels: dict[str, str] = field(default_factory=dict)
     order: list[str] = field(default_factory=list)
     baselines: dict[str, Level | dict[str, Level]] = field(default_factory=dict)
-    episodes: Annotated[int, Field(ge=1, le=10**6)] = 100  # that a baseline plays
+    episodes: Annotated[int, Field(ge=1, le=10**6)] | None = None  # null: each run's own
     env: dict[str, Any] = field(default_factory=dict)  # changes to the task that it plays

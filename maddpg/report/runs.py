@@ -118,8 +118,11 @@ def read_run(folder: Path) -> Run:
     elif run.finished and math.isnan(run.result("eval_score")):
         run.problems.append("it has no finite eval_score")
     for name, cost in costs.items() if isinstance(costs := run.summary.get("costs"), dict) else ():
-        if isinstance(cost, dict) and cost.get("kept") is False:
-            run.problems.append(f"it does not keep env.limits.{name}")
+        own = cost if isinstance(cost, dict) else {}
+        if own.get("bound") is not None and not _number(own.get("mean")) <= _number(own["bound"]):
+            run.problems.append(f"it does not keep env.limits.{name} in its test episodes")
+    if run.result("eval_cut_off") > 0:
+        run.problems.append("its score is of episodes that were cut off")
     return run
 
 

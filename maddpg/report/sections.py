@@ -1,6 +1,6 @@
 """What a report says: the methods on each task, ranked, and then on all tasks together."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -59,6 +59,8 @@ class Section:
     is_aggregate: bool = False
     names: list[str] = field(default_factory=list)  # as a `Group`'s
     baselines: dict[str, float] = field(default_factory=dict)
+    # By baseline and method: the gain over it, with each run on its own episodes.
+    gains: dict[str, dict[str, Estimate]] = field(default_factory=lambda: defaultdict(dict))
     cautions: list[str] = field(default_factory=list)  # notes that are printed too
 
     def __post_init__(self) -> None:

@@ -34,6 +34,7 @@ def ranking(section: Section) -> Table:
     solvable = section.can_be_solved
     table = [["Method", "Runs scored", "IQM", "95% interval"]]
     table[0] += ["Solved", "Median episode", "Median seconds"] if solvable else []
+    table[0] += [f"Gain over {name}" for name in section.gains]
     for method in section.methods:
         of_all = f" of {len(method.runs)}"
         row = [method.label, f"{len(method.scores)}{of_all}"]
@@ -41,6 +42,8 @@ def ranking(section: Section) -> Table:
         if solvable:
             row.append(f"{np.isfinite(method.results('solved_episode')).sum()}{of_all}")
             row += [number(median_time(method.results(key))) for key in SOLVED]
+        for gain in (own.get(method.label, Estimate()) for own in section.gains.values()):
+            row.append(f"{number(gain.value)} {interval(gain)}".removesuffix(" -"))
         table.append(row)
     for name, level in section.baselines.items():
         table.append([name, "baseline", number(level), *"-" * (len(table[0]) - 3)])

@@ -12,8 +12,8 @@ from maddpg.core.checks import flatten
 from maddpg.core.code import importing
 from maddpg.core.errors import MaddpgError, within_memory
 from maddpg.core.files import expanded
-from maddpg.evaluation.comparison import Verdict
 from maddpg.evaluation.sources import env_changes
+from maddpg.evaluation.verdict import Verdict
 from maddpg.runs.wandb_identity import resumed_config
 from maddpg.settings import resolve
 from maddpg.settings.teams import actor_networks

@@ -20,9 +20,10 @@ from maddpg.core.user_code import blame, name_of, resolve
 from maddpg.data.moments import Moments
 from maddpg.data.replay import Replay, table_spec
 from maddpg.envs.costs import Meter
-from maddpg.envs.episodes import Stream, blank_rows, check_shapes, derive, episode_seeds
+from maddpg.envs.episodes import Stream, blank_rows, check_shapes, derive
 from maddpg.envs.factory import blame_env
 from maddpg.envs.protocol import BatchedEnv, Observation
+from maddpg.envs.scenarios import episode_ids
 from maddpg.envs.teams import Score, find_teams
 from maddpg.learning.algorithm import Algorithm
 from maddpg.learning.context import Context
@@ -120,7 +121,9 @@ def first_observation(env: BatchedEnv, layout: Layout, config: Config) -> Observ
     copies = np.arange(env.num_envs)
     try:
         with blame_env("in reset()"):
-            example = env.reset(copies, episode_seeds(config.seed, Stream.TRAINING, copies))
+            example = env.reset(
+                copies, episode_ids(config.env.scenarios, config.seed, "train", copies)
+            )
     except EnvError as error:
         if needs_no_simulator(config, error):
             return None
@@ -203,12 +206,23 @@ def assemble(
     line_up = LineUp(context.behaviours, layout, env.num_envs, device)
     meter, rule = Meter(list(config.env.limits), payers), advice.rule if advice else None
     collector = Collector(
-        env, line_up, example, context.progress, config.seed, ensembles, meter, rule
+        env,
+        line_up,
+        example,
+        context.progress,
+        config.seed,
+        config.env.scenarios,
+        ensembles,
+        meter,
+        rule,
     )
     apprenticeship = None
     if advice:
         apprenticeship = Apprenticeship([*algorithms.values()], collector)
         if advice.log:
+            firsts = np.roll(advice.log.last, 1)
+            seen = {k: x[firsts] for k, x in vars(advice.log.observation).items() if x is not None}
+            collector.logged_starts.add(Observation(**seen))
             apprenticeship.read(advice.log)
     score = Score(config.env, layout.names, own)
     if config.train.eval_opponent == "random":

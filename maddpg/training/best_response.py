@@ -1,9 +1,10 @@
 """The `best_response` command's work."""
 
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from maddpg.acting.policy import Policy, forced
 from maddpg.core import files
@@ -15,9 +16,8 @@ from maddpg.evaluation.arena import Arena
 from maddpg.evaluation.config import BestResponseConfig
 from maddpg.evaluation.crossplay_tables import with_interval
 from maddpg.evaluation.exploitability import GameTree, NotExact
-from maddpg.evaluation.rollout import make_env
 from maddpg.evaluation.sources import env_config
-from maddpg.evaluation.summary import estimate
+from maddpg.evaluation.statistics import estimate
 from maddpg.settings.config import Config
 from maddpg.settings.layers import Layer
 from maddpg.settings.resolve import resolve
@@ -79,27 +79,29 @@ def _train_against(
     ways = [Policy.load(path, networks) for path in saved if path.is_dir()]
     if training.train.eval_sample is None:  # a frozen team cannot exploit the predictable
         ways += [forced(way, False) for way in ways if way.draws]
-    with closing(make_env(task, config.episodes)) as env:
-        arena, trial = (
-            Arena(env, task, config.seed + shift, config.episodes, config.max_steps)
-            for shift in (0, 1)
-        )
+    with Arena(task, config.episodes, config.seed, max_steps=config.max_steps) as arena:
         frozen, own = arena.sides(policy, arena.teams[team])
+        trial = arena.ids("validation")
         candidates = (arena.sides(way, arena.teams[team])[1] for way in ways)
-        fresh = max(candidates, key=lambda way: trial.play({**frozen, **way}, team)[1].mean())
-        before, after = arena.play({**frozen, **own}, team), arena.play({**frozen, **fresh}, team)
+        best = max(candidates, key=lambda x: arena.play({**frozen, **x}, team, trial)[0][1].mean())
+        (before, first), (after, second) = (arena.play({**frozen, **x}, team) for x in (own, best))
 
-    gain = estimate(after[1] - before[1])
+    units = np.unique([first, second], axis=1, return_inverse=True)[1].ravel()
+    gain = estimate(after[1] - before[1], units)
+    # Between policies that never vary, one episode is exact.
+    low = gain["mean"] if units.max() == 0 and arena.count > 1 else gain["low"]
     return {
         "seed": config.seed,
-        "episodes": config.episodes,
+        "episodes": arena.count,
         "cut_off": arena.cut_off,
         "run_dir": str(folder),
         "env_steps": summary["env_steps"],
-        "own_opponent": {"score": estimate(before[1]), "frozen_score": estimate(before[0])},
-        "best_response": {"score": estimate(after[1]), "frozen_score": estimate(after[0])},
+        **{
+            name: {"score": estimate(own[1], units), "frozen_score": estimate(own[0], units)}
+            for name, own in (("own_opponent", before), ("best_response", after))
+        },
         "gain": gain,
-        "exploitability_at_least": max(gain["low"] or 0.0, 0.0),
+        "exploitability_at_least": max(low or 0.0, 0.0),
     }
 
 

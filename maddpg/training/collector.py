@@ -13,11 +13,13 @@ from maddpg.core.spaces.layout import Layout
 from maddpg.core.text import printable
 from maddpg.data.trajectory import Trajectory, Transition
 from maddpg.envs import episodes
+from maddpg.envs.config import Scenarios
 from maddpg.envs.contract import TWO_MASKS
 from maddpg.envs.costs import Meter
-from maddpg.envs.episodes import Stream
 from maddpg.envs.factory import blame_env
 from maddpg.envs.protocol import BatchedEnv, Observation, Severity, Step
+from maddpg.envs.scenarios import episode_ids
+from maddpg.evaluation.repeats import Starts
 
 
 class Collector:
@@ -30,6 +32,7 @@ class Collector:
         example: Observation,
         progress: Progress,
         seed: int,
+        scenarios: Scenarios,
         ensembles: bool,
         meter: Meter,
         rule: Rule | None,
@@ -47,7 +50,9 @@ class Collector:
         self.member_draws = np.zeros((copies, agents), np.int32) if ensembles else None
         # Actions that were chosen for a step that then failed are played when the run resumes.
         self.actions = np.zeros((copies, layout.width("actions")), np.float32)
+        self.played = np.full_like(self.actions, np.nan)  # those in the environment's units
         self.chosen = np.zeros(1, bool)
+        self.scenarios, self.starts, self.logged_starts = scenarios, Starts(), Starts()
         self._owners = layout.owners("actions")
         seen = {n for each in line_up.behaviours if each.predictable for n in each.names}
         self.seen_actions = np.array([name in seen for name in layout.names])[self._owners]
@@ -100,7 +105,8 @@ class Collector:
 
     def state(self) -> dict:
         own = ("started", "member_draws", "actions", "chosen", "with_mask", "without_mask")
-        arrays = {name: getattr(self, name) for name in (*own, "strict", "two_masks")}
+        arrays = {name: getattr(self, name) for name in (*own, "strict", "two_masks", "played")}
+        arrays |= {"starts": self.starts.sums, "logged_starts": self.logged_starts.sums}
         arrays |= {name: getattr(self.log, name) for name in ("seeds", "lengths", "returns")}
         arrays |= self.meter.state()
         return arrays | {"progress": self.progress, "current": vars(self.current)}
@@ -115,8 +121,11 @@ class Collector:
             self.actions[:] = self.line_up.act(current, self.member_draws)
             if self.lesson and advice is not None:
                 self.lesson.apply(advice, current.masks, self.actions)
-            self.chosen[0] = True
-        played = self.layout.to_env_units(self.actions.clip(-1, 1))  # see agent.noise.stored
+            self.chosen[0], self.played[:] = True, np.nan
+        played = np.where(
+            np.isnan(self.played), self.line_up.in_env_units(self.actions), self.played
+        )
+        self.played[:] = played
         with blame_env(f"in step() at step {progress.steps + 1}"):
             step = self.env.step(played.copy())
         episodes.check_step(self.layout, step, f"at step {progress.steps + 1}")
@@ -162,11 +171,12 @@ class Collector:
 
     def _start_episodes(self, copies: np.ndarray) -> None:
         numbers = self.started[0] + np.arange(len(copies))
-        seeds = episodes.episode_seeds(self.seed, Stream.TRAINING, numbers)
+        seeds = episode_ids(self.scenarios, self.seed, "train", numbers)
         with blame_env(f"in reset() at step {self.progress.steps}"):
             first = self.env.reset(copies, seeds)
         episodes.check_finite(self.layout, first, None, f"at step {self.progress.steps}")
         self.note_masks(first)
+        self.starts.add(first)
         episodes.splice(self.current, copies, first)
         if self.member_draws is not None:
             self.member_draws[copies] = episodes.member_draws(seeds, len(self.layout.names))

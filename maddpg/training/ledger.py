@@ -22,7 +22,8 @@ class Ledger:
     best_score: float | None = None
     best_excess: float = 0.0  # of that policy, over `env.limits`
     last_score: float | None = None
-    random_scores: list[float] | None = None  # of random play, on the first fresh episodes
+    last_shortfall: float = 0.0  # of that score from the baseline's, if it is beyond the noise
+    random_scores: list[float] | None = None  # of random play, in validation
     final: dict[str, Any] | None = None  # the estimate on fresh episodes, at step `scored`
     streaks: dict[str, int] = field(default_factory=dict)  # how long each symptom has lasted
     warnings: dict[str, str] = field(default_factory=dict)  # by kind, so that each comes once

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -18,8 +18,8 @@ from maddpg.core.spaces.layout import Layout
 from maddpg.envs.episodes import Stream, derive
 from maddpg.envs.factory import make_batched, surveyed, why_not_vectorized
 from maddpg.envs.registry import Builder
+from maddpg.evaluation.arena import Arena
 from maddpg.evaluation.filming import Film
-from maddpg.evaluation.rollout import make_env
 from maddpg.runs.checkpoint import STATE, Checkpoint
 from maddpg.runs.folder import RunFolder, check_unused, new_path
 from maddpg.runs.observers import Observer, Terminal
@@ -31,9 +31,11 @@ from maddpg.settings.stored import config_text
 from maddpg.training import fitting
 from maddpg.training.assembly import Assembly, assemble, global_generators, wants_state
 from maddpg.training.callbacks import Callbacks
+from maddpg.training.evaluator import find_baseline
 from maddpg.training.health import too_short
-from maddpg.training.judge import find_baseline
 from maddpg.training.trainer import Trainer
+
+LONGEST_IN_A_RUN = 120_000  # steps of an episode, as a year has in steps of five minutes
 
 
 def run(
@@ -76,16 +78,18 @@ def run(
             stack.callback(generator.set_state, generator.get_state())
             generator.manual_seed(derive(config.seed, Stream.GLOBAL))
 
-        @cache
-        def eval_env(episodes: int) -> Any:
-            env = make_env(scored_env(config), episodes, builder)
-            stack.callback(_close_quietly, env.close)
-            return env
-
-        _check_eval_kwargs(config, parts, eval_env)
+        arena = Arena(
+            scored_env(config),
+            config.train.eval_episodes,
+            config.seed,
+            split="validation",
+            builder=builder,
+            decided_by=found.decided_by,
+            longest=max(LONGEST_IN_A_RUN, 2 * config.train.steps),
+        )
+        stack.enter_context(arena)
+        _check_eval_kwargs(config, parts, arena)
         baseline = find_baseline(config, parts)
-        if baseline:
-            baseline.paired = found.repeats
         if folder is None:
             folder = stack.enter_context(closing(RunFolder(path or new_path(config))))
             check_unused(folder.path)  # again, now that nobody else can start here
@@ -96,7 +100,7 @@ def run(
             watchers.append(WandbLogger(config, partial(Film, config, builder)))
         watchers += boards
         trainer = Trainer(
-            config, parts, folder, eval_env, [*watchers, *observers], callbacks, baseline
+            config, parts, folder, arena, [*watchers, *observers], callbacks, baseline
         )
         trainer.note(f"Device: {parts.device_choice}")
         for line in fitting.notes(config, found, choices):
@@ -127,11 +131,11 @@ def _refuse_unused(config: Config, parts: Assembly) -> None:
     effects.refuse_empty_blocks(config, layout.names)
 
 
-def _check_eval_kwargs(config: Config, parts: Assembly, eval_env: Callable[[int], Any]) -> None:
+def _check_eval_kwargs(config: Config, parts: Assembly, arena: Arena) -> None:
     if not (config.train.eval_kwargs and config.train.eval_episodes):
         return
     try:
-        own, other = parts.context.layout, Layout.of(eval_env(config.train.eval_episodes))
+        own, other = parts.context.layout, arena.layout
     except MaddpgError as error:
         raise MaddpgError(f"With train.eval_kwargs: {error}") from error
     refuse_if(

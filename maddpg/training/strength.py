@@ -12,7 +12,7 @@ from maddpg.acting.policy import Policy
 from maddpg.evaluation.exploitability import MOST_HISTORIES, GameTree, NotExact
 from maddpg.settings.config import scored_env
 from maddpg.settings.teams import actor_networks
-from maddpg.training.judge import Judge
+from maddpg.training.evaluator import Evaluator
 
 CHANCE = 1e-4  # of one false warning. A run makes this test many times
 FEWEST_EPISODES = 5
@@ -20,12 +20,12 @@ HISTORIES_A_SECOND = 1000  # of the budget, so that a walk takes a thirtieth of 
 
 
 class Strength:
-    def __init__(self, judge: Judge, warn: Callable[[str, str], None]) -> None:
-        self.judge, self.warn = judge, warn
+    def __init__(self, evaluator: Evaluator, warn: Callable[[str, str], None]) -> None:
+        self.evaluator, self.warn = evaluator, warn
 
     def measure(self, policy: Policy, folder: Path, since: int, last: bool) -> dict[str, float]:
         """For the record of a validation. The one before it was at step `since`."""
-        parts = self.judge.parts
+        parts = self.evaluator.parts
         if not parts.rivals:
             return {}
         steps, record = parts.context.progress.steps, {}
@@ -44,19 +44,19 @@ class Strength:
 
     def _lead(self, policy: Policy, folder: Path, step: int) -> float | None:
         """Half of: our team against their old one, less our old team against theirs."""
-        judge, rivals = self.judge, self.judge.parts.rivals
-        past = Policy.load(folder / f"step_{step}", actor_networks(judge.config))
-        if (ours := judge.duel(policy, dict.fromkeys(rivals, past))) is None:
+        evaluator, rivals = self.evaluator, self.evaluator.parts.rivals
+        past = Policy.load(folder / f"step_{step}", actor_networks(evaluator.config))
+        if (ours := evaluator.duel(policy, dict.fromkeys(rivals, past))) is None:
             return None
-        if (theirs := judge.duel(past, dict.fromkeys(rivals, policy))) is None:
+        if (theirs := evaluator.duel(past, dict.fromkeys(rivals, policy))) is None:
             return None
-        leads = (ours - theirs) / 2
+        leads, steps = (ours - theirs) / 2, evaluator.parts.context.progress.steps
         if len(leads) >= FEWEST_EPISODES:
             error = leads.std(ddof=1) / np.sqrt(len(leads))
             if leads.mean() < stdtrit(len(leads) - 1, CHANCE) * error:
                 self.warn(
                     "circling",
-                    f"At step {judge.parts.context.progress.steps:,} the policy loses to its own "
+                    f"At step {steps:,} the policy loses to its own "
                     f"snapshot of step {step:,}, by {-leads.mean():.3g} an episode, so the teams "
                     "may be going in circles. See docs/troubleshooting.md.",
                 )
@@ -64,7 +64,7 @@ class Strength:
 
     @cached_property
     def _tree(self) -> GameTree | None:
-        config = self.judge.config
+        config = self.evaluator.config
         seconds = min(config.train.max_seconds or np.inf, max(config.train.steps / 100, 30))
         affordable = HISTORIES_A_SECOND * seconds
         with suppress(NotExact):

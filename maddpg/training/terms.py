@@ -8,7 +8,7 @@ from maddpg.core.checks import flatten
 from maddpg.core.code import short_name
 from maddpg.core.user_code import name_of
 from maddpg.envs.factory import why_not_vectorized
-from maddpg.evaluation.rollout import copies_for
+from maddpg.evaluation.arena import Arena, copies_for
 from maddpg.settings.config import Config, plain
 from maddpg.training.assembly import Assembly
 
@@ -27,16 +27,17 @@ def score_meaning(config: Config, parts: Assembly) -> str:
     return meaning + (f", against {' and '.join(rivals)} in evaluation" if rivals else "")
 
 
-def scored_with(config: Config, parts: Assembly, episodes: int) -> dict[str, Any]:
+def scored_with(config: Config, parts: Assembly, arena: Arena, episodes: int) -> dict[str, Any]:
     """The saved policy knows the rest: how it plays, its team, and any frozen players."""
     seed = config.references.get("seed", config.seed)
-    keys: dict[str, Any] = {"episodes": episodes, "seed": seed} if episodes else {}
+    keys: dict[str, Any] = {"split": "test", "episodes": episodes, "seed": seed} if episodes else {}
     keys |= flatten(plain(config)["train"]["eval_kwargs"], ("env", "kwargs"))
+    keys |= {"max_steps": arena.max_steps} if arena.cut_off else {}
     if config.env.vectorized and why_not_vectorized(config.env) is None:
         keys["env.vectorized"] = True
     if episodes:  # a network's rounding may depend on the size of its batch
-        copies = copies_for(config.env, min(episodes, config.train.eval_episodes))
-        keys |= {"env.num_envs": copies} if copies != copies_for(config.env, episodes) else {}
+        copies = copies_for(arena.task, min(episodes, arena.count))
+        keys |= {"env.num_envs": copies} if copies != copies_for(arena.task, episodes) else {}
     sources = {
         name: RANDOM if player is None else _reference(config, parts, name) or name_of(player)
         for name, player in parts.opponents.items()

@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import cache
 from statistics import fmean
@@ -14,7 +14,7 @@ from maddpg.acting.policy import Policy
 from maddpg.acting.policy_files import DESCRIPTION
 from maddpg.core.errors import EnvError, MaddpgError, NotFiniteError
 from maddpg.core.user_code import UserCodeError, blame
-from maddpg.envs.protocol import BatchedEnv
+from maddpg.evaluation.arena import Arena
 from maddpg.evaluation.baseline import Baseline
 from maddpg.runs.checkpoint import Checkpoint
 from maddpg.runs.folder import RunFolder, read_summary, versions
@@ -22,10 +22,11 @@ from maddpg.runs.observers import Observer
 from maddpg.settings.config import Config, plain
 from maddpg.settings.stored import may_have_changed, read_config
 from maddpg.settings.teams import actor_networks
+from maddpg.training.allowance import Allowance
 from maddpg.training.assembly import Assembly, needs_no_simulator
 from maddpg.training.callbacks import Callbacks
+from maddpg.training.evaluator import Evaluator, Validation
 from maddpg.training.health import Health
-from maddpg.training.judge import Judge, Validation
 from maddpg.training.ledger import Ledger
 from maddpg.training.stopping import Interrupted, StopSignals
 from maddpg.training.streams import set_aside
@@ -37,6 +38,7 @@ ENDED_IN_ORDER = ("finished", "interrupted")  # otherwise policies/best may be p
 CLOCK_STEP = 0.02  # of a time limit, by which schedules follow it
 REWIND_SHARE = 0.2  # of the steps so far, in which a schedule could go back to its start
 SNAPSHOTS = 10
+SHORTFALL = 1e-3  # of a score: the least by which it is said to be below the baseline's
 MIN_SAVE_SECONDS = 60
 SAVE_RATIO = 40  # by default a save waits for this many times as long as the last one took
 
@@ -47,7 +49,7 @@ class Trainer:
         config: Config,
         parts: Assembly,
         folder: RunFolder,
-        eval_env: Callable[[int], BatchedEnv],
+        arena: Arena,
         observers: Sequence[Observer],
         callbacks: Callbacks,
         baseline: Baseline | None,
@@ -59,13 +61,12 @@ class Trainer:
         self.checkpoint = Checkpoint(lambda: folder.checkpoint)
         self.signals = StopSignals()
         parts.context.announce = cache(self.note)  # once, though each team's algorithm says it
-        self.judge = Judge(
-            config, parts, baseline, eval_env, self._clock, self.signals.check, self.warn
-        )
-        self.strength = Strength(self.judge, self.warn)
+        allowance = Allowance(config.train, parts.collector, self._clock, self.signals.check)
+        self.evaluator = Evaluator(config, parts, baseline, arena, allowance, self.warn)
+        self.strength = Strength(self.evaluator, self.warn)
         self.health = Health(list(parts.algorithms.values()), config.env, self.ledger, self.warn)
         self._next_save, self._meaning = MIN_SAVE_SECONDS, score_meaning(config, parts)
-        self.ledger.draws, self._was_killed = self.judge.first_guess, False
+        self.ledger.draws, self._was_killed = self.evaluator.first_guess, False
         self._only_scores = False  # the run had finished, and is not to train on
         self._scored_since = 0  # validations before this step had another opponent or task
         if parts.apprenticeship:  # it has something to show at step 0
@@ -129,28 +130,35 @@ class Trainer:
     def policy(self) -> Policy:
         with self._aside():  # copying a user's network builds one
             policy = self.parts.policy(plain(self.config.env))
-        return self.judge.as_scored(policy, self.ledger.draws)
+        return self.evaluator.as_scored(policy, self.ledger.draws)
 
     def summary(self, status: str, error: str | None = None) -> dict[str, Any]:
         ledger = self.ledger
-        current = ledger.scored == self.progress.steps and ledger.judged_by == self.judge.terms
+        current = ledger.scored == self.progress.steps and ledger.judged_by == self.evaluator.terms
         final = (ledger.final if current else None) or {}
         baseline = final.get("baseline")
         return {
             "status": status,
             "error": error,
             **self._counters(),
+            **({"random_score": final["random"]} if final else {}),
             "eval_score": final.get("mean"),
             "eval_interval": [final["low"], final["high"]] if final else None,
             "eval_episodes": final.get("episodes", 0),
+            "eval_distinct_episodes": final.get("distinct", 0),
+            "eval_cut_off": final.get("cut_off", 0),
+            "scenarios": final.get("scenarios", []),
             "baseline_score": baseline and baseline["baseline"],
             "baseline": baseline,
             "costs": final.get("costs", {}),
             "can_play": self.parts.can_play,
             "best_eval_score": ledger.best_score,
+            "best_eval_excess": ledger.best_excess,
             "last_eval_score": ledger.last_score,
             "score_meaning": self._meaning,
-            "scored_with": scored_with(self.config, self.parts, final.get("episodes", 0)),
+            "scored_with": scored_with(
+                self.config, self.parts, self.evaluator.arena, final.get("episodes", 0)
+            ),
             "scored_since": self._scored_since,
             "warnings": list(ledger.warnings.values()),
             "checkpoint_steps": self.checkpoint.values.get("ledger", {}).get("saved"),
@@ -172,7 +180,7 @@ class Trainer:
         packed = {"packed": parts.context.replay.packed_state()}
         self.checkpoint.save(self._state() | self._replay_state() | history | packed)
         policy.save(self.folder.policies / "last")
-        if not self.judge.count and self.progress.steps > self.ledger.evaluated:
+        if not self.evaluator.count and self.progress.steps > self.ledger.evaluated:
             self._retire_best()
         self.folder.write_summary(self.summary("running"))
         self._next_save = int(
@@ -198,6 +206,8 @@ class Trainer:
                 f"{self.checkpoint.state_file} is missing, so the run cannot go on. To start a new "
                 f"run from its policy, pass init={self.folder.path}"
             )
+        if "distinct" not in (self.ledger.final or {}):  # up to format 6, verdicts could be false
+            self.ledger.scored = -1
         before, had = read_summary(self.folder.path), read_config(self.folder.path)["train"]
         self._was_killed = before.get("status") not in ENDED_IN_ORDER
         self._scored_since = before.get("scored_since", 0)
@@ -209,7 +219,7 @@ class Trainer:
             same_goal = had == now and not self.callbacks
             if before.get("status") == "finished" and (only_score or same_goal):
                 self._only_scores = True
-                self.judge.lift_time_limit()  # the first scoring may have used it up
+                self.evaluator.allowance.seconds = np.inf  # the first scoring may have used it up
         if not self.folder.rewind_metrics(self.ledger.logged):
             self.note(f"{self.folder.metrics} was cut or damaged. Its whole lines are kept.")
 
@@ -227,35 +237,35 @@ class Trainer:
 
     def _prepare_evaluation(self) -> None:
         """Scores that were measured on other terms are measured again."""
-        ledger, judge, best = self.ledger, self.judge, self.folder.policies / "best"
-        changed = ledger.judged_by != judge.terms
+        ledger, evaluator, best = self.ledger, self.evaluator, self.folder.policies / "best"
+        changed = ledger.judged_by != evaluator.terms
         if not (changed or self._was_killed):
             return
         ledger.scored, ledger.judged_by = -1, None  # in case this is interrupted
         if own := self.parts.apprenticeship:
-            own.judge_by(judge.terms)
+            own.judge_by(evaluator.terms)
         try:
             if changed and self.config.train.eval_share:
-                ledger.random_scores = None  # it waits for the end, where its cost is known
-                if self.config.train.baseline and judge.count:
-                    judge.try_baseline(self.policy())
-            elif changed and judge.count:
-                ledger.random_scores = judge.random_scores()
+                ledger.random_scores = None  # it plays only the test
+                if self.config.train.baseline and evaluator.count:
+                    evaluator.try_baseline(self.policy())
+            elif changed and evaluator.count:
+                ledger.random_scores = evaluator.random_scores()
                 if self.config.train.baseline:  # a fault in it should show at once
-                    judge.baseline_score(self.policy())
+                    evaluator.baseline_scores(self.policy())
         except EnvError as error:
             if not needs_no_simulator(self.config, error):
                 raise
-            self.parts.can_play, judge.count = False, 0
+            self.parts.can_play, evaluator.count = False, 0
         if (best / DESCRIPTION).exists():
             policy = Policy.load(best, actor_networks(self.config))
-            if verdict := judge.validate(policy, False):
+            if verdict := evaluator.validate(policy, False):
                 ledger.best_score, ledger.best_excess = float(verdict.scores.mean()), verdict.excess
-            judge.as_scored(policy, verdict.draws if verdict else None).save(best)
+            evaluator.as_scored(policy, verdict.draws if verdict else None).save(best)
         has_learned = self.progress.steps or self.parts.apprenticeship
         if changed and has_learned and ledger.evaluated == self.progress.steps:
             self._validate(False)
-        ledger.judged_by = judge.terms
+        ledger.judged_by = evaluator.terms
 
     def _count(self, finished: np.ndarray) -> None:
         threshold, ledger = self.config.env.solved_score, self.ledger
@@ -275,7 +285,9 @@ class Trainer:
     def _report(self, done: bool) -> bool:
         """Validate and log, if either is due. Returns whether the run is to end here."""
         train, ledger, steps = self.config.train, self.ledger, self.progress.steps
-        due = self._due(ledger.evaluated, self.judge.every) or (done and ledger.evaluated < steps)
+        due = self._due(ledger.evaluated, self.evaluator.every) or (
+            done and ledger.evaluated < steps
+        )
         wants_record = done or self._due(ledger.logged, train.log_every)
         if not (due or wants_record):
             return done
@@ -307,16 +319,20 @@ class Trainer:
 
     def _validate(self, last: bool) -> dict[str, float]:
         ledger = self.ledger
-        if not self.judge.count:
+        if not self.evaluator.count:
             return {}
-        if not (verdict := self.judge.validate(policy := self.policy(), last)):
+        if not (verdict := self.evaluator.validate(policy := self.policy(), last)):
             if last:
                 self._retire_best()
             ledger.evaluated = self.progress.steps
             return {}
         ledger.draws, played, score = verdict.draws, verdict.played, float(verdict.scores.mean())
-        policy = self.judge.as_scored(policy, ledger.draws)
-        baseline, best = self.judge.baseline_score(policy), ledger.best_score
+        policy = self.evaluator.as_scored(policy, ledger.draws)
+        theirs, best = self.evaluator.baseline_scores(policy), ledger.best_score
+        baseline = None if theirs is None else float(theirs.mean())
+        losses = np.zeros(1) if theirs is None else theirs - verdict.scores
+        clear = losses.mean() > max(losses.std() / len(losses) ** 0.5, SHORTFALL * abs(score))
+        ledger.last_shortfall = float(losses.mean() * clear)
         policy.save(self.folder.policies / "last")
         if best is None or (-verdict.excess, score) >= (-ledger.best_excess, best):
             policy.save(self.folder.policies / "best")
@@ -324,7 +340,7 @@ class Trainer:
         if ledger.evaluated < self.progress.steps:  # scoring again is no further symptom
             self.health.check_validation(score)
         # Not one that a stop has brought, or a resumed run would differ from an unbroken one.
-        if self._due(ledger.evaluated, self.judge.every):
+        if self._due(ledger.evaluated, self.evaluator.every):
             self._steer(verdict)
         strength = self.strength.measure(policy, self.folder.policies, ledger.evaluated, last)
         ledger.last_score, ledger.evaluated = score, self.progress.steps
@@ -356,24 +372,31 @@ class Trainer:
         """Score the policy that the run stands for on fresh episodes."""
         ledger = self.ledger
         ledger.warnings.pop("unchecked", None)  # from before a resume
-        if self.config.env.limits and not self.judge.count:
+        if self.config.env.limits and not self.evaluator.count:
             self.warn("unchecked", "With train.eval_episodes=0, nothing has checked env.limits.")
-        if not self.judge.count or ledger.scored == self.progress.steps:
+        if not self.evaluator.count or ledger.scored == self.progress.steps:
             return
         policy, best = self.policy(), self.folder.policies / "best"
         if len(self.parts.context.teams) == 1 and (best / DESCRIPTION).exists():
-            policy = self.judge.as_scored(Policy.load(best, actor_networks(self.config)))
+            policy = self.evaluator.as_scored(Policy.load(best, actor_networks(self.config)))
             policy.save(best)  # with all that masks have shown since
             self._say_which_is_kept()
-        scores, ledger.final = self.judge.fresh(policy, self.folder.path) or (None, None)
-        if self.config.train.eval_share and not ledger.random_scores:
-            ledger.random_scores = self.judge.random_scores()
-        ledger.scored = self.progress.steps
-        if scores is None or ledger.final is None:
+        test = self.evaluator.test(policy, self.folder.path)
+        ledger.final, ledger.scored = test and test.result, self.progress.steps
+        for kind in ("unscored", "shared", "below_baseline"):  # from before a resume
+            ledger.warnings.pop(kind, None)
+        if not test:
             self.warn("unscored", "train.max_seconds left no time to finish an evaluation episode.")
-        else:
-            ledger.warnings.pop("unscored", None)  # from before a resume
-            self.health.check_result(scores, ledger.final["costs"])
+            return
+        if test.result["shared"]:
+            self.warn("shared", test.result["shared"])
+        if ledger.last_shortfall and ledger.last_score is not None:
+            self.warn(
+                "below_baseline",
+                f"policies/last scores {ledger.last_score:.4g} in validation, which is below the "
+                f"baseline's {ledger.last_score + ledger.last_shortfall:.4g}.",
+            )
+        self.health.check_result(test.scores, test.result["costs"])
 
     def _say_which_is_kept(self) -> None:
         best, last = self.ledger.best_score, self.ledger.last_score
@@ -411,7 +434,7 @@ class Trainer:
     def _spent(self) -> tuple[float, float]:
         """The shares that are gone of the run's steps or episodes, and of its seconds."""
         train, progress = self.config.train, self.progress
-        seconds = (train.max_seconds or np.inf) - self.judge.reserve()
+        seconds = (train.max_seconds or np.inf) - self.evaluator.reserve()
         episodes = progress.episodes / (train.episodes or np.inf)
         steps = progress.steps / train.steps if train.steps else 1
         return float(max(steps, episodes)), self._clock() / seconds

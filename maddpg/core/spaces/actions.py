@@ -72,6 +72,11 @@ class ActionCodec:
 
     def encode(self, action: Any) -> np.ndarray:
         """The row that a network would give for `action`. A Box is clipped to its bounds."""
+        row = (self.flatten(action) - self.offset) / np.where(self.scale, self.scale, 1)
+        return row.clip(-1, 1)
+
+    def flatten(self, action: Any) -> np.ndarray:
+        """The same in the environment's units, with no rounding."""
         parts = []
         for path, leaf in leaves(self.space):
             value: Any = np.reshape(pick(action, path), leaf.shape)
@@ -79,9 +84,9 @@ class ActionCodec:
                 if (value % 1).any() or not leaf.contains(value := value.astype(leaf.dtype)):
                     raise ValueError(f"{value} is not in {leaf}")
                 value = spaces.flatten(leaf, value)
-            parts.append(np.asarray_chkfinite(value, float).ravel())
-        row = (np.concatenate(parts) - self.offset) / np.where(self.scale, self.scale, 1)
-        return row.clip(-1, 1)
+            value = np.asarray_chkfinite(value, float)
+            parts.append(value.clip(leaf.low, leaf.high) if isinstance(leaf, spaces.Box) else value)
+        return np.concatenate(parts, axis=None)
 
 
 def _parts(leaf: Any) -> tuple[Literal["box", "choice", "bits"], list[int]]:

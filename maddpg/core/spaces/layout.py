@@ -100,3 +100,6 @@ class Layout:
 
     def to_env_units(self, actions: np.ndarray) -> np.ndarray:
         return actions * self._scale + self._offset
+
+    def from_env_units(self, actions: np.ndarray) -> np.ndarray:
+        return ((actions - self._offset) / np.where(self._scale, self._scale, 1)).clip(-1, 1)
