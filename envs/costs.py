@@ -1,6 +1,6 @@
 """Costs: `infos[agent]["cost"]` at each step, in the forms that environments give it."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress, zip_longest
 from typing import Any
 
@@ -139,11 +139,8 @@ def _repeats_a_row(cost: Any) -> bool:
 class Meter:
     """What a team spends of each of some limits. A metric is spent as its episode ends."""
 
-    def __init__(
-        self, names: Iterable[str], members: np.ndarray, bounds: Iterable[float] = ()
-    ) -> None:
-        self.names, self.members = list(names), members
-        self.bounds = list(bounds) or [0.0] * len(self.names)
+    def __init__(self, limits: Mapping[str, float], members: np.ndarray) -> None:
+        self.names, self.bounds, self.members = list(limits), list(limits.values()), members
         self.as_cost, self.as_metric = np.zeros((2, len(self.names)), bool)  # has been reported so
 
     @property

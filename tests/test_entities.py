@@ -154,7 +154,7 @@ def test_it_plays_and_exports_for_any_number_of_entities(env, settings, key, siz
             if env is Auction
             else {"observation": own}
         )
-        (exported,) = session.run(None, {name: value[None] for name, value in feed.items()})
+        exported, _ = session.run(None, {name: value[None] for name, value in feed.items()})
         np.testing.assert_allclose(exported[0], actions["agent_0"], atol=1e-4)
         report = maddpg.evaluate(run.policy, env, episodes=2, overrides={f"env.kwargs.{key}": size})
         assert report.returns.keys() == actions.keys()

@@ -322,7 +322,7 @@ def test_costs_add_up_over_steps_in_which_nobody_acts():
 def test_a_metric_that_is_not_finite_stays_so_and_breaks_its_limit_in_training(given, read, spent):
     last = episode(one(lambda: Team(lambda: [{"metrics": {"wait": x}} for x in given])))[-1]
     np.testing.assert_equal(last.metrics["wait"], [read])
-    assert Meter(["wait"], np.arange(3), [5]).read(last).tolist() == [[spent]]
+    assert Meter({"wait": 5}, np.arange(3)).read(last).tolist() == [[spent]]
     assert bool(last.findings) == (spent > 5)
 
 

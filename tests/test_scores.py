@@ -197,3 +197,12 @@ def test_a_resume_that_changes_the_terms_scores_again():
         assert now["eval_interval"] == list(again.interval) != before["eval_interval"]
         curve, _ = read_run(Path("run")).curve("env_steps", "eval_score")
         assert len(curve) == ("episodes" in keys)  # its one point had the other opponent
+
+
+def test_a_refused_run_leaves_its_folder_to_the_corrected_command():
+    with pytest.raises(maddpg.MaddpgError, match="who is no agent"):
+        quick_train(HigherWins, 8, TEAMS | {"train.baseline": lambda _: {"z": 0}}, run_dir="run")
+    assert quick_train(HigherWins, 8, TEAMS, run_dir="run").summary["status"] == "finished"
+    assert [summary(folder)["status"] for folder in Path("run").glob(".earlier-*")] == ["failed"]
+    with pytest.raises(maddpg.MaddpgError, match="already holds a run"):
+        quick_train(HigherWins, 8, TEAMS, run_dir="run")

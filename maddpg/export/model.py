@@ -17,6 +17,7 @@ from maddpg.acting.familiarity import bounds_of, range_of
 from maddpg.core.spaces.entities import can_grow, divide
 from maddpg.core.spaces.masks import Mask
 from maddpg.core.spaces.observations import ImageFormat, Leaf
+from maddpg.core.spaces.simplex import Simplex
 from maddpg.core.spaces.tree import Path, assemble, leaves
 from maddpg.export.noise import Noise
 from maddpg.networks.actor import MEMORY, Actor
@@ -159,6 +160,10 @@ class Deployed(nn.Module):
             real = np.result_type(space.dtype, np.float32)
             low, high = _row(space.low, real), _row(space.high, real)
             x = (x if space.dtype.kind == "f" else x.round()).to(low.dtype).clamp(low, high)
+        if isinstance(space, Simplex):  # as `normalise` does
+            x = x.reshape(-1, space.shape[-1])
+            x = x + (x.sum(1, keepdim=True) == 0).to(x.dtype)
+            x = x / x.sum(1, keepdim=True)
         return x.reshape(-1, *space.shape).to(getattr(torch, space.dtype.name))
 
     def _mask_by(self, part: Leaf, value: int) -> Mask:

@@ -6,6 +6,7 @@ import os
 import platform
 import re
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from importlib import metadata
@@ -47,11 +48,21 @@ def new_path(config: Config) -> Path:
 
 def check_unused(path: Path) -> None:
     if (path / CONFIG).exists():
+        if _was_refused(path):
+            return
         resume = quoted(f"resume={path}")
         raise MaddpgError(f"{path} already holds a run. Choose another run_dir, or pass {resume}")
     # Hidden files are what a launcher, or a start that was killed, may have left.
     if path.is_file() or any(not entry.name.startswith(".") for entry in path.glob("*")):
         raise MaddpgError(f"run_dir={path} exists and is not an empty folder. Choose another.")
+
+
+def _was_refused(path: Path) -> bool:
+    """It failed before it had learned anything, so the corrected command may have its folder."""
+    with suppress(MaddpgError):
+        summary = read_summary(path)
+        return summary.get("status") == "failed" and summary.get("updates") == 0
+    return False
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
@@ -104,6 +115,14 @@ class RunFolder:
     @property
     def checkpoint(self) -> Path:
         return self.path / "checkpoint"
+
+    def claim(self) -> None:
+        """For a new run, now that nobody else can start here. A refused run's files move aside."""
+        check_unused(self.path)
+        if earlier := [entry for entry in self.path.iterdir() if not entry.name.startswith(".")]:
+            aside = Path(tempfile.mkdtemp(prefix=".earlier-", dir=self.path))
+            for entry in earlier:
+                entry.rename(aside / entry.name)
 
     def write_config(self, config: Config) -> None:
         write_config(self.path, config)

@@ -204,7 +204,8 @@ def assemble(
         context.behaviours += _pools(team, members[team], seat, algorithms, context)
 
     line_up = LineUp(context.behaviours, layout, env.num_envs, device)
-    meter, rule = Meter(list(config.env.limits), payers), advice.rule if advice else None
+    meter = Meter(config.env.limits, payers)
+    rule = advice.rule if advice else None
     collector = Collector(
         env,
         line_up,

@@ -129,12 +129,12 @@ class Collector:
         with blame_env(f"in step() at step {progress.steps + 1}"):
             step = self.env.step(played.copy())
         episodes.check_step(self.layout, step, f"at step {progress.steps + 1}")
+        costs = self.meter.read(step)
         for kind, (message, severity) in step.findings.items():
             if severity == Severity.FATAL and self.strict[0]:
                 raise EnvError(printable(message))
             if severity > Severity.HARMLESS and kind not in self.findings:
                 self.findings[kind] = printable(message)
-        costs = self.meter.read(step)
         self.note_masks(step.observation)
         self.two_masks |= TWO_MASKS in step.findings
 

@@ -95,8 +95,8 @@ class Health:
 
     def check_validation(self, score: float) -> None:
         """Has it lost over half of a clear lead over random play?"""
-        random, peak = self._baseline(), self.ledger.best_score
-        if random is None or peak is None:
+        random, peak = np.array(self.ledger.random_scores or []), self.ledger.best_score
+        if not (len(random) and self._is_alone()) or peak is None:
             return
         lead = peak - random.mean()
         if self._persists("collapsed", lead > 2 * random.std() and peak - score > lead / 2):
@@ -106,16 +106,17 @@ class Health:
                 f"policies/best keeps. Try {_times(self.algorithms[0], 'critic_lr', 0.3)}.",
             )
 
-    def check_result(self, scores: np.ndarray, costs: Mapping[str, Any]) -> None:
-        """`scores` begin with the episodes that random play had, so luck cancels in pairs."""
+    def check_result(
+        self, scores: np.ndarray, random: np.ndarray | None, costs: Mapping[str, Any]
+    ) -> None:
+        """`random` play had the same episodes, so luck cancels in pairs."""
         self.ledger.warnings.pop("limits", None)  # from before a resume
         if over := [f"env.limits.{name}" for name, cost in costs.items() if _is_over(cost)]:
             self.warn("limits", f"The mean cost of the test episodes is over {', '.join(over)}.")
-        random, algorithm = self._baseline(), self.algorithms[0]
-        if random is None or (count := min(len(random), len(scores))) < FEWEST_EPISODES:
+        if random is None or not self._is_alone() or len(scores) < FEWEST_EPISODES:
             return
-        gains = scores[:count] - random[:count]
-        if gains.mean() > 2 * gains.std(ddof=1) / count**0.5 or _far_above(scores, random):
+        gains, algorithm = scores - random, self.algorithms[0]
+        if gains.mean() > 2 * gains.std(ddof=1) / len(gains) ** 0.5:
             self.ledger.warnings.pop("random", None)  # from before a resume
         else:
             self.warn(
@@ -125,11 +126,9 @@ class Health:
                 "and see docs/troubleshooting.md.",
             )
 
-    def _baseline(self) -> np.ndarray | None:
+    def _is_alone(self) -> bool:
         """Against an opponent that learns too, or under limits, a low score is no fault."""
-        random = self.ledger.random_scores
-        alone = len(self.algorithms) == 1 and not self.env.limits
-        return np.array(random) if random and alone else None
+        return len(self.algorithms) == 1 and not self.env.limits
 
     def _persists(self, kind: str, holds: bool) -> bool:
         streaks = self.ledger.streaks
@@ -151,12 +150,6 @@ def too_short(config: Config, parts: Assembly) -> str | None:
 
 def _is_over(cost: Mapping[str, Any]) -> bool:
     return None not in (cost["mean"], cost["bound"]) and cost["mean"] > cost["bound"]
-
-
-def _far_above(scores: np.ndarray, random: np.ndarray) -> bool:
-    """Unpaired, but with every episode: it tells more when the policy's scores vary most."""
-    error = np.sqrt(sum(x.var(ddof=1) / len(x) for x in (scores, random)))
-    return bool(scores.mean() - random.mean() > 3 * error)
 
 
 def _largest(record: Mapping[str, Any], metric: str, names: Sequence[str]) -> tuple[str, float]:

@@ -92,7 +92,7 @@ def run(
         baseline = find_baseline(config, parts)
         if folder is None:
             folder = stack.enter_context(closing(RunFolder(path or new_path(config))))
-            check_unused(folder.path)  # again, now that nobody else can start here
+            folder.claim()
         config = replace(config, run_dir=str(folder.path))
 
         watchers: list[Observer] = [] if quiet else [Terminal(config.train.steps)]

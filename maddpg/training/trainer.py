@@ -396,7 +396,7 @@ class Trainer:
                 f"policies/last scores {ledger.last_score:.4g} in validation, which is below the "
                 f"baseline's {ledger.last_score + ledger.last_shortfall:.4g}.",
             )
-        self.health.check_result(test.scores, test.result["costs"])
+        self.health.check_result(test.scores, test.random_scores, test.result["costs"])
 
     def _say_which_is_kept(self) -> None:
         best, last = self.ledger.best_score, self.ledger.last_score
