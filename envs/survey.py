@@ -194,18 +194,22 @@ def _together(new: _Player, other: _Player, alone: np.ndarray, found: Survey) ->
             return found._replace(shared=True)
     if not differs[..., :-1].any():
         return found._replace(decided_by="order") if varies[:-1].any() else found
-    shared = found.shared or _shifts(new, other, min(steps, NOISY_STEPS), turn)
+    steps = min(int(alone[..., 0].sum(1).max()), steps, NOISY_STEPS)
+    shared = found.shared or _shifts(new, other, steps, turn)
     return found._replace(shared=shared, decided_by="chance")
 
 
 def _shifts(player: _Player, other: _Player, steps: int, turn: int) -> bool:
     """Whether `other` shifts a noisy outcome. The likeliest one gets a sequential sign test."""
     rng = np.random.default_rng(0)
+    plays = max(min(player.plan.steps, REPLAYED_STEPS) // (2 * ROUNDS * (steps + RESET_STEPS)), 1)
 
     def pair() -> np.ndarray:
         """Alone and disturbed, played in a random order, so that no trend passes for a shift."""
-        tables = {i: player.table(steps, other if i else None, turn) for i in rng.permutation(2)}
-        both = np.array([tables[0], tables[1]])[..., :-1]
+        sums: list[Any] = [0, 0]
+        for disturbed in rng.permutation([0, 1] * plays):
+            sums[disturbed] += player.table(steps, other if disturbed else None, turn)
+        both = np.array(sums)[..., :-1]
         return np.hstack([both, both.cumsum(1)]).reshape(2, -1)
 
     shifts = _t_values(*np.stack([pair() for _ in range(ROUNDS)], 1))
