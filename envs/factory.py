@@ -22,12 +22,12 @@ from maddpg.envs.protocol import BatchedEnv
 from maddpg.envs.ray_workers import RayWorker
 from maddpg.envs.registry import Builder
 from maddpg.envs.scenarios import WithScenarios, episode_ids
-from maddpg.envs.survey import MOST_REPLAYS, Plan, Survey, budget, survey
+from maddpg.envs.survey import MOST_REPLAYS, Plan, Probe, budget, probe
 from maddpg.envs.tasks import particles
 from maddpg.envs.workers import Worker, WorkerBatch
 
 in_environment = ContextVar("in_environment", default=False)
-SURVEYED_KEYS: tuple[str, ...] = (
+PROBED_KEYS: tuple[str, ...] = (
     "id",
     "kwargs",
     "options",
@@ -36,10 +36,10 @@ SURVEYED_KEYS: tuple[str, ...] = (
     "max_steps",
     "action_range",
 )
-SURVEYED_KEYS += ("tuple_of", "vectorized")
+PROBED_KEYS += ("tuple_of", "vectorized")
 USUAL_STEPS = 20_000  # stands for a run's budget where there is no run
 # Each keeps its builder, so that no other can get the id that is in its key.
-_surveys: dict[tuple, tuple[Builder, Survey]] = {}
+_probes: dict[tuple, tuple[Builder, Probe]] = {}
 
 
 @contextmanager
@@ -108,17 +108,17 @@ def make_batched(
         return PettingZooBatch(copies, state, watch)
 
 
-def surveyed(
+def probed(
     config: EnvConfig,
     builder: Builder | None = None,
     beside: dict | None = None,
     steps: int = USUAL_STEPS,
-) -> Survey:
+) -> Probe:
     """What a probe finds, for a run of so many `steps` that is scored with the kwargs `beside`."""
     kinds = [config, replace(config, kwargs=beside)] if beside else [config]
-    found = _probe(kinds, builder, steps, isolated=False)
+    found = _probe_once(kinds, builder, steps, isolated=False)
     if found.shared and config.isolated is not False:
-        apart = _probe(kinds[-1:], builder, steps, isolated=True)
+        apart = _probe_once(kinds[-1:], builder, steps, isolated=True)
         refuse_if(
             apart.shared and not apart.crashed,
             "Instances of this environment disturb each other even in separate processes, so their "
@@ -128,21 +128,23 @@ def surveyed(
         found = found if apart.crashed else found._replace(decided_by=apart.decided_by)
     for kind in kinds:  # the latest finding, for `is_isolated`
         code, key = _identity(kind, builder)
-        _surveys[key] = code, found
+        _probes[key] = code, found
     return found
 
 
 def is_isolated(config: EnvConfig, builder: Builder | None = None) -> bool:
     if config.isolated is not None:
         return config.isolated
-    known = _surveys.get(_identity(config, builder)[1])
-    return (known[1] if known else surveyed(config, builder)).shared
+    known = _probes.get(_identity(config, builder)[1])
+    return (known[1] if known else probed(config, builder)).shared
 
 
-def _probe(kinds: list[EnvConfig], builder: Builder | None, steps: int, isolated: bool) -> Survey:
+def _probe_once(
+    kinds: list[EnvConfig], builder: Builder | None, steps: int, isolated: bool
+) -> Probe:
     config, (code, key) = kinds[0], _identity(kinds[0], builder)
     key += repr([kinds[-1].kwargs, [*config.limits]]), budget(steps), isolated
-    if key not in _surveys:
+    if key not in _probes:
         vectorized = config.vectorized and why_not_vectorized(config) is None
         batched = vectorized or (_is_batched(code) and not _is_wrapped(config) and not isolated)
         own: dict = {"num_envs": 1 + batched, "workers": 0, "workers_on": "processes"}
@@ -152,15 +154,15 @@ def _probe(kinds: list[EnvConfig], builder: Builder | None, steps: int, isolated
         )
         ids = episode_ids(config.scenarios, 0, "train", range(1 + MOST_REPLAYS)).tolist()
         plan = Plan(build, scored[0] if scored else None, ids, budget(steps), config.limits)
-        _surveys[key] = code, survey(plan)
-    return _surveys[key][1]
+        _probes[key] = code, probe(plan)
+    return _probes[key][1]
 
 
 def _identity(config: EnvConfig, builder: Builder | None) -> tuple[Builder, tuple]:
     """The code that builds this environment, and a key for what is known of it."""
     with blame_env(f"while {config.id} was built"):
         code = builder or registry.find(config.id)
-    terms = repr([getattr(config, key) for key in SURVEYED_KEYS])
+    terms = repr([getattr(config, key) for key in PROBED_KEYS])
     return code, (terms, id(code.func if not builder and type(code) is partial else code))
 
 

@@ -33,7 +33,7 @@ COMPARED = 64  # features of a step, beside a checksum of them all
 FORK_PATIENCE, LONGEST_START, HANG = 3.0, 600.0, 30.0
 
 
-class Survey(NamedTuple):
+class Probe(NamedTuple):
     length: int | None = None  # of an episode at random, if it ended
     agents: int = 0  # 0: it could not be played
     own_state: bool = False  # its convention gives critics a state
@@ -42,10 +42,6 @@ class Survey(NamedTuple):
     # `random` and NumPy; how many episodes the instance has played; or none of these.
     decided_by: Literal["seed", "global", "order", "chance"] = "seed"
     crashed: bool = False  # or hung, before the probe's end
-
-    @property
-    def repeats(self) -> bool:
-        return self.decided_by == "seed"
 
 
 class Plan(NamedTuple):
@@ -61,13 +57,13 @@ def budget(run_steps: int) -> int:
     return min(max(int(BUDGET_SHARE * run_steps), FEWEST_STEPS), MOST_STEPS)
 
 
-def survey(plan: Plan) -> Survey:
+def probe(plan: Plan) -> Probe:
     """An environment's faults are left for training to report.
 
     A fork is quick, but waits for ever on a pool of threads that its parent had started, as
     polars does. So one that falls silent gives way to a new interpreter, if that can do the work.
     """
-    work, found = partial(_examine, plan), Survey(decided_by="chance", crashed=True)
+    work, found = partial(_examine, plan), Probe(decided_by="chance", crashed=True)
     for fork, patience in (True, FORK_PATIENCE), (False, LONGEST_START), (True, LONGEST_START):
         with suppress(EnvError), closing(Errand(work, fork)) as errand:
             try:
@@ -153,7 +149,7 @@ def _examine(plan: Plan, tell: Callable[[Any], None]) -> None:
     tell((found, 0))
 
 
-def _alone(player: _Player) -> tuple[np.ndarray, Survey]:
+def _alone(player: _Player) -> tuple[np.ndarray, Probe]:
     """Replays of one episode, many if it is short, and what they show."""
     env, plan = player.env, player.plan
     size = len(env.agents) // AGENTS_A_STEP + player.layout.width("pixels") // PIXELS_A_STEP
@@ -168,7 +164,7 @@ def _alone(player: _Player) -> tuple[np.ndarray, Survey]:
     tables.append((last := player.table(plan.steps if length > steps else steps))[: steps + 1])
     length = int(last[:, 0].sum()) if length > steps else length
     alone, now = np.array(tables), _generator_states()
-    found = Survey(
+    found = Probe(
         length if length <= plan.steps else None, len(env.agents), getattr(env, "own_state", False)
     )
     if (alone != alone[0])[..., :-1].any() or now[2:] != untouched[2:]:  # no seed reaches torch's
@@ -176,7 +172,7 @@ def _alone(player: _Player) -> tuple[np.ndarray, Survey]:
     return alone, found._replace(decided_by="seed" if now == untouched else "global")
 
 
-def _together(new: _Player, other: _Player, alone: np.ndarray, found: Survey) -> Survey:
+def _together(new: _Player, other: _Player, alone: np.ndarray, found: Probe) -> Probe:
     """A `new` instance plays what `other` played `alone`, while that one disturbs it."""
     steps, varies = len(alone[0]) - 1, (alone != alone[0]).any((0, 1))
     differs = np.array([new.table(steps, other, turn) for turn in range(len(alone))]) != alone

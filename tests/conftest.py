@@ -11,11 +11,11 @@ os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.path.join(tempfile.gettempdir(), "mad
 
 import pytest
 
-from maddpg.envs.survey import Survey
+from maddpg.envs.survey import Probe
 
-# The files that are about environments. In the others a survey only costs time, and depends on it.
-SURVEYED = "probe simulators self_play conventions contract faults envs presets combinations cli"
-SURVEYED += " manual"
+# The files that are about environments. In the others a probe only costs time.
+PROBED = "probe simulators self_play conventions contract faults envs presets combinations cli"
+PROBED += " manual"
 
 
 def pytest_collection_finish():
@@ -25,10 +25,10 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(autouse=True)
-def no_survey(request, monkeypatch):
-    if request.path.stem.removeprefix("test_") not in SURVEYED.split():
-        monkeypatch.setattr("maddpg.envs.factory.survey", lambda *_: Survey())
-        monkeypatch.setattr("maddpg.envs.factory._surveys", {})
+def no_probe(request, monkeypatch):
+    if request.path.stem.removeprefix("test_") not in PROBED.split():
+        monkeypatch.setattr("maddpg.envs.factory.probe", lambda *_: Probe())
+        monkeypatch.setattr("maddpg.envs.factory._probes", {})
 
 
 @pytest.fixture(autouse=True)

@@ -22,13 +22,13 @@ import gymnasium
 
 steps = 0
 
-def is_survey():
+def is_probe():
     return any(each.filename.endswith("survey.py") for each in traceback.extract_stack())
 
 class Troubled(gymnasium.Wrapper):
     def step(self, action):
         global steps
-        if is_survey():
+        if is_probe():
             return super().step(action)
         steps += 1
         with open(f"steps-{self.trouble}", "a") as file:

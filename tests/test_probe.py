@@ -15,7 +15,7 @@ import pytest
 import maddpg
 from maddpg.envs import BatchedEnv, Observation, Step, factory, survey
 from maddpg.envs.config import EnvConfig, Scenarios
-from maddpg.envs.factory import surveyed
+from maddpg.envs.factory import probed
 
 SIGN = gymnasium.spaces.Box(-1, 1, (1,))
 BLANK, WORLD, DAYS = np.zeros(1, np.float32), {}, itertools.count()
@@ -110,7 +110,7 @@ class Batch(BatchedEnv):
     ],
 )
 def test_what_decides_a_rare_cost_is_found(source, decided_by):
-    found = surveyed(EnvConfig(kwargs={"source": source}), Blank)
+    found = probed(EnvConfig(kwargs={"source": source}), Blank)
     assert (found.decided_by, found.shared, found.length) == (decided_by, False, 4)
 
 
@@ -118,17 +118,17 @@ def test_what_decides_a_rare_cost_is_found(source, decided_by):
     ("generators", "decided_by"), [("each", "seed"), ("one", "order"), ("none", "chance")]
 )
 def test_the_copies_of_a_batched_simulator_are_compared(generators, decided_by):
-    found = surveyed(EnvConfig(kwargs={"generators": generators}), Batch)
+    found = probed(EnvConfig(kwargs={"generators": generators}), Batch)
     assert (found.decided_by, found.shared) == (decided_by, False)
 
 
 def test_noise_does_not_hide_shared_state():
-    assert surveyed(EnvConfig(kwargs={"noise": 3}, isolated=False), Level).shared
+    assert probed(EnvConfig(kwargs={"noise": 3}, isolated=False), Level).shared
 
 
 def test_state_in_a_file_is_refused():
     with pytest.raises(maddpg.MaddpgError, match=r"even in separate processes.*a file"):
-        surveyed(EnvConfig(kwargs={"file": "level.txt"}), Level)
+        probed(EnvConfig(kwargs={"file": "level.txt"}), Level)
 
 
 def test_one_object_that_cannot_be_copied_is_refused():
@@ -151,17 +151,17 @@ class Pooled(Blank):
 def test_an_environment_may_use_threads_that_were_started_before(monkeypatch):
     monkeypatch.setattr(survey, "FORK_PATIENCE", 0.2)
     Pooled().cost()
-    assert surveyed(EnvConfig(), Pooled)[:2] == (4, 1)
+    assert probed(EnvConfig(), Pooled)[:2] == (4, 1)
     pool().shutdown()
 
 
 def test_one_probe_serves_training_and_evaluation(monkeypatch):
     plans = []
-    monkeypatch.setattr(factory, "survey", lambda plan: plans.append(plan) or survey.survey(plan))
+    monkeypatch.setattr(factory, "probe", lambda plan: plans.append(plan) or survey.probe(plan))
     keys = {"train.eval_kwargs.source": "own", "train.eval_episodes": 1}
     maddpg.train(Blank, 8, overrides=keys, quiet=True)
     assert len(plans) == 1
-    assert survey.survey(plans[0]).decided_by == "order"
+    assert survey.probe(plans[0]).decided_by == "order"
 
 
 def test_it_plays_only_the_scenarios_of_training_and_few_long_episodes():
@@ -173,6 +173,6 @@ def test_it_plays_only_the_scenarios_of_training_and_few_long_episodes():
 
     scenarios = Scenarios(train=[{"week": 1}, {"week": 2}], test=[{"week": 3}])
     config = EnvConfig(kwargs={"length": 168}, scenarios=scenarios)
-    assert surveyed(config, Logged, steps=15_000).length == 168
+    assert probed(config, Logged, steps=15_000).length == 168
     weeks = Path("weeks").read_text()
     assert {*weeks} == {"1", "2"} and len(weeks) <= 8

@@ -13,8 +13,8 @@ import maddpg
 from maddpg.core.spaces.layout import Layout
 from maddpg.data import packed
 from maddpg.envs.config import EnvConfig
-from maddpg.envs.factory import make_batched, surveyed
-from maddpg.envs.survey import Survey
+from maddpg.envs.factory import make_batched, probed
+from maddpg.envs.survey import Probe
 from maddpg.learning.critics import _revival
 from maddpg.report.groups import by_method
 from maddpg.report.runs import find_runs
@@ -38,13 +38,13 @@ HERE = "tests.simulators"
 
 @pytest.mark.parametrize("fault", ["clock", "unseeded", "raises", "crashes"])
 def test_instances_that_disturb_each_other_are_found(fault):
-    assert surveyed(EnvConfig(kwargs={"fault": fault}, isolated=False), sims.Single).shared
+    assert probed(EnvConfig(kwargs={"fault": fault}, isolated=False), sims.Single).shared
     assert sims.WORLD == {"clock": 0, "open": 0}
 
 
 @pytest.mark.parametrize("fault", ["noise", "goal", "cost", "metrics", "none"])
 def test_a_subtle_disturbance_is_found(fault):
-    found = surveyed(EnvConfig(kwargs={"fault": fault}, isolated=False), sims.Subtle)
+    found = probed(EnvConfig(kwargs={"fault": fault}, isolated=False), sims.Subtle)
     assert found.shared == (fault != "none")
 
 
@@ -56,7 +56,7 @@ def test_the_settings_of_evaluation_do_not_leak_into_training():
 
 @pytest.mark.parametrize("seeded", [True, False])
 def test_random_numbers_alone_are_no_disturbance(seeded):
-    found = surveyed(EnvConfig(kwargs={"seeded": seeded}), sims.Dice)
+    found = probed(EnvConfig(kwargs={"seeded": seeded}), sims.Dice)
     assert (found.shared, found.decided_by) == (False, "global" if seeded else "chance")
 
 
@@ -90,7 +90,7 @@ def test_a_few_long_episodes_are_evaluated_little_and_the_choices_are_kept(capsy
 )
 def test_the_budget_and_the_episodes_length_choose_the_pace(steps, length, expected):
     config = resolve.compose("custom", None, None, {"train.steps": steps})
-    found, layout = Survey(length, 2), Layout.of(make_batched(EnvConfig(), sims.Signs))
+    found, layout = Probe(length, 2), Layout.of(make_batched(EnvConfig(), sims.Signs))
     config = fitting.apply(config, fitting.before_building(config, found))
     config = fitting.apply(config, fitting.after_building(config, found, layout))
     pace = config.env.num_envs, config.agent["warmup_steps"], config.agent["update_every"]

@@ -13,7 +13,7 @@ from gymnasium.spaces import Box, Discrete
 from scipy import stats
 
 import maddpg
-from maddpg.envs.survey import survey
+from maddpg.envs.survey import probe
 from maddpg.evaluation import arena
 from maddpg.evaluation.statistics import estimate, is_kept, sign_of
 from tests.helpers import command
@@ -24,7 +24,7 @@ DAYS = np.random.default_rng(0).normal(size=365) + 3 * np.sin(np.arange(365) / 5
 
 @pytest.fixture
 def probed(monkeypatch):
-    monkeypatch.setattr("maddpg.envs.factory.survey", survey)
+    monkeypatch.setattr("maddpg.envs.factory.probe", probe)
 
 
 class Day(gymnasium.Env):

@@ -14,7 +14,7 @@ from maddpg.acting.policy import Policy, seat
 from maddpg.acting.seating import Player, Seats
 from maddpg.core.spaces.layout import Layout
 from maddpg.envs.config import SEEDS, EnvConfig
-from maddpg.envs.factory import is_isolated, make_batched, surveyed, why_not_vectorized
+from maddpg.envs.factory import is_isolated, make_batched, probed, why_not_vectorized
 from maddpg.envs.protocol import BatchedEnv, Observation, Step
 from maddpg.envs.registry import Builder
 from maddpg.envs.scenarios import Split, episode_ids, scenario_of, whole_laps
@@ -54,7 +54,7 @@ class Arena:
         self.task = task = replace(task, isolated=is_isolated(task, builder))
         self.seed, self.split, self._builder = seed, split, builder
         self.count = whole_laps(task.scenarios, split, episodes)
-        self.decided_by = decided_by or surveyed(task, builder).decided_by
+        self.decided_by = decided_by or probed(task, builder).decided_by
         if self.decided_by == "global" and task.isolated:  # its generators are out of reach
             self.decided_by = "chance"
         self.cut_off = 0  # episodes so far that reached `max_steps`

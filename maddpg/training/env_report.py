@@ -13,7 +13,7 @@ from maddpg.data.replay import bytes_needed, table_spec
 from maddpg.envs.adapters.batch import PettingZooBatch
 from maddpg.envs.adapters.view import ParallelView
 from maddpg.envs.episodes import Stream, episode_seeds
-from maddpg.envs.factory import blame_env, is_isolated, make_batched, surveyed
+from maddpg.envs.factory import blame_env, is_isolated, make_batched, probed
 from maddpg.envs.inspector import Inspector
 from maddpg.envs.protocol import BatchedEnv, Finding, Severity
 from maddpg.envs.teams import Score, find_teams, opposition
@@ -27,7 +27,7 @@ TIMED_SECONDS, INSPECTED_SECONDS = 5, 20
 
 
 def check_env(config: Config) -> None:
-    found = surveyed(config.env, steps=config.train.steps)
+    found = probed(config.env, steps=config.train.steps)
     config = replace(config, env=replace(config.env, isolated=is_isolated(config.env)))
     config = fitting.apply(config, choices := fitting.before_building(config, found))
     _say(f"Building {config.env.num_envs} copies of {config.env.id}...")

@@ -17,7 +17,7 @@ from maddpg.core.code import names_table
 from maddpg.core.schedules import Epsilon
 from maddpg.core.spaces.layout import Layout
 from maddpg.data.replay import row_bytes
-from maddpg.envs.survey import Survey
+from maddpg.envs.survey import Probe
 from maddpg.envs.teams import find_teams
 from maddpg.learning.critics import all_discrete
 from maddpg.settings.config import Config
@@ -53,7 +53,7 @@ CHOSEN |= {
 }
 
 
-def before_building(config: Config, found: Survey) -> Choices:
+def before_building(config: Config, found: Probe) -> Choices:
     """Those that say how the environment is built and scored."""
     env, train = {"num_envs": _copies(config, found)}, dict[str, Any]()
     if _is_expensive(config, found):
@@ -70,7 +70,7 @@ def before_building(config: Config, found: Survey) -> Choices:
     return choices
 
 
-def after_building(config: Config, found: Survey, layout: Layout) -> Choices:
+def after_building(config: Config, found: Probe, layout: Layout) -> Choices:
     """The agent keys."""
     teams, choices = find_teams(config.env, layout.names), Choices()
     apart = _sections(config)[1:]
@@ -102,7 +102,7 @@ def as_before(config: Config, folder: Path) -> Config:
         return apply(config, dict(flatten(json.loads(file.read_bytes()))))
 
 
-def notes(config: Config, found: Survey, choices: Choices) -> Iterator[str]:
+def notes(config: Config, found: Probe, choices: Choices) -> Iterator[str]:
     if found.shared and config.env.isolated:
         yield "Instances of this environment disturb each other, so each gets its own process."
     if choices:
@@ -110,7 +110,7 @@ def notes(config: Config, found: Survey, choices: Choices) -> Iterator[str]:
         yield f"Chosen for this environment: {' '.join(words)}"
 
 
-def _copies(config: Config, found: Survey) -> int:
+def _copies(config: Config, found: Probe) -> int:
     copies, length = config.env.num_envs, _length(config, found)
     sections = (team_settings(config, team).settings for team in _sections(config))
     if any(getattr(own, "self_play", False) for own in sections):
@@ -126,13 +126,13 @@ def _copies(config: Config, found: Survey) -> int:
     return max(copies, workers if copies < config.env.num_envs else 1, 1)
 
 
-def _planes(config: Config, found: Survey, layout: Layout, teams: list, own: Any) -> dict:
+def _planes(config: Config, found: Probe, layout: Layout, teams: list, own: Any) -> dict:
     """Smaller ones are learned sooner, on a CPU, as they are."""
     planes = [shape for team in teams for name in team for shape in layout[name].observation.planes]
     return {"encoder": "grid"} if any(min(shape[1:]) >= WIDE_PLANE for shape in planes) else {}
 
 
-def _mixing(config: Config, found: Survey, layout: Layout, teams: list, own: Any) -> dict:
+def _mixing(config: Config, found: Probe, layout: Layout, teams: list, own: Any) -> dict:
     discrete = any(not layout[name].action.continuous.all() for team in teams for name in team)
     if not (getattr(own, "self_play", False) and discrete and hasattr(own, "tau")):
         return {}
@@ -142,7 +142,7 @@ def _mixing(config: Config, found: Survey, layout: Layout, teams: list, own: Any
     return MIXING | {"update_every": min(max(_steps(config) // MIXING_UPDATES, lowest), highest)}
 
 
-def _large_team(config: Config, found: Survey, layout: Layout, teams: list, own: Any) -> dict:
+def _large_team(config: Config, found: Probe, layout: Layout, teams: list, own: Any) -> dict:
     """Only if nothing that has been said about its networks stands against sharing."""
     size = max(len(group) for team in teams for group in layout.groups(team))
     said = {key for key in type(own).model_fields if f"agent.{key}" not in config.open_keys}
@@ -162,7 +162,7 @@ def _large_team(config: Config, found: Survey, layout: Layout, teams: list, own:
     return choices
 
 
-def _small_budget(config: Config, found: Survey, layout: Layout, teams: list, own: Any) -> dict:
+def _small_budget(config: Config, found: Probe, layout: Layout, teams: list, own: Any) -> dict:
     """Few steps are learned from sooner, and expensive ones more often too."""
     if not (found.agents and config.train.steps):
         return {}
@@ -178,7 +178,7 @@ def _small_budget(config: Config, found: Survey, layout: Layout, teams: list, ow
     )
 
 
-def _replay_room(config: Config, found: Survey, layout: Layout, teams: list, own: Any) -> dict:
+def _replay_room(config: Config, found: Probe, layout: Layout, teams: list, own: Any) -> dict:
     if not hasattr(own, "buffer_size") or layout.width("pixels"):
         return {}
     return {"buffer_size": min(own.buffer_size, max(REPLAY_BYTES // row_bytes(layout), 1000))}
@@ -192,13 +192,13 @@ def _steps(config: Config) -> int:
     )
 
 
-def _length(config: Config, found: Survey) -> int:
+def _length(config: Config, found: Probe) -> int:
     if not found.agents:
         return max(GAME_COPIES)
     return found.length or config.env.max_steps or UNKNOWN_LENGTH
 
 
-def _is_expensive(config: Config, found: Survey) -> bool:
+def _is_expensive(config: Config, found: Probe) -> bool:
     steps, length = _steps(config), _length(config, found)
     few = steps < max(SMALL_BUDGET, FEW_EPISODES * length)
     return bool(found.agents and steps) and length >= LONG_EPISODE and few

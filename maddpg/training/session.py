@@ -16,7 +16,7 @@ from maddpg.core.errors import MaddpgError, describe, refuse_if
 from maddpg.core.files import expanded, write_json
 from maddpg.core.spaces.layout import Layout
 from maddpg.envs.episodes import Stream, derive
-from maddpg.envs.factory import make_batched, surveyed, why_not_vectorized
+from maddpg.envs.factory import make_batched, probed, why_not_vectorized
 from maddpg.envs.registry import Builder
 from maddpg.evaluation.arena import Arena
 from maddpg.evaluation.filming import Film
@@ -59,7 +59,7 @@ def run(
         elif path is not None:
             check_unused(path)
         beside = scored_env(config).kwargs if config.train.eval_kwargs else None
-        found = surveyed(config.env, builder, beside, config.train.steps)
+        found = probed(config.env, builder, beside, config.train.steps)
         choices = {} if resume else fitting.before_building(config, found)
         config = fitting.apply(config, choices)
         if found.shared and config.env.isolated is None:  # a run from before that key, too
