@@ -1,9 +1,11 @@
+import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 
 import maddpg
-from tests import probes
-from tests.helpers import build, first_algorithm, quick_train
+from tests import probes, test_compile
+from tests.helpers import build, first_algorithm, quick_train, weights, whole_and_part
 from tests.test_algorithms import train
 from tests.test_learning import mean_return
 
@@ -14,7 +16,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 @pytest.mark.parametrize(("agent", "probe"), [("matd3", probes.Nested), ("dqn", probes.Pixels)])
 def test_it_learns_on_the_gpu(agent, probe, graph):
     result = maddpg.train(
-        probe, 6000, agent=agent, device="cuda", overrides={"train.cuda_graph": graph}, quiet=True
+        probe, 6000, agent=agent, device="cuda", overrides={"train.compile": graph}, quiet=True
     )
     assert mean_return(result.policy, probe) >= 0.9
 
@@ -36,10 +38,29 @@ def test_a_graph_replays_the_same_update():
     torch.testing.assert_close(*flats, atol=1e-4, rtol=0)
 
 
-def test_the_replay_is_on_the_gpu_and_an_update_never_waits_for_it():
-    parts = build("mpe/spread", {"device": "cuda"}, steps=10)
+class Planes(probes.Probe):
+    seen = spaces.Box(0, 2, (16, 16, 2))
+
+    def observe(self, agent):
+        return np.ones((16, 16, 2), np.float32)
+
+
+CASES = test_compile.CASES | {"grid": (Planes, "maddpg", {})}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_eager_and_compiled_updates_agree_on_the_gpu(case):
+    env, agent, overrides = CASES[case]
+    test_compile.assert_both_learn_alike(env, agent, overrides | {"device": "cuda"})
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("env", ["mpe/spread", Planes])
+def test_the_replay_is_on_the_gpu_and_an_update_never_waits_for_it(env, compiled):
+    parts = build(env, {"device": "cuda", "train.compile": compiled}, steps=10)
     assert parts.context.replay.tables["features"].is_cuda
-    first_algorithm(parts).step()  # this one also sends the input statistics
+    for _ in range(4):  # these send the input statistics, and record the graph
+        first_algorithm(parts).step()
     torch.cuda.set_sync_debug_mode("error")
     try:
         first_algorithm(parts).step()
@@ -50,3 +71,30 @@ def test_the_replay_is_on_the_gpu_and_an_update_never_waits_for_it():
 def test_a_gpu_run_resumes_on_the_cpu():
     run = quick_train("tennis", device="cuda").run_dir
     assert maddpg.train(steps=512, resume=run, device="cpu", quiet=True).summary["env_steps"] == 512
+
+
+@pytest.mark.parametrize("agent", ["maddpg", "mappo"])
+def test_a_gpu_run_resumes_exactly(agent):
+    keys = {"env.num_envs": 4, "train.compile": False}
+    whole, part = whole_and_part(lambda: train("mpe/spread", agent, 256, keys, device="cuda"), 128)
+    maddpg.train(resume=part, quiet=True)
+    assert weights(part) == weights(whole)
+
+
+def idle(observations):
+    return dict.fromkeys(observations, 0)
+
+
+class Costly(probes.Probe):
+    def info(self, agent):
+        return {"cost": 1.0}
+
+
+@pytest.mark.parametrize("agent", ["maddpg", "masac", "mappo"])
+def test_a_rule_and_a_limit_run_on_the_gpu(agent):
+    keys = {"env.limits.cost": 0.5}
+    assert train(Costly, agent, 400, keys, device="cuda", init=idle).summary["updates"]
+
+
+def test_self_play_runs_on_the_gpu():
+    assert train("classic/tictactoe", "dqn", 400, device="cuda").summary["updates"]
