@@ -1,8 +1,8 @@
 """Ways into a built algorithm, for tests of its maths."""
 
 from maddpg.learning.step import Plan
-from maddpg.networks.dice import Dice
 from maddpg.networks.network import networks_in
+from maddpg.networks.random_generator import RandomGenerator
 
 BOTH = (("critic", "actor"),)
 
@@ -22,7 +22,9 @@ def batch_at(learner, rows, **rule):
 def figures_for(learner, batch):
     """What an update on `batch` would report. Nothing is learned."""
     step, plan = learner.engine.step, Plan(learner.objective, BOTH)
-    return step.apply(plan, step.state, step.rates, batch, Dice(learner.context.generator))[1]
+    return step.apply(
+        plan, step.state, step.rates, batch, RandomGenerator(learner.context.generator)
+    )[1]
 
 
 def spy_on(monkeypatch, owner, name):

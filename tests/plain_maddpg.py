@@ -40,7 +40,7 @@ def unstack(stacks, names, norm):
 class PlainMaddpg:
     def __init__(self, learner):
         self.config, self.layout = config, _ = learner.settings, learner.context.layout
-        self.groups = [group.names for group in learner.roster.groups]
+        self.groups = [group.names for group in learner.agent_groups.groups]
         self.actors = unstack([a.state() for a in learner.actors], self.groups, config.actor_norm)
         self.critics = [
             unstack([c.state() for c in twin], self.groups, config.critic_norm)

@@ -74,7 +74,7 @@ class Subtle(Signs):
         return *outcome, dict.fromkeys(infos, shown)
 
 
-class Dice(Signs):
+class RandomGenerator(Signs):
     """It draws from NumPy's global stream, or from one that no seed reaches."""
 
     def __init__(self, seeded=True):

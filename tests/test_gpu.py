@@ -4,10 +4,11 @@ import torch
 from gymnasium import spaces
 
 import maddpg
-from tests import probes, test_compile
+from tests import probes
+from tests.algorithms.test_algorithms import train
+from tests.algorithms.test_learning import mean_return
 from tests.helpers import build, first_algorithm, quick_train, weights, whole_and_part
-from tests.test_algorithms import train
-from tests.test_learning import mean_return
+from tests.learning import test_compile
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

@@ -35,14 +35,18 @@ class Slips:
     def __init__(self, names: Sequence[str], layout: Layout, rng: np.random.Generator) -> None:
         self.names, self.layout, self.rng = names, layout, rng
 
-    def apply(self, advice: np.ndarray, masks: np.ndarray | None, actions: np.ndarray) -> None:
+    def apply(
+        self, expert_actions: np.ndarray, masks: np.ndarray | None, actions: np.ndarray
+    ) -> None:
         """Write them into the (E, A) `actions`. Where there is no advice, they are random."""
         for name in self.names:
             codec, span = self.layout[name].action, self.layout.span("actions", name)
-            allowed = np.ones(advice.shape, bool) if masks is None else masks
+            allowed = np.ones(expert_actions.shape, bool) if masks is None else masks
             drawn = np.array([codec.random(self.rng, mask) for mask in allowed[:, span]])
             drawn = (drawn - codec.offset) / np.where(codec.scale, codec.scale, 1)
-            own = advice[:, span] + codec.continuous * self.rng.normal(0, NOISE, drawn.shape)
+            own = expert_actions[:, span] + codec.continuous * self.rng.normal(
+                0, NOISE, drawn.shape
+            )
             slips = (self.rng.random((len(own), 1)) < SLIP) & ~codec.continuous
             actions[:, span] = np.where(slips | np.isnan(own), drawn, own).clip(-1, 1)
 

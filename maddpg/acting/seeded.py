@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 
 from maddpg.acting.behaviour import Greedy, logits_of
-from maddpg.networks.dice import Dice
 from maddpg.networks.distribution import REACH
 from maddpg.networks.network import Carry
 from maddpg.networks.observations import Observations
+from maddpg.networks.random_generator import RandomGenerator
 
 STEP = "step"  # of the episode, in a carry
 
@@ -31,7 +31,7 @@ class Seeded(Greedy):
         elif (log_std := actor.distribution(logits, own).log_std) is not None:
             boxes = (logits + torch.special.ndtri(uniform) * log_std.exp()).clamp(-REACH, REACH)
         logits = torch.where(head.continuous, boxes, logits)
-        actions = head.sample(logits, own.masks, Dice(self.generator, [uniform]))
+        actions = head.sample(logits, own.masks, RandomGenerator(self.generator, [uniform]))
         return actions, carried | {STEP: carry[STEP] + 1}
 
 

@@ -16,8 +16,8 @@ from maddpg.learning.context import join
 from maddpg.learning.effects import needs
 from maddpg.learning.mixing import Mixer
 from maddpg.learning.off_policy import OffPolicy
-from maddpg.learning.step import Due, Figures, Nets
-from maddpg.networks.dice import Dice
+from maddpg.learning.step import Due, Metrics, Nets
+from maddpg.networks.random_generator import RandomGenerator
 
 
 class Dqn(OffPolicy):
@@ -38,10 +38,10 @@ class Dqn(OffPolicy):
                 f"agent={settings.name} needs Discrete actions, but '{name}' has {space}. "
                 f"Use agent={'maddpg' if settings.mixer == 'none' else 'facmac'}.",
             )
-        self.add("mixer", Mixer(settings, self.context, self.roster, self.actors), "critic")
+        self.add("mixer", Mixer(settings, self.context, self.agent_groups, self.actors), "critic")
         self.add("actor", self.team_actors, "critic")
 
-    def losses(self, nets: Nets, batch: Batch, noise: Dice, due: Due) -> Figures:
+    def losses(self, nets: Nets, batch: Batch, noise: RandomGenerator, due: Due) -> Metrics:
         live, fixed, target = nets
         # y is from Q'(o', a'), at the allowed a' that Q' ranks first, or in Double DQN, Q.
         after = ranks = target.actor(batch.next_observations)

@@ -22,12 +22,12 @@ from maddpg.learning.mixing import Mixer
 from maddpg.learning.off_policy import OffPolicy
 from maddpg.learning.self_play import regularise
 from maddpg.learning.settings import CriticKind, CriticSettings, Layers
-from maddpg.learning.step import Due, Figures, Nets
+from maddpg.learning.step import Due, Metrics, Nets
 from maddpg.networks.actor import Draws
-from maddpg.networks.dice import Dice, Source, roll
 from maddpg.networks.distribution import Distribution
 from maddpg.networks.head import Relaxation
 from maddpg.networks.mlp import Norm
+from maddpg.networks.random_generator import RandomGenerator, Source, random_like
 
 # logit_penalty=auto: it keeps early actors off the bounds, and lets late ones reach them.
 FIRST_PENALTY, LAST_PENALTY = 1e-2, 5e-4
@@ -69,7 +69,7 @@ class Maddpg(OffPolicy):
         infer_entropy: Annotated[NonNegative, needs("infer_policies")] = 1e-3
 
     def build(self) -> None:
-        settings, parts = self.settings, (self.settings, self.context, self.roster)
+        settings, parts = self.settings, (self.settings, self.context, self.agent_groups)
         self.add("mixer", Mixer(*parts, self.actors), "critic")
         self.add("critic", Critics(*parts, self.actors, twins=1 + settings.twin_critics), "critic")
         self.add("actor", self.team_actors, "actor")
@@ -80,27 +80,27 @@ class Maddpg(OffPolicy):
         self.exact = settings.straight_through and settings.gumbel_temperature is None
         self.relaxation = Relaxation(settings.gumbel_temperature or 0.3, settings.straight_through)
 
-    def losses(self, nets: Nets, batch: Batch, noise: Dice, due: Due) -> Figures:
+    def losses(self, nets: Nets, batch: Batch, noise: RandomGenerator, due: Due) -> Metrics:
         live, fixed, _ = nets
-        q, figures = live.critic(batch.observations, batch.actions), Figures()
+        q, metrics = live.critic(batch.observations, batch.actions), Metrics()
         if "critic" in due:  # each critic regresses on y, at the actions that were played
             y = self.td_targets(batch, self.next_values(nets, batch, noise))
             twins = [live.mixer(twin, batch) for twin in q.twins]
-            figures |= {"values": twins[0], "targets": y}
+            metrics |= {"values": twins[0], "targets": y}
             for name, values in zip(("critic_loss", "twin_loss"), twins, strict=False):
-                figures[name] = self.by_group(self.critic_loss, batch, values, y)
+                metrics[name] = self.by_group(self.critic_loss, batch, values, y)
         if "actor" in due:  # each actor climbs its first critic, by its own action alone
             policy = live.actor(batch.observations, q.seen)
             actions = policy.sample(noise, self.relaxation)
             values = fixed.critic.with_own(q, batch, actions, policy if self.exact else None)
-            mixed = fixed.mixer(self.worth(nets, values, policy, actions), batch)
+            mixed = fixed.mixer(self.soft_value(nets, values, policy, actions), batch)
             loss = self.by_group(self.actor_loss, batch, mixed, actions, policy.logits)
-            figures |= {"actor_loss": loss} | self.policy_figures(nets, batch, policy, actions)
-            figures |= regularise(policy, batch)
-        return figures
+            metrics |= {"actor_loss": loss} | self.policy_metrics(nets, batch, policy, actions)
+            metrics |= regularise(policy, batch)
+        return metrics
 
     @torch.no_grad()
-    def next_values(self, nets: Nets, batch: Batch, noise: Dice) -> Tensor:
+    def next_values(self, nets: Nets, batch: Batch, noise: RandomGenerator) -> Tensor:
         """Q'(x', a'), at a' = mu'(o')."""
         target, after, settings = nets.target, batch.next_observations, self.settings
         seen = target.critic.view(after)
@@ -109,14 +109,14 @@ class Maddpg(OffPolicy):
         joint = target.critic.joint_actions(batch, actions)
         inferred = target.inferred(batch, seen, joint, noise) if settings.infer_policies else ()
         values = target.critic.lowest_next(batch, seen, joint, inferred)
-        return target.mixer.next(self.worth(nets, values, policy, actions), batch)
+        return target.mixer.next(self.soft_value(nets, values, policy, actions), batch)
 
     def target_actions(self, policy: Distribution, noise: Source) -> Tensor:
         """A group's, with TD3's clipped noise if there is any."""
         actions, limit = policy.sample(noise), self.settings.target_noise_clip
         if not (scale := self.settings.target_noise):
             return actions
-        shift = (scale * roll(torch.randn, actions, noise)).clamp(-limit, limit)
+        shift = (scale * random_like(torch.randn, actions, noise)).clamp(-limit, limit)
         return policy.head.perturb(actions, shift).clamp(-1, 1)
 
     def critic_loss(self, batch: Batch, values: Tensor, targets: Tensor) -> Tensor:
@@ -128,7 +128,7 @@ class Maddpg(OffPolicy):
         settings, head = self.settings, self.heads[batch.agents[0]]
         if (on_boxes := settings.logit_penalty) == "auto":
             on_boxes = LAST_PENALTY + FIRST_PENALTY * (1 - batch.spent) ** 6
-            on_boxes = LAST_PENALTY if self.context.advised else on_boxes  # a rule may sit there
+            on_boxes = LAST_PENALTY if self.context.imitates else on_boxes  # a rule may sit there
         penalty = head.penalty(logits, on_boxes, settings.discrete_penalty)
         if variety := settings.discrete_variety:
             acted = batch.weights[..., None]
@@ -136,17 +136,19 @@ class Maddpg(OffPolicy):
             penalty = penalty + variety * shares.square() @ head.choices[:, None]
         return (batch.weights * (penalty - values)).mean(1)
 
-    def worth(self, nets: Nets, values: Tensor, policy: Policies, actions: list[Tensor]) -> Tensor:
+    def soft_value(
+        self, nets: Nets, values: Tensor, policy: Policies, actions: list[Tensor]
+    ) -> Tensor:
         """What an action is worth, in targets and to actors alike: here, its value."""
         return values
 
-    def policy_figures(self, nets: Nets, batch: Batch, policy: Policies, actions: Any) -> Figures:
+    def policy_metrics(self, nets: Nets, batch: Batch, policy: Policies, actions: Any) -> Metrics:
         """A subclass's further losses and figures, from the actors' own actions."""
         return {}
 
-    def limit_losses(self, nets: Nets, batch: Batch, noise: Dice, due: Due) -> Figures:
+    def limit_losses(self, nets: Nets, batch: Batch, noise: RandomGenerator, due: Due) -> Metrics:
         """Each limit's critic regresses on its costs, and actors descend it times its price."""
-        (live, fixed, target), figures = nets, Figures()
+        (live, fixed, target), metrics = nets, Metrics()
         with torch.no_grad():
             after = (target if self.settings.target_actor else fixed).actor(batch.next_observations)
             next_actions = [self.target_actions(group, noise) for group in after.groups]
@@ -163,12 +165,12 @@ class Maddpg(OffPolicy):
                 )
                 y = self.td_targets(batch.of_cost(index), next_costs)
                 errors = torch.where(y.isnan(), 0, q.twins[0] - y)  # a log may lack the cost
-                figures[f"cost_{index}_loss"] = (acted * errors.square()).mean(1)
+                metrics[f"cost_{index}_loss"] = (acted * errors.square()).mean(1)
             if "actor" in due:
                 costs = held.with_own(q, batch, actions, policy if self.exact else None)
                 prices = join([own.prices[index] for own in batch.groups])
-                figures[f"limit_{index}_loss"] = (acted * prices * costs).mean(1)
-        return figures
+                metrics[f"limit_{index}_loss"] = (acted * prices * costs).mean(1)
+        return metrics
 
     def after_update(self) -> None:
         if self.settings.infer_policies:

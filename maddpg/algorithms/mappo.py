@@ -28,9 +28,9 @@ from maddpg.learning.diagnostics import FIGURES, compare
 from maddpg.learning.effects import BOXES, CHOICES
 from maddpg.learning.self_play import regularise
 from maddpg.learning.settings import CriticSettings
-from maddpg.learning.step import Due, Figures, Nets, Plan
+from maddpg.learning.step import Due, Metrics, Nets, Plan
 from maddpg.learning.value_scale import ValueScale
-from maddpg.networks.dice import Dice
+from maddpg.networks.random_generator import RandomGenerator
 
 SHORTEST_ROLLOUT = 16  # steps in each copy, however many copies there are
 RESCALE_SAMPLES = 1024
@@ -85,14 +85,14 @@ class Mappo(Algorithm):
             return self.rollout_steps // self.minibatches, agents
 
     def build(self) -> None:
-        settings, parts = self.settings, (self.settings, self.context, self.roster)
+        settings, parts = self.settings, (self.settings, self.context, self.agent_groups)
         self.add("critic", Critics(*parts, self.actors, actions=False), "critic")
         self.add("actor", self.team_actors, "actor")
         length = settings.rollout_length(len(self.replay.latest))
         self.rollout = Rollout(self.replay, length, self.actors[0].architecture)
         self.figures = np.full((len(FIGURES), len(self.context.layout.names)), np.nan)
         self.pace = np.ones(1)
-        self.team_actors.set_spread(settings.initial_std or INITIAL_STD)
+        self.team_actors.set_std(settings.initial_std or INITIAL_STD)
 
     def learn(self) -> None:
         if not self.rollout.is_full:
@@ -127,7 +127,7 @@ class Mappo(Algorithm):
         self.rollout.clear()
         self.check_finite()
 
-    def losses(self, nets: Nets, batch: Steps, noise: Dice, due: Due) -> Figures:
+    def losses(self, nets: Nets, batch: Steps, noise: RandomGenerator, due: Due) -> Metrics:
         (values,) = nets.live.critic(batch.observations, batch.actions[:, :0]).twins
         policy = nets.live.actor(batch.observations)
         change, bonus = _log_ratios(policy, batch), policy.discrete_entropy()
@@ -144,7 +144,7 @@ class Mappo(Algorithm):
             kl = ((change.exp() - 1 - change) * shares).sum(1)
             entropy = (policy.entropy([own.actions for own in batch.groups]) * shares).sum(1)
             # Clipping alone lets a sharp policy run away: on spread it unlearned everything.
-            furthest = torch.stack([own.mean() for own in self.roster.split(kl)]).max()
+            furthest = torch.stack([own.mean() for own in self.agent_groups.split(kl)]).max()
             rests = (furthest > (self.settings.max_kl or np.inf)) | batch.strayed
         figures |= regularise(policy, batch)
         return figures | {"entropy": entropy, "kl": kl, "actor_rests": rests}
@@ -164,9 +164,9 @@ class Mappo(Algorithm):
         penalty = self.heads[batch.agents[0]].penalty(logits, self.settings.logit_penalty, 0.0)
         return (batch.weights * (penalty - gain - settings.entropy_bonus * entropy)).mean(1)
 
-    def limit_losses(self, nets: Nets, batch: Steps, noise: Dice, due: Due) -> Figures:
+    def limit_losses(self, nets: Nets, batch: Steps, noise: RandomGenerator, due: Due) -> Metrics:
         """Each limit's critic regresses on its costs. The advantages hold those already."""
-        figures, present = Figures(), join([own.present for own in batch.groups])
+        figures, present = Metrics(), join([own.present for own in batch.groups])
         for index, critic in enumerate(self.cost_parts(nets.live)):
             (values,) = critic(batch.observations, batch.actions[:, :0]).twins
             errors = values - join([own.costs[index] for own in batch.groups])
@@ -219,7 +219,7 @@ class Mappo(Algorithm):
     def start_from(self, policy: Policy) -> None:
         super().start_from(policy)
         if self.settings.initial_std:
-            self.team_actors.set_spread(self.settings.initial_std)
+            self.team_actors.set_std(self.settings.initial_std)
 
     def observe(self, trajectory: Trajectory) -> None:
         self.rollout.extend()
@@ -246,7 +246,7 @@ class Mappo(Algorithm):
         critics = [nets.critic, *(self.cost_parts(nets) if self.limits else ())]
         kinds = 2 + 2 * len(critics)
         found = torch.zeros(kinds, rollout.rows.size + 1, len(layout.names), device=self.device)
-        agents = layout.columns("agents", self.roster.names).tolist()
+        agents = layout.columns("agents", self.agent_groups.names).tolist()
         # In a random order, since novelty is measured against the rest of each part.
         for part in rollout.deal(sequences, self.settings.minibatches, self.context.rng):
             now, actions = rollout.read(part, self.burn_in)
@@ -256,7 +256,7 @@ class Mappo(Algorithm):
                 policy = nets.actor(now)
                 values = [v(x, actions[:, :0]).twins[0] for v in critics for x in (now, after)]
                 played = policy.log_probability(
-                    [place.actions.take(actions) for place in self.roster.groups]
+                    [place.actions.take(actions) for place in self.agent_groups.groups]
                 )
             numbers[:, :, agents] = torch.stack([played, torch.zeros_like(played), *values]).mT
             if self.curiosity:

@@ -15,9 +15,9 @@ from maddpg.core.checks import Fraction, NonNegative, Positive
 from maddpg.core.schedules import Noise
 from maddpg.data.batch import Batch
 from maddpg.learning.actors import Policies
-from maddpg.learning.context import Roster, join
+from maddpg.learning.context import AgentGroups, join
 from maddpg.learning.effects import BOXES, CHOICES, Needs
-from maddpg.learning.step import Figures, Nets
+from maddpg.learning.step import Metrics, Nets
 from maddpg.networks.distribution import Distribution
 from maddpg.networks.network import Network
 
@@ -26,10 +26,13 @@ DRAWN = Needs(lambda *_: False, "MASAC's actors draw their own actions")
 
 
 class Temperatures(nn.ModuleList):
-    def __init__(self, settings: Any, roster: Roster, device: torch.device) -> None:
+    def __init__(self, settings: Any, agent_groups: AgentGroups, device: torch.device) -> None:
         super().__init__()
-        self.sizes, self.networks = [len(group.names) for group in roster.groups], dict[str, Any]()
-        for group in roster.groups:
+        self.sizes, self.networks = (
+            [len(group.names) for group in agent_groups.groups],
+            dict[str, Any](),
+        )
+        for group in agent_groups.groups:
             network, sets = Network(), 1 if settings.share_parameters else len(group.names)
             network.log = nn.Parameter(torch.full((sets, 1), math.log(settings.temperature)))
             network.pack(sets, device)
@@ -57,15 +60,17 @@ class Masac(Maddpg):
 
     def build(self) -> None:
         super().build()
-        part = Temperatures(self.settings, self.roster, self.device)
+        part = Temperatures(self.settings, self.agent_groups, self.device)
         lr = self.settings.temperature_lr
         self.add("temperature", part, "actor", lr, bounds=LOG_TEMPERATURE_RANGE)
 
-    def worth(self, nets: Nets, values: Tensor, policy: Policies, actions: list[Tensor]) -> Tensor:
+    def soft_value(
+        self, nets: Nets, values: Tensor, policy: Policies, actions: list[Tensor]
+    ) -> Tensor:
         """Q + alpha * H(pi(o))."""
         return values + nets.fixed.temperature().exp() * policy.entropy(actions)
 
-    def policy_figures(self, nets: Nets, batch: Batch, policy: Policies, actions: Any) -> Figures:
+    def policy_metrics(self, nets: Nets, batch: Batch, policy: Policies, actions: Any) -> Metrics:
         log_alpha, entropy = nets.live.temperature(), policy.entropy(actions).detach()
         loss = self.by_group(self.temperature_loss, batch, log_alpha, entropy, policy.groups)
         acted = join([own.weights for own in batch.groups])

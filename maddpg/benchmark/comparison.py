@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from maddpg.benchmark.config import BenchmarkConfig, check_known
-from maddpg.benchmark.seeds import Figures, over_seeds, train_until
+from maddpg.benchmark.seeds import Metrics, over_seeds, train_until
 from maddpg.benchmark.timing import Row
 from maddpg.core import presets
 from maddpg.core.errors import MaddpgError
@@ -80,7 +80,7 @@ def _task(name: str) -> Task:
     return TASKS.get(name, Task(name))  # any env preset is a task too
 
 
-def _attempt(pair: tuple[str, str], config: BenchmarkConfig, seed: int) -> Figures:
+def _attempt(pair: tuple[str, str], config: BenchmarkConfig, seed: int) -> Metrics:
     task, agent = _task(pair[0]), pair[1]
     run = train_until(task.enough, task.settings, config, env=task.env, agent=agent, seed=seed)
     same = {"env.id": run.policy._env["id"]}

@@ -11,7 +11,7 @@ import numpy as np
 from maddpg.acting.policy import Policy
 from maddpg.benchmark.config import BenchmarkConfig, check_known
 from maddpg.benchmark.runs import fresh_results
-from maddpg.benchmark.seeds import Figures, over_seeds
+from maddpg.benchmark.seeds import Metrics, over_seeds
 from maddpg.benchmark.timing import Row
 from maddpg.core.checks import flatten
 from maddpg.core.errors import MaddpgError
@@ -94,7 +94,7 @@ def run_of(line_up: LineUp, seed: int, config: BenchmarkConfig) -> Config:
     )
 
 
-def _train(line_up: LineUp, config: BenchmarkConfig, seed: int) -> Figures:
+def _train(line_up: LineUp, config: BenchmarkConfig, seed: int) -> Metrics:
     run = run_of(line_up, seed, config)
     with tempfile.TemporaryDirectory() as folder:
         policy = Policy.load(session.run(replace(run, run_dir=folder), quiet=True)[0])

@@ -12,7 +12,7 @@ from maddpg.benchmark.bands import Cooling, Towers
 from maddpg.benchmark.config import BenchmarkConfig, check_known
 from maddpg.benchmark.everyday import Batteries, Inventory, Traffic
 from maddpg.benchmark.probe import Budget
-from maddpg.benchmark.seeds import Figures, over_seeds
+from maddpg.benchmark.seeds import Metrics, over_seeds
 from maddpg.benchmark.timing import Row
 from maddpg.core.checks import flatten
 from maddpg.evaluation.evaluate import evaluate
@@ -39,7 +39,7 @@ def rule(config: BenchmarkConfig) -> list[Row]:
     return rows
 
 
-def attempt(case: str, config: BenchmarkConfig, seed: int) -> Figures:
+def attempt(case: str, config: BenchmarkConfig, seed: int) -> Metrics:
     """Costs are in percent above the rule's, on the same episodes."""
     kind, name, *unit = case.split("/")
     with tempfile.TemporaryDirectory() as folder:
@@ -53,7 +53,7 @@ def attempt(case: str, config: BenchmarkConfig, seed: int) -> Figures:
 
         if kind == "budget":
             return _budget(run, name, float(unit[0]))
-        task, figures = EVERYDAY[name], Figures()
+        task, figures = EVERYDAY[name], Metrics()
         settings: dict[str, Any] = {"train.baseline": task.heuristic}
         if kind == "limit":
             settings |= {"env.kwargs.penalty": False, "env.limits.outside": OUTSIDE[name]}
@@ -73,7 +73,7 @@ def attempt(case: str, config: BenchmarkConfig, seed: int) -> Figures:
         return _beside_the_rule(result) | figures
 
 
-def _beside_the_rule(result: Result) -> Figures:
+def _beside_the_rule(result: Result) -> Metrics:
     own, gain = result.summary["baseline_score"], result.summary["baseline"]["gain"]
     records = map(json.loads, Path(result.run_dir, "metrics.jsonl").read_bytes().splitlines())
     costs = [_above(r["eval_score"], r["baseline_score"]) for r in records if "eval_score" in r]
@@ -87,7 +87,7 @@ def _beside_the_rule(result: Result) -> Figures:
     }
 
 
-def _budget(run: Any, agent: str, unit: float) -> Figures:
+def _budget(run: Any, agent: str, unit: float) -> Metrics:
     settings = {"env.kwargs.cost_unit": unit, "env.limits.cost": BUDGET * unit}
     result = run(Budget, BUDGET_STEPS[agent], settings, agent=agent)
     fresh = evaluate(result.policy, Budget, episodes=BUDGET_EPISODES)

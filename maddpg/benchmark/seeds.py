@@ -15,14 +15,14 @@ from maddpg.core.checks import flatten
 from maddpg.training.api import Result, train
 
 Case = TypeVar("Case")
-Figures = dict[str, float]
+Metrics = dict[str, float]
 
 
 def over_seeds(
-    attempt: Callable[[Case, BenchmarkConfig, int], Figures],
+    attempt: Callable[[Case, BenchmarkConfig, int], Metrics],
     cases: Iterable[Case],
     config: BenchmarkConfig,
-) -> Iterator[Iterator[Figures]]:
+) -> Iterator[Iterator[Metrics]]:
     """Each case's figures, by seed. Reading them waits for the runs, and raises their errors."""
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(config.jobs, context, torch.set_num_threads, (1,)) as pool:

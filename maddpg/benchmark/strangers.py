@@ -11,7 +11,7 @@ import numpy as np
 from maddpg.acting.policy import Policy
 from maddpg.benchmark.config import BenchmarkConfig, check_known
 from maddpg.benchmark.paper import ENSEMBLE_SIZES, EPISODES, LineUp, run_of
-from maddpg.benchmark.seeds import Figures, over_seeds
+from maddpg.benchmark.seeds import Metrics, over_seeds
 from maddpg.benchmark.timing import Row
 from maddpg.core.errors import refuse_if
 from maddpg.evaluation.arena import Arena
@@ -52,7 +52,7 @@ def _folder(root: str, kind: str, seed: int) -> Path:
     return Path(root, f"{kind}-{seed}")
 
 
-def _train(root: str, line_up: LineUp, config: BenchmarkConfig, seed: int) -> Figures:
+def _train(root: str, line_up: LineUp, config: BenchmarkConfig, seed: int) -> Metrics:
     folder = str(_folder(root, line_up.label, seed))
     session.run(replace(run_of(line_up, seed, config), run_dir=folder), quiet=True)
     return {}

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from maddpg.benchmark.config import BenchmarkConfig, check_known
-from maddpg.benchmark.seeds import Figures, over_seeds, train_until
+from maddpg.benchmark.seeds import Metrics, over_seeds, train_until
 from maddpg.benchmark.suite_tasks import TASKS, Task
 from maddpg.benchmark.timing import Row
 from maddpg.core import files
@@ -36,7 +36,7 @@ def suite(config: BenchmarkConfig) -> list[Row]:
     sides = [DEFAULT, CHANGED][: 1 + changed]
     names = [name for name in dict.fromkeys(config.tasks or TASKS) if _takes(name, config)]
     cases = [(name, side) for name in names for side in sides[::-1]]
-    found: dict[Case, list[Figures]] = {}
+    found: dict[Case, list[Metrics]] = {}
     for case, results in zip(cases, over_seeds(cell, cases, config), strict=True):
         try:
             found[case] = list(results)
@@ -53,7 +53,7 @@ def suite(config: BenchmarkConfig) -> list[Row]:
     return rows + (overall(runs, config.seeds) if scored else [])
 
 
-def overall(runs: dict[str, dict[str, list[Figures]]], seeds: list[int]) -> list[Row]:
+def overall(runs: dict[str, dict[str, list[Metrics]]], seeds: list[int]) -> list[Row]:
     """From each side's runs, by task and then by seed."""
     rows, scores = list[Row](), dict[str, Any]()
     for side, tasks in runs.items():
@@ -70,7 +70,7 @@ def overall(runs: dict[str, dict[str, list[Figures]]], seeds: list[int]) -> list
     return rows
 
 
-def cell(case: Case, config: BenchmarkConfig, seed: int) -> Figures:
+def cell(case: Case, config: BenchmarkConfig, seed: int) -> Metrics:
     """One run's figures, which are kept. Other settings, code or libraries make another cell."""
     name, config = case[0], replace(config, overrides=_overrides(config, case[1]))
     terms = {"task": name, "seed": seed, "agent": config.agent, "device": config.device}
@@ -98,7 +98,7 @@ def _takes(name: str, config: BenchmarkConfig) -> bool:
     return True
 
 
-def _attempt(task: Task, config: BenchmarkConfig, seed: int) -> Figures:
+def _attempt(task: Task, config: BenchmarkConfig, seed: int) -> Metrics:
     settings = {"train.steps": task.steps} | dict(flatten(task.settings))
     run = train_until(task.enough, settings, config, env=task.env, agent=config.agent, seed=seed)
     refuse_if(run.eval_score is None, "The run has no score: it needs train.eval_episodes.")
@@ -138,7 +138,7 @@ def _code(config: BenchmarkConfig) -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in sources)).hexdigest()
 
 
-def _row(name: str, side: str, runs: list[Figures]) -> Row:
+def _row(name: str, side: str, runs: list[Metrics]) -> Row:
     row: Row = {"task": name, "settings": side}
     if "target" in runs[0]:
         scores = np.array([run["normalised"] for run in runs])
@@ -156,10 +156,10 @@ def _interval(estimate: Estimate) -> Row:
     return dict(zip(("IQM", "low", "high"), known, strict=True))
 
 
-def _met(runs: list[Figures]) -> str:
+def _met(runs: list[Metrics]) -> str:
     return f"{sum(run['met'] for run in runs)} of {len(runs)}"
 
 
-def _by_seed(runs: list[Figures]) -> str:
+def _by_seed(runs: list[Metrics]) -> str:
     solved = (f" (episode {x})" if (x := run["solved_episode"]) else "" for run in runs)
     return ", ".join(f"{run['score']:.5g}{note}" for run, note in zip(runs, solved, strict=True))

@@ -28,7 +28,7 @@ class Batch(NamedTuple):
     agents: Sequence[str] = ()  # of a group's part
     next_actions: Any = None  # (B, A): those expected of agents outside the learning team
     spent: Any = None  # the share of the run that is gone: a tensor, for a compiled loss to follow
-    advice: Any = None  # the actions of a rule or a log; NaN where there are none
+    expert_actions: Any = None  # the actions of a rule or a log; NaN where there are none
     pull: Any = None  # the weight of straying from those
     anchor: Any = None  # an `Anchor`; of a group's part, only its logits
     groups: Sequence["Batch"] = ()  # each group's part, in `losses`
@@ -73,7 +73,9 @@ class Batch(NamedTuple):
             self.uneven,
             place.names,
             spent=self.spent,
-            advice=None if self.advice is None else place.actions.take(self.advice),
+            expert_actions=None
+            if self.expert_actions is None
+            else place.actions.take(self.expert_actions),
             anchor=self.anchor and place.actions.take(self.anchor.logits),
         )
 
@@ -115,4 +117,6 @@ class Batch(NamedTuple):
             return joint.view(len(joint), agents, -1)[rows, kept[rows % draws]]
 
         outcomes = keep(self.outcomes.permute(1, 2, 0)).T[..., None]
-        return Batch(*map(keep, self[:3]), outcomes, self.uneven, advice=keep(self.advice))  # type: ignore[call-arg,misc]
+        return Batch(
+            *map(keep, self[:3]), outcomes, self.uneven, expert_actions=keep(self.expert_actions)
+        )  # type: ignore[call-arg,misc]

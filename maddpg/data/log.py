@@ -198,7 +198,7 @@ def _drop_unknown(sheet: Sheet, log: Log, rows: Rows, moments: Moments) -> Log:
         f"a hole. The first starts at row {sheet.key(ROW)[drop[rows.moment]].min()}."
     )
     log.status[drop[:, None] & (log.status == returns.ACTING)] = returns.TRUNCATED
-    log.actions[drop], log.advice[drop], log.rewards[drop] = 0, np.nan, 0
+    log.actions[drop], log.expert_actions[drop], log.rewards[drop] = 0, np.nan, 0
     log.costs[drop] *= 0  # which keeps a NaN
     last = last | drop
     keep = ~(last & np.roll(last, 1) & (drop | np.roll(drop, 1)))  # a step leads to it or from it
@@ -292,7 +292,7 @@ def _actions(
             forbidden = (best != field.values(parts[-1])) & ~unplayed[at, None]
             sheet.refuse(forbidden, field.names, "is forbidden by its mask", rows)
     scaled = (np.hstack(parts) - codec.offset) / np.where(codec.scale, codec.scale, 1)
-    log.actions[at, span] = log.advice[at, span] = scaled.clip(-1, 1) * allowed
+    log.actions[at, span] = log.expert_actions[at, span] = scaled.clip(-1, 1) * allowed
 
 
 def _mask_columns(sheet: Sheet, agent: Agent) -> list[str]:

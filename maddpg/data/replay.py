@@ -29,7 +29,7 @@ Spec = dict[str, tuple[int, Any]]  # table -> width and dtype
 LINK_BYTES, AGENT_BYTES = 9, 5  # what `Links` holds for a row, and for each agent in it
 EVEN_LENGTH, SPARE_ROWS = 8, 3
 FEWEST_CELLS = 500  # in a row that is worth packing
-NO_ADVICE = np.full(1, np.nan, np.float32)
+NO_EXPERT_ACTIONS = np.full(1, np.nan, np.float32)
 
 
 def table_spec(layout: Layout, example: Observation, frame_stack: int, ensembles: bool) -> Spec:
@@ -103,12 +103,16 @@ class Replay:
 
     def add(self, trajectory: Trajectory) -> None:
         links, rows = self.links, self.latest
-        for observation, age, draws, actions, step, costs, advice in trajectory:
+        for observation, age, draws, actions, step, costs, expert_actions in trajectory:
             if (first := age == 0).any():
                 begun = {k: a[first] for k, a in vars(observation).items() if a is not None}
                 own_draws = None if draws is None else draws[first]
                 rows[first] = self._add(Observation(**begun), own_draws)
-            self._write(rows, actions=actions, advice=NO_ADVICE if advice is None else advice)
+            self._write(
+                rows,
+                actions=actions,
+                advice=NO_EXPERT_ACTIONS if expert_actions is None else expert_actions,
+            )
             following = self._add(step.observation, draws)
             links.rewards[rows], links.forward[rows] = step.rewards, following
             links.back[following] = rows
@@ -129,7 +133,7 @@ class Replay:
         if seen.masks is None:  # a BatchedEnv may give them for Boxes too
             seen = replace(seen, masks=np.ones(1, bool))
         links, rows = self.links, self._add(seen, draws)
-        self._write(rows, actions=log.actions, advice=log.advice)
+        self._write(rows, actions=log.actions, advice=log.expert_actions)
         links.status[rows], links.rewards[rows] = log.status, log.rewards
         links.costs[rows] = log.costs
         steps = rows[~log.last]
@@ -139,7 +143,7 @@ class Replay:
         for priorities in self.priorities:
             priorities.set(steps, priorities.highest[0])
 
-    def advice(self, rows: np.ndarray) -> Tensor | None:
+    def expert_actions(self, rows: np.ndarray) -> Tensor | None:
         table = self.tables.get("advice")
         return None if table is None else table.index_select(0, self._send(rows.ravel()))
 
@@ -179,7 +183,12 @@ class Replay:
         )
         (before, after), actions = self.read([rows, o.ends.reshape(rows.shape)], burn_in, even)
         return Batch(
-            before, actions, after, self._send(numbers), o.uneven, advice=self.advice(rows)
+            before,
+            actions,
+            after,
+            self._send(numbers),
+            o.uneven,
+            expert_actions=self.expert_actions(rows),
         )
 
     def read(

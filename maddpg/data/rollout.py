@@ -28,7 +28,7 @@ class Steps(NamedTuple):
     log_probabilities: Tensor  # of the actions, under the policy that played them
     agents: Sequence[str] = ()  # of a group's part
     costs: Any = ()  # for each limit, as `returns`
-    advice: Any = None  # these three are as in a `Batch`
+    expert_actions: Any = None  # these three are as in a `Batch`
     pull: Any = None
     anchor: Any = None
     strayed: Any = None  # the actors have moved as far from the rollout's as they may
@@ -38,7 +38,9 @@ class Steps(NamedTuple):
         """What belongs to one group's own agents."""
         numbers: list[Any] = [x[:, place.agents.index].T for x in self[2:7]] + [place.names]
         numbers.append([x[:, place.agents.index].T for x in self.costs])
-        numbers.append(None if self.advice is None else place.actions.take(self.advice))
+        numbers.append(
+            None if self.expert_actions is None else place.actions.take(self.expert_actions)
+        )
         own = Steps(place.own(self.observations), place.actions.take(self.actions), *numbers)
         return own._replace(anchor=self.anchor and place.actions.take(self.anchor.logits))
 
@@ -106,7 +108,9 @@ class Rollout:
         chosen = table.index_select(1, index.clamp(min=0)) * (index != PADDING)[:, None]
         chosen[:2] /= np.mean(numbers[0] != PADDING)  # so that evening out changes no mean
         own: list[Any] = [*self.read(numbers, burn_in, even), *chosen[:5], (), list(chosen[5:])]
-        return Steps(*own)._replace(advice=self.replay.advice(self._at(numbers, self.rows)))
+        return Steps(*own)._replace(
+            expert_actions=self.replay.expert_actions(self._at(numbers, self.rows))
+        )
 
     def read(
         self, numbers: np.ndarray, burn_in: int | None, even: bool = False

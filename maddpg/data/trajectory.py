@@ -16,7 +16,9 @@ class Transition(NamedTuple):
     actions: np.ndarray  # (E, A) as networks give them; zero for who did not act, or is scripted
     step: Step  # the rewards, who is done, and the next observation
     costs: np.ndarray | None = None  # (E, limits): what the team spent of each
-    advice: np.ndarray | None = None  # (E, A): what a rule would have played; NaN if it did not say
+    expert_actions: np.ndarray | None = (
+        None  # (E, A): what a rule would have played; NaN if it did not say
+    )
 
 
 Trajectory = list[Transition]  # indexed by time, then by copy
@@ -28,7 +30,7 @@ class Log(NamedTuple):
     observation: Observation
     status: np.ndarray  # (M, N), as in returns.py
     actions: np.ndarray  # (M, A) as networks give them; zero for who did not act
-    advice: np.ndarray  # the same, with NaN for who did not act
+    expert_actions: np.ndarray  # the same, with NaN for who did not act
     rewards: np.ndarray  # (M, N)
     costs: np.ndarray  # (M, limits); NaN for one that the log lacks
     last: np.ndarray  # (M,) bool: the row ends an episode or comes before a hole: no step follows

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from maddpg.acting.policy import Policy, seat
-from maddpg.acting.seating import Player, Seats
+from maddpg.acting.policy_mapping import Player, Seats
 from maddpg.core.spaces.layout import Layout
 from maddpg.envs.config import SEEDS, EnvConfig
 from maddpg.envs.factory import is_isolated, make_batched, probed, why_not_vectorized

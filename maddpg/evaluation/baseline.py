@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from maddpg.acting.policy import Policy, seat
+from maddpg.acting.policy_mapping import Player, Seats
 from maddpg.acting.script import Rule
-from maddpg.acting.seating import Player, Seats
 from maddpg.core.code import short_name
 from maddpg.core.errors import hide
 from maddpg.core.spaces.layout import Layout

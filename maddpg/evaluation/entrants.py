@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from maddpg.acting.policy import Policy
-from maddpg.acting.seating import RANDOM, sampling
+from maddpg.acting.policy_mapping import RANDOM, sampling
 from maddpg.core.errors import MaddpgError
 from maddpg.core.files import expanded
 from maddpg.core.text import printable

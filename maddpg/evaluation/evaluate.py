@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from maddpg.acting.policy import Policy
+from maddpg.acting.policy_mapping import Player, Seats, Source, assign, load_player, sampling
 from maddpg.acting.script import Rule
-from maddpg.acting.seating import Player, Seats, Source, assign, load_player, sampling
 from maddpg.core import files
 from maddpg.core.checks import check, flatten, merge
 from maddpg.core.code import short_name

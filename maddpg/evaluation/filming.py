@@ -16,7 +16,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from maddpg.acting.policy import Policy
-from maddpg.acting.seating import assign, load_player
+from maddpg.acting.policy_mapping import assign, load_player
 from maddpg.core.errors import MaddpgError
 from maddpg.envs import pickling
 from maddpg.envs.registry import Builder

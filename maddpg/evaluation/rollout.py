@@ -8,8 +8,8 @@ import numpy as np
 
 from maddpg.acting.behaviour import LineUp
 from maddpg.acting.policy import Policy
+from maddpg.acting.policy_mapping import Seats, behaviours_of
 from maddpg.acting.script import Rule
-from maddpg.acting.seating import Seats, behaviours_of
 from maddpg.core.spaces.layout import Layout
 from maddpg.envs.episodes import check_finite, copy_of, member_draws, splice
 from maddpg.envs.factory import blame_env

@@ -7,7 +7,7 @@ from types import NoneType
 from typing import Any
 
 from maddpg.acting.policy import Policy
-from maddpg.acting.seating import Player, Source
+from maddpg.acting.policy_mapping import Player, Source
 from maddpg.core import presets
 from maddpg.core.errors import MaddpgError
 from maddpg.core.files import expanded

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from maddpg.acting.seating import Seats
+from maddpg.acting.policy_mapping import Seats
 from maddpg.core import files
 from maddpg.core.errors import MaddpgError, require
 from maddpg.envs.config import EnvConfig

@@ -11,16 +11,16 @@ from maddpg.acting.policy import Policy, seat
 from maddpg.core.errors import MaddpgError, refuse_if
 from maddpg.core.spaces.entities import blocks_of, checked_parts
 from maddpg.core.user_code import name_of, resolve
-from maddpg.learning.context import Context, Roster, join
+from maddpg.learning.context import AgentGroups, Context, join
 from maddpg.learning.input_ranges import inherit_range
 from maddpg.learning.settings import Settings
 from maddpg.networks.actor import Actor, Architecture, Draws
 from maddpg.networks.critic_input import CriticInput
 from maddpg.networks.devices import free_memory
-from maddpg.networks.dice import Source
 from maddpg.networks.distribution import Distribution
 from maddpg.networks.head import ActionHead, Relaxation
 from maddpg.networks.observations import Columns, Observations
+from maddpg.networks.random_generator import Source
 
 INHERITED_OBSERVATIONS = 100_000  # what a starting policy's input statistics count for
 BYTES_A_MESSAGE = 200  # from one entity to another in one sample, with its gradient
@@ -57,12 +57,12 @@ class Actors(nn.Module):
         self,
         settings: Settings,
         context: Context,
-        roster: Roster,
+        agent_groups: AgentGroups,
         names: Sequence[str],
         draws: Draws,
     ) -> None:
         super().__init__()
-        self.places = roster.groups
+        self.places = agent_groups.groups
         self.each = [
             _new_actor(settings, context, group, draws) for group in context.layout.groups(names)
         ]
@@ -105,7 +105,7 @@ class Actors(nn.Module):
         for own, source in self._copies:
             own.detach().copy_(source.detach())
 
-    def set_spread(self, std: float) -> None:
+    def set_std(self, std: float) -> None:
         for actor in (actor for actor in self.each if actor.log_std is not None):
             actor.state()["log_std"].fill_(np.log(std))
 

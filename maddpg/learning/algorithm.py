@@ -20,19 +20,19 @@ from maddpg.learning import imitation, self_play
 from maddpg.learning import settings as keys
 from maddpg.learning.actors import Actors
 from maddpg.learning.compiling import Engine
-from maddpg.learning.context import Context, Roster, join
+from maddpg.learning.context import AgentGroups, Context, join
 from maddpg.learning.critics import Critics
 from maddpg.learning.curiosity import MOST_NOVEL, Curiosity
 from maddpg.learning.input_ranges import with_range
 from maddpg.learning.limits import Limits
 from maddpg.learning.optimizer import Optimizer
-from maddpg.learning.step import Due, Figures, Nets, Plan, Step
+from maddpg.learning.step import Due, Metrics, Nets, Plan, Step
 from maddpg.learning.value_scale import ValueScale
 from maddpg.networks.actor import MEMORY, Actor, Draws
-from maddpg.networks.dice import Dice
 from maddpg.networks.initial import redraw_by_fan_out
 from maddpg.networks.linear import keep_freed_memory
 from maddpg.networks.observations import Place
+from maddpg.networks.random_generator import RandomGenerator
 
 MAX_HORIZON = 200  # steps that a measurement of returns looks ahead
 HORIZON_SHARE, HORIZON_RANGE = 0.4, (10, 100)  # gamma=auto: 1 / (1 - gamma), of the time limit
@@ -64,7 +64,7 @@ class Algorithm(ABC):
         team = next(members for members in context.teams.values() if names[0] in members)
         batch_layout, groups = self.batch_agents()
         places = [Place(batch_layout, group, self.device) for group in groups]
-        self.roster = Roster(batch_layout, places, team)
+        self.agent_groups = AgentGroups(batch_layout, places, team)
 
         jointly = settings.mixer != "none"
         self.as_team = settings.team_reward or jointly
@@ -78,12 +78,12 @@ class Algorithm(ABC):
         self.nets: Any = nn.Module()  # the parts, by name
         self.optimizers: dict[str, Optimizer] = {}
         self.views: dict[str, Any] = {}  # what critics and mixers read
-        self.team_actors = Actors(settings, context, self.roster, names, self.draws)
+        self.team_actors = Actors(settings, context, self.agent_groups, names, self.draws)
         self.actors: list[Actor] = self.team_actors.each
         self.heads = {actor.names[0]: actor.head for actor in self.actors}
         self.curiosity = None
         if settings.curiosity:
-            self.curiosity = Curiosity(settings, context, self.roster, self.actors)
+            self.curiosity = Curiosity(settings, context, self.agent_groups, self.actors)
         in_use = "self_play" not in settings.unused([layout[name] for name in names])
         self._self_plays = in_use and getattr(settings, "self_play", False)
         self.build()
@@ -102,14 +102,14 @@ class Algorithm(ABC):
         shares = [1 / len(g) if settings.share_parameters else 1.0 for g in groups for _ in g]
         self._shares = torch.tensor(shares, device=self.device)
         self.latest = {kind: torch.zeros_like(self._shares) for kind in self.reported}
-        self.logged, self._logging = Figures(), dict[str, list[Tensor]]()
+        self.logged, self._logging = Metrics(), dict[str, list[Tensor]]()
 
     @abstractmethod
     def build(self) -> None:
         """`add` each part, `self.team_actors` among them."""
 
     @abstractmethod
-    def losses(self, nets: Nets, batch: Any, noise: Dice, due: Due) -> Figures:
+    def losses(self, nets: Nets, batch: Any, noise: RandomGenerator, due: Due) -> Metrics:
         """(N,) figures by name, of which those that end in "_loss" are descended.
 
         It must be a function of its arguments and of the settings alone.
@@ -139,7 +139,7 @@ class Algorithm(ABC):
         """The steps in which its actors follow a change of price."""
         raise NotImplementedError
 
-    def limit_losses(self, nets: Nets, batch: Any, noise: Dice, due: Due) -> Figures:
+    def limit_losses(self, nets: Nets, batch: Any, noise: RandomGenerator, due: Due) -> Metrics:
         """As `losses`, for the critics of `cost_parts` and what they tell the actors."""
         raise NotImplementedError
 
@@ -156,7 +156,7 @@ class Algorithm(ABC):
         central = settings.model_copy(update={"mixer": "none", "infer_policies": False})
         for index in range(len(context.limits)):
             part = Critics(
-                central, context, self.roster, self.actors, self.cost_critics == "actions"
+                central, context, self.agent_groups, self.actors, self.cost_critics == "actions"
             )
             self.add(f"cost_{index}", part, "critic")
         patience = min(self.limit_patience(), LIMIT_SHARE * context.train.steps)
@@ -190,7 +190,7 @@ class Algorithm(ABC):
 
     def by_group(self, method: Callable[..., Tensor], batch: Any, *arguments: Any) -> Tensor:
         """(N,) from a loss that takes one group's part of the batch and of each argument."""
-        split = (self.roster.split(x) if isinstance(x, Tensor) else x for x in arguments)
+        split = (self.agent_groups.split(x) if isinstance(x, Tensor) else x for x in arguments)
         results = [*map(method, batch.groups, *split)]
         for own, result in zip(batch.groups, results, strict=True):
             shape = getattr(result, "shape", None)
@@ -207,23 +207,25 @@ class Algorithm(ABC):
         value = torch.as_tensor(value, device=self.device).float().flatten()
         self._logging.setdefault(LOGGED + name, []).append(value)  # from each group
 
-    def objective(self, nets: Nets, batch: Any, noise: Dice, due: Due) -> tuple[Tensor, Figures]:
+    def objective(
+        self, nets: Nets, batch: Any, noise: RandomGenerator, due: Due
+    ) -> tuple[Tensor, Metrics]:
         """`losses` as `Step` needs them."""
-        batch = batch._replace(groups=[batch.of(place) for place in self.roster.groups])
+        batch = batch._replace(groups=[batch.of(place) for place in self.agent_groups.groups])
         self._logging = {}
         with torch.autocast(
             self.device.type, torch.bfloat16, self.settings.precision == "bf16", False
         ):
-            figures = self.losses(nets, batch, noise, due)
+            metrics = self.losses(nets, batch, noise, due)
             if self.context.limits and self.names[0] in self.context.limited:
-                figures |= self.limit_losses(nets, batch, noise, due)
-            if batch.advice is not None and self.actors_role in due:
-                figures["pull_loss"] = imitation.pull_loss(nets, batch, self.temperature)
-        losses = {name: value for name, value in figures.items() if name.endswith("_loss")}
+                metrics |= self.limit_losses(nets, batch, noise, due)
+            if batch.expert_actions is not None and self.actors_role in due:
+                metrics["pull_loss"] = imitation.pull_loss(nets, batch, self.temperature)
+        losses = {name: value for name, value in metrics.items() if name.endswith("_loss")}
         for name, loss in losses.items():
             refuse_if(loss.shape != self._shares.shape, f"{name} needs a number for each learner.")
         logged = {name: torch.cat(values).mean() for name, values in self._logging.items()}
-        return (reduce(torch.add, losses.values()) * self._shares).sum(), figures | logged
+        return (reduce(torch.add, losses.values()) * self._shares).sum(), metrics | logged
 
     @cached_property
     def actors_role(self) -> str:
@@ -245,24 +247,26 @@ class Algorithm(ABC):
             return rows
         return sequences.around(self.replay.links, rows, self.settings.sequence_length, rng)
 
-    def update(self, plan: Plan, batch: Any) -> Figures:
-        figures = self.engine(plan, batch)
+    def update(self, plan: Plan, batch: Any) -> Metrics:
+        metrics = self.engine(plan, batch)
         if {"critic", "actor"} <= {role for due in plan.phases for role in due}:
-            missing = ", ".join(name for name in self.reported if name not in figures)
+            missing = ", ".join(name for name in self.reported if name not in metrics)
             refuse_if(missing, f"`reported` names {missing}, which `losses` does not give.")
-        for name, value in figures.items():
+        for name, value in metrics.items():
             if name in self.latest:
                 self.latest[name] = value
             elif name.startswith(LOGGED):
                 self.logged[name.removeprefix(LOGGED)] = value
-        return figures
+        return metrics
 
-    def set_rates(self, actors_pace: float = 1) -> None:
+    def set_rates(self, actor_lr_factor: float = 1) -> None:
         step, updates = self.engine.step, self.updates[0]
         scale = self.settings.lr_scale.value(self.context.progress, updates)
         if self.context.warm_start:
-            actors_pace *= min(1, updates / self.warm_start_updates) ** 2
-        rates = [o.lr * scale * (actors_pace if o.role == "actor" else 1) for o in step.optimizers]
+            actor_lr_factor *= min(1, updates / self.warm_start_updates) ** 2
+        rates = [
+            o.lr * scale * (actor_lr_factor if o.role == "actor" else 1) for o in step.optimizers
+        ]
         step.rates.copy_(torch.tensor(rates))
 
     @property
@@ -330,7 +334,7 @@ class Algorithm(ABC):
         record = {
             f"{kind}/{name}": value
             for kind, row in self.latest.items()
-            for name, value in zip(self.roster.names, row.tolist(), strict=True)
+            for name, value in zip(self.agent_groups.names, row.tolist(), strict=True)
         }
         record |= self.limits.metrics() if self.limits else {}
         if self.self_play:
@@ -363,14 +367,14 @@ class Algorithm(ABC):
             kind, row = np.argwhere(~finite)[0]
             fixed = getattr(self.settings, "reward_scale", "auto") != "auto"
             raise NotFiniteError(
-                f"The {self.reported[kind].replace('_', ' ')} of '{self.roster.names[row]}' is not "
+                f"The {self.reported[kind].replace('_', ' ')} of '{self.agent_groups.names[row]}' is not "
                 f"finite at step {self.context.progress.steps}. Lower the learning rates"
                 f"{', or use agent.reward_scale=auto' * fixed}."
             )
 
     def state(self) -> dict:
         """Everything that changes, as a tree of live arrays that a checkpoint restores in place."""
-        latest = zip(*map(self.roster.split, self.latest.values()), strict=True)
+        latest = zip(*map(self.agent_groups.split, self.latest.values()), strict=True)
         inputs = {
             k: view.standardizer.state_dict(prefix="standardizer.")
             for k, view in self.views.items()
@@ -385,7 +389,7 @@ class Algorithm(ABC):
             },
             "latest": {
                 group.names[0]: dict(zip(self.reported, rows, strict=True))
-                for group, rows in zip(self.roster.groups, latest, strict=True)
+                for group, rows in zip(self.agent_groups.groups, latest, strict=True)
             },
             "scale": self.scale.state(),
             "limits": self.limits.state() if self.limits else {},

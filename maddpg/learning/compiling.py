@@ -21,8 +21,8 @@ from maddpg.learning.compile_cache import compiler, safe_cache
 from maddpg.learning.context import Context
 from maddpg.learning.diagnostics import leaving_no_trace
 from maddpg.learning.own_state import traced_state, without_what_changes
-from maddpg.learning.step import Figures, Plan, Step
-from maddpg.networks.dice import Dice
+from maddpg.learning.step import Metrics, Plan, Step
+from maddpg.networks.random_generator import RandomGenerator
 
 # A first compilation takes about as long as so many compiled updates save.
 ENOUGH_UPDATES, ENOUGH_SECONDS = 15_000, 180
@@ -32,7 +32,7 @@ CHANGES = "your code keeps or reads a number that changes between updates"
 CPU_OPTIONS: dict = {"cpp_wrapper": True, "size_asserts": False}
 GPU_OPTIONS: dict = {"triton.cudagraphs": True}
 UNDECIDED, NEVER = -1, 2**62
-Kernel = Callable[..., Figures]  # of a batch's tensors
+Kernel = Callable[..., Metrics]  # of a batch's tensors
 
 
 class Engine:
@@ -84,7 +84,7 @@ class Engine:
         begun = 0 <= self.first[0] <= self.algorithm.updates[0]
         return begun if self.wanted == "auto" else self.wanted
 
-    def __call__(self, plan: Plan, batch: Any) -> Figures:
+    def __call__(self, plan: Plan, batch: Any) -> Metrics:
         generator = self.context.generator
         if (
             self.compiles
@@ -102,32 +102,36 @@ class Engine:
                     self._kernels[key] = self._compile(plan, batch)
             except Exception as error:
                 reason = f"it cannot be traced or compiled. {describe(error.__cause__ or error)}"
-                figures = self.step(plan, batch, generator)  # a fault in the code shows here
+                metrics = self.step(plan, batch, generator)  # a fault in the code shows here
                 self._give_up(CHANGES if error.args == (CHANGES,) else reason[:300])
-                return figures
+                return metrics
         return self._kernels[key](*(x.contiguous() for x in tensors))
 
     def _compile(self, plan: Plan, batch: Any) -> Kernel:
         from torch.fx.experimental.proxy_tensor import make_fx
 
-        step, dice, on_gpu = self.step, Dice(self.context.generator), self.step.rates.is_cuda
+        step, noise, on_gpu = (
+            self.step,
+            RandomGenerator(self.context.generator),
+            self.step.rates.is_cuda,
+        )
         before = self._traced_with = self.own_code and traced_state(self.algorithm)
         with without_what_changes(self.algorithm):
             try:
-                step.apply(plan, step.state, step.rates, batch, dice)  # to learn what it draws
+                step.apply(plan, step.state, step.rates, batch, noise)  # to learn what it draws
             except (AttributeError, TypeError):
                 raise ValueError(CHANGES) from None
             if before and before != traced_state(self.algorithm):
                 raise ValueError(CHANGES)
-        given = step.state, step.rates, batch, dice.tensors
+        given = step.state, step.rates, batch, noise.tensors
         live, places = list[Tensor](), dict[Tensor, int]()
         _swap(given[:2], lambda x: live.append(x.detach()))
         _swap(given, lambda x: places.setdefault(x, len(places)))
         copies = [x.clone() for x in live] + [x.contiguous() for x in list(places)[len(live) :]]
 
-        def flat(*tensors: Tensor) -> Figures:
+        def flat(*tensors: Tensor) -> Metrics:
             state, rates, own, drawn = _swap(given, lambda x: tensors[places[x]])
-            return step.take(plan, state, rates, own, Dice(dice.generator, drawn))
+            return step.take(plan, state, rates, own, RandomGenerator(noise.generator, drawn))
 
         trace = make_fx(flat, {} if on_gpu else CPU_KERNELS, "fake", _allow_non_fake_inputs=True)
         graph = trace(*copies)
@@ -143,10 +147,10 @@ class Engine:
         finally:
             torch._foreach_copy_(live, copies[: len(live)])
 
-        def kernel(*tensors: Tensor) -> Figures:
-            figures = compiled(*live, *tensors, *dice.again())
+        def kernel(*tensors: Tensor) -> Metrics:
+            metrics = compiled(*live, *tensors, *noise.again())
             # A CUDA graph's next replay overwrites its outputs.
-            return {name: x.clone() for name, x in figures.items()} if on_gpu else figures
+            return {name: x.clone() for name, x in metrics.items()} if on_gpu else metrics
 
         return kernel
 

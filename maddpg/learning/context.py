@@ -32,7 +32,7 @@ class Context:
     train: Any  # the `train.*` settings
     learning_groups: int = 1
     warm_start: bool = False  # the actors begin as a trained policy
-    advised: bool = False  # they begin as a copy of a rule or a log, and are pulled toward it
+    imitates: bool = False  # they begin as a copy of a rule or a log, and are pulled toward it
     study: int = 0  # updates on a rule's or a log's steps, before any of the learners' own
     limits: dict[str, float] = field(default_factory=dict)  # that the first team to learn must keep
     limited: Sequence[str] = ()  # its agents
@@ -41,7 +41,7 @@ class Context:
     announce: Callable[[str], None] = lambda message: None  # one line for the user
 
 
-class Roster(NamedTuple):
+class AgentGroups(NamedTuple):
     """The learners as a batch holds them. Their (N, B) numbers come group by group."""
 
     layout: Layout  # of a batch

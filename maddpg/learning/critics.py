@@ -14,7 +14,7 @@ from maddpg.core.spaces.layout import Layout
 from maddpg.core.user_code import resolve
 from maddpg.data.batch import Batch
 from maddpg.learning.actors import Policies
-from maddpg.learning.context import Context, Roster, join
+from maddpg.learning.context import AgentGroups, Context, join
 from maddpg.learning.mixing import new_view
 from maddpg.networks.actor import Actor, Architecture
 from maddpg.networks.critics import Critic, CriticArchitecture, MlpCritic, UserCritic
@@ -44,7 +44,7 @@ class Critics(nn.Module):
         self,
         settings: Any,
         context: Context,
-        roster: Roster,
+        agent_groups: AgentGroups,
         actors: Sequence[Actor],
         actions: bool = True,
         twins: int = 1,
@@ -62,20 +62,22 @@ class Critics(nn.Module):
         plans = [actor.architecture for actor in actors]
         everyone = settings.critic_scope == "everyone" and not local
         self.view = new_view(
-            settings, context, roster, plans[0], plans[0].memory, everyone, actions
+            settings, context, agent_groups, plans[0], plans[0].memory, everyone, actions
         )
-        self.places, self.views = roster.groups, {"critic_input": self.view}
-        self.owners = torch.from_numpy(roster.layout.owners("actions")).to(context.device)
-        boxes = np.concatenate([agent.action.continuous for agent in roster.layout.agents])
+        self.places, self.views = agent_groups.groups, {"critic_input": self.view}
+        self.owners = torch.from_numpy(agent_groups.layout.owners("actions")).to(context.device)
+        boxes = np.concatenate([agent.action.continuous for agent in agent_groups.layout.agents])
         self.continuous = torch.from_numpy(boxes).to(context.device)
-        own = roster.layout.columns("actions", roster.names)
-        self.current = not local and len(roster.names) > 1 and boxes[own].any()
+        own = agent_groups.layout.columns("actions", agent_groups.names)
+        self.current = not local and len(agent_groups.names) > 1 and boxes[own].any()
         self.current &= getattr(settings, "teammate_actions", "played") == "current"
         asks = actions and not (local or getattr(settings, "infer_policies", False))
-        self.outsiders = {*self.view.seen} - {*roster.names} if asks else ()  # for `next_actions`
+        self.outsiders = (
+            {*self.view.seen} - {*agent_groups.names} if asks else ()
+        )  # for `next_actions`
         self.networks: dict[str, Network] = dict(self.view.networks)
         self.each: list[list[Critic]] = []  # by group, then by twin
-        for place, plan in zip(roster.groups, plans, strict=True):
+        for place, plan in zip(agent_groups.groups, plans, strict=True):
             self.each.append(
                 [self._new(settings, context, place.names, plan) for _ in range(twins)]
             )

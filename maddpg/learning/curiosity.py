@@ -8,10 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from maddpg.core.spaces.layout import Agent
-from maddpg.learning.context import Context, Roster
+from maddpg.learning.context import AgentGroups, Context
 from maddpg.learning.optimizer import Optimizer
 from maddpg.learning.settings import Settings
-from maddpg.learning.step import Figures, Nets, Plan, Step
+from maddpg.learning.step import Metrics, Nets, Plan, Step
 from maddpg.networks.actor import Actor
 from maddpg.networks.cnn import Cnn
 from maddpg.networks.mlp import Mlp
@@ -48,9 +48,18 @@ class Curiosity:
     reason to prolong an episode, in units of its own spread."""
 
     def __init__(
-        self, settings: Settings, context: Context, roster: Roster, actors: Sequence[Actor]
+        self,
+        settings: Settings,
+        context: Context,
+        agent_groups: AgentGroups,
+        actors: Sequence[Actor],
     ) -> None:
-        self.settings, self.context, self.roster, self.actors = settings, context, roster, actors
+        self.settings, self.context, self.agent_groups, self.actors = (
+            settings,
+            context,
+            agent_groups,
+            actors,
+        )
         self.inputs, self.random, self.optimizers = [], [], []
         for agent, *_ in (actor.agents for actor in actors):
             parts = agent, settings.encoder, context.initializer, context.device
@@ -85,7 +94,7 @@ class Curiosity:
         return settings.curiosity * bonus
 
     def state(self) -> dict:
-        parts = self.roster.groups, self.inputs, self.random, self.optimizers
+        parts = self.agent_groups.groups, self.inputs, self.random, self.optimizers
         return {
             group.names[0]: {
                 "input": dict(standardizer.named_buffers()),
@@ -96,8 +105,11 @@ class Curiosity:
             for group, standardizer, random, optimizer in zip(*parts, strict=True)
         }
 
-    def _errors(self, nets: Nets, batch: Any, *_: Any) -> tuple[Tensor, Figures]:
-        (joint, seen), parts = batch, (self.roster.groups, self.inputs, self.random, nets.live)
+    def _errors(self, nets: Nets, batch: Any, *_: Any) -> tuple[Tensor, Metrics]:
+        (joint, seen), parts = (
+            batch,
+            (self.agent_groups.groups, self.inputs, self.random, nets.live),
+        )
         novelties, loss = torch.zeros_like(seen), seen.new_zeros(())
         for place, standardize, random, guess in zip(*parts, strict=True):
             own = place.own(joint)

@@ -22,8 +22,8 @@ def compare(
     explained = 1 - (real - predicted).var() / real.var() if varies else np.nan
     outputs = logits[:, head.continuous].abs()  # without a Box, their mean is NaN
     saturation, size = (outputs.tanh() > 0.98).float().mean(), outputs.median()
-    figures = predicted.mean(), real.mean(), explained, saturation, size
-    return dict(zip(FIGURES, map(float, figures), strict=True))
+    metrics = predicted.mean(), real.mean(), explained, saturation, size
+    return dict(zip(FIGURES, map(float, metrics), strict=True))
 
 
 @contextmanager

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from maddpg.core.schedules import Progress
 from maddpg.learning.context import join
-from maddpg.learning.step import Due, Figures, Nets, Plan
-from maddpg.networks.dice import Dice
+from maddpg.learning.step import Due, Metrics, Nets, Plan
 from maddpg.networks.distribution import Distribution
+from maddpg.networks.random_generator import RandomGenerator
 
 CLOSE = 0.01  # of a Box's half range. A smaller miss counts by its square
 COPYING_RATE, COPYING_BATCH = 3e-3, 128
@@ -27,22 +27,28 @@ def pull(progress: Progress) -> float:
     return float(FIRST_PULL * (LAST_PULL / FIRST_PULL) ** share)
 
 
-def straying(
-    policy: Distribution, advice: Tensor, temperature: float, square: float, linear: float
+def cloning_loss(
+    policy: Distribution, expert_actions: Tensor, temperature: float, square: float, linear: float
 ) -> Tensor:
     """(G, B): how far a group is from the `advice`, or 0 where there is none.
 
     The linear part makes a copy of noisy actions their median, which clipping does not shift.
     """
-    head, known, advice = policy.head, ~advice.isnan().any(-1), advice.nan_to_num()
-    distance = torch.zeros_like(known, dtype=advice.dtype)
+    head, known, expert_actions = (
+        policy.head,
+        ~expert_actions.isnan().any(-1),
+        expert_actions.nan_to_num(),
+    )
+    distance = torch.zeros_like(known, dtype=expert_actions.dtype)
     if head.has_box:
         own = policy.logits.tanh()
-        misses = linear * F.smooth_l1_loss(own, advice, reduction="none", beta=CLOSE)
-        distance += ((misses + square / 2 * (own - advice).square()) * head.continuous).sum(-1)
+        misses = linear * F.smooth_l1_loss(own, expert_actions, reduction="none", beta=CLOSE)
+        distance += ((misses + square / 2 * (own - expert_actions).square()) * head.continuous).sum(
+            -1
+        )
     if head.has_discrete:
         choices = policy._replace(logits=policy.logits / temperature, log_std=None)
-        distance -= linear * temperature * choices.log_probability(advice)
+        distance -= linear * temperature * choices.log_probability(expert_actions)
     return distance * known
 
 
@@ -50,13 +56,15 @@ def pull_loss(nets: Nets, batch: Any, temperature: float) -> Tensor:
     groups = zip(nets.live.actor(batch.observations).groups, batch.groups, strict=True)
     return batch.pull * join(
         [
-            (own.weights * straying(policy, own.advice, temperature, 1, LINEAR_SHARE)).mean(1)
+            (
+                own.weights * cloning_loss(policy, own.expert_actions, temperature, 1, LINEAR_SHARE)
+            ).mean(1)
             for policy, own in groups
         ]
     )
 
 
-class Copyist:
+class BehaviourCloning:
     """Updates in which an algorithm's actors only copy the replay's advice."""
 
     def __init__(self, algorithm: Any) -> None:
@@ -72,20 +80,22 @@ class Copyist:
         (observations,), _ = own.replay.read([rows], own.burn_in)
         rate = COPYING_RATE * (1 - share) * self.temperature**0.5
         step.rates.copy_(torch.tensor([rate * (o.network in own.actors) for o in step.optimizers]))
-        step(self.plan, (observations, own.replay.advice(rows)), context.generator)
+        step(self.plan, (observations, own.replay.expert_actions(rows)), context.generator)
 
     def finish(self) -> None:
         own = self.algorithm
         for optimizer in own.optimizers.values():
             for memory in optimizer.weights[1:]:  # the gradients to come are of another size
                 memory.zero_()
-        own.team_actors.set_spread(getattr(own.settings, "initial_std", None) or COPY_STD)
+        own.team_actors.set_std(getattr(own.settings, "initial_std", None) or COPY_STD)
 
-    def _objective(self, nets: Nets, batch: Any, noise: Dice, due: Due) -> tuple[Tensor, Figures]:
-        (observations, advice), actors, losses = batch, nets.live.actor, []
+    def _objective(
+        self, nets: Nets, batch: Any, noise: RandomGenerator, due: Due
+    ) -> tuple[Tensor, Metrics]:
+        (observations, expert_actions), actors, losses = batch, nets.live.actor, []
         for policy, place in zip(actors(observations).groups, actors.places, strict=True):
-            own, logits = place.actions.take(advice), policy.logits
+            own, logits = place.actions.take(expert_actions), policy.logits
             penalty = policy.head.penalty(logits, BOX_PENALTY, CHOICE_PENALTY / self.temperature)
-            distance = straying(policy, own, self.temperature, 0, 1)
+            distance = cloning_loss(policy, own, self.temperature, 0, 1)
             losses.append((distance + penalty * ~own.isnan().any(-1)).mean(1))
         return join(losses).sum(), {}

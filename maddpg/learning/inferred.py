@@ -11,16 +11,16 @@ from torch import Tensor, nn
 from maddpg.core.errors import refuse_if
 from maddpg.core.spaces.actions import Segment
 from maddpg.data.batch import Batch
-from maddpg.learning.context import Context, Roster
+from maddpg.learning.context import AgentGroups, Context
 from maddpg.learning.off_policy import OffPolicy
 from maddpg.learning.settings import Settings
-from maddpg.learning.step import Figures, Nets, Plan
+from maddpg.learning.step import Metrics, Nets, Plan
 from maddpg.networks.critic_input import CriticInput
-from maddpg.networks.dice import Dice
 from maddpg.networks.head import ActionHead
 from maddpg.networks.mlp import Mlp
 from maddpg.networks.network import Network
 from maddpg.networks.observations import Columns, Place
+from maddpg.networks.random_generator import RandomGenerator
 
 
 class Models(Network):
@@ -51,7 +51,9 @@ class Models(Network):
 
 
 class InferredPolicies(nn.Module):
-    def __init__(self, settings: Any, context: Context, roster: Roster, view: CriticInput) -> None:
+    def __init__(
+        self, settings: Any, context: Context, agent_groups: AgentGroups, view: CriticInput
+    ) -> None:
         super().__init__()
         refuse_if(
             settings.is_invariant() or settings.is_local(),
@@ -61,7 +63,7 @@ class InferredPolicies(nn.Module):
         self.entropy_bonus, layout = settings.infer_entropy, view.layout
         self.each, self.own_columns = [], []
         self.networks: dict[str, Models] = {}
-        for own in (group.names for group in roster.groups):
+        for own in (group.names for group in agent_groups.groups):
             models = {
                 f"model/{own[0]}/of/{names[0]}": Models(settings, view, len(own), names, generator)
                 for names in layout.groups(view.seen)
@@ -72,7 +74,9 @@ class InferredPolicies(nn.Module):
             self.own_columns.append(torch.from_numpy(whose).to(view.device))
         self.modules_ = nn.ModuleList(self.networks.values())
 
-    def forward(self, batch: Batch, seen: Tensor, joint: Tensor, noise: Dice) -> list[Tensor]:
+    def forward(
+        self, batch: Batch, seen: Tensor, joint: Tensor, noise: RandomGenerator
+    ) -> list[Tensor]:
         """(G, B, A) for each group: the next joint action as each agent expects it, but its own."""
         masks, groups = batch.next_observations.masks, []
         for each, own in zip(self.each, self.own_columns, strict=True):
@@ -94,7 +98,7 @@ def fit_to_recent_steps(learner: OffPolicy) -> None:
     learner.update(Plan(_objective, (("inferred",),)), batch)
 
 
-def _objective(nets: Nets, batch: Batch, *_: Any) -> tuple[Tensor, Figures]:
+def _objective(nets: Nets, batch: Batch, *_: Any) -> tuple[Tensor, Metrics]:
     seen = nets.fixed.critic.view(batch.observations)
     losses = [
         inference_loss(

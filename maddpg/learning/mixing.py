@@ -10,7 +10,7 @@ from dataclasses import replace
 from torch import Tensor, nn
 
 from maddpg.data.batch import Batch
-from maddpg.learning.context import Context, Roster, join
+from maddpg.learning.context import AgentGroups, Context, join
 from maddpg.learning.settings import Settings
 from maddpg.networks.actor import Actor, Architecture
 from maddpg.networks.critic_input import CriticInput
@@ -26,17 +26,23 @@ class Mixer(nn.Module):
     """
 
     def __init__(
-        self, settings: Settings, context: Context, roster: Roster, actors: Sequence[Actor]
+        self,
+        settings: Settings,
+        context: Context,
+        agent_groups: AgentGroups,
+        actors: Sequence[Actor],
     ) -> None:
         super().__init__()
         self.kind, self.networks = settings.mixer, dict[str, Network]()
         self.views: dict[str, CriticInput] = {}
         if self.kind == "monotonic":
-            self.view = view = new_view(settings, context, roster, actors[0].architecture, memory=0)
+            self.view = view = new_view(
+                settings, context, agent_groups, actors[0].architecture, memory=0
+            )
             columns = view.observation_columns(view.seen)
             self.columns = Columns(columns[None], context.device)
             self.network = MonotonicMixer(
-                len(roster.names), len(columns), context.initializer, context.device
+                len(agent_groups.names), len(columns), context.initializer, context.device
             )
             self.networks = {f"mixer/{name}": each for name, each in view.networks.items()}
             self.networks["mixer"], self.views["mixer_input"] = self.network, view
@@ -66,15 +72,15 @@ class Mixer(nn.Module):
 def new_view(
     settings: Settings,
     context: Context,
-    roster: Roster,
+    agent_groups: AgentGroups,
     plan: Architecture,
     memory: int,
     everyone: bool = False,
     actions: bool = False,
 ) -> CriticInput:
     """What critics or a mixer see, of `everyone` or of the team. `plan` is the actors'."""
-    layout = roster.layout
-    seen = [name for name in layout.names if everyone or name in roster.team]
+    layout = agent_groups.layout
+    seen = [name for name in layout.names if everyone or name in agent_groups.team]
     if not everyone:  # a team's critic reads its agents group by group
         seen = [name for group in layout.groups(seen) for name in group]
     state = context.replay.tables["state"].shape[1] if settings.critic_state else 0

@@ -27,10 +27,10 @@ from maddpg.learning.limits import Limits
 from maddpg.learning.own_state import put_back
 from maddpg.learning.schedule import LATER_EVERY, Clock
 from maddpg.learning.settings import ReplaySettings
-from maddpg.learning.step import Due, Figures, Nets, Plan
+from maddpg.learning.step import Due, Metrics, Nets, Plan
 from maddpg.networks.actor import Actor
-from maddpg.networks.dice import Dice
 from maddpg.networks.network import duplicate, networks_in
+from maddpg.networks.random_generator import RandomGenerator
 
 STANDARDIZE_EVERY = 32  # updates between readings of the observations' moments
 RESCALE_EVERY, RESCALE_SAMPLES = 128, 512  # the same for the returns'
@@ -71,7 +71,7 @@ class OffPolicy(Algorithm):
             self.engine.decide(expected, graphs, self.burn_in is not None)
             # Actors that come from `init` have a rise of their own.
             risen = np.inf if self.context.warm_start else self.updates[0]
-            self.set_rates(self.clock.actors_pace(risen))
+            self.set_rates(self.clock.actor_lr_factor(risen))
             if self.priorities is not None:
                 self.priorities.set(self.replay.older_than(self.remembered()), 0)
             while self.updates[0] < due:
@@ -105,11 +105,11 @@ class OffPolicy(Algorithm):
             batches = batches._replace(anchor=self.self_play.anchor(batches))
         for batch in batches._replace(uneven=bool(self.uneven[0])).split(count):
             self.updates += 1
-            figures = self.update(self.plan(), batch)
+            metrics = self.update(self.plan(), batch)
             self.after_update()
         self.team_actors.catch_up()
         if self.priorities is not None:
-            self._prioritise(self.priorities, rows.ravel(), figures["errors"].cpu().numpy())
+            self._prioritise(self.priorities, rows.ravel(), metrics["errors"].cpu().numpy())
 
     def plan(self) -> Plan:
         """Critics move in every update. Actors and targets wait for their turns."""
@@ -136,18 +136,23 @@ class OffPolicy(Algorithm):
             staying = join([own.continues for own in batch.groups])
             team = (next_values * staying).sum(0) / staying.sum(0).clamp(min=1)
             next_values = torch.where(staying > 0, next_values, team)
-        return join([*map(self.td_target, batch.groups, self.roster.split(next_values))])
+        return join([*map(self.td_target, batch.groups, self.agent_groups.split(next_values))])
 
-    def objective(self, nets: Nets, batch: Any, noise: Dice, due: Due) -> tuple[Tensor, Figures]:
-        loss, figures = super().objective(nets, batch, noise, due)
-        if "values" in figures:
-            figures["q"] = (values := figures["values"].detach()).mean(1)
-        if "values" in figures and self.priorities is not None:
+    def objective(
+        self, nets: Nets, batch: Any, noise: RandomGenerator, due: Due
+    ) -> tuple[Tensor, Metrics]:
+        loss, metrics = super().objective(nets, batch, noise, due)
+        if "values" in metrics:
+            metrics["q"] = (values := metrics["values"].detach()).mean(1)
+        if "values" in metrics and self.priorities is not None:
             acted = (
-                join([place.agents.take(batch.weights)[..., 0] for place in self.roster.groups]) > 0
+                join(
+                    [place.agents.take(batch.weights)[..., 0] for place in self.agent_groups.groups]
+                )
+                > 0
             )
-            figures["errors"] = ((values - figures["targets"]).abs() * acted).sum(0) / acted.sum(0)
-        return loss, figures
+            metrics["errors"] = ((values - metrics["targets"]).abs() * acted).sum(0) / acted.sum(0)
+        return loss, metrics
 
     def sample(
         self,
@@ -175,7 +180,9 @@ class OffPolicy(Algorithm):
                 if other.predictable and other.names[0] in needed:
                     other.columns.put(joint, other.predict(batch.next_observations))
         progress = self.context.progress
-        pull = None if batch.advice is None else joint.new_full((), imitation.pull(progress))
+        pull = (
+            None if batch.expert_actions is None else joint.new_full((), imitation.pull(progress))
+        )
         return batch._replace(
             next_actions=joint, spent=joint.new_full((), progress.share), pull=pull
         )
@@ -251,7 +258,7 @@ class OffPolicy(Algorithm):
         record = super().metrics()
         # A `reward_scale` that is a number scales `q` too.
         if record and "q" in self.reported and self.settings.reward_scale == "auto":
-            for name in self.roster.names:
+            for name in self.agent_groups.names:
                 record[f"q/{name}"] = float(self.to_env_units(name, record[f"q/{name}"]))
         return record
 
@@ -262,14 +269,16 @@ class OffPolicy(Algorithm):
             rows = self.recent_rows(DIAGNOSED, RECENT_STEPS, rng)
             batch = self.sample(rows, self.far_rule(HORIZONS), rng)
             plan = Plan(self.objective, (("critic",),))
-            _, figures = step.apply(plan, step.state, step.rates, batch, Dice(generator))
+            _, metrics = step.apply(plan, step.state, step.rates, batch, RandomGenerator(generator))
             with torch.no_grad():
                 policies = self.nets.actor(batch.observations).by_agent()
         record: dict[str, float] = {}
-        for row, (name, (head, logits)) in enumerate(zip(self.roster.names, policies, strict=True)):
-            acted = batch.weights[:, self.roster.layout.index[name]] > 0
+        for row, (name, (head, logits)) in enumerate(
+            zip(self.agent_groups.names, policies, strict=True)
+        ):
+            acted = batch.weights[:, self.agent_groups.layout.index[name]] > 0
             pair = (
-                figures[key][row, acted].double().cpu().numpy() for key in ("values", "targets")
+                metrics[key][row, acted].double().cpu().numpy() for key in ("values", "targets")
             )
             predicted, real = (self.to_env_units(name, x) for x in pair)
             found = compare(predicted, real, logits[acted], head)

@@ -50,7 +50,7 @@ class Clock:
         ticks = self._ticks(steps) - settings.warmup_steps
         return settings.updates * ticks / (self.every or np.inf)
 
-    def actors_pace(self, updates: float) -> float:
+    def actor_lr_factor(self, updates: float) -> float:
         """Actors that outrun their critic form poor habits early, and chase its noise late."""
         settings, progress = self.settings, self.progress
         if not getattr(settings, "patient_actors", False):

@@ -16,7 +16,7 @@ from maddpg.data.batch import Anchor
 from maddpg.data.trajectory import Trajectory
 from maddpg.learning.actors import Actors, Policies
 from maddpg.learning.context import Context, join
-from maddpg.learning.step import Figures
+from maddpg.learning.step import Metrics
 from maddpg.networks.actor import Actor
 from maddpg.networks.distribution import Distribution
 from maddpg.networks.network import duplicate
@@ -119,7 +119,7 @@ class SelfPlay:
         return state
 
 
-def regularise(policy: Policies, batch: Any) -> Figures:
+def regularise(policy: Policies, batch: Any) -> Metrics:
     """The mean of pull * KL(pi, magnet) - barrier * log pi."""
     if batch.anchor is None:
         return {}

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from maddpg.learning.functional import FunctionalModule
 from maddpg.learning.optimizer import Optimizer, Weights
-from maddpg.learning.shadow import Shadow
-from maddpg.networks.dice import Dice
 from maddpg.networks.network import networks_in
+from maddpg.networks.random_generator import RandomGenerator
 
-Figures = dict[str, Tensor]
+Metrics = dict[str, Tensor]
 Due = Collection[str]  # the roles whose networks move in this update
 
 
@@ -35,7 +35,9 @@ class State(NamedTuple):
 
 
 class Plan(NamedTuple):
-    objective: Callable[[Nets, Any, Dice, Due], tuple[Tensor, Figures]]  # a loss, and figures
+    objective: Callable[
+        [Nets, Any, RandomGenerator, Due], tuple[Tensor, Metrics]
+    ]  # a loss, and figures
     phases: tuple[tuple[str, ...], ...]  # for each, the roles that move on one backward pass
     tau: float = 0  # how far the targets then follow
 
@@ -56,14 +58,17 @@ class Step:
         self._changes = [buffer in changed for buffer in buffers]
         weights = [optimizer.weights for optimizer in self.optimizers]
         self.state = State(weights, [network.flat for network in networks_in(target)], buffers)
-        self.live = Shadow(nets, buffers, training=True, learns=True)
-        self.fixed, self.target = Shadow(nets, buffers, False), Shadow(target, buffers, True)
+        self.live = FunctionalModule(nets, buffers, training=True, learns=True)
+        self.fixed, self.target = (
+            FunctionalModule(nets, buffers, False),
+            FunctionalModule(target, buffers, True),
+        )
 
     def apply(
-        self, plan: Plan, state: State, rates: Tensor, batch: Any, noise: Dice
-    ) -> tuple[State, Figures]:
+        self, plan: Plan, state: State, rates: Tensor, batch: Any, noise: RandomGenerator
+    ) -> tuple[State, Metrics]:
         """The next state. What does not change comes back as the same tensor."""
-        weights, figures = list(state.weights), Figures()
+        weights, metrics = list(state.weights), Metrics()
         buffers = [
             x.clone() if own else x for x, own in zip(state.buffers, self._changes, strict=True)
         ]
@@ -72,7 +77,7 @@ class Step:
             flats = [each.flat for each in weights]
             nets = Nets(self.live.bind(flats, buffers), self.fixed.bind(flats, buffers), target)
             loss, found = plan.objective(nets, batch, noise, due)
-            figures |= {name: value.detach() for name, value in found.items()}
+            metrics |= {name: value.detach() for name, value in found.items()}
 
             moving = [index for index, each in enumerate(self.optimizers) if each.role in due]
             leaves = [leaf for index in moving for leaf in self.live.leaves[index]]
@@ -81,7 +86,7 @@ class Step:
                 optimizer, old = self.optimizers[index], weights[index]
                 new = optimizer.step(old, optimizer.network.join(gradients), rates[index])
                 # Losses can hold a role still with a figure, since they cannot branch on one.
-                if (rests := figures.get(f"{optimizer.role}_rests")) is not None:
+                if (rests := metrics.get(f"{optimizer.role}_rests")) is not None:
                     new = Weights(
                         *(torch.where(rests, *pair) for pair in zip(old, new, strict=True))
                     )
@@ -92,18 +97,20 @@ class Step:
             targets = [
                 old.lerp(new.flat, plan.tau) for old, new in zip(targets, weights, strict=True)
             ]
-        return State(weights, targets, buffers), figures
+        return State(weights, targets, buffers), metrics
 
-    def take(self, plan: Plan, state: State, rates: Tensor, batch: Any, noise: Dice) -> Figures:
+    def take(
+        self, plan: Plan, state: State, rates: Tensor, batch: Any, noise: RandomGenerator
+    ) -> Metrics:
         """`apply`, with the next state written over `state`."""
-        after, figures = self.apply(plan, state, rates, batch, noise)
+        after, metrics = self.apply(plan, state, rates, batch, noise)
         for old, new in zip(_tensors(state), _tensors(after), strict=True):
             if new is not old:
                 old.copy_(new)
-        return figures
+        return metrics
 
-    def __call__(self, plan: Plan, batch: Any, generator: torch.Generator) -> Figures:
-        return self.take(plan, self.state, self.rates, batch, Dice(generator))
+    def __call__(self, plan: Plan, batch: Any, generator: torch.Generator) -> Metrics:
+        return self.take(plan, self.state, self.rates, batch, RandomGenerator(generator))
 
 
 def _tensors(state: State) -> list[Tensor]:

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from maddpg.networks.dice import Source, roll
 from maddpg.networks.head import FORBIDDEN, ActionHead, Relaxation
+from maddpg.networks.random_generator import Source, random_like
 
 REACH = 5.0  # before tanh. Up to here, a stored float32 action still tells which draw it was
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
@@ -29,7 +29,7 @@ class Distribution(NamedTuple):
     def sample(self, noise: Source, relaxation: Relaxation | None = None) -> Tensor:
         logits, head = self.logits, self.head
         if self.log_std is not None:
-            normal = roll(torch.randn, logits, noise)
+            normal = random_like(torch.randn, logits, noise)
             drawn = torch.addcmul(logits, normal, self.log_std.exp()).clamp(-REACH, REACH)
             logits = torch.where(head.continuous, drawn, logits) if head.has_discrete else drawn
         return head.sample(logits, self.masks, noise, relaxation)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from maddpg.core.spaces.actions import ActionCodec
-from maddpg.networks.dice import Source, roll
+from maddpg.networks.random_generator import Source, random_like
 
 FORBIDDEN = -1e9  # finite, so that a fully masked agent gives no NaN
 CERTAIN = 200.0  # a lead in logits that no draw overturns
@@ -45,13 +45,15 @@ class ActionHead:
 
         With a `relaxation`, the gradient is that of the Gumbel-softmax.
         """
-        draw = roll(torch.rand, logits, noise).clamp(min=1e-9) if self.has_discrete else None
+        draw = random_like(torch.rand, logits, noise).clamp(min=1e-9) if self.has_discrete else None
         return self._squash(logits, masks, draw, relaxation)
 
     def random(self, like: Tensor, masks: Tensor | None, generator: torch.Generator) -> Tensor:
         """Uniform over the Boxes and over the allowed options."""
         options = self.sample(torch.zeros_like(like), masks, generator)
-        return torch.where(self.continuous, 2 * roll(torch.rand, like, generator) - 1, options)
+        return torch.where(
+            self.continuous, 2 * random_like(torch.rand, like, generator) - 1, options
+        )
 
     def pruned(self, logits: Tensor, masks: Tensor | None, cutoff: float) -> Tensor:
         """Logits that never draw what is less than `cutoff` times as likely as the likeliest."""

@@ -95,7 +95,7 @@ def _scores(
 
     # Only playing needs torch.
     from maddpg.acting.policy import Policy
-    from maddpg.acting.seating import load_player
+    from maddpg.acting.policy_mapping import load_player
     from maddpg.evaluation.arena import Arena
     from maddpg.evaluation.sources import env_config
     from maddpg.settings.stored import read_config

@@ -10,8 +10,8 @@ import torch
 
 from maddpg.acting.behaviour import Behaviour, LineUp
 from maddpg.acting.policy import Policy
+from maddpg.acting.policy_mapping import Player, behaviours_of
 from maddpg.acting.pool import Pool
-from maddpg.acting.seating import Player, behaviours_of
 from maddpg.core.code import names_table
 from maddpg.core.errors import EnvError, MaddpgError, refuse_if, suggest
 from maddpg.core.schedules import Progress
@@ -30,9 +30,9 @@ from maddpg.learning.context import Context
 from maddpg.networks.devices import choose_device, free_memory
 from maddpg.settings.config import Config
 from maddpg.settings.teams import Team, actor_networks, team_settings
-from maddpg.training.apprenticeship import Apprenticeship
 from maddpg.training.collector import Collector
-from maddpg.training.start import Advice, find_advice, take_over
+from maddpg.training.pretraining import Pretraining
+from maddpg.training.start import Expert, find_expert, take_over
 
 WORK_PER_THREAD = 1e8  # multiplications in an update's forward pass that repay one more thread
 MAX_THREADS = 8
@@ -50,7 +50,7 @@ class Assembly:
     rivals: list[str]  # the agents of other teams that learn, or are pools
     threads: int  # that its updates can use
     device_choice: str
-    apprenticeship: Apprenticeship | None
+    pretraining: Pretraining | None
     can_play: bool  # the environment has more than spaces
 
     def step(self) -> np.ndarray:
@@ -93,7 +93,7 @@ class Assembly:
             "global_generator": {g.device.type: g for g in global_generators(context.device)},
             "rng": context.rng,
             "written": context.replay.written,
-            "apprenticeship": self.apprenticeship and self.apprenticeship.stage,
+            "apprenticeship": self.pretraining and self.pretraining.stage,
         }
 
 
@@ -178,7 +178,7 @@ def assemble(
         names_table(config.init) and wants_state(config),
         "agent.critic_state=true needs state(), which a table of steps does not hold.",
     )
-    advice = find_advice(config, layout, learners, payers, logged)
+    expert = find_expert(config, layout, learners, payers, logged)
     example = first_observation(env, layout, config)
     can_play = example is not None
     example = example or blank_rows(layout, env.num_envs)
@@ -187,14 +187,14 @@ def assemble(
         or any(plan.settings.ensemble > 1 for plan in learning.values())
         or any(a.architecture.ensemble > 1 for p in frozen.values() for a in p._actors)
     )
-    context = _context(config, layout, teams, device, example, ensembles, learning, advice)
+    context = _context(config, layout, teams, device, example, ensembles, learning, expert)
     if config.env.limits:
         context.limits, context.limited = config.env.limits, members[own]
     algorithms = {}
     for team, plan in learning.items():
         with blame(f"Building {plan.algorithm.__name__}", MaddpgError):
             algorithms[team] = plan.algorithm(plan.settings, members[team], context)
-        if config.init is not None and saved is None and not advice:
+        if config.init is not None and saved is None and not expert:
             take_over(config.init, networks, algorithms[team])
         context.behaviours += algorithms[team].behaviours()
     pooled = {name for team in pools for name in members[team]}
@@ -205,7 +205,7 @@ def assemble(
 
     line_up = LineUp(context.behaviours, layout, env.num_envs, device)
     meter = Meter(config.env.limits, payers)
-    rule = advice.rule if advice else None
+    rule = expert.rule if expert else None
     collector = Collector(
         env,
         line_up,
@@ -217,14 +217,14 @@ def assemble(
         meter,
         rule,
     )
-    apprenticeship = None
-    if advice:
-        apprenticeship = Apprenticeship([*algorithms.values()], collector)
-        if advice.log:
-            firsts = np.roll(advice.log.last, 1)
-            seen = {k: x[firsts] for k, x in vars(advice.log.observation).items() if x is not None}
+    pretraining = None
+    if expert:
+        pretraining = Pretraining([*algorithms.values()], collector)
+        if expert.log:
+            firsts = np.roll(expert.log.last, 1)
+            seen = {k: x[firsts] for k, x in vars(expert.log.observation).items() if x is not None}
             collector.logged_starts.add(Observation(**seen))
-            apprenticeship.read(advice.log)
+            pretraining.read(expert.log)
     score = Score(config.env, layout.names, own)
     if config.train.eval_opponent == "random":
         opponents |= {name: None for team in rivals for name in members[team]}
@@ -242,7 +242,7 @@ def assemble(
         [name for team in (*rivals, *pools) for name in members[team]],
         threads,
         choice,
-        apprenticeship,
+        pretraining,
         can_play,
     )
 
@@ -293,16 +293,16 @@ def _context(
     example: Observation,
     ensembles: bool,
     learning: Mapping[str, Team],
-    advice: Advice | None,
+    expert: Expert | None,
 ) -> Context:
     spec = table_spec(layout, example, config.env.frame_stack, ensembles)
     if not wants_state(config):
         spec.pop("state", None)
     shape = len(example.alive), config.env.frame_stack
     capacity = max(plan.settings.replay_size(*shape) for plan in learning.values())
-    if advice:  # a log has room of its own, and a lesson needs only to fit
+    if expert:  # a log has room of its own, and a lesson needs only to fit
         spec["advice"] = spec["actions"]
-        capacity = max(capacity, advice.rows) if advice.rule else capacity + advice.rows
+        capacity = max(capacity, expert.rows) if expert.rule else capacity + expert.rows
     return Context(
         layout,
         teams,
@@ -315,7 +315,7 @@ def _context(
         rng=np.random.default_rng(derive(config.seed, Stream.SAMPLING)),
         learning_groups=sum(len(layout.groups(teams.get(team, ()))) for team in learning),
         warm_start=config.init is not None,
-        advised=advice is not None,
+        imitates=expert is not None,
         train=config.train,
         entities=config.env.entities,
     )

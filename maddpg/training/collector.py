@@ -116,11 +116,11 @@ class Collector:
         self.strict |= progress.steps == 0
         if len(idle := np.flatnonzero(current.over)):
             self._start_episodes(idle)
-        advice = self.rule.advise(current) if self.rule else None
+        expert_actions = self.rule.advise(current) if self.rule else None
         if not self.chosen[0]:
             self.actions[:] = self.line_up.act(current, self.member_draws)
-            if self.lesson and advice is not None:
-                self.lesson.apply(advice, current.masks, self.actions)
+            if self.lesson and expert_actions is not None:
+                self.lesson.apply(expert_actions, current.masks, self.actions)
             self.chosen[0], self.played[:] = True, np.nan
         played = np.where(
             np.isnan(self.played), self.line_up.in_env_units(self.actions), self.played
@@ -146,7 +146,9 @@ class Collector:
         step = Step(episodes.copy_of(step.observation), rewards, terminated, truncated)
         actions = self.actions * (current.acting[:, self._owners] & self.seen_actions)
         draws = None if self.member_draws is None else self.member_draws.copy()
-        transition = Transition(current, self.lengths.copy(), draws, actions, step, costs, advice)
+        transition = Transition(
+            current, self.lengths.copy(), draws, actions, step, costs, expert_actions
+        )
         self.log.add(played, step.rewards)
         finished = self.log.returns[over := self.current.over]
         if len(finished):

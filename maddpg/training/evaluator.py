@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from maddpg.acting.policy import Policy, forced, require_stochastic
-from maddpg.acting.seating import Seats, load_player
+from maddpg.acting.policy_mapping import Seats, load_player
 from maddpg.core.errors import MaddpgError, refuse_if
 from maddpg.envs.scenarios import Split, whole_laps
 from maddpg.evaluation import trace
@@ -131,7 +131,7 @@ class Evaluator:
         room = max(allowance.left, GRACE_SECONDS) / 2 if last else allowance.left - self.reserve()
         if not self.count or allowance.cost(len(self._ways) * self.count) > room:
             return None
-        pupil = self.parts.apprenticeship  # its clone is kept as the best until that is beaten
+        pupil = self.parts.pretraining  # its clone is kept as the best until that is beaten
         is_first = not self.parts.context.progress.steps or (
             pupil and pupil.stage.first_scores is None
         )

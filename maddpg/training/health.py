@@ -14,7 +14,7 @@ from maddpg.envs.teams import is_zero_sum, opposition
 from maddpg.learning.algorithm import Algorithm
 from maddpg.settings.config import Config
 from maddpg.training.assembly import Assembly
-from maddpg.training.ledger import Ledger
+from maddpg.training.run_state import RunState
 
 PATIENCE = 3  # records or validations in a row, so that a passing dip stays quiet
 SATURATED = 0.85  # of Box actions, at a bound
@@ -28,10 +28,10 @@ class Health:
         self,
         algorithms: Sequence[Algorithm],
         env: EnvConfig,
-        ledger: Ledger,
+        run_state: RunState,
         warn: Callable[[str, str], None],
     ) -> None:
-        self.algorithms, self.env, self.ledger, self.warn = algorithms, env, ledger, warn
+        self.algorithms, self.env, self.run_state, self.warn = algorithms, env, run_state, warn
 
     def check_record(self, record: Mapping[str, Any]) -> None:
         for algorithm in self.algorithms:
@@ -63,17 +63,17 @@ class Health:
         if not (typical or any(n in (12, 25, 50) or n % 100 == 0 for n in ended)):
             return
         certain = not env.teams and is_zero_sum(recent)
-        if not (certain or typical) or "opposed" in self.ledger.warnings:
+        if not (certain or typical) or "opposed" in self.run_state.warnings:
             return
         if found := opposition(context.teams, context.layout.names, recent):
             if not certain:
                 return self.warn("opposed", found)
-            self.ledger.warnings["opposed"] = found
+            self.run_state.warnings["opposed"] = found
             raise EnvError(f'{found} If one team is meant, say so: "env.teams.all=[*]"')
 
     def check_reported(self, unreported: Sequence[str]) -> None:
         if not unreported:
-            self.ledger.warnings.pop("unreported", None)  # it was rare
+            self.run_state.warnings.pop("unreported", None)  # it was rare
             return
         self.warn(
             "unreported",
@@ -85,8 +85,10 @@ class Health:
         self.check_reported(unreported)
         if not can_play:
             self.warn("no_simulator", "The policy has no score: the environment has spaces alone.")
-        self.ledger.warnings.pop("no_update", None)  # from before a resume
-        if idle := [a.names[0] for a in self.algorithms if not (a.updates[0] or a.context.advised)]:
+        self.run_state.warnings.pop("no_update", None)  # from before a resume
+        if idle := [
+            a.names[0] for a in self.algorithms if not (a.updates[0] or a.context.imitates)
+        ]:
             self.warn(
                 "no_update",
                 f"The run ended before the first update of '{idle[0]}', so its team has learned "
@@ -95,7 +97,7 @@ class Health:
 
     def check_validation(self, score: float) -> None:
         """Has it lost over half of a clear lead over random play?"""
-        random, peak = np.array(self.ledger.random_scores or []), self.ledger.best_score
+        random, peak = np.array(self.run_state.random_scores or []), self.run_state.best_score
         if not (len(random) and self._is_alone()) or peak is None:
             return
         lead = peak - random.mean()
@@ -110,14 +112,14 @@ class Health:
         self, scores: np.ndarray, random: np.ndarray | None, costs: Mapping[str, Any]
     ) -> None:
         """`random` play had the same episodes, so luck cancels in pairs."""
-        self.ledger.warnings.pop("limits", None)  # from before a resume
+        self.run_state.warnings.pop("limits", None)  # from before a resume
         if over := [f"env.limits.{name}" for name, cost in costs.items() if _is_over(cost)]:
             self.warn("limits", f"The mean cost of the test episodes is over {', '.join(over)}.")
         if random is None or not self._is_alone() or len(scores) < FEWEST_EPISODES:
             return
         gains, algorithm = scores - random, self.algorithms[0]
         if gains.mean() > 2 * gains.std(ddof=1) / len(gains) ** 0.5:
-            self.ledger.warnings.pop("random", None)  # from before a resume
+            self.run_state.warnings.pop("random", None)  # from before a resume
         else:
             self.warn(
                 "random",
@@ -131,14 +133,14 @@ class Health:
         return len(self.algorithms) == 1 and not self.env.limits
 
     def _persists(self, kind: str, holds: bool) -> bool:
-        streaks = self.ledger.streaks
+        streaks = self.run_state.streaks
         streaks[kind] = streaks.get(kind, 0) + 1 if holds else 0
         return streaks[kind] >= PATIENCE
 
 
 def too_short(config: Config, parts: Assembly) -> str | None:
     """A warning, if it is plain at the start that the run will end before it learns."""
-    for algorithm in () if parts.context.advised else parts.algorithms.values():
+    for algorithm in () if parts.context.imitates else parts.algorithms.values():
         key, steps = algorithm.first_update()
         if steps > config.train.steps:
             return (

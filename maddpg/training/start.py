@@ -18,19 +18,19 @@ from maddpg.data.trajectory import Log
 from maddpg.learning.algorithm import Algorithm
 from maddpg.settings.config import Config
 from maddpg.settings.teams import team_settings
-from maddpg.training.apprenticeship import LESSON_SHARE, LESSON_STEPS, LONGEST_LESSON
 from maddpg.training.fitting import REPLAY_BYTES
+from maddpg.training.pretraining import LESSON_SHARE, LESSON_STEPS, LONGEST_LESSON
 
 
-class Advice(NamedTuple):
+class Expert(NamedTuple):
     rule: Rule | None
     log: Log | None  # None in a resumed run, whose checkpoint has it
     rows: int  # that the replay needs for it
 
 
-def find_advice(
+def find_expert(
     config: Config, layout: Layout, learners: Sequence[str], team: np.ndarray, logged: int | None
-) -> Advice | None:
+) -> Expert | None:
     """`logged` is the number of rows that the checkpoint has for them, if there is one."""
     init, alone = config.init, not config.train.steps
     if not (names_table(init) or names_script(init)):
@@ -43,14 +43,14 @@ def find_advice(
     )
     if not names_table(init):
         rule = Rule(resolve(init or "", "init"), learners, layout, partial=True)
-        return Advice(rule, None, logged or _rule_rows(config, layout, resumed=logged is not None))
+        return Expert(rule, None, logged or _rule_rows(config, layout, resumed=logged is not None))
     if logged is not None:
-        return Advice(None, None, logged)
+        return Expert(None, None, logged)
     try:
         log = read_log(expanded(str(init)), layout, list(config.env.limits), team)
     except MaddpgError as error:
         raise MaddpgError(f"init={init}: {error}") from error
-    return Advice(None, log, len(log.last))
+    return Expert(None, log, len(log.last))
 
 
 def _rule_rows(config: Config, layout: Layout, resumed: bool) -> int:

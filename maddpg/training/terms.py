@@ -3,7 +3,7 @@
 from typing import Any
 
 from maddpg.acting.policy import Policy
-from maddpg.acting.seating import RANDOM
+from maddpg.acting.policy_mapping import RANDOM
 from maddpg.core.checks import flatten
 from maddpg.core.code import short_name
 from maddpg.core.user_code import name_of

@@ -27,7 +27,7 @@ from maddpg.training.assembly import Assembly, needs_no_simulator
 from maddpg.training.callbacks import Callbacks
 from maddpg.training.evaluator import Evaluator, Validation
 from maddpg.training.health import Health
-from maddpg.training.ledger import Ledger
+from maddpg.training.run_state import RunState
 from maddpg.training.stopping import Interrupted, StopSignals
 from maddpg.training.streams import set_aside
 from maddpg.training.strength import Strength
@@ -56,7 +56,7 @@ class Trainer:
     ) -> None:
         self.config, self.parts, self.folder = config, parts, folder
         self.observers, self.callbacks = observers, callbacks
-        self.progress, self.ledger = parts.context.progress, Ledger()
+        self.progress, self.run_state = parts.context.progress, RunState()
         self.recent = np.zeros((WINDOW, len(parts.context.layout.names)))  # a ring of returns
         self.checkpoint = Checkpoint(lambda: folder.checkpoint)
         self.signals = StopSignals()
@@ -64,17 +64,17 @@ class Trainer:
         allowance = Allowance(config.train, parts.collector, self._clock, self.signals.check)
         self.evaluator = Evaluator(config, parts, baseline, arena, allowance, self.warn)
         self.strength = Strength(self.evaluator, self.warn)
-        self.health = Health(list(parts.algorithms.values()), config.env, self.ledger, self.warn)
+        self.health = Health(list(parts.algorithms.values()), config.env, self.run_state, self.warn)
         self._next_save, self._meaning = MIN_SAVE_SECONDS, score_meaning(config, parts)
-        self.ledger.draws, self._was_killed = self.evaluator.first_guess, False
+        self.run_state.draws, self._was_killed = self.evaluator.first_guess, False
         self._only_scores = False  # the run had finished, and is not to train on
         self._scored_since = 0  # validations before this step had another opponent or task
-        if parts.apprenticeship:  # it has something to show at step 0
-            self.ledger.logged = self.ledger.evaluated = -1
+        if parts.pretraining:  # it has something to show at step 0
+            self.run_state.logged = self.run_state.evaluated = -1
 
     def run(self) -> None:
-        self._start = time.perf_counter() - self.ledger.seconds
-        self._next_save += int(self.ledger.seconds)
+        self._start = time.perf_counter() - self.run_state.seconds
+        self._next_save += int(self.run_state.seconds)
         with self.signals:
             try:
                 with self._aside():
@@ -86,7 +86,7 @@ class Trainer:
                 raise
 
     def _apprentice(self) -> None:
-        while (own := self.parts.apprenticeship) and not own.is_over:
+        while (own := self.parts.pretraining) and not own.is_over:
             counted, timed = self._spent()
             if own.wants_lesson(counted, timed):
                 self._count(self.parts.step())
@@ -95,13 +95,13 @@ class Trainer:
                     self.note(f"Learning from {own.stage.rows:,} steps of init")
                 with blame("Learning from init", MaddpgError):
                     own.practise(timed // CLOCK_STEP * CLOCK_STEP)
-            if self.ledger.seconds >= self._next_save:
+            if self.run_state.seconds >= self._next_save:
                 self.save()
             self.signals.check()
 
     def _loop(self) -> None:
         """Each stage catches up with the step count, so the loop can resume from any stage."""
-        train, progress, ledger = self.config.train, self.progress, self.ledger
+        train, progress, run_state = self.config.train, self.progress, self.run_state
         while True:
             counted, timed = self._spent()
             # In coarse steps, so that a generous time limit leaves a seed's result as it is.
@@ -109,11 +109,11 @@ class Trainer:
             self.parts.learn()
             for kind, message in self.parts.collector.findings.items():
                 self.warn(kind, message)
-            solved = train.stop_when_solved and ledger.solved_episode is not None
+            solved = train.stop_when_solved and run_state.solved_episode is not None
             done = self._report(max(counted, timed) >= 1 or solved or self._only_scores)
             if self._snapshot_is_due():
                 self.policy().save(self.folder.policies / f"step_{progress.steps}")
-                ledger.snapshot, ledger.snapshot_share = progress.steps, progress.share
+                run_state.snapshot, run_state.snapshot_share = progress.steps, progress.share
             if done:
                 self.health.check_end(self.parts.can_play, self.parts.collector.meter.unreported)
                 with self._aside():
@@ -130,12 +130,14 @@ class Trainer:
     def policy(self) -> Policy:
         with self._aside():  # copying a user's network builds one
             policy = self.parts.policy(plain(self.config.env))
-        return self.evaluator.as_scored(policy, self.ledger.draws)
+        return self.evaluator.as_scored(policy, self.run_state.draws)
 
     def summary(self, status: str, error: str | None = None) -> dict[str, Any]:
-        ledger = self.ledger
-        current = ledger.scored == self.progress.steps and ledger.judged_by == self.evaluator.terms
-        final = (ledger.final if current else None) or {}
+        run_state = self.run_state
+        current = (
+            run_state.scored == self.progress.steps and run_state.judged_by == self.evaluator.terms
+        )
+        final = (run_state.final if current else None) or {}
         baseline = final.get("baseline")
         return {
             "status": status,
@@ -152,18 +154,18 @@ class Trainer:
             "baseline": baseline,
             "costs": final.get("costs", {}),
             "can_play": self.parts.can_play,
-            "best_eval_score": ledger.best_score,
-            "best_eval_excess": ledger.best_excess,
-            "last_eval_score": ledger.last_score,
+            "best_eval_score": run_state.best_score,
+            "best_eval_excess": run_state.best_excess,
+            "last_eval_score": run_state.last_score,
             "score_meaning": self._meaning,
             "scored_with": scored_with(
                 self.config, self.parts, self.evaluator.arena, final.get("episodes", 0)
             ),
             "scored_since": self._scored_since,
-            "warnings": list(ledger.warnings.values()),
+            "warnings": list(run_state.warnings.values()),
             "checkpoint_steps": self.checkpoint.values.get("ledger", {}).get("saved"),
-            "solved_episode": ledger.solved_episode,
-            "solved_seconds": ledger.solved_seconds,
+            "solved_episode": run_state.solved_episode,
+            "solved_seconds": run_state.solved_seconds,
             "device": str(self.parts.context.device),
             "versions": versions(),
         }
@@ -174,13 +176,13 @@ class Trainer:
             if not algorithm.is_finite():
                 step, names = self.progress.steps, ", ".join(algorithm.names)
                 raise NotFiniteError(f"The weights of {names} are not finite at step {step}.")
-        self.ledger.saved = self.progress.steps
+        self.run_state.saved = self.progress.steps
         self.folder.sync_metrics()
         history = {"history": np.array(parts.collector.history)}
         packed = {"packed": parts.context.replay.packed_state()}
         self.checkpoint.save(self._state() | self._replay_state() | history | packed)
         policy.save(self.folder.policies / "last")
-        if not self.evaluator.count and self.progress.steps > self.ledger.evaluated:
+        if not self.evaluator.count and self.progress.steps > self.run_state.evaluated:
             self._retire_best()
         self.folder.write_summary(self.summary("running"))
         self._next_save = int(
@@ -206,21 +208,23 @@ class Trainer:
                 f"{self.checkpoint.state_file} is missing, so the run cannot go on. To start a new "
                 f"run from its policy, pass init={self.folder.path}"
             )
-        if "distinct" not in (self.ledger.final or {}):  # up to format 6, verdicts could be false
-            self.ledger.scored = -1
+        if "distinct" not in (
+            self.run_state.final or {}
+        ):  # up to format 6, verdicts could be false
+            self.run_state.scored = -1
         before, had = read_summary(self.folder.path), read_config(self.folder.path)["train"]
         self._was_killed = before.get("status") not in ENDED_IN_ORDER
         self._scored_since = before.get("scored_since", 0)
         had, now = plain(had), plain(self.config)["train"]
         if any(had[key] != now[key] for key in ("eval_opponent", "eval_kwargs")):
-            self._scored_since = self.ledger.logged + 1
+            self._scored_since = self.run_state.logged + 1
         if not same_code and may_have_changed(self.config):
-            self.ledger.judged_by = None
+            self.run_state.judged_by = None
             same_goal = had == now and not self.callbacks
             if before.get("status") == "finished" and (only_score or same_goal):
                 self._only_scores = True
                 self.evaluator.allowance.seconds = np.inf  # the first scoring may have used it up
-        if not self.folder.rewind_metrics(self.ledger.logged):
+        if not self.folder.rewind_metrics(self.run_state.logged):
             self.note(f"{self.folder.metrics} was cut or damaged. Its whole lines are kept.")
 
     def note(self, message: str) -> None:
@@ -228,8 +232,8 @@ class Trainer:
             observer.note(message)
 
     def warn(self, kind: str, message: str) -> None:
-        if kind not in self.ledger.warnings:
-            self.ledger.warnings[kind] = message
+        if kind not in self.run_state.warnings:
+            self.run_state.warnings[kind] = message
             self.note(f"Warning: {message}")
 
     def _aside(self) -> AbstractContextManager[None]:
@@ -237,20 +241,20 @@ class Trainer:
 
     def _prepare_evaluation(self) -> None:
         """Scores that were measured on other terms are measured again."""
-        ledger, evaluator, best = self.ledger, self.evaluator, self.folder.policies / "best"
-        changed = ledger.judged_by != evaluator.terms
+        run_state, evaluator, best = self.run_state, self.evaluator, self.folder.policies / "best"
+        changed = run_state.judged_by != evaluator.terms
         if not (changed or self._was_killed):
             return
-        ledger.scored, ledger.judged_by = -1, None  # in case this is interrupted
-        if own := self.parts.apprenticeship:
+        run_state.scored, run_state.judged_by = -1, None  # in case this is interrupted
+        if own := self.parts.pretraining:
             own.judge_by(evaluator.terms)
         try:
             if changed and self.config.train.eval_share:
-                ledger.random_scores = None  # it plays only the test
+                run_state.random_scores = None  # it plays only the test
                 if self.config.train.baseline and evaluator.count:
                     evaluator.try_baseline(self.policy())
             elif changed and evaluator.count:
-                ledger.random_scores = evaluator.random_scores()
+                run_state.random_scores = evaluator.random_scores()
                 if self.config.train.baseline:  # a fault in it should show at once
                     evaluator.baseline_scores(self.policy())
         except EnvError as error:
@@ -260,22 +264,30 @@ class Trainer:
         if (best / DESCRIPTION).exists():
             policy = Policy.load(best, actor_networks(self.config))
             if verdict := evaluator.validate(policy, False):
-                ledger.best_score, ledger.best_excess = float(verdict.scores.mean()), verdict.excess
+                run_state.best_score, run_state.best_excess = (
+                    float(verdict.scores.mean()),
+                    verdict.excess,
+                )
             evaluator.as_scored(policy, verdict.draws if verdict else None).save(best)
-        has_learned = self.progress.steps or self.parts.apprenticeship
-        if changed and has_learned and ledger.evaluated == self.progress.steps:
+        has_learned = self.progress.steps or self.parts.pretraining
+        if changed and has_learned and run_state.evaluated == self.progress.steps:
             self._validate(False)
-        ledger.judged_by = evaluator.terms
+        run_state.judged_by = evaluator.terms
 
     def _count(self, finished: np.ndarray) -> None:
-        threshold, ledger = self.config.env.solved_score, self.ledger
+        threshold, run_state = self.config.env.solved_score, self.run_state
         first = self.progress.episodes - len(finished) + 1
         for episode, returns in enumerate(finished, first):
             self.recent[(episode - 1) % WINDOW] = returns
-            watching = threshold is not None and ledger.solved_episode is None and episode >= WINDOW
+            watching = (
+                threshold is not None and run_state.solved_episode is None and episode >= WINDOW
+            )
             if watching and self.parts.score(self.recent).mean() >= threshold:
-                ledger.solved_episode, ledger.solved_seconds = episode, round(self._clock(), 2)
-                self.note(f"Solved at episode {episode}, after {ledger.solved_seconds:.1f} s")
+                run_state.solved_episode, run_state.solved_seconds = (
+                    episode,
+                    round(self._clock(), 2),
+                )
+                self.note(f"Solved at episode {episode}, after {run_state.solved_seconds:.1f} s")
         if len(finished):
             last = self.progress.episodes
             self.health.check_returns(range(first, last + 1), self.recent[:last])
@@ -284,16 +296,16 @@ class Trainer:
 
     def _report(self, done: bool) -> bool:
         """Validate and log, if either is due. Returns whether the run is to end here."""
-        train, ledger, steps = self.config.train, self.ledger, self.progress.steps
-        due = self._due(ledger.evaluated, self.evaluator.every) or (
-            done and ledger.evaluated < steps
+        train, run_state, steps = self.config.train, self.run_state, self.progress.steps
+        due = self._due(run_state.evaluated, self.evaluator.every) or (
+            done and run_state.evaluated < steps
         )
-        wants_record = done or self._due(ledger.logged, train.log_every)
+        wants_record = done or self._due(run_state.logged, train.log_every)
         if not (due or wants_record):
             return done
         with self._aside():
             evaluation = self._validate(done) if due else {}
-            if ledger.logged == steps or not (evaluation or wants_record):
+            if run_state.logged == steps or not (evaluation or wants_record):
                 return done
             return self._log(evaluation, due, done)
 
@@ -312,38 +324,38 @@ class Trainer:
             self.note("A callback has ended the run.")
             done, record = True, record | ({} if validated else self._validate(True))
         self.folder.append_metrics(record)
-        self.ledger.logged = self.progress.steps
+        self.run_state.logged = self.progress.steps
         for observer in self.observers:
             observer.log(record)
         return done
 
     def _validate(self, last: bool) -> dict[str, float]:
-        ledger = self.ledger
+        run_state = self.run_state
         if not self.evaluator.count:
             return {}
         if not (verdict := self.evaluator.validate(policy := self.policy(), last)):
             if last:
                 self._retire_best()
-            ledger.evaluated = self.progress.steps
+            run_state.evaluated = self.progress.steps
             return {}
-        ledger.draws, played, score = verdict.draws, verdict.played, float(verdict.scores.mean())
-        policy = self.evaluator.as_scored(policy, ledger.draws)
-        theirs, best = self.evaluator.baseline_scores(policy), ledger.best_score
+        run_state.draws, played, score = verdict.draws, verdict.played, float(verdict.scores.mean())
+        policy = self.evaluator.as_scored(policy, run_state.draws)
+        theirs, best = self.evaluator.baseline_scores(policy), run_state.best_score
         baseline = None if theirs is None else float(theirs.mean())
         losses = np.zeros(1) if theirs is None else theirs - verdict.scores
         clear = losses.mean() > max(losses.std() / len(losses) ** 0.5, SHORTFALL * abs(score))
-        ledger.last_shortfall = float(losses.mean() * clear)
+        run_state.last_shortfall = float(losses.mean() * clear)
         policy.save(self.folder.policies / "last")
-        if best is None or (-verdict.excess, score) >= (-ledger.best_excess, best):
+        if best is None or (-verdict.excess, score) >= (-run_state.best_excess, best):
             policy.save(self.folder.policies / "best")
-            ledger.best_score, ledger.best_excess = score, verdict.excess
-        if ledger.evaluated < self.progress.steps:  # scoring again is no further symptom
+            run_state.best_score, run_state.best_excess = score, verdict.excess
+        if run_state.evaluated < self.progress.steps:  # scoring again is no further symptom
             self.health.check_validation(score)
         # Not one that a stop has brought, or a resumed run would differ from an unbroken one.
-        if self._due(ledger.evaluated, self.evaluator.every):
+        if self._due(run_state.evaluated, self.evaluator.every):
             self._steer(verdict)
-        strength = self.strength.measure(policy, self.folder.policies, ledger.evaluated, last)
-        ledger.last_score, ledger.evaluated = score, self.progress.steps
+        strength = self.strength.measure(policy, self.folder.policies, run_state.evaluated, last)
+        run_state.last_score, run_state.evaluated = score, self.progress.steps
         known = {name: values[np.isfinite(values)] for name, values in played.metrics.items()}
         record = {"eval_score": score} | ({} if baseline is None else {"baseline_score": baseline})
         record |= strength | {
@@ -353,28 +365,28 @@ class Trainer:
 
     def _steer(self, verdict: Validation) -> None:
         """The two ways in which validation has a part in training."""
-        if self.parts.apprenticeship:
-            self.parts.apprenticeship.watch(verdict.scores)
+        if self.parts.pretraining:
+            self.parts.pretraining.watch(verdict.scores)
         limits = self.parts.algorithms[self.parts.scored_team].limits
         if limits and self.config.train.eval_kwargs:
             limits.allow_for(verdict.costs)
 
     def _retire_best(self) -> None:
         """Training has gone on without validation, so the run now stands for its last policy."""
-        ledger, best = self.ledger, self.folder.policies / "best"
+        run_state, best = self.run_state, self.folder.policies / "best"
         if best.exists():
-            kept = best.with_name(f"best_until_{ledger.evaluated}")
+            kept = best.with_name(f"best_until_{run_state.evaluated}")
             shutil.rmtree(kept, ignore_errors=True)
             best.rename(kept)
-        ledger.best_score = ledger.last_score = None
+        run_state.best_score = run_state.last_score = None
 
     def _score(self) -> None:
         """Score the policy that the run stands for on fresh episodes."""
-        ledger = self.ledger
-        ledger.warnings.pop("unchecked", None)  # from before a resume
+        run_state = self.run_state
+        run_state.warnings.pop("unchecked", None)  # from before a resume
         if self.config.env.limits and not self.evaluator.count:
             self.warn("unchecked", "With train.eval_episodes=0, nothing has checked env.limits.")
-        if not self.evaluator.count or ledger.scored == self.progress.steps:
+        if not self.evaluator.count or run_state.scored == self.progress.steps:
             return
         policy, best = self.policy(), self.folder.policies / "best"
         if len(self.parts.context.teams) == 1 and (best / DESCRIPTION).exists():
@@ -382,24 +394,24 @@ class Trainer:
             policy.save(best)  # with all that masks have shown since
             self._say_which_is_kept()
         test = self.evaluator.test(policy, self.folder.path)
-        ledger.final, ledger.scored = test and test.result, self.progress.steps
+        run_state.final, run_state.scored = test and test.result, self.progress.steps
         for kind in ("unscored", "shared", "below_baseline"):  # from before a resume
-            ledger.warnings.pop(kind, None)
+            run_state.warnings.pop(kind, None)
         if not test:
             self.warn("unscored", "train.max_seconds left no time to finish an evaluation episode.")
             return
         if test.result["shared"]:
             self.warn("shared", test.result["shared"])
-        if ledger.last_shortfall and ledger.last_score is not None:
+        if run_state.last_shortfall and run_state.last_score is not None:
             self.warn(
                 "below_baseline",
-                f"policies/last scores {ledger.last_score:.4g} in validation, which is below the "
-                f"baseline's {ledger.last_score + ledger.last_shortfall:.4g}.",
+                f"policies/last scores {run_state.last_score:.4g} in validation, which is below the "
+                f"baseline's {run_state.last_score + run_state.last_shortfall:.4g}.",
             )
         self.health.check_result(test.scores, test.random_scores, test.result["costs"])
 
     def _say_which_is_kept(self) -> None:
-        best, last = self.ledger.best_score, self.ledger.last_score
+        best, last = self.run_state.best_score, self.run_state.last_score
         if best is None or last is None or best == last:
             return
         steps = [x["env_steps"] for x in self.folder.read_metrics() if x.get("eval_score") == best]
@@ -410,26 +422,26 @@ class Trainer:
         )
 
     def _counters(self) -> dict[str, Any]:
-        episodes, random = self.progress.episodes, self.ledger.random_scores
+        episodes, random = self.progress.episodes, self.run_state.random_scores
         return {
             "env_steps": self.progress.steps,
             "episodes": episodes,
             "updates": sum(int(each.updates[0]) for each in self.parts.algorithms.values()),
-            "seconds": round(self.ledger.seconds, 3),
+            "seconds": round(self.run_state.seconds, 3),
             "score": float(self.parts.score(self.recent[:episodes]).mean()) if episodes else None,
             "random_score": float(np.mean(random)) if random else None,
         }
 
     def _state(self) -> dict[str, Any]:
-        return {"ledger": self.ledger, "recent": self.recent} | self.parts.state()
+        return {"ledger": self.run_state, "recent": self.recent} | self.parts.state()
 
     def _replay_state(self) -> dict[str, Any]:
         return {"replay": self.parts.context.replay.state()}
 
     def _clock(self) -> float:
         if not self._only_scores:
-            self.ledger.seconds = time.perf_counter() - self._start
-        return self.ledger.seconds
+            self.run_state.seconds = time.perf_counter() - self._start
+        return self.run_state.seconds
 
     def _spent(self) -> tuple[float, float]:
         """The shares that are gone of the run's steps or episodes, and of its seconds."""
@@ -444,19 +456,22 @@ class Trainer:
 
     def _snapshot_is_due(self) -> bool:
         """By default at each tenth of the run, whichever budget is to end it."""
-        train, ledger = self.config.train, self.ledger
-        if self._due(ledger.snapshot, train.snapshot_every or max(train.steps // SNAPSHOTS, 1)):
+        train, run_state = self.config.train, self.run_state
+        if self._due(run_state.snapshot, train.snapshot_every or max(train.steps // SNAPSHOTS, 1)):
             return True
         other = not train.snapshot_every and self.progress.spent > self.progress.steps / (
             train.steps or 1
         )
         tenths = [
-            int(SNAPSHOTS * share + 1e-9) for share in (ledger.snapshot_share, self.progress.share)
+            int(SNAPSHOTS * share + 1e-9)
+            for share in (run_state.snapshot_share, self.progress.share)
         ]
-        return other and tenths[1] > tenths[0] and self.progress.steps > ledger.snapshot
+        return other and tenths[1] > tenths[0] and self.progress.steps > run_state.snapshot
 
     def _save_is_due(self) -> bool:
         every = self.config.train.checkpoint_every
         return (
-            self._due(self.ledger.saved, every) if every else self.ledger.seconds >= self._next_save
+            self._due(self.run_state.saved, every)
+            if every
+            else self.run_state.seconds >= self._next_save
         )
