@@ -367,8 +367,8 @@ class Algorithm(ABC):
             kind, row = np.argwhere(~finite)[0]
             fixed = getattr(self.settings, "reward_scale", "auto") != "auto"
             raise NotFiniteError(
-                f"The {self.reported[kind].replace('_', ' ')} of '{self.agent_groups.names[row]}' is not "
-                f"finite at step {self.context.progress.steps}. Lower the learning rates"
+                f"The {self.reported[kind].replace('_', ' ')} of '{self.agent_groups.names[row]}' "
+                f"is not finite at step {self.context.progress.steps}. Lower the learning rates"
                 f"{', or use agent.reward_scale=auto' * fixed}."
             )
 
