@@ -76,8 +76,13 @@ class Actors(nn.Module):
     def networks(self) -> dict[str, Actor]:
         return {f"actor/{actor.names[0]}": actor for actor in self.each}
 
-    def forward(self, joint: Observations, seen: Tensor | None = None) -> Policies:
-        """`seen` is what the critics read of the same observations."""
+    def forward(
+        self, joint: Observations, seen: Tensor | None = None, actions: Tensor | None = None
+    ) -> Policies:
+        """`seen` is what the critics read of the same observations.
+
+        Agents that decide in turn need the (B, A) joint `actions` that were taken.
+        """
         groups = []
         for index, (actor, place) in enumerate(zip(self.each, self.places, strict=True)):
             own = place.own(joint)
