@@ -8,21 +8,36 @@ from pydantic.dataclasses import dataclass
 from maddpg.core.checks import CHECKED, Count, Fraction, NonNegative
 
 Unit = Literal["steps", "episodes", "updates", "run"]
+# Lengths vary once over two episodes, and one in twenty, are odd. An odd one makes two changes.
+FEWEST_CHANGES, CHANGING_SHARE = 5, 0.1
 
 
 @plain_dataclass
 class Progress:
     steps: int = 0
     episodes: int = 0  # finished ones
-    time_limit: int = 0  # the steps of the longest episode that was truncated
-    first_length: int = 0  # the steps of the first episode to finish
-    lengths_vary: bool = False  # another has since taken more or fewer
+    time_limit: int = 0  # the steps of a truncated episode that none before it had outlasted
+    first_length: int = 0
+    last_length: int = 0  # of the latest episode
+    longest: int = 0
+    length_changes: int = 0  # the episodes that differed in length from the one before
+    lengths_vary: bool = False
     spent: float = 0.0  # the share that is gone of whichever budget will end the run
-    setback: float = 0.0  # the share by which dips have put back the pull toward a rule or a log
+    setback: float = 0.0  # the share by which dips have put back the behaviour-cloning weight
 
     @property
     def share(self) -> float:
         return min(1, self.spent)
+
+    def count_episode(self, length: int, truncated: bool) -> None:
+        """`auto` settings follow these measures, so one odd episode must not move them."""
+        self.episodes += 1
+        self.length_changes += self.last_length not in (0, length)
+        self.last_length, self.longest = length, max(self.longest, length)
+        if truncated and length == self.longest:
+            self.time_limit = max(self.time_limit, length)
+        enough = max(FEWEST_CHANGES, CHANGING_SHARE * self.episodes)
+        self.lengths_vary |= self.length_changes >= enough
 
 
 @dataclass(config=CHECKED)
@@ -62,7 +77,7 @@ class Noise(Falling):
     start: NonNegative = 0.3
     kind: Literal["gaussian", "ou"] = "gaussian"  # ou: Ornstein-Uhlenbeck
     theta: Fraction = 0.15  # how fast OU noise returns to zero
-    sigma: NonNegative = 0.2  # the spread of its increments, before scaling
+    sigma: NonNegative = 0.2  # the standard deviation of its increments, before scaling
     draws: Literal["normal", "uniform"] = "normal"  # uniform is in [0, 1), so it pushes one way
     reset: Literal["episode", "update"] = "episode"  # update: OU noise restarts after those too
     stored: Literal["clipped", "unclipped"] = "clipped"  # the noisy action that critics learn from
@@ -70,7 +85,7 @@ class Noise(Falling):
 
 @dataclass(config=CHECKED)
 class Epsilon(Schedule):
-    """The chance that an agent's discrete action is drawn uniformly."""
+    """The chance that an agent's discrete action is sampled uniformly."""
 
     start: Fraction = 0.2
     end: Fraction = 0.02

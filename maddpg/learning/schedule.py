@@ -2,15 +2,11 @@
 
 import numpy as np
 
-from maddpg.core.schedules import Falling, Progress
+from maddpg.core import automatic
+from maddpg.core.automatic import EAGER_STEPS, LATER_EVERY
+from maddpg.core.schedules import Progress
 from maddpg.data.trajectory import Trajectory
 from maddpg.learning.settings import ReplaySettings
-
-# update_every=auto: after every step at first, while steps are few and each is news.
-EAGER_STEPS, LATER_EVERY = 5000, 4
-PATIENT_UPDATES, PATIENT_EPISODES = 2000, 50  # actors reach their full rate by the first of these
-FORGOTTEN = 0.5  # by forget=auto
-FALLING = Falling()
 
 
 class Clock:
@@ -51,22 +47,16 @@ class Clock:
         return settings.updates * ticks / (self.every or np.inf)
 
     def actor_lr_factor(self, updates: float) -> float:
-        """Actors that outrun their critic form poor habits early, and chase its noise late."""
-        settings, progress = self.settings, self.progress
-        if not getattr(settings, "patient_actors", False):
+        if not getattr(self.settings, "patient_actors", False):
             return 1
-        risen = min(1, max(updates / PATIENT_UPDATES, progress.episodes / PATIENT_EPISODES)) ** 2
-        fallen = min(1, 2 * settings.lr_scale.value(progress))
-        return risen * (fallen if settings.lr_scale == FALLING else 1)  # a user's own stays
+        schedule = self.settings.lr_scale
+        scale = schedule.value(self.progress, self.due()) / schedule.start if schedule.start else 1
+        return automatic.actor_patience(self.progress, updates, scale)
 
     def forgotten(self) -> float:
-        """The oldest share of the run's steps, which is no longer drawn.
-
-        Early blunders give errors so large that they drown the small differences which are left
-        to learn. But where episodes can end early, those blunders are what warns of that.
-        """
+        """The oldest share of the run's steps, which is no longer sampled."""
         if (share := self.settings.forget) == "auto":
-            share = 0 if self.progress.lengths_vary or self.settings.priority.enabled else FORGOTTEN
+            share = automatic.forgotten_share(self.progress, self.settings.priority.enabled)
         return share * self.progress.share * (self.progress.steps > 0)
 
     def state(self) -> dict:

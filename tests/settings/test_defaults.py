@@ -42,7 +42,8 @@ def test_updates_come_after_every_step_at_first(keys, expected):
         (0, Progress(episodes=10), {}, 0.04),
         (9000, Progress(spent=0.5), {}, 1),
         (9000, Progress(spent=1), {}, 0.1),
-        (9000, Progress(spent=1), {"lr_scale.end": 0.1}, 1),
+        (9000, Progress(spent=1), {"lr_scale.end": 0.051}, 0.102),
+        (9000, Progress(spent=1), {"lr_scale.start": 0.1, "lr_scale.end": 0.1}, 1),
         (0, Progress(spent=1), {"patient_actors": False}, 1),
     ],
 )
