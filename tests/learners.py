@@ -16,7 +16,8 @@ def first_critic(learner):
 
 
 def batch_at(learner, rows, **rule):
-    return learner.sample(rows, learner.rule._replace(**rule), learner.context.rng)
+    batch = learner.source.batch_at(rows, learner.rule._replace(**rule), learner.context.rng)
+    return learner.prepare(batch)
 
 
 def figures_for(learner, batch):

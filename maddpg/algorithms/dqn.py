@@ -51,9 +51,10 @@ class Dqn(OffPolicy):
         y = self.td_targets(batch, target.mixer.next(_chosen(after.logits, best), batch))
 
         played = [own.actions for own in batch.groups]
-        values = live.mixer(_chosen(live.actor(batch.observations).logits, played), batch)
+        policy = live.actor(batch.observations)
+        values = live.mixer(_chosen(policy.logits, played), batch)
         loss = self.by_group(self.critic_loss, batch, values, y)
-        return {"critic_loss": loss, "values": values, "targets": y}
+        return {"critic_loss": loss, "values": values, "targets": y, "policy": policy}
 
     def critic_loss(self, batch: Batch, values: Tensor, targets: Tensor) -> Tensor:
         """Half the mean of (Q - y)^2, or the Huber loss. (G, B) each -> (G,)."""

@@ -14,13 +14,12 @@ from maddpg.core.checks import Natural, NonNegative, Positive
 from maddpg.core.schedules import Noise
 from maddpg.data.batch import Batch
 from maddpg.learning.actors import Policies
-from maddpg.learning.context import join
 from maddpg.learning.critics import Critics
 from maddpg.learning.effects import BOXES, CHOICES, CRITIC_LAYERS, HIDDEN, OU, TEAMMATES, needs
 from maddpg.learning.inferred import InferredPolicies, fit_to_recent_steps
+from maddpg.learning.limits import QLimits
 from maddpg.learning.mixing import Mixer
 from maddpg.learning.off_policy import OffPolicy
-from maddpg.learning.self_play import regularise
 from maddpg.learning.settings import CriticKind, CriticSettings, Layers
 from maddpg.learning.step import Due, Metrics, Nets
 from maddpg.networks.actor import Draws
@@ -37,7 +36,7 @@ class Maddpg(OffPolicy):
     reported: tuple[str, ...] = ("critic_loss", "q", "actor_loss")
     roles = ("critic", "actor", "inferred")
     draws: Draws = "choices"
-    cost_critics = "actions"
+    add_ons = (*OffPolicy.add_ons, QLimits)
 
     class Settings(CriticSettings, OffPolicy.Settings):
         hidden: Annotated[Layers, HIDDEN] = [64, 64]
@@ -95,8 +94,8 @@ class Maddpg(OffPolicy):
             values = fixed.critic.with_own(q, batch, actions, policy if self.exact else None)
             mixed = fixed.mixer(self.soft_value(nets, values, policy, actions), batch)
             loss = self.by_group(self.actor_loss, batch, mixed, actions, policy.logits)
-            metrics |= {"actor_loss": loss} | self.policy_metrics(nets, batch, policy, actions)
-            metrics |= regularise(policy, batch)
+            metrics |= {"actor_loss": loss, "policy": policy}
+            metrics |= self.policy_metrics(nets, batch, policy, actions)
         return metrics
 
     @torch.no_grad()
@@ -139,38 +138,12 @@ class Maddpg(OffPolicy):
     def soft_value(
         self, nets: Nets, values: Tensor, policy: Policies, actions: list[Tensor]
     ) -> Tensor:
-        """What an action is worth, in targets and to actors alike: here, its value."""
+        """An action's soft value, in targets and to actors alike: here, its Q."""
         return values
 
     def policy_metrics(self, nets: Nets, batch: Batch, policy: Policies, actions: Any) -> Metrics:
-        """A subclass's further losses and figures, from the actors' own actions."""
+        """A subclass's further losses and metrics, from the actors' own actions."""
         return {}
-
-    def limit_losses(self, nets: Nets, batch: Batch, noise: RandomGenerator, due: Due) -> Metrics:
-        """Each limit's critic regresses on its costs, and actors descend it times its price."""
-        (live, fixed, target), metrics = nets, Metrics()
-        with torch.no_grad():
-            after = (target if self.settings.target_actor else fixed).actor(batch.next_observations)
-            next_actions = [self.target_actions(group, noise) for group in after.groups]
-        policy = live.actor(batch.observations)
-        actions = policy.sample(noise, self.relaxation)
-        acted = join([own.weights for own in batch.groups])
-        critics = zip(*map(self.cost_parts, nets), strict=True)
-        for index, (critic, held, later) in enumerate(critics):
-            q = critic(batch.observations, batch.actions)
-            if "critic" in due:
-                seen = later.view(batch.next_observations)
-                next_costs = later.lowest_next(
-                    batch, seen, later.joint_actions(batch, next_actions)
-                )
-                y = self.td_targets(batch.of_cost(index), next_costs)
-                errors = torch.where(y.isnan(), 0, q.twins[0] - y)  # a log may lack the cost
-                metrics[f"cost_{index}_loss"] = (acted * errors.square()).mean(1)
-            if "actor" in due:
-                costs = held.with_own(q, batch, actions, policy if self.exact else None)
-                prices = join([own.prices[index] for own in batch.groups])
-                metrics[f"limit_{index}_loss"] = (acted * prices * costs).mean(1)
-        return metrics
 
     def after_update(self) -> None:
         if self.settings.infer_policies:

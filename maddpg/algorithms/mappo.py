@@ -3,7 +3,7 @@
 Tensors are (G agents, B samples, ...). Each rollout is learned from once, and then forgotten.
 """
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import torch
@@ -15,37 +15,33 @@ from maddpg.acting.exploration import OnPolicy
 from maddpg.acting.policy import Policy
 from maddpg.core.checks import Count, Fraction, NonNegative, Positive
 from maddpg.core.errors import refuse_if
-from maddpg.data.advantages import lambda_returns
-from maddpg.data.returns import ACTING, WAITING
-from maddpg.data.rollout import Rollout, Steps
-from maddpg.data.trajectory import Trajectory
-from maddpg.learning import imitation
+from maddpg.data.rollout import Steps
 from maddpg.learning.actors import Policies
 from maddpg.learning.algorithm import Algorithm
 from maddpg.learning.context import join
 from maddpg.learning.critics import Critics
-from maddpg.learning.diagnostics import FIGURES, compare
+from maddpg.learning.diagnostics import DIAGNOSTICS
 from maddpg.learning.effects import BOXES, CHOICES
-from maddpg.learning.self_play import regularise
+from maddpg.learning.limits import ValueLimits
+from maddpg.learning.rollout_source import RolloutSource
 from maddpg.learning.settings import CriticSettings
 from maddpg.learning.step import Due, Metrics, Nets, Plan
-from maddpg.learning.value_scale import ValueScale
 from maddpg.networks.random_generator import RandomGenerator
 
-SHORTEST_ROLLOUT = 16  # steps in each copy, however many copies there are
-RESCALE_SAMPLES = 1024
+SHORTEST_ROLLOUT = 16  # steps in each environment, however many there are
 MOST_LOG_RATIO = 20
-SLOWER, FASTER, SLOWEST = 0.8, 1.05, 0.02  # the actors' pace, after a rollout past `max_kl` or not
+SLOWER, FASTER, SLOWEST = 0.8, 1.05, 0.02  # the actors' rate, after a rollout past `max_kl` or not
 INITIAL_STD = 0.6
-PULL = 20  # times that of a critic's units: advantages are scaled up to a spread of 1
-LIMIT_ROLLOUTS = 5  # in which actors follow a change of price
 
 
 class Mappo(Algorithm):
     family = "mappo"
     reported = ("critic_loss", "actor_loss", "entropy", "kl")
     draws, warm_start_updates = "everything", 200
-    cost_critics = "states"
+    actor_loss_scale = 20  # advantages are standardised
+    add_ons = (*Algorithm.add_ons, ValueLimits)
+
+    Source = RolloutSource
 
     class Settings(CriticSettings, Algorithm.Settings):
         # The steps between rounds of updates, in all copies together.
@@ -60,7 +56,7 @@ class Mappo(Algorithm):
         # The first spread of Boxes, before tanh. null: 0.6, or that of the policy given as `init`.
         initial_std: Annotated[Annotated[float, Field(ge=0.01, le=2.5)] | None, BOXES] = None
 
-        def check(self, copies: int) -> None:
+        def check(self, num_envs: int) -> None:
             name = f"agent={self.name}"
             refuse_if(self.mixer != "none", f"{name} has no action values for agent.mixer to mix.")
             refuse_if(
@@ -73,13 +69,15 @@ class Mappo(Algorithm):
                 "agent.minibatches must be at most half of agent.rollout_steps.",
             )
 
-        def rollout_length(self, copies: int) -> int:
-            return max(-(-self.rollout_steps // copies), min(SHORTEST_ROLLOUT, self.rollout_steps))
+        def rollout_length(self, num_envs: int) -> int:
+            return max(
+                -(-self.rollout_steps // num_envs), min(SHORTEST_ROLLOUT, self.rollout_steps)
+            )
 
-        def replay_size(self, copies: int, frame_stack: int) -> int:
+        def replay_size(self, num_envs: int, frame_stack: int) -> int:
             """The rollout is kept there. A step takes two rows if it ends an episode."""
             before = frame_stack + self.burn_in * (self.memory != "none")
-            return 2 * copies * (self.rollout_length(copies) + before)
+            return 2 * num_envs * (self.rollout_length(num_envs) + before)
 
         def batch_shape(self, agents: int) -> tuple[int, int]:
             return self.rollout_steps // self.minibatches, agents
@@ -88,66 +86,57 @@ class Mappo(Algorithm):
         settings, parts = self.settings, (self.settings, self.context, self.agent_groups)
         self.add("critic", Critics(*parts, self.actors, actions=False), "critic")
         self.add("actor", self.team_actors, "actor")
-        length = settings.rollout_length(len(self.replay.latest))
-        self.rollout = Rollout(self.replay, length, self.actors[0].architecture)
-        self.figures = np.full((len(FIGURES), len(self.context.layout.names)), np.nan)
-        self.pace = np.ones(1)
+        self.actor_lr_factor = np.ones(1)
         self.team_actors.set_std(settings.initial_std or INITIAL_STD)
 
     def learn(self) -> None:
-        if not self.rollout.is_full:
-            return
-        settings, context = self.settings, self.context
-        rounds = context.train.steps / self.rollout.rows.size
-        self.engine.decide(
-            rounds * settings.epochs * settings.minibatches, 1, self.burn_in is not None
-        )
-        self.largest_reward[0] = self.rewards_reach()
+        if self.source.rollout.is_full:
+            self.update_round()
+            self.check_finite()
+
+    def update_round(self) -> None:
+        """All the epochs over one rollout."""
+        settings, context, source = self.settings, self.context, self.source
+        size, factor = source.rollout.rows.size, self.actor_lr_factor
+        self.engine.decide(context.train.steps / size * settings.epochs * settings.minibatches, 1)
+        self.returns.measure_rewards()
         self.standardize_critics()
-        sequences = self.rollout.cut(1 if self.burn_in is None else settings.sequence_length)
-        numbers = self.assess(sequences)
-        self.set_rates(self.pace[0])
-        strayed = numbers.new_zeros((), dtype=torch.bool)
-        pull = numbers.new_full((), PULL * imitation.pull(context.progress))
-        for _ in range(settings.epochs):
-            even = self.engine.compiles
-            for part in self.rollout.deal(sequences, settings.minibatches, context.rng, even):
-                batch = self.rollout.steps(part, self.burn_in, numbers, even)
-                # A compiled update goes through the motions for actors that rest: one graph serves.
-                due = ("critic", "actor") if even or not strayed else ("critic",)
-                plan = Plan(self.objective, (due,))
-                anchor = self.self_play and self.self_play.anchor(batch)
-                batch = batch._replace(strayed=strayed, pull=pull, anchor=anchor)
-                strayed = self.update(plan, batch)["actor_rests"]
-                self.updates += 1
-        self.pace[:] = np.clip(self.pace * (SLOWER if strayed else FASTER), SLOWEST, 1)
-        if self.self_play:
-            self.self_play.follow(int(self.updates[0]))
+        minibatches = source.assess()
+        self.set_rates(factor[0])
+        strayed = torch.zeros((), dtype=torch.bool, device=self.device)
+        for _ in range(settings.epochs * minibatches):
+            batch = self.prepare(source.sample(size // minibatches, context.rng))
+            # A compiled update goes through the motions for actors that rest: one graph serves.
+            due = ("critic", "actor") if self.engine.compiles or not strayed else ("critic",)
+            metrics = self.update(Plan(self.objective, (due,)), batch._replace(strayed=strayed))
+            strayed = metrics["actor_rests"]
+            self.updates += 1
+        factor[:] = np.clip(factor * (SLOWER if strayed else FASTER), SLOWEST, 1)
+        for add_on in self.each_add_on:
+            add_on.after_updates()
         self.team_actors.standardize(context)  # only now, or they would not be those that played
-        self.rollout.clear()
-        self.check_finite()
+        source.rollout.clear()
 
     def losses(self, nets: Nets, batch: Steps, noise: RandomGenerator, due: Due) -> Metrics:
         (values,) = nets.live.critic(batch.observations, batch.actions[:, :0]).twins
         policy = nets.live.actor(batch.observations)
         change, bonus = _log_ratios(policy, batch), policy.discrete_entropy()
         returns = [own.returns for own in batch.groups]
-        figures = {
+        metrics = {
             "critic_loss": self.by_group(self.critic_loss, batch, values, returns),
             "actor_loss": self.by_group(self.actor_loss, batch, change.exp(), bonus, policy.logits),
         }
         with torch.no_grad():
             if self.settings.actor_network:  # its dropout's noise is no move of the policy
                 change = _log_ratios(nets.fixed.actor(batch.observations), batch)
-            acted = join([own.weights for own in batch.groups])
+            acted = self.agent_groups.take(batch.weights)
             shares = acted / acted.sum(1, keepdim=True).clamp(min=1)
             kl = ((change.exp() - 1 - change) * shares).sum(1)
             entropy = (policy.entropy([own.actions for own in batch.groups]) * shares).sum(1)
-            # Clipping alone lets a sharp policy run away: on spread it unlearned everything.
+            # Clipping alone lets a sharp policy run away.
             furthest = torch.stack([own.mean() for own in self.agent_groups.split(kl)]).max()
             rests = (furthest > (self.settings.max_kl or np.inf)) | batch.strayed
-        figures |= regularise(policy, batch)
-        return figures | {"entropy": entropy, "kl": kl, "actor_rests": rests}
+        return metrics | {"entropy": entropy, "kl": kl, "actor_rests": rests, "policy": policy}
 
     def critic_loss(self, batch: Steps, values: Tensor, targets: Tensor) -> Tensor:
         """The mean of (V - G)^2, over agents that act or wait. (G, B) each -> (G,)."""
@@ -164,56 +153,11 @@ class Mappo(Algorithm):
         penalty = self.heads[batch.agents[0]].penalty(logits, self.settings.logit_penalty, 0.0)
         return (batch.weights * (penalty - gain - settings.entropy_bonus * entropy)).mean(1)
 
-    def limit_losses(self, nets: Nets, batch: Steps, noise: RandomGenerator, due: Due) -> Metrics:
-        """Each limit's critic regresses on its costs. The advantages hold those already."""
-        figures, present = Metrics(), join([own.present for own in batch.groups])
-        for index, critic in enumerate(self.cost_parts(nets.live)):
-            (values,) = critic(batch.observations, batch.actions[:, :0]).twins
-            errors = values - join([own.costs[index] for own in batch.groups])
-            figures[f"cost_{index}_loss"] = (present * errors.square()).mean(1)
-        return figures
-
     def first_update(self) -> tuple[str, int]:
-        return "rollout_steps", self.rollout.rows.size
-
-    def limit_patience(self) -> float:
-        return LIMIT_ROLLOUTS * self.rollout.rows.size
-
-    def assess(self, sequences: np.ndarray) -> Tensor:
-        """What the losses need for each step of the rollout, before any network changes."""
-        rollout, scale, rule, links = self.rollout, self.scale, self.rule, self.replay.links
-        self.measure_returns(self.context.rng.choice(rollout.rows.ravel(), RESCALE_SAMPLES))
-        status, next_status = links.status[rollout.rows], links.status[rollout.following]
-        (log_probabilities, bonus, *valued), outputs = self._replay_networks(sequences)
-
-        def estimate(critic: int, rewards: np.ndarray, own: ValueScale) -> tuple[Any, Any]:
-            # Until returns have varied, a critic's outputs are noise in no unit.
-            now, after = (own.mean + own.spread * x for x in valued[2 * critic : 2 * critic + 2])
-            trace = self.settings.gae_lambda
-            return now, lambda_returns(rewards, after, next_status, rollout.goes_on, rule, trace)
-
-        rewards = links.paid(rollout.rows, rule) + (1 - rule.gamma) * scale.unit() * bonus
-        values, returns = estimate(0, rewards, scale)
-        acted, advantages, cost_targets = status == ACTING, (returns - values) / scale.unit(), []
-        if limits := self.limits:
-            for index, (own, price) in enumerate(zip(limits.scales, limits.prices(), strict=True)):
-                costs = links.paid(rollout.rows, rule._replace(cost=index))
-                expected, spent = estimate(1 + index, costs, own)
-                advantages -= price * (spent - expected) / scale.unit()
-                cost_targets.append((spent - own.mean) / own.unit())
-        for pool in (pool for pool in scale.pools if acted[..., pool].any()):
-            real = advantages[..., pool][acted[..., pool]]
-            advantages[..., pool] = (advantages[..., pool] - real.mean()) / (real.std() + 1e-6)
-        for index, head, logits in outputs:
-            pair = (x[..., index][acted[..., index]] for x in (values, returns))
-            self.figures[:, index] = [*compare(next(pair), next(pair), logits, head).values()]
-        targets = (returns - scale.mean) / scale.unit()
-        numbers = [acted, acted | (status == WAITING), targets, advantages, log_probabilities]
-        numbers += cost_targets
-        return torch.from_numpy(np.array(numbers, np.float32)).flatten(1, 2).to(self.device)
+        return "rollout_steps", self.source.rollout.rows.size
 
     def behaviours(self) -> list[Behaviour]:
-        shared = self.context.layout, self.context.generator, self.rollout.remember
+        shared = self.context.layout, self.context.generator, self.source.rollout.remember
         return [OnPolicy(actor, *shared) for actor in self.actors]
 
     def start_from(self, policy: Policy) -> None:
@@ -221,51 +165,17 @@ class Mappo(Algorithm):
         if self.settings.initial_std:
             self.team_actors.set_std(self.settings.initial_std)
 
-    def observe(self, trajectory: Trajectory) -> None:
-        self.rollout.extend()
-
     def diagnose(self) -> dict[str, float]:
         index = self.context.layout.index
         return {
             f"{kind}/{name}": float(row[index[name]])
-            for kind, row in zip(FIGURES, self.figures, strict=True)
+            for kind, row in zip(DIAGNOSTICS, self.source.diagnostics, strict=True)
             for name in self.names
             if np.isfinite(row[index[name]])
         }
 
     def state(self) -> dict:
-        own = {"rollout": self.rollout.state(), "figures": self.figures, "pace": self.pace}
-        return super().state() | own
-
-    def _replay_networks(self, sequences: np.ndarray) -> tuple[np.ndarray, list[tuple]]:
-        """(T, E, N) each: log-probabilities of what was played, novelty, values now and next.
-
-        Also, for each agent: its index, its action head, and its logits at some steps.
-        """
-        rollout, layout, nets = self.rollout, self.context.layout, self.nets
-        critics = [nets.critic, *(self.cost_parts(nets) if self.limits else ())]
-        kinds = 2 + 2 * len(critics)
-        found = torch.zeros(kinds, rollout.rows.size + 1, len(layout.names), device=self.device)
-        agents = layout.columns("agents", self.agent_groups.names).tolist()
-        # In a random order, since novelty is measured against the rest of each part.
-        for part in rollout.deal(sequences, self.settings.minibatches, self.context.rng):
-            now, actions = rollout.read(part, self.burn_in)
-            after = rollout.read_next(part, self.burn_in)
-            numbers = found.new_zeros(kinds, part.size, found.shape[2])
-            with torch.no_grad():
-                policy = nets.actor(now)
-                values = [v(x, actions[:, :0]).twins[0] for v in critics for x in (now, after)]
-                played = policy.log_probability(
-                    [place.actions.take(actions) for place in self.agent_groups.groups]
-                )
-            numbers[:, :, agents] = torch.stack([played, torch.zeros_like(played), *values]).mT
-            if self.curiosity:
-                numbers[1] = self.curiosity.bonus(after, rollout.acting(part, rollout.following))
-            found[:, torch.from_numpy(part.ravel()).to(self.device)] = numbers
-        acting = rollout.acting(part, rollout.rows) > 0
-        each = zip(agents, policy.by_agent(), strict=True)
-        outputs = [(i, head, logits[acting[:, i]]) for i, (head, logits) in each]
-        return found[:, :-1].cpu().double().numpy().reshape(kinds, *rollout.rows.shape, -1), outputs
+        return super().state() | {"pace": self.actor_lr_factor}
 
 
 def _log_ratios(policy: Policies, batch: Steps) -> Tensor:

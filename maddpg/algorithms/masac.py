@@ -1,6 +1,6 @@
 """Soft actor-critic (Haarnoja et al., 2018) with MADDPG's centralised critics.
 
-It is MADDPG whose actors draw their actions, and are paid a learned temperature for their entropy.
+It is MADDPG whose actors sample their actions, and earn a learned temperature for their entropy.
 """
 
 import math
@@ -28,10 +28,8 @@ DRAWN = Needs(lambda *_: False, "MASAC's actors draw their own actions")
 class Temperatures(nn.ModuleList):
     def __init__(self, settings: Any, agent_groups: AgentGroups, device: torch.device) -> None:
         super().__init__()
-        self.sizes, self.networks = (
-            [len(group.names) for group in agent_groups.groups],
-            dict[str, Any](),
-        )
+        self.sizes = [len(group.names) for group in agent_groups.groups]
+        self.networks: dict[str, Any] = {}
         for group in agent_groups.groups:
             network, sets = Network(), 1 if settings.share_parameters else len(group.names)
             network.log = nn.Parameter(torch.full((sets, 1), math.log(settings.temperature)))
@@ -73,7 +71,7 @@ class Masac(Maddpg):
     def policy_metrics(self, nets: Nets, batch: Batch, policy: Policies, actions: Any) -> Metrics:
         log_alpha, entropy = nets.live.temperature(), policy.entropy(actions).detach()
         loss = self.by_group(self.temperature_loss, batch, log_alpha, entropy, policy.groups)
-        acted = join([own.weights for own in batch.groups])
+        acted = self.agent_groups.take(batch.weights)
         mean = (entropy * acted).sum(1) / acted.sum(1).clamp(min=1)
         return {"temperature_loss": loss, "entropy": mean, "temperature": log_alpha[:, 0].exp()}
 

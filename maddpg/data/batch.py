@@ -1,6 +1,6 @@
 """What an off-policy algorithm learns from: B samples of N agents."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -9,12 +9,15 @@ from torch import Tensor
 from maddpg.networks.observations import History, Observations, Place
 
 
-class Anchor(NamedTuple):
-    """What holds actors in self-play."""
+class Extras(dict[str, Any]):
+    """What add-ons put in a batch: scalars, or joint rows. It hashes, to name a compiled graph."""
 
-    logits: Tensor  # (B, A): those of the magnet
-    pull: Tensor
-    barrier: Tensor
+    @classmethod
+    def of(cls, parts: Iterable[Mapping[str, Any]]) -> "Extras":
+        return cls(item for part in parts for item in part.items())
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(tuple(self.items()))
 
 
 class Batch(NamedTuple):
@@ -28,9 +31,7 @@ class Batch(NamedTuple):
     agents: Sequence[str] = ()  # of a group's part
     next_actions: Any = None  # (B, A): those expected of agents outside the learning team
     spent: Any = None  # the share of the run that is gone: a tensor, for a compiled loss to follow
-    expert_actions: Any = None  # the actions of a rule or a log; NaN where there are none
-    pull: Any = None  # the weight of straying from those
-    anchor: Any = None  # an `Anchor`; of a group's part, only its logits
+    extras: Extras = Extras()  # the same in each group's part
     groups: Sequence["Batch"] = ()  # each group's part, in `losses`
 
     @property
@@ -58,11 +59,6 @@ class Batch(NamedTuple):
         """1 for an agent whose next action the others' values should count on."""
         return self.outcomes[4]
 
-    @property
-    def prices(self) -> Tensor:
-        """For each limit, what a unit of its critic's is worth in the units of the rewards'."""
-        return self.outcomes[6::2]
-
     def of(self, place: Place) -> "Batch":
         """What belongs to one group's own agents."""
         return Batch(
@@ -73,23 +69,21 @@ class Batch(NamedTuple):
             self.uneven,
             place.names,
             spent=self.spent,
-            expert_actions=None
-            if self.expert_actions is None
-            else place.actions.take(self.expert_actions),
-            anchor=self.anchor and place.actions.take(self.anchor.logits),
+            extras=self.extras,
         )
 
-    def of_cost(self, limit: int) -> "Batch":
-        """With that limit's costs as its `returns`. They are NaN where they are not known."""
-        outcomes = torch.cat([self.outcomes[5 + 2 * limit, None], self.outcomes[1:]])
-        return self._replace(outcomes=outcomes, groups=[g.of_cost(limit) for g in self.groups])
+    def with_returns(self, returns: Tensor) -> "Batch":
+        return self._replace(outcomes=torch.cat([returns[None], self.outcomes[1:]]))
 
     def split(self, count: int) -> list["Batch"]:
         """Into so many equal batches. One with a history cannot be."""
 
         def chunks(x: Any, axis: int = 0) -> Any:
-            if isinstance(x, Observations | Anchor):
-                return map(type(x), *map(chunks, x))
+            if isinstance(x, Observations):
+                return map(Observations, *map(chunks, x))
+            if isinstance(x, Extras):
+                parts = {name: chunks(value) for name, value in x.items()}
+                return [Extras({name: parts[name][i] for name in x}) for i in range(count)]
             return x.chunk(count, axis) if isinstance(x, Tensor) and x.ndim else [x] * count
 
         if count == 1:
@@ -99,11 +93,11 @@ class Batch(NamedTuple):
         ]
 
     def one_agent_each(self, generator: torch.Generator) -> "Batch":
-        """Keep one agent, drawn at random, of each sample. All must have the same spaces."""
+        """Keep one agent, chosen at random, of each sample. All must have the same spaces."""
         (count, agents), device = self.returns.shape, self.actions.device
         history = self.observations.history
-        draws = count if history is None else history.sequences  # a sequence follows one agent
-        kept = torch.randint(agents, (draws,), generator=generator, device=device)
+        choices = count if history is None else history.sequences  # a sequence follows one agent
+        kept = torch.randint(agents, (choices,), generator=generator, device=device)
 
         def keep(joint: Any) -> Any:
             if isinstance(joint, Observations):
@@ -114,9 +108,9 @@ class Batch(NamedTuple):
             if joint is None:
                 return None
             rows = torch.arange(len(joint), device=device)
-            return joint.view(len(joint), agents, -1)[rows, kept[rows % draws]]
+            return joint.view(len(joint), agents, -1)[rows, kept[rows % choices]]
 
         outcomes = keep(self.outcomes.permute(1, 2, 0)).T[..., None]
-        return Batch(
-            *map(keep, self[:3]), outcomes, self.uneven, expert_actions=keep(self.expert_actions)
-        )  # type: ignore[call-arg,misc]
+        now, actions, after = map(keep, self[:3])
+        extras = Extras({name: keep(x) if x.ndim else x for name, x in self.extras.items()})
+        return Batch(now, actions, after, outcomes, self.uneven, extras=extras)

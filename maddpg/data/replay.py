@@ -29,6 +29,7 @@ Spec = dict[str, tuple[int, Any]]  # table -> width and dtype
 LINK_BYTES, AGENT_BYTES = 9, 5  # what `Links` holds for a row, and for each agent in it
 EVEN_LENGTH, SPARE_ROWS = 8, 3
 FEWEST_CELLS = 500  # in a row that is worth packing
+EXPERT_ACTIONS = "advice"  # the name of their table, as checkpoints store it
 NO_EXPERT_ACTIONS = np.full(1, np.nan, np.float32)
 
 
@@ -73,7 +74,7 @@ class Replay:
         layout: Layout,
         spec: Spec,
         capacity: int,
-        copies: int,
+        num_envs: int,
         frame_stack: int,
         device: torch.device,
         limits: int = 0,
@@ -94,7 +95,7 @@ class Replay:
         self._arrays = {name: t.numpy() for name, t in self.tables.items() if t.is_cpu}
         self.links = Links(capacity, len(layout.names), limits)
         self.written = np.zeros(1, np.int64)
-        self.latest = np.zeros(copies, np.int64)  # the row that each copy has reached
+        self.latest = np.zeros(num_envs, np.int64)  # the row that each environment has reached
         self.priorities: list[Priorities] = []
         self._frame_widths = [agent.observation.pixels // frame_stack for agent in layout.agents]
 
@@ -108,11 +109,8 @@ class Replay:
                 begun = {k: a[first] for k, a in vars(observation).items() if a is not None}
                 own_draws = None if draws is None else draws[first]
                 rows[first] = self._add(Observation(**begun), own_draws)
-            self._write(
-                rows,
-                actions=actions,
-                advice=NO_EXPERT_ACTIONS if expert_actions is None else expert_actions,
-            )
+            expert = NO_EXPERT_ACTIONS if expert_actions is None else expert_actions
+            self._write(rows, {"actions": actions, EXPERT_ACTIONS: expert})
             following = self._add(step.observation, draws)
             links.rewards[rows], links.forward[rows] = step.rewards, following
             links.back[following] = rows
@@ -128,12 +126,12 @@ class Replay:
             rows[:] = following
 
     def load(self, log: Log, draws: np.ndarray | None) -> None:
-        """Take in logged episodes, before any that are played. Their actions are the advice."""
+        """Take in logged episodes, before any that are played. They are the demonstrations."""
         seen = log.observation
         if seen.masks is None:  # a BatchedEnv may give them for Boxes too
             seen = replace(seen, masks=np.ones(1, bool))
         links, rows = self.links, self._add(seen, draws)
-        self._write(rows, actions=log.actions, advice=log.expert_actions)
+        self._write(rows, {"actions": log.actions, EXPERT_ACTIONS: log.expert_actions})
         links.status[rows], links.rewards[rows] = log.status, log.rewards
         links.costs[rows] = log.costs
         steps = rows[~log.last]
@@ -143,9 +141,9 @@ class Replay:
         for priorities in self.priorities:
             priorities.set(steps, priorities.highest[0])
 
-    def expert_actions(self, rows: np.ndarray) -> Tensor | None:
-        table = self.tables.get("advice")
-        return None if table is None else table.index_select(0, self._send(rows.ravel()))
+    def expert_actions(self, rows: np.ndarray) -> Tensor:
+        """Those of a rule or a log; NaN where there are none."""
+        return self.tables[EXPERT_ACTIONS].index_select(0, self.send(rows.ravel()))
 
     def uniform(
         self,
@@ -178,18 +176,9 @@ class Replay:
     ) -> Batch:
         """`outcomes` is what `links.look_ahead` found for `rows`. The rest is as for `read`."""
         o = outcomes
-        numbers = np.array(
-            [o.returns, o.discounts, o.weights, o.continues, o.acts_next, *o.more], "f4"
-        )
+        numbers = np.array([o.returns, o.discounts, o.weights, o.continues, o.acts_next], "f4")
         (before, after), actions = self.read([rows, o.ends.reshape(rows.shape)], burn_in, even)
-        return Batch(
-            before,
-            actions,
-            after,
-            self._send(numbers),
-            o.uneven,
-            expert_actions=self.expert_actions(rows),
-        )
+        return Batch(before, actions, after, self.send(numbers), o.uneven)
 
     def read(
         self, wanted: list[np.ndarray], burn_in: int | None, even: bool = False
@@ -199,15 +188,15 @@ class Replay:
         With a `burn_in` they get a history, and rows are (L, S): S sequences. Histories that are
         `even` come in few lengths.
         """
-        stacks = [self._send(self._stack(rows.ravel())) for rows in wanted]
+        stacks = [self.send(self._stack(rows.ravel())) for rows in wanted]
         found = [self._observations(stack) for stack in stacks]
         if burn_in is not None:
             every = np.vstack(wanted)
             ages = (self.written[0] - 1 - every) % self.capacity
             tape, at = sequences.tape(self.links, every, ages, burn_in, EVEN_LENGTH if even else 1)
-            steps = self._observations(self._send(self._stack(tape.ravel())))
-            steps = steps._replace(acting=self._send(self.links.status[tape.ravel()] == ACTING))
-            places = self._send(at.reshape(len(wanted), -1))
+            steps = self._observations(self.send(self._stack(tape.ravel())))
+            steps = steps._replace(acting=self.send(self.links.status[tape.ravel()] == ACTING))
+            places = self.send(at.reshape(len(wanted), -1))
             found = [
                 x._replace(history=History(steps, tape.shape[1], own))
                 for x, own in zip(found, places, strict=True)
@@ -250,19 +239,19 @@ class Replay:
             ends = np.cumsum(self._frame_widths) * self.frame_stack
             newest = zip(ends - self._frame_widths, ends, strict=True)
             columns["pixels"] = np.hstack([observation.pixels[:, a:b] for a, b in newest])
-        self._write(rows, **columns)
+        self._write(rows, columns)
         return rows
 
-    def _write(self, rows: np.ndarray, **columns: Any) -> None:
+    def _write(self, rows: np.ndarray, columns: dict[str, Any]) -> None:
         for name, values in columns.items():
             if name == "features" and self.packed:
                 self.packed[rows] = values
             elif name in self._arrays:
                 self._arrays[name][rows] = values
             elif name in self.tables:
-                self.tables[name][self._send(rows)] = self._send(values).to(self.tables[name].dtype)
+                self.tables[name][self.send(rows)] = self.send(values).to(self.tables[name].dtype)
 
-    def _send(self, array: np.ndarray) -> Tensor:
+    def send(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(array)
         return tensor if self._arrays else tensor.pin_memory().to(self.device, non_blocking=True)
 
@@ -278,10 +267,10 @@ class Replay:
         fields: dict[str, Any] = {
             name: table.index_select(0, rows)
             for name, table in self.tables.items()
-            if name not in ("pixels", "actions", "advice")
+            if name not in ("pixels", "actions", EXPERT_ACTIONS)
         }
         if self.packed:
-            fields["features"] = self._send(self.packed[rows.cpu().numpy()])
+            fields["features"] = self.send(self.packed[rows.cpu().numpy()])
         if "pixels" in self.tables:
             frames = self.tables["pixels"].index_select(0, stack.flatten()).view(*stack.shape, -1)
             parts = frames.split(self._frame_widths, 2)

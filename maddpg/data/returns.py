@@ -1,6 +1,5 @@
 """n-step returns, worked out on the host by following the replay's links."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -32,7 +31,6 @@ class Outcomes:
     continues: np.ndarray
     acts_next: np.ndarray
     uneven: bool
-    more: Sequence[np.ndarray] = ()  # for each limit, its costs and its price
 
 
 class Links:
@@ -85,8 +83,8 @@ class Links:
 
         No return changes, but none has to follow a silent exit to the episode's end.
         """
-        copies, agents = np.nonzero(terminated)
-        rows = rows[copies]
+        envs, agents = np.nonzero(terminated)
+        rows = rows[envs]
         while len(rows):
             idle = (self.status[rows, agents] == WAITING) & (self.rewards[rows, agents] == 0)
             rows, agents = rows[idle], agents[idle]

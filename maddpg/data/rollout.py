@@ -1,4 +1,4 @@
-"""The latest T steps of E copies, which an on-policy algorithm learns from once."""
+"""The latest T steps of E parallel environments, which an on-policy algorithm learns from once."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from maddpg.data.batch import Extras
 from maddpg.data.replay import Replay
 from maddpg.data.returns import ACTING
 from maddpg.networks.actor import Architecture
@@ -24,29 +25,22 @@ class Steps(NamedTuple):
     weights: Tensor  # 1 for an agent that acted
     present: Tensor  # 1 for an agent that acted or waited
     returns: Tensor  # lambda-returns, in the critic's units
-    advantages: Tensor  # with a mean of 0 and a spread of 1 over the rollout
+    advantages: Tensor  # with a mean of 0 and a standard deviation of 1 over the rollout
     log_probabilities: Tensor  # of the actions, under the policy that played them
     agents: Sequence[str] = ()  # of a group's part
-    costs: Any = ()  # for each limit, as `returns`
-    expert_actions: Any = None  # these three are as in a `Batch`
-    pull: Any = None
-    anchor: Any = None
+    extras: Extras = Extras()  # as in a `Batch`
     strayed: Any = None  # the actors have moved as far from the rollout's as they may
     groups: Sequence["Steps"] = ()  # each group's part, in `losses`
 
     def of(self, place: Place) -> "Steps":
         """What belongs to one group's own agents."""
         numbers: list[Any] = [x[:, place.agents.index].T for x in self[2:7]] + [place.names]
-        numbers.append([x[:, place.agents.index].T for x in self.costs])
-        numbers.append(
-            None if self.expert_actions is None else place.actions.take(self.expert_actions)
-        )
         own = Steps(place.own(self.observations), place.actions.take(self.actions), *numbers)
-        return own._replace(anchor=self.anchor and place.actions.take(self.anchor.logits))
+        return own._replace(extras=self.extras)
 
 
 class Rollout:
-    """The steps lie in the replay, and this knows where. A step's *number* is time * E + copy."""
+    """The steps lie in the replay, and this knows where. A step's *number* is time * E + env."""
 
     def __init__(self, replay: Replay, length: int, actors: Architecture) -> None:
         self.replay = replay
@@ -102,46 +96,46 @@ class Rollout:
         pads = (((0, 0), (0, even * (width - part.shape[1]))) for part in parts)
         return [np.pad(*each, constant_values=PADDING) for each in zip(parts, pads, strict=True)]
 
-    def steps(self, numbers: np.ndarray, burn_in: int | None, table: Tensor, even: bool) -> Steps:
-        """`table` is (5 + limits, T * E, N), and holds the numbers of `Steps` in their order."""
+    def steps(
+        self, numbers: np.ndarray, burn_in: int | None, table: Tensor, extras: list[str], even: bool
+    ) -> Steps:
+        """`table` is (5 + extras, T * E, N), and holds the numbers of `Steps` in their order."""
         index = torch.from_numpy(numbers.ravel()).to(table.device)
         chosen = table.index_select(1, index.clamp(min=0)) * (index != PADDING)[:, None]
         chosen[:2] /= np.mean(numbers[0] != PADDING)  # so that evening out changes no mean
-        own: list[Any] = [*self.read(numbers, burn_in, even), *chosen[:5], (), list(chosen[5:])]
-        return Steps(*own)._replace(
-            expert_actions=self.replay.expert_actions(self._at(numbers, self.rows))
-        )
+        own = Steps(*self.read(numbers, burn_in, even), *chosen[:5])
+        return own._replace(extras=Extras(zip(extras, chosen[5:], strict=True)))
 
     def read(
         self, numbers: np.ndarray, burn_in: int | None, even: bool = False
     ) -> tuple[Observations, Tensor]:
         """The observations and actions of these steps, with the memories that played them."""
-        (now,), actions = self.replay.read([self._at(numbers, self.rows)], burn_in, even)
+        (now,), actions = self.replay.read([self.at(numbers, self.rows)], burn_in, even)
         if now.history is None or not self.memories.numel():
             return now, actions
-        time, copy = np.divmod(numbers[0] % self.rows.size, self.rows.shape[1])
+        time, env = np.divmod(numbers[0] % self.rows.size, self.rows.shape[1])
         goes_on = self.goes_on
         back = np.zeros_like(time)  # to the first row of each history that is in the rollout
         for _ in range(burn_in or 0):
-            back += goes_on[time - back - 1, copy]
+            back += goes_on[time - back - 1, env]
         steps, count, at, *_ = now.history
         first = at[:count] // count - torch.from_numpy(back).to(at.device)
         started = torch.arange(len(steps.features) // count, device=at.device)[:, None] >= first
-        start = self.memories[time - back, copy].permute(1, 2, 0, 3)
+        start = self.memories[time - back, env].permute(1, 2, 0, 3)
         history = now.history._replace(start=start, started=started.view(-1, 1))
         return now._replace(history=history), actions
 
     def read_next(self, numbers: np.ndarray, burn_in: int | None) -> Observations:
-        return self.replay.read([self._at(numbers, self.following)], burn_in)[0][0]
+        return self.replay.read([self.at(numbers, self.following)], burn_in)[0][0]
 
     def acting(self, numbers: np.ndarray, rows: np.ndarray) -> Tensor:
         """(B, N): 1 for who acts in `rows`, at these steps."""
-        acts = self.replay.links.status[self._at(numbers, rows).ravel()] == ACTING
+        acts = self.replay.links.status[self.at(numbers, rows).ravel()] == ACTING
         acts &= numbers.reshape(-1, 1) != PADDING
         return torch.from_numpy(acts).float().to(self.replay.device)
 
     def state(self) -> dict:
         return {"rows": self.rows, "filled": self.filled, "memories": self.memories}
 
-    def _at(self, numbers: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def at(self, numbers: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return rows.ravel()[np.where(numbers == PADDING, numbers[0], numbers)]

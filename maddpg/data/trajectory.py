@@ -1,4 +1,4 @@
-"""What the collector yields: E copies of the environment, over time."""
+"""What the collector yields: E parallel environments, over time."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from maddpg.envs.protocol import Observation, Step
 
 
 class Transition(NamedTuple):
-    """One moment of every copy."""
+    """One moment of every environment."""
 
     observation: Observation
     age: np.ndarray  # (E,): the steps of the episode before this one
@@ -16,12 +16,10 @@ class Transition(NamedTuple):
     actions: np.ndarray  # (E, A) as networks give them; zero for who did not act, or is scripted
     step: Step  # the rewards, who is done, and the next observation
     costs: np.ndarray | None = None  # (E, limits): what the team spent of each
-    expert_actions: np.ndarray | None = (
-        None  # (E, A): what a rule would have played; NaN if it did not say
-    )
+    expert_actions: np.ndarray | None = None  # (E, A): a rule's; NaN where it did not say
 
 
-Trajectory = list[Transition]  # indexed by time, then by copy
+Trajectory = list[Transition]  # indexed by time, then by environment
 
 
 class Log(NamedTuple):

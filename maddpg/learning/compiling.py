@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from maddpg.core.errors import describe, refuse_if
+from maddpg.data.batch import Extras
 from maddpg.learning.compile_cache import compiler, safe_cache
 from maddpg.learning.context import Context
 from maddpg.learning.diagnostics import leaving_no_trace
@@ -26,7 +27,7 @@ from maddpg.networks.random_generator import RandomGenerator
 
 # A first compilation takes about as long as so many compiled updates save.
 ENOUGH_UPDATES, ENOUGH_SECONDS = 15_000, 180
-TRIAL_UPDATES = 2000  # made eagerly first, by a run that may end at any moment
+EAGER_UPDATES = 2000  # made eagerly first, by a run that may end at any moment
 NARROW = 16  # columns
 CHANGES = "your code keeps or reads a number that changes between updates"
 CPU_OPTIONS: dict = {"cpp_wrapper": True, "size_asserts": False}
@@ -42,20 +43,16 @@ class Engine:
     def __init__(self, step: Step, algorithm: Any) -> None:
         context: Context = algorithm.context
         self.step, self.context, self.algorithm = step, context, algorithm
-        self.subclassed = not type(algorithm).__module__.startswith("maddpg.algorithms.")
+        subclassed = not type(algorithm).__module__.startswith("maddpg.algorithms.")
         networks = (getattr(algorithm.settings, f"{x}_network", None) for x in ("actor", "critic"))
-        self.own_code, self._traced_with = self.subclassed or any(networks), False
-        self.wanted = context.train.cuda_graph or context.train.compile
+        self.own_code, self._traced_with = subclassed or any(networks), False
+        self.wanted = context.train.compile
         self.first = np.full(1, UNDECIDED)  # the update from which `auto` compiles
         self._kernels: dict[tuple, Kernel] = {}
-        refuse_if(
-            context.train.cuda_graph and context.train.compile is False,
-            "train.cuda_graph=true compiles the update, so it cannot go with train.compile=false.",
-        )
         if self.wanted is True and (missing := _missing_compiler()):
             self._give_up(missing)
 
-    def decide(self, updates: float, graphs: int, remembers: bool) -> None:
+    def decide(self, updates: float, graphs: int) -> None:
         """Before the first of about so many `updates`, which need so many `graphs`."""
         train, progress = self.context.train, self.context.progress
         if self.wanted != "auto" or self.first[0] != UNDECIDED:
@@ -70,14 +67,14 @@ class Engine:
         gain = min(updates / ENOUGH_UPDATES, seconds / ENOUGH_SECONDS)
         if gain < graphs:
             self.context.announce("Updates run eagerly: the run is too short to gain by compiling.")
-        elif remembers:
+        elif self.algorithm.source.burn_in is not None:
             self._give_up("a memory takes minutes to compile, which train.compile=true accepts")
         elif self.own_code and train.callbacks:
             self._give_up("a callback could change a value that your code reads")
         elif missing := _missing_compiler():
             self._give_up(missing)
         else:
-            self.first[0] = TRIAL_UPDATES * bool(train.callbacks or train.stop_when_solved)
+            self.first[0] = EAGER_UPDATES * bool(train.callbacks or train.stop_when_solved)
 
     @property
     def compiles(self) -> bool:
@@ -86,11 +83,8 @@ class Engine:
 
     def __call__(self, plan: Plan, batch: Any) -> Metrics:
         generator = self.context.generator
-        if (
-            self.compiles
-            and self._traced_with
-            and self._traced_with != traced_state(self.algorithm)
-        ):
+        traced = self.compiles and self._traced_with
+        if traced and traced != traced_state(self.algorithm):
             self._give_up(CHANGES)
         if not self.compiles:
             return self.step(plan, batch, generator)
@@ -110,15 +104,14 @@ class Engine:
     def _compile(self, plan: Plan, batch: Any) -> Kernel:
         from torch.fx.experimental.proxy_tensor import make_fx
 
-        step, noise, on_gpu = (
-            self.step,
-            RandomGenerator(self.context.generator),
-            self.step.rates.is_cuda,
-        )
+        step, noise = self.step, RandomGenerator(self.context.generator)
+        on_gpu = step.rates.is_cuda
         before = self._traced_with = self.own_code and traced_state(self.algorithm)
         with without_what_changes(self.algorithm):
             try:
-                step.apply(plan, step.state, step.rates, batch, noise)  # to learn what it draws
+                step.apply(
+                    plan, step.state, step.rates, batch, noise
+                )  # to learn its noise's shapes
             except (AttributeError, TypeError):
                 raise ValueError(CHANGES) from None
             if before and before != traced_state(self.algorithm):
@@ -135,7 +128,7 @@ class Engine:
 
         trace = make_fx(flat, {} if on_gpu else CPU_KERNELS, "fake", _allow_non_fake_inputs=True)
         graph = trace(*copies)
-        if self.own_code and not _same(graph, trace(*copies)):  # such as by Python's own dice
+        if self.own_code and not _same(graph, trace(*copies)):  # as with Python's own `random`
             raise ValueError(CHANGES)
         self.context.announce("Compiling the update. The first time takes a minute or so.")
         for tensor in live if on_gpu else ():  # or a CUDA graph could not write to them
@@ -198,9 +191,11 @@ def _missing_compiler() -> str | None:
 
 
 def _swap(tree: Any, change: Callable[[Tensor], Any]) -> Any:
-    """Nested tuples and lists, with each tensor changed. torch's pytrees take ten times as long."""
+    """A batch or a state, with each tensor changed. torch's pytrees take ten times as long."""
     if isinstance(tree, Tensor):
         return change(tree)
+    if isinstance(tree, Extras):
+        return Extras({name: _swap(part, change) for name, part in tree.items()})
     if isinstance(tree, tuple | list):
         return getattr(tree, "_make", tuple)([_swap(part, change) for part in tree])
     return tree

@@ -32,8 +32,8 @@ class Context:
     train: Any  # the `train.*` settings
     learning_groups: int = 1
     warm_start: bool = False  # the actors begin as a trained policy
-    imitates: bool = False  # they begin as a copy of a rule or a log, and are pulled toward it
-    study: int = 0  # updates on a rule's or a log's steps, before any of the learners' own
+    imitates: bool = False  # they begin as a clone of a rule or a log, and are kept near it
+    pretraining_updates: int = 0  # on demonstrations, before any on the learners' own steps
     limits: dict[str, float] = field(default_factory=dict)  # that the first team to learn must keep
     limited: Sequence[str] = ()  # its agents
     entities: Blocks = field(default_factory=dict)
@@ -52,6 +52,10 @@ class AgentGroups(NamedTuple):
     def names(self) -> list[str]:
         return [name for group in self.groups for name in group.names]
 
+    def take(self, joint: torch.Tensor) -> torch.Tensor:
+        """A batch's (B, agents) -> the learners' (N, B)."""
+        return join([joint[:, group.agents.index].T for group in self.groups])
+
     def split(self, numbers: torch.Tensor) -> Sequence[torch.Tensor]:
         """(N, ...) -> (G, ...) for each group."""
         sizes = [len(group.names) for group in self.groups]
@@ -59,5 +63,5 @@ class AgentGroups(NamedTuple):
 
 
 def join(parts: Sequence[torch.Tensor]) -> torch.Tensor:
-    """The reverse of `Roster.split`."""
+    """The reverse of `AgentGroups.split`."""
     return parts[0] if len(parts) == 1 else torch.cat(list(parts))

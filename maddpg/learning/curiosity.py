@@ -1,6 +1,5 @@
 """A novelty bonus by random network distillation (Burda et al., 2019)."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,11 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from maddpg.core.spaces.layout import Agent
-from maddpg.learning.context import AgentGroups, Context
+from maddpg.learning.add_on import AddOn
 from maddpg.learning.optimizer import Optimizer
 from maddpg.learning.settings import Settings
 from maddpg.learning.step import Metrics, Nets, Plan, Step
-from maddpg.networks.actor import Actor
 from maddpg.networks.cnn import Cnn
 from maddpg.networks.mlp import Mlp
 from maddpg.networks.network import Network
@@ -20,7 +18,7 @@ from maddpg.networks.normalization import Standardizer
 from maddpg.networks.observations import Observations
 
 HIDDEN, CODE, RATE = 64, 32, 1e-3
-MOST_NOVEL = 5  # deviations
+MOST_NOVEL = 5  # standard deviations
 
 
 class Embedding(Network):
@@ -42,26 +40,25 @@ class Embedding(Network):
         return self.body(features)
 
 
-class Curiosity:
-    """For each group, one network learns to give the outputs of another that stays random. It errs
-    where agents have seldom been. The bonus is that error less its mean, so that it gives no
-    reason to prolong an episode, in units of its own spread."""
+class Curiosity(AddOn):
+    """For each group, a predictor learns to give the outputs of a network that stays random. It
+    errs where agents have seldom been. The bonus is that error, standardised: with a mean of 0, it
+    gives no reason to prolong an episode."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        context: Context,
-        agent_groups: AgentGroups,
-        actors: Sequence[Actor],
-    ) -> None:
-        self.settings, self.context, self.agent_groups, self.actors = (
-            settings,
-            context,
-            agent_groups,
-            actors,
-        )
+    name = "curiosity"
+
+    @staticmethod
+    def is_wanted(learner: Any) -> bool:
+        return learner.settings.curiosity > 0
+
+    def __init__(self, learner: Any) -> None:
+        super().__init__(learner)
+        settings, context = self.settings, self.context
+        self.actors, self.places = learner.actors, learner.agent_groups.groups
+        self.largest_bonus = MOST_NOVEL * settings.curiosity
+        learner.source.one_at_a_time = True  # novelty is measured against the rest of a batch
         self.inputs, self.random, self.optimizers = [], [], []
-        for agent, *_ in (actor.agents for actor in actors):
+        for agent, *_ in (actor.agents for actor in self.actors):
             parts = agent, settings.encoder, context.initializer, context.device
             random = Embedding(*parts).requires_grad_(False)
             for name, parameter in random.body.named_parameters():  # outputs of about 1
@@ -69,10 +66,9 @@ class Curiosity:
                     parameter.mul_((2 / parameter.shape[1]) ** 0.5 / parameter.std())
             self.random.append(random)
             self.inputs.append(Standardizer(agent.observation.features).to(context.device))
-            self.optimizers.append(Optimizer(Embedding(*parts), Settings(), "guess", RATE))
-        self.step = Step(
-            nn.ModuleList(each.network for each in self.optimizers), self.optimizers, None
-        )
+            self.optimizers.append(Optimizer(Embedding(*parts), Settings(), "predictor", RATE))
+        predictors = nn.ModuleList(each.network for each in self.optimizers)
+        self.step = Step(predictors, self.optimizers, None)
 
     def standardize(self) -> None:
         for actor, standardizer in zip(self.actors, self.inputs, strict=True):
@@ -81,20 +77,16 @@ class Curiosity:
             standardizer.mean.copy_(mean)
             standardizer.scale.copy_(scale)
 
-    def bonus(self, joint: Observations, seen: Tensor) -> Tensor:
-        """(B, N) for the observations that are `seen`, (B, N), which are then less novel.
-
-        It is in the critic's units, and of a whole horizon: multiply it by 1 - gamma for a step.
-        """
-        settings, plan = self.settings, Plan(self._errors, (("guess",),))
-        bonus = self.step(plan, (joint, seen), self.context.generator)["novelty"]
-        if settings.team_reward or settings.mixer != "none":
-            agents = sum(len(actor.names) for actor in self.actors)
-            bonus = (bonus.sum(1, keepdim=True) / agents).expand_as(bonus)
-        return settings.curiosity * bonus
+    def reward_bonus(self, reached: Observations, counts: Tensor) -> Tensor:
+        """Those observations are then less novel."""
+        plan = Plan(self._errors, (("predictor",),))
+        bonus = self.step(plan, (reached, counts), self.context.generator)["novelty"]
+        if self.learner.as_team:
+            bonus = (bonus.sum(1, keepdim=True) / len(self.learner.names)).expand_as(bonus)
+        return self.settings.curiosity * bonus
 
     def state(self) -> dict:
-        parts = self.agent_groups.groups, self.inputs, self.random, self.optimizers
+        parts = self.places, self.inputs, self.random, self.optimizers
         return {
             group.names[0]: {
                 "input": dict(standardizer.named_buffers()),
@@ -106,17 +98,13 @@ class Curiosity:
         }
 
     def _errors(self, nets: Nets, batch: Any, *_: Any) -> tuple[Tensor, Metrics]:
-        (joint, seen), parts = (
-            batch,
-            (self.agent_groups.groups, self.inputs, self.random, nets.live),
-        )
+        (joint, seen), parts = batch, (self.places, self.inputs, self.random, nets.live)
         novelties, loss = torch.zeros_like(seen), seen.new_zeros(())
-        for place, standardize, random, guess in zip(*parts, strict=True):
+        for place, standardize, random, predictor in zip(*parts, strict=True):
             own = place.own(joint)
             x, counts = standardize(own.features), place.agents.take(seen)[..., 0]
-            errors = F.mse_loss(guess(x, own.pixels), random(x, own.pixels), reduction="none").mean(
-                -1
-            )
+            codes = predictor(x, own.pixels), random(x, own.pixels)
+            errors = F.mse_loss(*codes, reduction="none").mean(-1)
             shares = counts / counts.sum().clamp(min=1)
             loss = loss + (errors * shares).sum()
             errors = errors.detach().sqrt()

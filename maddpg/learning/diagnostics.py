@@ -1,4 +1,4 @@
-"""Figures that show whether an algorithm is learning. Taking them changes no run."""
+"""Metrics that show whether an algorithm is learning. Taking them changes no run."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,21 +9,21 @@ from torch import Tensor
 
 from maddpg.networks.head import ActionHead
 
-FIGURES = ("predicted_return", "real_return", "explained_variance", "saturation", "output_size")
+DIAGNOSTICS = ("predicted_return", "real_return", "explained_variance", "saturation", "output_size")
 
 
 def compare(
     predicted: np.ndarray, real: np.ndarray, logits: Tensor, head: ActionHead
 ) -> dict[str, float]:
-    """The `FIGURES` of one agent, from the steps at which it acted. Unknown ones are NaN."""
+    """The `DIAGNOSTICS` of one agent, from the steps at which it acted. Unknown ones are NaN."""
     if not len(real):
-        return dict.fromkeys(FIGURES, np.nan)
+        return dict.fromkeys(DIAGNOSTICS, np.nan)
     varies = real.var() > 1e-12 * np.square(real).mean()
     explained = 1 - (real - predicted).var() / real.var() if varies else np.nan
     outputs = logits[:, head.continuous].abs()  # without a Box, their mean is NaN
     saturation, size = (outputs.tanh() > 0.98).float().mean(), outputs.median()
     metrics = predicted.mean(), real.mean(), explained, saturation, size
-    return dict(zip(FIGURES, map(float, metrics), strict=True))
+    return dict(zip(DIAGNOSTICS, map(float, metrics), strict=True))
 
 
 @contextmanager

@@ -93,9 +93,9 @@ class InferredPolicies(nn.Module):
 def fit_to_recent_steps(learner: OffPolicy) -> None:
     """Older ones show older policies."""
     size, rng = learner.settings.batch_size, learner.context.rng
-    rows = learner.recent_rows(size, size + 4 * len(learner.replay.latest), rng)
-    batch = learner.sample(rows, learner.rule._replace(n_step=1), rng)._replace(uneven=True)
-    learner.update(Plan(_objective, (("inferred",),)), batch)
+    rows = learner.source.recent_rows(size, size + 4 * len(learner.replay.latest), rng)
+    batch = learner.source.batch_at(rows, learner.rule._replace(n_step=1), rng)
+    learner.update(Plan(_objective, (("inferred",),)), batch._replace(uneven=True))
 
 
 def _objective(nets: Nets, batch: Batch, *_: Any) -> tuple[Tensor, Metrics]:

@@ -1,4 +1,4 @@
-"""What a user's algorithm keeps or reads. A trace would hold that at the value that it had."""
+"""What a user's algorithm or add-on keeps or reads. A trace would freeze it at the value it had."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,24 +6,29 @@ from typing import Any
 
 from maddpg.core.fingerprint import fingerprint
 
-# Ours that change between updates, and that none of our losses reads.
-CHANGING = {"updates", "largest_reward", "scale", "replay", "rollout", "clock", "uneven", "pace"}
-CHANGING |= {"figures", "latest", "logged", "nets", "target", "limits"}
+# Our attributes that change between updates, and that none of our losses reads.
+CHANGING = {"updates", "returns", "scale", "scales", "replay", "source", "clock", "actor_lr_factor"}
+CHANGING |= {"latest", "logged", "nets", "target", "lagrange"}
+LINKS = {"_logging", "active_add_ons", "learner"}  # these lead to what is looked at anyway
 
 
 def traced_state(algorithm: Any) -> Any:
     """It differs once any other attribute, a setting, or a variable that its code reads has."""
-    own = {k: x for k, x in vars(algorithm).items() if k not in CHANGING and k != "_logging"}
-    return fingerprint([own, type(algorithm)])
+    return [
+        fingerprint([{k: x for k, x in vars(own).items() if k not in changing | LINKS}, type(own)])
+        for own, changing in _owners(algorithm)
+    ]
 
 
 @contextmanager
 def without_what_changes(algorithm: Any) -> Iterator[None]:
     """Code inside fails if it reads what changes, and whatever it sets is undone."""
-    progress, algorithm.context.progress = algorithm.context.progress, None
+    owners, progress = _owners(algorithm), algorithm.context.progress
     try:
         with put_back(algorithm):
-            vars(algorithm).update(dict.fromkeys(CHANGING & vars(algorithm).keys()))
+            algorithm.context.progress = None
+            for own, changing in owners:
+                vars(own).update(dict.fromkeys(changing & vars(own).keys()))
             yield
     finally:
         algorithm.context.progress = progress
@@ -31,9 +36,15 @@ def without_what_changes(algorithm: Any) -> Iterator[None]:
 
 @contextmanager
 def put_back(algorithm: Any) -> Iterator[None]:
-    before = dict(vars(algorithm))
+    before = [(vars(own), dict(vars(own))) for own in (algorithm, *algorithm.each_add_on)]
     try:
         yield
     finally:
-        vars(algorithm).clear()
-        vars(algorithm).update(before)
+        for attributes, values in before:
+            attributes.clear()
+            attributes.update(values)
+
+
+def _owners(algorithm: Any) -> list[tuple[Any, set[str]]]:
+    """An add-on's `state` is expected to change, and to reach its losses through `prepare`."""
+    return [(algorithm, CHANGING), *((x, CHANGING | x.saved_names) for x in algorithm.each_add_on)]

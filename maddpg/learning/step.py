@@ -14,7 +14,7 @@ from maddpg.learning.optimizer import Optimizer, Weights
 from maddpg.networks.network import networks_in
 from maddpg.networks.random_generator import RandomGenerator
 
-Metrics = dict[str, Tensor]
+Metrics = dict[str, Any]  # tensors, by name
 Due = Collection[str]  # the roles whose networks move in this update
 
 
@@ -35,9 +35,7 @@ class State(NamedTuple):
 
 
 class Plan(NamedTuple):
-    objective: Callable[
-        [Nets, Any, RandomGenerator, Due], tuple[Tensor, Metrics]
-    ]  # a loss, and figures
+    objective: Callable[[Nets, Any, RandomGenerator, Due], tuple[Tensor, Metrics]]
     phases: tuple[tuple[str, ...], ...]  # for each, the roles that move on one backward pass
     tau: float = 0  # how far the targets then follow
 
@@ -85,7 +83,7 @@ class Step:
             for index in moving:
                 optimizer, old = self.optimizers[index], weights[index]
                 new = optimizer.step(old, optimizer.network.join(gradients), rates[index])
-                # Losses can hold a role still with a figure, since they cannot branch on one.
+                # Losses can hold a role still with a metric, since they cannot branch on one.
                 if (rests := metrics.get(f"{optimizer.role}_rests")) is not None:
                     new = Weights(
                         *(torch.where(rests, *pair) for pair in zip(old, new, strict=True))

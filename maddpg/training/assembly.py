@@ -18,7 +18,7 @@ from maddpg.core.schedules import Progress
 from maddpg.core.spaces.layout import Layout
 from maddpg.core.user_code import blame, name_of, resolve
 from maddpg.data.moments import Moments
-from maddpg.data.replay import Replay, table_spec
+from maddpg.data.replay import EXPERT_ACTIONS, Replay, table_spec
 from maddpg.envs.costs import Meter
 from maddpg.envs.episodes import Stream, blank_rows, check_shapes, derive
 from maddpg.envs.factory import blame_env
@@ -60,10 +60,8 @@ class Assembly:
             self.context.moments.observe(transition.observation)
         self.context.replay.add(trajectory)
         for algorithm in self.algorithms.values():
-            if algorithm.limits:
-                algorithm.limits.observe(trajectory)
-            if algorithm.self_play:
-                algorithm.self_play.observe(trajectory)
+            for add_on in algorithm.each_add_on:
+                add_on.observe(trajectory)
             if not self.collector.lesson:
                 algorithm.observe(trajectory)
         return finished
@@ -274,8 +272,6 @@ def _divide(
 def _check_room(needed: float, device: torch.device, layout: Layout, config: Config) -> None:
     if config.env.workers_on == "ray" and not config.env.workers:
         raise MaddpgError("env.workers_on=ray needs env.workers, the number of Ray actors.")
-    if config.train.cuda_graph and device.type != "cuda":
-        raise MaddpgError("train.cuda_graph=true needs a GPU: device=cuda.")
     if needed > (free := free_memory(device)):
         raise MaddpgError(
             f"agent.hidden={config.agent.get('hidden')} needs over {needed / 1e9:,.0f} GB for "
@@ -298,10 +294,10 @@ def _context(
     spec = table_spec(layout, example, config.env.frame_stack, ensembles)
     if not wants_state(config):
         spec.pop("state", None)
-    shape = len(example.alive), config.env.frame_stack
+    shape = len(example.acting), config.env.frame_stack
     capacity = max(plan.settings.replay_size(*shape) for plan in learning.values())
     if expert:  # a log has room of its own, and a lesson needs only to fit
-        spec["advice"] = spec["actions"]
+        spec[EXPERT_ACTIONS] = spec["actions"]
         capacity = max(capacity, expert.rows) if expert.rule else capacity + expert.rows
     return Context(
         layout,

@@ -24,7 +24,7 @@ from maddpg.settings.resolve import resolve
 from maddpg.settings.stored import CONFIG, read_config, retraining
 from maddpg.training import session
 
-AFRESH = {"cuda_graph": False, "callbacks": [], "baseline": None}
+AFRESH = {"callbacks": [], "baseline": None}
 
 
 def best_response(config: BestResponseConfig) -> dict[str, Any]:

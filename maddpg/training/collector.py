@@ -167,7 +167,7 @@ class Collector:
 
     def _abandon(self, copies: np.ndarray) -> None:
         """Copies where nobody is present are reset before the next step."""
-        self.current.alive[copies] = False
+        self.current.acting[copies] = False
         for flags in (x for x in (self.current.present, self.current.paused) if x is not None):
             flags[copies] = False
 

@@ -71,7 +71,7 @@ class Pretraining:
             collector.findings["dropped transitions"] = log.dropped
         for start in range(0, len(episode), ROWS_AT_ONCE):
             rows = slice(start, start + ROWS_AT_ONCE)
-            context.moments.observe(Observation(seen.features[rows], seen.alive[rows]))
+            context.moments.observe(Observation(seen.features[rows], seen.acting[rows]))
         context.progress.time_limit = log.time_limit
         context.progress.lengths_vary = log.lengths_vary
         self.stage.logged = len(episode)
@@ -114,8 +114,6 @@ class Pretraining:
     def _copy(self, timed: float) -> None:
         stage = self.stage
         for cloning in self._clonings:
-            if not stage.copied:
-                cloning.algorithm.team_actors.standardize(self.context)
             cloning.update(stage.copied)
         updates = min(2 * stage.rows, np.clip(stage.rows // 2, USUAL_COPYING, MOST_COPYING))
         late = (timed - LESSON_TIME) / (COPYING_TIME - LESSON_TIME)
@@ -129,10 +127,10 @@ class Pretraining:
         if alone and self.collector.rule:  # a copy of the rule is all that was asked for
             stage.studied = 1
             return
-        context.study = min(stage.rows, MOST_STUDY)
+        context.pretraining_updates = min(stage.rows, MOST_STUDY)
         context.progress.spent = stage.studied * alone  # so that the rates fall
-        updates = min(STUDIED_AT_ONCE, context.study)
+        updates = min(STUDIED_AT_ONCE, context.pretraining_updates)
         for algorithm in self.algorithms:
-            algorithm.study(updates)
+            algorithm.pretrain(updates)
         late = (timed - COPYING_TIME) / ((1 if alone else STUDY_TIME) - COPYING_TIME)
-        stage.studied = max(stage.studied + updates / context.study, late)
+        stage.studied = max(stage.studied + updates / context.pretraining_updates, late)

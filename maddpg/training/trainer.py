@@ -367,9 +367,8 @@ class Trainer:
         """The two ways in which validation has a part in training."""
         if self.parts.pretraining:
             self.parts.pretraining.watch(verdict.scores)
-        limits = self.parts.algorithms[self.parts.scored_team].limits
-        if limits and self.config.train.eval_kwargs:
-            limits.allow_for(verdict.costs)
+        for add_on in self.parts.algorithms[self.parts.scored_team].each_add_on:
+            add_on.after_validation(verdict.costs)
 
     def _retire_best(self) -> None:
         """Training has gone on without validation, so the run now stands for its last policy."""
@@ -405,8 +404,8 @@ class Trainer:
         if run_state.last_shortfall and run_state.last_score is not None:
             self.warn(
                 "below_baseline",
-                f"policies/last scores {run_state.last_score:.4g} in validation, which is below the "
-                f"baseline's {run_state.last_score + run_state.last_shortfall:.4g}.",
+                f"policies/last scores {run_state.last_score:.4g} in validation, which is below "
+                f"the baseline's {run_state.last_score + run_state.last_shortfall:.4g}.",
             )
         self.health.check_result(test.scores, test.random_scores, test.result["costs"])
 

@@ -147,13 +147,15 @@ def test_the_two_step_game(agent, best):
 
 
 def test_curiosity_pays_for_what_is_new_and_nothing_on_average():
-    curiosity = first_algorithm(build(probes.Probe, {"agent.curiosity": 1})).curiosity
+    curiosity = first_algorithm(build(probes.Probe, {"agent.curiosity": 1})).active_add_ons[
+        "curiosity"
+    ]
     old, new = torch.eye(3)[[0, 1] * 16].repeat(1, 2), torch.eye(3)[[2]].repeat(1, 2)
     for _ in range(100):
-        curiosity.bonus(Observations(old), torch.ones(32, 2))
+        curiosity.reward_bonus(Observations(old), torch.ones(32, 2))
     seen = torch.ones(33, 2)
     seen[0] = 0
-    bonus = curiosity.bonus(Observations(torch.cat([old, new])), seen)
+    bonus = curiosity.reward_bonus(Observations(torch.cat([old, new])), seen)
     assert (bonus[-1] > 1).all() and (bonus[1:-1] < 0).all() and not bonus[0].any()
 
 

@@ -95,7 +95,7 @@ def test_the_losses():
 @pytest.mark.parametrize("length", [1, 4, 50])
 def test_a_rollout_is_cut_within_episodes_and_loses_no_step(length):
     parts = build(Pauses, {"agent.rollout_steps": 60, "env.num_envs": 3}, "mappo", steps=20)
-    numbers = first_algorithm(parts).rollout.cut(length)
+    numbers = first_algorithm(parts).source.rollout.cut(length)
     assert sorted(numbers[numbers != PADDING]) == list(range(60))
     assert len(numbers) == min(length, 9)
     for run in (run[run != PADDING] for run in numbers.T):
@@ -112,9 +112,9 @@ def test_the_old_probabilities_are_those_that_played(settings, monkeypatch):
     updates = spy_on(monkeypatch, learner, "update")
     for _ in range(3):  # the weights and the input statistics move, in the middle of episodes
         played = []
-        while not learner.rollout.is_full:
+        while not learner.source.rollout.is_full:
             parts.step()
-            rows = learner.rollout.rows[len(played)]
+            rows = learner.source.rollout.rows[len(played)]
             actions = learner.agent_groups.groups[0].actions.take(
                 learner.replay.tables["actions"][rows]
             )
@@ -132,7 +132,7 @@ def test_actors_that_stray_rest_and_slow_down():
         keys = {"agent.rollout_steps": 160, "agent.epochs": 10, "agent.actor_lr": 5e-3}
         learner = first_algorithm(build(Pauses, keys | {"agent.max_kl": max_kl}, "mappo", steps=20))
         learner.learn()
-        return learner.optimizers["actor/a"].weights.steps.item(), learner.pace[0]
+        return learner.optimizers["actor/a"].weights.steps.item(), learner.actor_lr_factor[0]
 
     steps, pace = steps_and_pace(1e-4)
     assert 1 <= steps < 5 and pace == 0.8

@@ -38,18 +38,18 @@ def play_at_random(seed, copies, capacity, steps):
     )
     replay.priorities.append(Priorities(capacity, PrioritySettings()))
     for time in range(steps):
-        if (idle := ~current.alive.any(1)).any():
+        if (idle := ~current.acting.any(1)).any():
             first = observe(np.ones((idle.sum(), 2), bool))
-            current.features[idle], current.alive[idle] = first.features, True
-        leaving = current.alive & (rng.random((copies, 2)) < 0.15)
+            current.features[idle], current.acting[idle] = first.features, True
+        leaving = current.acting & (rng.random((copies, 2)) < 0.15)
         cut = leaving & (rng.random((copies, 2)) < 0.5)
         rewards, actions = rng.normal(size=(2, copies, 2)).astype(np.float32)
-        step = Step(observe(current.alive & ~leaving), rewards, leaving & ~cut, cut)
+        step = Step(observe(current.acting & ~leaving), rewards, leaving & ~cut, cut)
         for copy in range(copies):
             taken[current.features[copy, 0]] = {
                 "next": step.observation.features[copy, 0],
-                "acted": current.alive[copy].copy(),
-                "present": step.observation.alive[copy] | cut[copy],
+                "acted": current.acting[copy].copy(),
+                "present": step.observation.acting[copy] | cut[copy],
                 "someone_left": leaving[copy].any(),
                 "rewards": rewards[copy],
                 "actions": actions[copy],
@@ -122,7 +122,7 @@ def test_an_update_gives_its_samples_their_errors_as_priorities():
         Fixed, {"agent.priority": {"enabled": True, "alpha": 0.5}, "agent.reward_scale": 1}, steps=1
     )
     first_algorithm(parts).step()  # Q starts near 0, so the mean error is 4
-    np.testing.assert_allclose(first_algorithm(parts).priorities.blocks[0, :8], 2, atol=0.02)
+    np.testing.assert_allclose(first_algorithm(parts).source.priorities.blocks[0, :8], 2, atol=0.02)
 
 
 def test_stacked_frames_are_stored_once_and_come_back_as_they_were_played():
@@ -138,7 +138,7 @@ def test_stacked_frames_are_stored_once_and_come_back_as_they_were_played():
     parts, played = build(Film, overrides), {}
     for _ in range(12):
         before = parts.collector.current.pixels.copy(), parts.context.replay.latest.copy()
-        fresh = not parts.collector.current.alive.any()
+        fresh = not parts.collector.current.acting.any()
         parts.step()
         if not fresh:
             played |= {
@@ -168,6 +168,6 @@ def test_a_move_that_awaits_its_reply_keeps_its_priority():
     parts = build("classic/tictactoe", keys | {"env.num_envs": 8}, "dqn", steps=3)
     learner, links = first_algorithm(parts), parts.context.replay.links
     learner.step()
-    answered, replies, waiting = learner.priorities.blocks.ravel()[:24].reshape(3, 8)
+    answered, replies, waiting = learner.source.priorities.blocks.ravel()[:24].reshape(3, 8)
     assert (links.status[16:24, 0] == 1).all() and (waiting == 1).all() and (answered < 1).all()
     np.testing.assert_allclose(replies, 1e-3**0.6)  # the other player's, with nothing to learn from

@@ -10,7 +10,7 @@ import maddpg
 from maddpg.benchmark.probe import Budget
 from maddpg.data.returns import Links, ReturnRule
 from maddpg.data.trajectory import Transition
-from maddpg.learning.limits import Limits
+from maddpg.learning.limits import Lagrange
 from maddpg.learning.value_scale import ValueScale
 from tests import combination_game as game
 from tests.helpers import (
@@ -98,7 +98,7 @@ def test_prices_follow_the_excess_in_any_units():
         (algorithm := first_algorithm(parts)).measure()
         for _ in range(40):
             parts.step()
-        return algorithm.limits.weights()[0, 0]
+        return algorithm.active_add_ons["limits"].lagrange.weights()[0, 0]
 
     tight = price(1, 1)  # random play spends 20 / 3
     assert price(1, 100) < 0.06 and tight > 0.35
@@ -111,14 +111,14 @@ def steered(length, right_price, lesson=0):
     At `right_price` they spend 1 a step, and the limit is 168. Two copies play, and one counts.
     """
     rewards, rng, rate = ValueScale(1, [np.arange(1)]), np.random.default_rng(0), 2.5
-    limits = Limits({"cost": 168.0}, rewards, copies=2, patience=1000)
+    limits = Lagrange({"cost": 168.0}, rewards, num_envs=2, patience=1000)
     limits.counted[0] = False
     for time in range(7500):
         if (age := time % length) == 0:
             luck = rng.normal(1, 0.05)
         if 2 * time >= lesson:
-            rewards.spread[:] = limits.scales[0].spread[:] = 1
-            rate += (2 / (1 + (limits.prices()[0] / right_price) ** 2) - rate) / 100
+            rewards.std[:] = limits.scales[0].std[:] = 1
+            rate += (2 / (1 + (limits.multipliers()[0] / right_price) ** 2) - rate) / 100
         step = SimpleNamespace(observation=SimpleNamespace(over=np.full(2, age == length - 1)))
         costs = np.full((2, 1), luck * rate)
         limits.observe([Transition(None, np.full(2, age), None, None, step, costs)])

@@ -58,11 +58,12 @@ def test_the_cutoff_is_a_share_of_the_likeliest_allowed_option():
 
 
 def test_the_average_weighs_update_k_by_its_square():
-    rivals = first_algorithm(build(Lopsided, TEAMS)).self_play
+    learner = first_algorithm(build(Lopsided, TEAMS))
     for update in range(1, 201):
-        rivals.live.each[0].flat.fill_(update)
-        rivals.follow(update)
-    assert rivals.policy()[0].flat.mean().item() == pytest.approx(150.5, abs=0.1)
+        learner.actors[0].flat.fill_(update)
+        learner.updates[0] = update
+        learner.active_add_ons["self_play"].after_updates()
+    assert learner.policy()[0].flat.mean().item() == pytest.approx(150.5, abs=0.1)
 
 
 @pytest.mark.parametrize(

@@ -24,17 +24,17 @@ def test_the_mean_and_spread_match_values_worked_out_by_hand():
     # m = (10 + 0.5 m + 20) / 2, so m = 20. The deviations are 10 + 10 - 20 and 20 - 20.
     scale = ValueScale(1, [np.array([0])])
     scale.measure(outcomes([10, 20], [0.5, 0]))
-    assert (scale.mean[0], scale.spread[0], scale.unit()[0]) == (20, 0, 20)
+    assert (scale.mean[0], scale.std[0], scale.unit()[0]) == (20, 0, 20)
     # m = 3 / (1 - 0.5) = 6, with deviations of -2 and 2.
     scale = ValueScale(1, [np.array([0])])
     scale.measure(outcomes([1, 5], [0.5, 0.5]))
-    assert (scale.mean[0], scale.spread[0]) == (6, 2)
+    assert (scale.mean[0], scale.std[0]) == (6, 2)
 
 
 def test_agents_in_one_pool_get_one_scale_and_others_their_own():
     scale = ValueScale(3, [np.array([0, 1]), np.array([2])])
     scale.measure(outcomes([[0, 2, 100], [0, 2, 300]], [0, 0]))
-    assert (scale.mean.tolist(), scale.spread.tolist()) == ([1, 1, 200], [1, 1, 100])
+    assert (scale.mean.tolist(), scale.std.tolist()) == ([1, 1, 200], [1, 1, 100])
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -151,7 +151,7 @@ def test_workers_outlast_a_schedulers_signals():
     with closing(make_batched(EnvConfig(num_envs=1, workers=1), probes.Probe)) as env:
         for name in ("SIGUSR1", "SIGUSR2", "SIGHUP", "SIGINT", "SIGTERM"):
             env.workers[0].process.send_signal(signal.Signals[name])
-        assert env.reset(np.array([0]), np.array([0])).alive.all()
+        assert env.reset(np.array([0]), np.array([0])).acting.all()
 
 
 def test_a_scripts_dataclass_keeps_its_fields_in_a_worker():

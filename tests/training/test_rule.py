@@ -90,9 +90,13 @@ def test_a_dip_in_validation_tightens_the_pull_and_luck_does_not():
     progress.steps, progress.spent = 1, 0.5
     for scores in ([-10.0, -20.0], [-13.0, -18.0], [-9.0, -19.0]):
         own.watch(np.array(scores))
-    assert imitation.pull(progress) == imitation.pull(Progress(steps=1, spent=0.5))
+    assert imitation.cloning_weight(progress) == imitation.cloning_weight(
+        Progress(steps=1, spent=0.5)
+    )
     own.watch(np.array([-10.2, -20.2]))
-    assert imitation.pull(progress) == pytest.approx(imitation.pull(Progress(steps=1, spent=0.2)))
+    assert imitation.cloning_weight(progress) == pytest.approx(
+        imitation.cloning_weight(Progress(steps=1, spent=0.2))
+    )
 
 
 def test_a_learner_never_dips_below_the_rule_and_ends_better(capsys):

@@ -1,0 +1,109 @@
+"""An add-on of one class works with any algorithm."""
+
+import numpy as np
+import pytest
+import torch
+
+import maddpg
+from maddpg.algorithms import Maddpg, Mappo
+from maddpg.benchmark.probe import Budget
+from maddpg.learning.add_on import AddOn
+from maddpg.learning.limits import QLimits
+from tests.helpers import (
+    QUICK,
+    build,
+    first_algorithm,
+    metrics,
+    quick_train,
+    weights,
+    whole_and_part,
+)
+
+
+class Calm(AddOn):
+    """It pulls the actors' outputs toward -1, harder with each step that is played."""
+
+    def build(self):
+        self.steps = np.zeros(1)
+
+    def observe(self, trajectory):
+        self.steps += len(trajectory)
+
+    def prepare(self, batch):
+        return {"calm": batch.actions.new_full((), 10 * self.steps[0])}
+
+    def loss_terms(self, nets, batch, policy, noise):
+        if policy is None:
+            return {}
+        sizes = torch.cat([(logits + 1).square().mean((1, 2)) for logits in policy.logits])
+        return {"calm_loss": batch.extras["calm"] * sizes}
+
+    def state(self):
+        return {"steps": self.steps}
+
+    def metrics(self):
+        return {"calm_steps": float(self.steps[0])}
+
+
+class Frozen(Calm):
+    """A trace would hold the number that it reads."""
+
+    def loss_terms(self, nets, batch, policy, noise):
+        return {"calm_loss": float(self.steps[0]) * policy.logits[0].mean((1, 2))}
+
+
+def extended(base, *add_ons):
+    return type("Extended", (base,), {"add_ons": (*base.add_ons, *add_ons)})
+
+
+@pytest.mark.parametrize(
+    ("base", "keys"),
+    [(Maddpg, {"agent.patient_actors": False}), (Mappo, {"agent.rollout_steps": 32})],
+)
+def test_it_changes_what_is_learned_and_resumes(base, keys):
+    own = {"agent.algorithm": extended(base, Calm)}
+    keys = keys | {"env.num_envs": 4, "agent.actor_lr": 0.01, "train.eval_episodes": 0}
+
+    def train(overrides=own):
+        return quick_train(Budget, 200, keys | overrides, agent=base.family)
+
+    whole, part = whole_and_part(train, 120)
+    resumed = maddpg.train(Budget, 200, resume=part, overrides=own, quiet=True)
+    assert weights(part) == weights(whole)
+    assert metrics(part)[-1]["calm_steps"] == 50
+    seen = Budget().reset(seed=0)[0]
+    calm, plain = (run.policy.act(seen)["a"].item() for run in (resumed, train({})))
+    assert calm < plain - 0.1
+
+
+def test_it_compiles_unless_its_loss_reads_what_changes(monkeypatch):
+    monkeypatch.setattr(torch, "compile", lambda function, **_: function)  # the trace decides
+
+    def learn(add_on):
+        keys = QUICK | {"agent.algorithm": extended(Maddpg, add_on), "agent.hidden": [4]}
+        parts = build(Budget, keys | {"train.compile": True, "env.num_envs": 4}, steps=16)
+        for _ in range(3):
+            parts.step()
+            parts.learn()
+        return first_algorithm(parts).engine
+
+    assert len(learn(Calm)._kernels) == 1
+    with pytest.raises(maddpg.MaddpgError, match="a number that changes"):
+        learn(Frozen)
+
+
+def test_a_subclass_takes_the_place_of_a_built_in_one():
+    class Ignored(QLimits):
+        def actor_terms(self, *arguments):
+            return {}
+
+    def actors(algorithm):
+        keys = QUICK | {"agent.algorithm": algorithm, "env.limits.cost": 1, "env.num_envs": 4}
+        parts = build(Budget, keys, steps=20)
+        for _ in range(3):
+            parts.step()
+            parts.learn()
+        assert list(first_algorithm(parts).active_add_ons) == ["limits"]
+        return first_algorithm(parts).actors[0].flat
+
+    assert not actors(extended(Maddpg, Ignored)).equal(actors(Maddpg))
