@@ -10,6 +10,7 @@ from pydantic import Field
 from torch import Tensor
 
 from maddpg.acting.behaviour import Behaviour
+from maddpg.core import automatic
 from maddpg.core.checks import Natural, NonNegative, Positive
 from maddpg.core.schedules import Noise
 from maddpg.data.batch import Batch
@@ -27,9 +28,6 @@ from maddpg.networks.distribution import Distribution
 from maddpg.networks.head import Relaxation
 from maddpg.networks.mlp import Norm
 from maddpg.networks.random_generator import RandomGenerator, Source, random_like
-
-# logit_penalty=auto: it keeps early actors off the bounds, and lets late ones reach them.
-FIRST_PENALTY, LAST_PENALTY = 1e-2, 5e-4
 
 
 class Maddpg(OffPolicy):
@@ -49,7 +47,7 @@ class Maddpg(OffPolicy):
         twin_critics: bool = False  # targets take the lower of two critics
         critic_first: bool = False  # actors climb their critics as those are after their step
         target_actor: bool = False  # next actions come from slow copies of the actors
-        target_noise: Annotated[NonNegative, BOXES] = 0.0  # the spread of noise on those actions
+        target_noise: Annotated[NonNegative, BOXES] = 0.0  # the std of noise on those actions
         target_noise_clip: Annotated[NonNegative, needs("target_noise")] = 0.5  # its largest size
         # Teammates' Boxes in an actor's loss: from the replay, or from their actors.
         teammate_actions: Annotated[Literal["played", "current"], BOXES, TEAMMATES] = "current"
@@ -126,8 +124,7 @@ class Maddpg(OffPolicy):
         """The mean of penalty * logits^2 - Q(x, a_i = mu_i(o_i)). (G, B), 2 x (G, B, A) -> (G,)."""
         settings, head = self.settings, self.heads[batch.agents[0]]
         if (on_boxes := settings.logit_penalty) == "auto":
-            on_boxes = LAST_PENALTY + FIRST_PENALTY * (1 - batch.spent) ** 6
-            on_boxes = LAST_PENALTY if self.context.imitates else on_boxes  # a rule may sit there
+            on_boxes = automatic.logit_penalty(batch.spent, self.context.imitates)
         penalty = head.penalty(logits, on_boxes, settings.discrete_penalty)
         if variety := settings.discrete_variety:
             acted = batch.weights[..., None]

@@ -44,7 +44,7 @@ class Mappo(Algorithm):
     Source = RolloutSource
 
     class Settings(CriticSettings, Algorithm.Settings):
-        # The steps between rounds of updates, in all copies together.
+        # The steps between rounds of updates, in all environments together.
         rollout_steps: Annotated[int, Field(ge=2, le=2**24)] = 2048
         epochs: Annotated[int, Field(ge=1, le=1000)] = 4  # passes over a rollout
         minibatches: Count = 4  # the updates in a pass
@@ -53,7 +53,7 @@ class Mappo(Algorithm):
         max_kl: Positive | None = 0.05  # the KL from the rollout's policy past which actors rest
         gae_lambda: Fraction = 0.95  # the λ of returns
         entropy_bonus: Annotated[NonNegative, CHOICES] = 0.01  # for discrete actions
-        # The first spread of Boxes, before tanh. null: 0.6, or that of the policy given as `init`.
+        # The first std of Boxes, before tanh. null: 0.6, or that of the policy given as `init`.
         initial_std: Annotated[Annotated[float, Field(ge=0.01, le=2.5)] | None, BOXES] = None
 
         def check(self, num_envs: int) -> None:
@@ -119,7 +119,7 @@ class Mappo(Algorithm):
 
     def losses(self, nets: Nets, batch: Steps, noise: RandomGenerator, due: Due) -> Metrics:
         (values,) = nets.live.critic(batch.observations, batch.actions[:, :0]).twins
-        policy = nets.live.actor(batch.observations)
+        policy = nets.live.actor(batch.observations, actions=batch.actions)
         change, bonus = _log_ratios(policy, batch), policy.discrete_entropy()
         returns = [own.returns for own in batch.groups]
         metrics = {
@@ -128,7 +128,9 @@ class Mappo(Algorithm):
         }
         with torch.no_grad():
             if self.settings.actor_network:  # its dropout's noise is no move of the policy
-                change = _log_ratios(nets.fixed.actor(batch.observations), batch)
+                change = _log_ratios(
+                    nets.fixed.actor(batch.observations, actions=batch.actions), batch
+                )
             acted = self.agent_groups.take(batch.weights)
             shares = acted / acted.sum(1, keepdim=True).clamp(min=1)
             kl = ((change.exp() - 1 - change) * shares).sum(1)

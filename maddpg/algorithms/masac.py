@@ -22,7 +22,7 @@ from maddpg.networks.distribution import Distribution
 from maddpg.networks.network import Network
 
 LOG_TEMPERATURE_RANGE = (-12.0, 3.0)  # a target that cannot be met must not send it to infinity
-DRAWN = Needs(lambda *_: False, "MASAC's actors draw their own actions")
+DRAWN = Needs(lambda *_: False, "MASAC's actors sample their own actions")
 
 
 class Temperatures(nn.ModuleList):

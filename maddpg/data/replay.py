@@ -96,6 +96,7 @@ class Replay:
         self.links = Links(capacity, len(layout.names), limits)
         self.written = np.zeros(1, np.int64)
         self.latest = np.zeros(num_envs, np.int64)  # the row that each environment has reached
+        self.with_acting = False  # whether `read` says who acts: team policies ask for it
         self.priorities: list[Priorities] = []
         self._frame_widths = [agent.observation.pixels // frame_stack for agent in layout.agents]
 
@@ -190,6 +191,9 @@ class Replay:
         """
         stacks = [self.send(self._stack(rows.ravel())) for rows in wanted]
         found = [self._observations(stack) for stack in stacks]
+        if self.with_acting:  # an agent that is cut off is valued as if it played on
+            acting = (np.isin(self.links.status[r.ravel()], (ACTING, TRUNCATED)) for r in wanted)
+            found = [x._replace(acting=self.send(a)) for x, a in zip(found, acting, strict=True)]
         if burn_in is not None:
             every = np.vstack(wanted)
             ages = (self.written[0] - 1 - every) % self.capacity

@@ -208,7 +208,7 @@ class Algorithm(ABC):
             if self.actors_role not in due:
                 policy = None
             elif policy is None and self.active_add_ons:
-                policy = nets.live.actor(batch.observations)
+                policy = nets.live.actor(batch.observations, actions=batch.actions)
             for add_on in self.each_add_on:
                 terms = add_on.loss_terms(nets, batch, policy, noise)
                 taken = ", ".join(terms.keys() & metrics.keys())

@@ -5,19 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from maddpg.core import automatic
 from maddpg.data.delay import reward_delay
 from maddpg.data.returns import ReturnRule
 from maddpg.learning.context import Context
 
 MAX_HORIZON = 200  # steps that a measurement of returns looks ahead
-HORIZON_SHARE, HORIZON_RANGE = 0.4, (10, 100)  # gamma=auto: 1 / (1 - gamma), of the time limit
-SHORT_GAME, UNDISCOUNTED = 50, 0.999  # gamma=auto in self-play, if episodes end in so many steps
-AUTO_STEPS = 3  # n_step=auto: the most
-MOSTLY_RANDOM = 0.5  # an epsilon
 
 
 class Returns:
     is_game = False  # a discount would change its equilibrium
+    _lengths_varied: bool | None = None  # at the latest update
 
     def __init__(
         self, settings: Any, context: Context, names: Sequence[str], team: Sequence[str]
@@ -32,25 +30,14 @@ class Returns:
 
     def rule(self) -> ReturnRule:
         steps, until_paid = getattr(self.settings, "n_step", 1), False
-        if steps == "auto" and self.settings.epsilon.end >= MOSTLY_RANDOM:
-            steps = 1  # what follows an action is then chance, and no guide to the best play
-        elif steps == "auto":
-            # Longer returns bring a crash or a rare reward back sooner, but value an action by what
-            # older policies did after it. With neither to wait for, that only does harm.
-            steps, until_paid = AUTO_STEPS, not self.context.progress.lengths_vary
-        if delay := int(self.delay[0]):  # a return must reach its first action's reward
-            steps, until_paid = max(steps, delay + 1), False
+        if steps == "auto":
+            known = self.context.progress, self.settings.epsilon.end, int(self.delay[0])
+            steps, until_paid = automatic.return_steps(*known)
         return self._rule._replace(n_step=steps, gamma=self.gamma(), until_paid=until_paid)
 
     def gamma(self) -> float:
-        progress, (shortest, longest) = self.context.progress, HORIZON_RANGE
-        if self.settings.gamma != "auto":
-            return self.settings.gamma
-        short = not progress.time_limit and progress.steps < SHORT_GAME * progress.episodes
-        if self.is_game and short:
-            return UNDISCOUNTED
-        horizon = HORIZON_SHARE * progress.time_limit or longest
-        return 1 - 1 / min(max(horizon, shortest), longest)
+        gamma = self.settings.gamma
+        return automatic.discount(self.context.progress, self.is_game) if gamma == "auto" else gamma
 
     def far_rule(self, horizons: int) -> ReturnRule:
         """Returns that look so many times 1 / (1 - gamma) steps ahead."""
@@ -63,6 +50,15 @@ class Returns:
         if delay > self.delay[0]:
             self.delay[0] = delay
             context.announce(f"Rewards come late, so returns span {self.rule().n_step} steps.")
+
+    def watch_lengths(self) -> None:
+        before, self._lengths_varied = self._lengths_varied, self.context.progress.lengths_vary
+        follows = "auto" in (self.settings.n_step, self.settings.forget)
+        if before is False and self._lengths_varied and follows:
+            self.context.announce(
+                "Episodes now vary in length, so n_step=auto and forget=auto change. See "
+                "docs/automatic.md."
+            )
 
     def measure_rewards(self) -> None:
         self.largest_reward[0] = self._largest_reward()

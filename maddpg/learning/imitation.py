@@ -71,10 +71,10 @@ class Imitation(AddOn):
     ) -> Metrics:
         if policy is None:
             return {}
-        actors, losses = nets.live.actor, []
-        each = actors(batch.observations).groups, actors.places, batch.groups
-        for group, place, own in zip(*each, strict=True):
-            expert = place.actions.take(batch.extras["expert_actions"])
+        actors, expert_actions, losses = nets.live.actor, batch.extras["expert_actions"], []
+        groups = actors(batch.observations, actions=expert_actions).groups
+        for group, place, own in zip(groups, actors.places, batch.groups, strict=True):
+            expert = place.actions.take(expert_actions)
             distance = cloning_loss(group, expert, self.learner.temperature, 1, LINEAR_SHARE)
             losses.append((own.weights * distance).mean(1))
         return {"cloning_loss": batch.extras["cloning_weight"] * join(losses)}
@@ -107,7 +107,8 @@ class BehaviourCloning:
 
     def _objective(self, nets: Nets, batch: Any, *_: Any) -> tuple[Tensor, Metrics]:
         (observations, expert_actions), actors, losses = batch, nets.live.actor, []
-        for policy, place in zip(actors(observations).groups, actors.places, strict=True):
+        groups = actors(observations, actions=expert_actions).groups
+        for policy, place in zip(groups, actors.places, strict=True):
             own, logits = place.actions.take(expert_actions), policy.logits
             penalty = policy.head.penalty(logits, BOX_PENALTY, CHOICE_PENALTY / self.temperature)
             distance = cloning_loss(policy, own, self.temperature, 0, 1)

@@ -52,7 +52,7 @@ class OffPolicy(Algorithm):
             self.check_finite()
 
     def pretrain(self, updates: int) -> None:
-        self.clock.study(updates)
+        self.clock.pretrain(updates)
         self.learn()
 
     def update_round(self) -> None:
@@ -64,6 +64,7 @@ class OffPolicy(Algorithm):
         # Actors that come from `init` have a rise of their own.
         risen = np.inf if context.warm_start else self.updates[0]
         self.set_rates(self.clock.actor_lr_factor(risen))
+        self.returns.watch_lengths()
         self.source.forget()
         while self.updates[0] < due:
             self.step()

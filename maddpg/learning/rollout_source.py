@@ -91,7 +91,7 @@ class RolloutSource(BatchSource):
         learner, rollout = self.learner, self.rollout
         now, actions = rollout.read(part, self.burn_in)
         with torch.no_grad():
-            self._policy = learner.nets.actor(now)
+            self._policy = learner.nets.actor(now, actions=actions)
             own = [place.actions.take(actions) for place in learner.agent_groups.groups]
             played = self._policy.log_probability(own)
         reached = rollout.read_next(part, self.burn_in)

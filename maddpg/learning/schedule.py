@@ -15,7 +15,7 @@ class Clock:
         self.every = LATER_EVERY if settings.update_every == "auto" else settings.update_every
         self.skipped = np.zeros(1, np.int64)  # updates that fell due during the warm-up
         self.rounds = np.zeros(1, np.int64)  # that have fallen due by update_clock=episode
-        self.studied = np.zeros(1, np.int64)  # updates on a rule's or a log's steps
+        self.pretrained = np.zeros(1, np.int64)  # updates on demonstrations
 
     def observe(self, trajectory: Trajectory) -> None:
         if self.settings.update_clock == "episode" and (every := self.every):
@@ -32,13 +32,13 @@ class Clock:
         due = settings.updates * sum(elapsed // every for elapsed, every in clocks if every)
         if progress.steps <= settings.warmup_steps:
             self.skipped[0] = due
-        return due - int(self.skipped[0]) + int(self.studied[0])
+        return due - int(self.skipped[0]) + int(self.pretrained[0])
 
-    def study(self, updates: int) -> None:
+    def pretrain(self, updates: int) -> None:
         """So many more fall due, in place of those that the steps so far would have brought."""
-        owed = self.due() - self.studied
+        owed = self.due() - self.pretrained
         self.skipped += owed
-        self.studied += updates
+        self.pretrained += updates
 
     def expected(self, steps: int) -> float:
         """By `steps`, at least. Episodes may grow much longer, so those that count are left out."""
@@ -60,7 +60,7 @@ class Clock:
         return share * self.progress.share * (self.progress.steps > 0)
 
     def state(self) -> dict:
-        return {"skipped": self.skipped, "rounds": self.rounds, "studied": self.studied}
+        return {"skipped": self.skipped, "rounds": self.rounds, "studied": self.pretrained}
 
     def _ticks(self, steps: int) -> int:
         """Steps, with the eager ones counted several times."""

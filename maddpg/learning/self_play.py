@@ -102,8 +102,8 @@ class SelfPlay(AddOn):
     @torch.no_grad()
     def prepare(self, batch: Any) -> dict[str, Tensor]:
         logits = torch.zeros_like(batch.actions)
-        own = zip(self.live.places, self.magnet(batch.observations).logits, strict=True)
-        for place, values in own:
+        magnet = self.magnet(batch.observations, actions=batch.actions)
+        for place, values in zip(self.live.places, magnet.logits, strict=True):
             place.actions.put(logits, values)
         kl_weight, barrier = (logits.new_full((), weight) for weight in self.weights())
         return {"magnet_logits": logits, "kl_weight": kl_weight, "barrier": barrier}

@@ -47,7 +47,7 @@ def best_response(config: BestResponseConfig) -> dict[str, Any]:
     try:
         exact = GameTree(task).exploitability(policy)
     except NotExact as reason:
-        why = f"There is no exact figure, since {reason}."
+        why = f"There is no exact value, since {reason}."
     else:
         result |= {"exploitability": exact.mean, "exploitability_by_team": exact.by_team}
         lines += [f"A best reply to '{name}' gains {x:.4f}." for name, x in exact.by_team.items()]
@@ -81,9 +81,11 @@ def _train_against(
         ways += [forced(way, False) for way in ways if way.draws]
     with Arena(task, config.episodes, config.seed, max_steps=config.max_steps) as arena:
         frozen, own = arena.sides(policy, arena.teams[team])
-        trial = arena.ids("validation")
+        validation = arena.ids("validation")
         candidates = (arena.sides(way, arena.teams[team])[1] for way in ways)
-        best = max(candidates, key=lambda x: arena.play({**frozen, **x}, team, trial)[0][1].mean())
+        best = max(
+            candidates, key=lambda x: arena.play({**frozen, **x}, team, validation)[0][1].mean()
+        )
         (before, first), (after, second) = (arena.play({**frozen, **x}, team) for x in (own, best))
 
     units = np.unique([first, second], axis=1, return_inverse=True)[1].ravel()
@@ -121,12 +123,12 @@ def _training_config(config: BestResponseConfig, task: EnvConfig) -> Config:
     opponents = [name for name in task.teams if name != config.team]
     run = {
         "name": f"best_response-{task.name}-{config.team}",
-        "env": {"teams": task.teams},
+        "env": {"teams": task.teams, "num_envs": task.num_envs},
         "train": stored.get("train", {}) | AFRESH,
     }
     training = resolve([Layer("run", run, "env"), *retraining(stored, opponents, changes, home)])
     task = replace(task, solved_score=None, limits={})  # the first team's
-    return replace(training, env=task, open_keys=training.open_keys - {"env.num_envs"})
+    return replace(training, env=task)
 
 
 def _describe(result: dict[str, Any]) -> list[str]:

@@ -151,13 +151,9 @@ class Collector:
         )
         self.log.add(played, step.rewards)
         finished = self.log.returns[over := self.current.over]
-        if len(finished):
-            progress.first_length = progress.first_length or int(self.lengths[over][0])
-            progress.lengths_vary |= bool((self.lengths[over] != progress.first_length).any())
-            timed_out = self.lengths[over & truncated.any(1)]
-            progress.time_limit = int(timed_out.max(initial=progress.time_limit))
+        for length, was_cut in zip(self.lengths[over], truncated.any(1)[over], strict=True):
+            progress.count_episode(int(length), bool(was_cut))
         progress.steps += self.env.num_envs
-        progress.episodes += len(finished)
         return transition, finished
 
     def note_masks(self, seen: Observation) -> None:

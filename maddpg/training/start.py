@@ -7,6 +7,7 @@ import numpy as np
 
 from maddpg.acting.policy import Policy
 from maddpg.acting.script import Rule
+from maddpg.core.automatic import REPLAY_BYTES
 from maddpg.core.code import names_script, names_table
 from maddpg.core.errors import MaddpgError, refuse_if
 from maddpg.core.files import expanded
@@ -18,7 +19,6 @@ from maddpg.data.trajectory import Log
 from maddpg.learning.algorithm import Algorithm
 from maddpg.settings.config import Config
 from maddpg.settings.teams import team_settings
-from maddpg.training.fitting import REPLAY_BYTES
 from maddpg.training.pretraining import LESSON_SHARE, LESSON_STEPS, LONGEST_LESSON
 
 
