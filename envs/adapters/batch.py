@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
 from itertools import compress
-from statistics import fmean
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -187,8 +186,7 @@ class PettingZooBatch(BatchedEnv):
         elif not playing:
             for name, values in self._reported[row].items():
                 column = step.metrics.setdefault(name, np.full(self.num_envs, np.nan))
-                each = values.values()
-                column[row] = fmean(each) if all(map(math.isfinite, each)) else sum(each)
+                column[row] = sum(values.values()) / len(values)
 
     def _charge(self, step: Step, row: int, key: Any, cost: Any) -> None:
         for name, value in named(cost).items():

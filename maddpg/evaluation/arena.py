@@ -58,6 +58,7 @@ class Arena:
         if self.decided_by == "global" and task.isolated:  # its generators are out of reach
             self.decided_by = "chance"
         self.cut_off = 0  # episodes so far that reached `max_steps`
+        self.warnings: dict[str, str] = {}  # the environment's faults so far, by kind
         self.max_steps = max_steps or max(MAX_STEPS, task.max_steps or 0)
         self._may_play_on, self._copies, self._longest = max_steps is None, copies, longest
         self._envs: dict[int, BatchedEnv] = {}  # by their number of copies
@@ -111,6 +112,7 @@ class Arena:
                 recorder.clear()
             played = self._play(seats, ids, self.max_steps, options)
         self.cut_off += played.cut_off
+        self.warnings |= played.warnings
         scenarios = scenario_of(ids)
         if FEWEST <= len(np.unique(scenarios)) < played.distinct:  # a day is one piece of evidence
             played.units = scenarios

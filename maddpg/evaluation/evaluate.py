@@ -157,6 +157,8 @@ def _play(
         sides = [side | {"recorder": recorder, "count_unfamiliar": True}]
         played, *rest = arena.both(ids, *sides, *([baseline.line_up(seats)] if baseline else []))
         theirs = rest[0] if rest else None
+        for warning in arena.warnings.values():
+            print(printable(f"Warning: {warning}"), file=sys.stderr)
         result = summarise(played, arena.layout.names, score) | {"split": arena.split}
         result["fallback"] = fallback and hide(short_name(name_of(fallback.rule.script)))
         result["costs"] = costs_of(played, ids, score, arena.task.limits)

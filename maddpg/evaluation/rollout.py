@@ -13,7 +13,7 @@ from maddpg.acting.script import Rule
 from maddpg.core.spaces.layout import Layout
 from maddpg.envs.episodes import check_finite, copy_of, member_draws, splice
 from maddpg.envs.factory import blame_env
-from maddpg.envs.protocol import BatchedEnv, Observation
+from maddpg.envs.protocol import BatchedEnv, Finding, Observation, Severity
 from maddpg.evaluation.config import MAX_STEPS
 from maddpg.evaluation.record import Recorder
 from maddpg.evaluation.repeats import Courses
@@ -36,6 +36,7 @@ class Episodes:
     moves: np.ndarray  # (episodes, 2): those of saved policies, and how many were unfamiliar
     metrics: dict[str, np.ndarray] = field(default_factory=dict)  # NaN where one gave none
     costs: dict[str, np.ndarray] = field(default_factory=dict)  # (episodes, agents) each
+    warnings: dict[str, str] = field(default_factory=dict)  # the environment's faults, by kind
 
     @property
     def cut_off(self) -> int:
@@ -101,6 +102,7 @@ def play(
     cut, moves, courses = np.zeros(count + 1, bool), np.zeros((count + 1, 2)), Courses(count + 1)
     metrics: dict[str, np.ndarray] = {}
     costs: dict[str, np.ndarray] = {}
+    findings: dict[str, Finding] = {}
     playing, started = np.arange(env.num_envs).clip(max=count), env.num_envs
     begun: np.ndarray = np.arange(env.num_envs)
     with blame_env("in reset()"):
@@ -124,19 +126,12 @@ def play(
             actions = np.where(replaced, takeover.rule.exact, actions)
         with blame_env("in step()"):
             step = env.step(actions.copy())
-        check_finite(
-            layout, shown if falls_back else step.observation, step.rewards, "in evaluation"
-        )
+        after = shown if falls_back else step.observation
+        check_finite(layout, after, step.rewards, "in evaluation")
+        findings |= step.findings
         if recorder:
-            stops = lengths[playing] + 1 >= max_steps
-            recorder.add(
-                np.where(playing < count, playing, -1),
-                lengths[playing],
-                current,
-                actions,
-                step,
-                stops,
-            )
+            episodes, times = np.where(playing < count, playing, -1), lengths[playing]
+            recorder.add(episodes, times, current, actions, step, times + 1 >= max_steps)
         for name, values in step.costs.items():
             if name not in costs:
                 costs[name] = np.zeros_like(returns)
@@ -164,7 +159,8 @@ def play(
     units = courses.units(np.column_stack([returns, lengths, *costs.values()])[:-1])
     metrics, costs = ({name: x[:-1] for name, x in each.items()} for each in (metrics, costs))
     rows = (each[:count] for each in (returns, lengths, cut, courses.starts, units, moves))
-    return Episodes(*rows, metrics=metrics, costs=costs)  # type: ignore[misc]
+    warnings = {kind: x.message for kind, x in findings.items() if x.severity >= Severity.WARNING}
+    return Episodes(*rows, metrics=metrics, costs=costs, warnings=warnings)  # type: ignore[misc]
 
 
 def _unfamiliar(seats: Seats, seen: Observation, layout: Layout) -> np.ndarray:

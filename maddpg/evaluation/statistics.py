@@ -26,6 +26,7 @@ class Mean(NamedTuple):
         return float(stdtrit(self.count - 1, 1 - level) * self.error) if self.count > 1 else np.inf
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def mean_of(values: np.ndarray, units: np.ndarray | None = None) -> Mean:
     units = np.arange(len(values)) if units is None else np.unique(units, return_inverse=True)[1]
     sums = np.bincount(units, values - values.mean()) / len(values)
@@ -34,19 +35,18 @@ def mean_of(values: np.ndarray, units: np.ndarray | None = None) -> Mean:
 
 
 def estimate(values: np.ndarray, units: np.ndarray | None = None) -> Estimate:
-    """The mean of those that are not NaN, and its 95% Student's t interval, where they exist."""
-    known = ~np.isnan(values)
-    if not known.any() or np.isinf(values).any():
-        return {"mean": None, "low": None, "high": None}
-    mean = mean_of(values[known], None if units is None else units[known])
-    if np.isinf(half := mean.margin(0.025)):
-        return {"mean": mean.value, "low": None, "high": None}
-    return {"mean": mean.value, "low": mean.value - half, "high": mean.value + half}
+    """The mean of those that are not NaN, and its 95% Student's t interval. None if not finite."""
+    value = half = np.nan
+    if (known := ~np.isnan(values)).any():
+        mean = mean_of(values[known], None if units is None else units[known])
+        value, half = mean.value, mean.margin(0.025)
+    numbers = {"mean": value, "low": value - half, "high": value + half}
+    return {key: number if np.isfinite(number) else None for key, number in numbers.items()}
 
 
 def sign_of(gains: np.ndarray, units: np.ndarray) -> int:
     """1 or -1 if the true mean is shown to be above or below 0, and otherwise 0."""
-    if not np.isfinite(gains).all() or (mean := mean_of(gains, units)).count < FEWEST:
+    if not np.isfinite((mean := mean_of(gains, units)).value) or mean.count < FEWEST:
         return 0
     return int(np.sign(mean.value)) * (abs(mean.value) > mean.margin(GAIN_LEVEL))
 
@@ -57,9 +57,8 @@ def is_kept(costs: np.ndarray, bound: float, units: np.ndarray) -> bool | None:
     Student's interval is blind to a rare, large cost that the sample lacks. So the share of
     episodes that a sample of this size could have missed is taken to be very bad.
     """
-    if not np.isfinite(costs).all():
+    if not np.isfinite((mean := mean_of(costs, units)).value):
         return None
-    mean = mean_of(costs, units)
     missed, margin = 1 - 0.05 ** (1 / mean.count), mean.margin(LIMIT_LEVEL)
     if mean.value > bound:
         doubt = max(missed * (mean.value - min(costs.min(), 0)), margin if mean.count > 1 else 0)

@@ -1,6 +1,7 @@
 """A verdict is true or it is not given."""
 
 import csv
+import json
 import zlib
 from functools import partial
 from itertools import count, pairwise
@@ -199,6 +200,35 @@ def test_an_unknown_metric_bears_no_verdict(unknown):
 
     report = against(Wait, one, off, 100, **{"env.limits.wait": 50})
     assert report.kept == {"wait": None} and report.baseline["metrics"]["wait"]["sign"] == 0
+
+
+class Stranded(Day):
+    def __init__(self, wait):
+        self.wait = float(wait)
+
+    def info(self, action):
+        return {"metrics": {"wait": self.wait if self.weather > 0 else 1 + action}}
+
+
+@pytest.mark.parametrize("wait", ["inf", "-inf", "nan", str(np.finfo(float).max)])
+def test_the_command_reports_a_limited_metric_that_is_not_finite(wait, capsys):
+    task = [f"env.id={__name__}:Stranded", f"env.kwargs.wait='{wait}'", "env.limits.wait=50"]
+    keys = [f"baseline={__name__}:idle", f"env.scenarios.test={[*range(12)]}", "out=out.json"]
+    command("evaluate", "run=random", *task, *keys)
+    cost = json.loads(Path("out.json").read_text())["costs"]["wait"]
+    assert cost == {"mean": None, "low": None, "high": None, "bound": 50, "kept": None}
+    assert "nothing shows that its limit was kept" in capsys.readouterr().out
+
+
+def test_evaluate_warns_once_of_a_fault_of_the_environment(capsys):
+    class Vague(Day):
+        def info(self, action):
+            return {"cost": "high"}
+
+    against(Vague, one, off, 6)
+    assert capsys.readouterr().err.count("Warning: The cost 'cost' of 'agent_0' came as") == 1
+    against(Day, one, off, 6)
+    assert "Warning" not in capsys.readouterr().err
 
 
 def test_a_rule_is_played_with_its_own_actions():

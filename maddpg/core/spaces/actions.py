@@ -70,13 +70,8 @@ class ActionCodec:
                 draws[:] = np.arange(len(draws)) == np.where(own, draws, -2).argmax()
         return row * self.scale + self.offset
 
-    def encode(self, action: Any) -> np.ndarray:
-        """The row that a network would give for `action`. A Box is clipped to its bounds."""
-        row = (self.flatten(action) - self.offset) / np.where(self.scale, self.scale, 1)
-        return row.clip(-1, 1)
-
     def flatten(self, action: Any) -> np.ndarray:
-        """The same in the environment's units, with no rounding."""
+        """The row for `action`, in the environment's units. A Box is clipped to its bounds."""
         parts = []
         for path, leaf in leaves(self.space):
             value: Any = np.reshape(pick(action, path), leaf.shape)
