@@ -114,3 +114,13 @@ class EnvConfig:
     # The most that each of these costs, or metrics, may be in a mean episode.
     limits: dict[str, Bound] = field(default_factory=dict)
     references: Any = field(default_factory=dict, compare=False)  # what `plain` gives for secrets
+
+
+# These keys leave the task as it is. Any other changes it.
+TRAINING_KEYS = {"name", "entities", "solved_score", "limits"}
+TRAINING_KEYS |= {"num_envs", "workers", "workers_on", "isolated", "vectorized"}
+
+
+def changes_task(key: str) -> bool:
+    """`key` is dotted, and comes without `env.`."""
+    return key.partition(".")[0] not in TRAINING_KEYS

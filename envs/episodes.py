@@ -1,5 +1,6 @@
 """Seeds for episodes, the log that replays them, and checks on what they return."""
 
+import random
 from collections import deque
 from collections.abc import Callable, Iterable
 from enum import IntEnum
@@ -36,6 +37,12 @@ def member_draws(seeds: np.ndarray, agents: int) -> np.ndarray:
         np.random.SeedSequence(int(seed), spawn_key=(1,)).generate_state(agents) for seed in seeds
     ]
     return (np.array(draws) >> 1).astype(np.int32)
+
+
+def seed_globals(episode: int) -> None:
+    """Some environments use the global generators of `random` and NumPy."""
+    random.seed(seed := int(episode) % 2**32)
+    np.random.seed(seed)
 
 
 def blank_rows(layout: Layout, count: int, state_width: int = 0) -> Observation:

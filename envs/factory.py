@@ -9,14 +9,15 @@ from functools import partial
 
 from pettingzoo import ParallelEnv
 
-from maddpg.core.errors import EnvError, MaddpgError, describe, refuse_if
+from maddpg.core.errors import EnvError, refuse_if
 from maddpg.core.spaces.actions import with_range
+from maddpg.core.user_code import blame
 from maddpg.envs import registry, wrappers
 from maddpg.envs.adapters.batch import PettingZooBatch
 from maddpg.envs.adapters.older import takes
 from maddpg.envs.adapters.recognise import adapt
 from maddpg.envs.adapters.view import ParallelView
-from maddpg.envs.config import MOST_WORKERS, EnvConfig
+from maddpg.envs.config import MOST_WORKERS, TRAINING_KEYS, EnvConfig
 from maddpg.envs.contract import Watch
 from maddpg.envs.protocol import BatchedEnv
 from maddpg.envs.ray_workers import RayWorker
@@ -27,16 +28,7 @@ from maddpg.envs.tasks import particles
 from maddpg.envs.workers import Worker, WorkerBatch
 
 in_environment = ContextVar("in_environment", default=False)
-PROBED_KEYS: tuple[str, ...] = (
-    "id",
-    "kwargs",
-    "options",
-    "scenarios",
-    "wrappers",
-    "max_steps",
-    "action_range",
-)
-PROBED_KEYS += ("tuple_of", "vectorized")
+UNPROBED_KEYS = {*TRAINING_KEYS, "frame_stack", "teams", "score", "references"} - {"vectorized"}
 USUAL_STEPS = 20_000  # stands for a run's budget where there is no run
 # Each keeps its builder, so that no other can get the id that is in its key.
 _probes: dict[tuple, tuple[Builder, Probe]] = {}
@@ -50,11 +42,8 @@ def blame_env(doing: str) -> Iterator[None]:
     """
     token = in_environment.set(True)
     try:
-        yield
-    except MaddpgError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise EnvError(f"The environment failed {doing}: {describe(error)}") from error
+        with blame("The environment", EnvError, f" {doing}"):
+            yield
     finally:
         in_environment.reset(token)
 
@@ -162,7 +151,7 @@ def _identity(config: EnvConfig, builder: Builder | None) -> tuple[Builder, tupl
     """The code that builds this environment, and a key for what is known of it."""
     with blame_env(f"while {config.id} was built"):
         code = builder or registry.find(config.id)
-    terms = repr([getattr(config, key) for key in PROBED_KEYS])
+    terms = repr([x for key, x in vars(config).items() if key not in UNPROBED_KEYS])
     return code, (terms, id(code.func if not builder and type(code) is partial else code))
 
 

@@ -14,7 +14,6 @@ from pettingzoo.env_registry.exceptions import FailedToImport
 
 from maddpg.core import code, presets
 from maddpg.core.errors import MaddpgError, install_hint, require, suggest
-from maddpg.envs.adapters.openspiel import OpenSpiel
 
 Builder = Callable[..., Any]
 
@@ -23,6 +22,12 @@ BUILT_IN = {
     "tennis_versus": "maddpg.envs.tasks.tennis:TennisVersus",
     "reacher": "maddpg.envs.tasks.reacher:Reacher",
     "deception": "maddpg.envs.tasks.particles.tasks:Deception",
+    "magent/battle": "maddpg.envs.tasks.battle:Battle",
+}
+FAMILIES = {  # each takes what follows the slash
+    "vmas": "maddpg.envs.adapters.vmas:VmasEnv",
+    "openspiel": "maddpg.envs.adapters.openspiel:OpenSpiel",
+    "sumo": "maddpg.envs.tasks.signals:Signals",
 }
 # Gymnasium's checker refuses a reward for each agent. `check_env` is ours.
 UNCHECKED: dict[str, Any] = {"disable_env_checker": True}
@@ -38,14 +43,8 @@ def find(env_id: str | None) -> Builder:
     if env_id in BUILT_IN or code.is_code(env_id):
         return _load_callable(BUILT_IN.get(env_id, env_id))
     family, _, name = env_id.partition("/")
-    if family == "vmas":
-        return partial(_load_callable("maddpg.envs.adapters.vmas:VmasEnv"), name)
-    if family == "openspiel":
-        return partial(OpenSpiel, name)
-    if family == "sumo":
-        return partial(_load_callable("maddpg.envs.tasks.signals:Signals"), name)
-    if env_id == "magent/battle":
-        return _load_callable("maddpg.envs.tasks.battle:Battle")
+    if family in FAMILIES:
+        return partial(_load_callable(FAMILIES[family]), name)
     if family == "mamujoco":
         mamujoco = require("gymnasium_robotics.envs.multiagent_mujoco.mamujoco_v1", "mujoco")
         return partial(mamujoco.parallel_env, name)

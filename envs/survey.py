@@ -18,6 +18,7 @@ import numpy as np
 
 from maddpg.core.errors import EnvError
 from maddpg.core.spaces.layout import Layout
+from maddpg.envs.episodes import seed_globals
 from maddpg.envs.protocol import BatchedEnv, Observation
 from maddpg.envs.workers import Errand
 
@@ -104,7 +105,7 @@ class _Player:
         own, seeds = self._episodes % env.num_envs, np.resize(np.roll(ids, self._episodes), 2)
         seeds[own] = episode
         rngs = [np.random.default_rng(seed) for seed in seeds]
-        _seed_generators(episode)
+        seed_globals(episode)
         seen = env.reset(np.arange(env.num_envs), seeds[: env.num_envs])
         outcome: list = [np.zeros(len(env.agents)), 0, 0]
         while True:
@@ -154,7 +155,7 @@ def _alone(player: _Player) -> tuple[np.ndarray, Probe]:
     env, plan = player.env, player.plan
     size = len(env.agents) // AGENTS_A_STEP + player.layout.width("pixels") // PIXELS_A_STEP
     room = min(plan.steps, REPLAYED_STEPS) // (env.num_envs + size)
-    _seed_generators(plan.ids[0])
+    seed_globals(plan.ids[0])
     untouched, steps = _generator_states(), max(room // 4, 8)
     tables = [player.table(steps)]
     length = int(tables[0][:, 0].sum())
@@ -223,11 +224,6 @@ def _t_values(before: Any, after: Any) -> np.ndarray:
     before, after = np.subtract(before, before[0]), np.subtract(after, before[0])
     error = np.sqrt(sum(x.var(0, ddof=1) / len(x) for x in (before, after)))
     return np.asarray((after.mean(0) - before.mean(0)) / (error + 1e-12))
-
-
-def _seed_generators(episode: int) -> None:
-    random.seed(seed := int(episode) % 2**32)
-    np.random.seed(seed)
 
 
 def _generator_states() -> list[Any]:

@@ -16,7 +16,7 @@ from maddpg.core.errors import EnvError
 from maddpg.core.spaces.layout import Agent
 from maddpg.core.spaces.masks import share_out
 from maddpg.core.spaces.simplex import Simplex, normalise, with_simplexes
-from maddpg.core.spaces.values import as_numbers
+from maddpg.core.spaces.tree import as_numbers
 from maddpg.envs.adapters import layers, older
 from maddpg.envs.adapters.bounds import bounds_of, nearest
 from maddpg.envs.contract import Watch

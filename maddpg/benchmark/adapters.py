@@ -1,7 +1,6 @@
 """What each convention's adapter costs, on real environments that replay the same episodes."""
 
 import copy
-import random
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,6 +12,7 @@ from maddpg.benchmark.timing import Row, rate, take_turns
 from maddpg.core.errors import MaddpgError
 from maddpg.envs.adapters.batch import PettingZooBatch
 from maddpg.envs.config import EnvConfig
+from maddpg.envs.episodes import seed_globals
 from maddpg.envs.factory import make_parallel
 
 COPIES = 8
@@ -48,7 +48,7 @@ def adapters(config: BenchmarkConfig) -> list[Row]:
 
 def _play(batch: PettingZooBatch, actions: list[np.ndarray], draw: Callable | None = None) -> None:
     """With `draw`, fills in `actions` as it goes."""
-    _seed_globals()
+    seed_globals(0)
     everyone = np.arange(batch.num_envs)
     masks = batch.reset(everyone, everyone).masks
     for time, action in enumerate(actions):
@@ -89,12 +89,6 @@ def _record(batch: PettingZooBatch, steps: int) -> tuple[list[Callable], list[np
 
 
 def _repeat(calls: list[Callable]) -> None:
-    _seed_globals()
+    seed_globals(0)
     for call in calls:
         call()
-
-
-def _seed_globals() -> None:
-    """Some environments draw from them."""
-    random.seed(0)
-    np.random.seed(0)

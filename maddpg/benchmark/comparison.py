@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from maddpg.benchmark.config import BenchmarkConfig, check_known
-from maddpg.benchmark.seeds import Metrics, over_seeds, train_until
+from maddpg.benchmark.seeds import Metrics, evaluated, over_seeds, train_until
 from maddpg.benchmark.timing import Row
 from maddpg.core import presets
 from maddpg.core.errors import MaddpgError
-from maddpg.evaluation.evaluate import evaluate
 from maddpg.evaluation.statistics import estimate
 
 
@@ -37,9 +36,8 @@ CAR = "MountainCarContinuous-v0"
 TASKS = {
     "recall": Task(RECALL, ("maddpg", "mappo", "qmix"), _often(20_000, 2000, 100, memory="gru"), 1),
     "recall_no_memory": Task(RECALL, ("maddpg", "mappo", "qmix"), _often(6000, 2000, 100)),
-    "two_step": Task(
-        TWO_STEP, ("qmix", "vdn"), _often(8000, 8000, 1, epsilon={"end": 1.0})
-    ),  # as in the paper
+    # It explores uniformly, as in the QMIX paper.
+    "two_step": Task(TWO_STEP, ("qmix", "vdn"), _often(8000, 8000, 1, epsilon={"end": 1.0})),
     "tennis": Task("tennis", settings=SOLVE, episodes=32),
     "reacher": Task("reacher", ("ippo",), SOLVE | {"train.max_seconds": 900}, episodes=3),
     "spread": Task("mpe/spread", ("maddpg", "mappo", "masac", "facmac"), {"train.max_seconds": 60}),
@@ -83,7 +81,6 @@ def _task(name: str) -> Task:
 def _attempt(pair: tuple[str, str], config: BenchmarkConfig, seed: int) -> Metrics:
     task, agent = _task(pair[0]), pair[1]
     run = train_until(task.enough, task.settings, config, env=task.env, agent=agent, seed=seed)
-    same = {"env.id": run.policy._env["id"]}
-    figures = {"score": evaluate(run.policy, episodes=task.episodes, overrides=same).score}
+    figures = {"score": evaluated(run.policy, task.episodes)["score"]}
     keys = "env_steps", "seconds", "solved_episode", "solved_seconds"
     return figures | {key: run.summary[key] for key in keys if run.summary[key] is not None}

@@ -2,12 +2,15 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import field
-from typing import Any
+from typing import Annotated, Any
 
+from pydantic import AfterValidator
 from pydantic.dataclasses import dataclass
 
-from maddpg.core.checks import CHECKED, Count, Positive, Seed
+from maddpg.core.checks import CHECKED, Count, Positive, Seed, flatten
 from maddpg.core.errors import MaddpgError, suggest
+
+Dotted = Annotated[dict[str, Any], AfterValidator(lambda values: dict(flatten(values)))]
 
 
 @dataclass(config=CHECKED)
@@ -29,7 +32,7 @@ class BenchmarkConfig:
     episodes: Count = 100
     target: float | None = None
     at: list[Positive] = field(default_factory=list)
-    overrides: dict[str, Any] = field(default_factory=dict)
+    overrides: Dotted = field(default_factory=dict)
     cells: str = "runs/suite"  # where what=suite keeps its finished runs' figures
     out: str | None = None
 

@@ -101,11 +101,8 @@ class Signal(Game):
     hears it, and chooses. A word that is shared by two goals earns 2/3."""
 
     possible_agents = ["speaker", "listener"]
-    length, sees, acts = (
-        2,
-        spaces.Discrete(4),
-        spaces.Discrete(3),
-    )  # it sees one of three, or nothing
+    # Each sees one of three, or nothing.
+    length, sees, acts = 2, spaces.Discrete(4), spaces.Discrete(3)
 
     def start(self) -> None:
         self.goal, self.word = int(self.rng.integers(3)), 3

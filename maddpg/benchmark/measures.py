@@ -8,9 +8,9 @@ import torch
 
 from maddpg.benchmark import adapters, comparison, paper, rule, runs, suite, throughput, updates
 from maddpg.benchmark.config import BenchmarkConfig, check_known
-from maddpg.benchmark.strangers import strangers
 from maddpg.benchmark.timing import Row
 from maddpg.core import files
+from maddpg.core.text import aligned
 from maddpg.runs.folder import versions
 
 MEASURES: dict[str, Callable[[BenchmarkConfig], list[Row]]] = {
@@ -19,9 +19,8 @@ MEASURES: dict[str, Callable[[BenchmarkConfig], list[Row]]] = {
         *(updates.update, updates.scaling, updates.entities, updates.priority),
         *(throughput.loop, throughput.collect, throughput.workers, throughput.ray),
         *(adapters.adapters, throughput.mappo, comparison.algorithms),
-        *(runs.whole_run, runs.start),
-        *(runs.learning, runs.memory, runs.multirun, paper.paper, suite.suite, rule.rule),
-        strangers,
+        *(runs.start, runs.learning, runs.memory, runs.multirun),
+        *(paper.paper, paper.strangers, suite.suite, rule.rule),
     )
 }
 
@@ -51,6 +50,4 @@ def table(rows: list[Row]) -> str:
         return "-" if value is None else str(value)
 
     keys = list(dict.fromkeys(key for row in rows for key in row))
-    lines = [keys, *([cell(row.get(key)) for key in keys] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.rjust, line, widths)) for line in lines)
+    return "\n".join(aligned([keys, *([cell(row.get(key)) for key in keys] for row in rows)]))

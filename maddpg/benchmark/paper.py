@@ -3,18 +3,20 @@
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import permutations
+from functools import partial
+from itertools import permutations, product
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from maddpg.acting.policy import Policy
 from maddpg.benchmark.config import BenchmarkConfig, check_known
-from maddpg.benchmark.runs import fresh_results
-from maddpg.benchmark.seeds import Metrics, over_seeds
+from maddpg.benchmark.seeds import evaluated, over_seeds
 from maddpg.benchmark.timing import Row
 from maddpg.core.checks import flatten
-from maddpg.core.errors import MaddpgError
+from maddpg.core.errors import MaddpgError, refuse_if
+from maddpg.evaluation.arena import Arena
 from maddpg.evaluation.statistics import estimate
 from maddpg.settings import resolve
 from maddpg.settings.config import Config
@@ -67,8 +69,8 @@ def paper(config: BenchmarkConfig) -> list[Row]:
     rows, known = [], [one.task for one in line_ups()]
     check_known("task", config.tasks, known)
     chosen = [one for one in line_ups() if one.task in (config.tasks or known)]
-    for line_up, results in zip(chosen, over_seeds(_train, chosen, config), strict=True):
-        runs = list(results)
+    for line_up, policies in zip(chosen, _trained(chosen, config), strict=True):
+        runs = [evaluated(policy, EPISODES, vectorized=True) for policy in policies]
         print(f"{line_up.task}: {line_up.label}")
         for metric in runs[0]:
             values = np.array([run[metric] for run in runs])
@@ -78,11 +80,34 @@ def paper(config: BenchmarkConfig) -> list[Row]:
     return rows
 
 
+def strangers(config: BenchmarkConfig) -> list[Row]:
+    """Single policies and ensembles each meet both kinds of opponent from every other seed."""
+    tasks = {env.removeprefix("mpe/"): env for env in ENSEMBLE_SIZES}
+    check_known("task", config.tasks, tasks)
+    refuse_if(len(config.seeds) < 2, "what=strangers needs two seeds or more.")
+    rows = []
+    for task in config.tasks or tasks:
+        sizes = {"single": 1, "ensemble": ENSEMBLE_SIZES[tasks[task]]}
+        kinds = [LineUp(task, tasks[task], k, {"agent.ensemble": n}, n) for k, n in sizes.items()]
+        policies = dict(zip(sizes, _trained(kinds, config), strict=True))
+        with Arena(run_of(kinds[0], 0, config).env, EPISODES) as arena:
+            for team, kind in product(arena.teams, sizes):
+                scores: list[list[float]] = [[] for _ in config.seeds]
+                for (own, other), theirs in product(permutations(range(len(scores)), 2), sizes):
+                    ours, _ = arena.sides(policies[kind][own], arena.teams[team])
+                    _, rivals = arena.sides(policies[theirs][other], arena.teams[team])
+                    scores[own].append(arena.play({**ours, **rivals}, team)[0][0].mean())
+                means = np.mean(scores, 1)
+                names = {"task": task, "team": team, "trained as": kind}
+                rows.append(names | {"mean": means.mean(), "seeds": means.round(3).tolist()})
+    return rows
+
+
 def run_of(line_up: LineUp, seed: int, config: BenchmarkConfig) -> Config:
     settings = {"seed": seed, "device": config.device, "train.threads": 1, "train.eval_episodes": 0}
     if config.agent != "maddpg_paper":
         settings["train.steps"] = STEPS_TO_TALK if line_up.task == "speaker_listener" else STEPS
-    settings |= dict(flatten(line_up.settings)) | dict(flatten(config.overrides))
+    settings |= dict(flatten(line_up.settings)) | config.overrides
     run = resolve.compose(line_up.env, config.agent, None, settings)
     # Each member gets as many episodes, and as many samples an update, as a single policy does.
     keys = ("batch_size", "update_every", "buffer_size", "warmup_steps")
@@ -94,8 +119,13 @@ def run_of(line_up: LineUp, seed: int, config: BenchmarkConfig) -> Config:
     )
 
 
-def _train(line_up: LineUp, config: BenchmarkConfig, seed: int) -> Metrics:
-    run = run_of(line_up, seed, config)
-    with tempfile.TemporaryDirectory() as folder:
-        policy = Policy.load(session.run(replace(run, run_dir=folder), quiet=True)[0])
-    return fresh_results(run.env, policy, EPISODES)
+def _train(root: str, line_up: LineUp, config: BenchmarkConfig, seed: int) -> Path:
+    run = replace(run_of(line_up, seed, config), run_dir=tempfile.mkdtemp(dir=root))
+    return session.run(run, quiet=True)[0]
+
+
+def _trained(cases: list[LineUp], config: BenchmarkConfig) -> Iterator[list[Policy]]:
+    """Each one's policies, by seed."""
+    with tempfile.TemporaryDirectory() as root:
+        for folders in over_seeds(partial(_train, root), cases, config):
+            yield [Policy.load(folder) for folder in folders]

@@ -1,8 +1,7 @@
 """Starting from a rule or from its log, and keeping limits: each beside the rule or the optimum."""
 
-import json
 import tempfile
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,9 @@ from maddpg.benchmark.bands import Cooling, Towers
 from maddpg.benchmark.config import BenchmarkConfig, check_known
 from maddpg.benchmark.everyday import Batteries, Inventory, Traffic
 from maddpg.benchmark.probe import Budget
-from maddpg.benchmark.seeds import Metrics, over_seeds
+from maddpg.benchmark.seeds import Metrics, over_seeds, train_until
 from maddpg.benchmark.timing import Row
-from maddpg.core.checks import flatten
 from maddpg.evaluation.evaluate import evaluate
-from maddpg.training.api import Result, train
 
 EVERYDAY = {
     task.__name__.lower(): task for task in (Batteries, Inventory, Traffic, Cooling, Towers)
@@ -42,59 +39,48 @@ def rule(config: BenchmarkConfig) -> list[Row]:
 def attempt(case: str, config: BenchmarkConfig, seed: int) -> Metrics:
     """Costs are in percent above the rule's, on the same episodes."""
     kind, name, *unit = case.split("/")
-    with tempfile.TemporaryDirectory() as folder:
+    if kind == "budget":
+        return _budget(name, float(unit[0]), config, seed)
+    task, metrics, costs = EVERYDAY[name], Metrics(), list[float]()
+    settings: dict[str, Any] = {"train.baseline": task.heuristic}
 
-        def run(task: Any, steps: int, settings: dict[str, Any], **keys: Any) -> Result:
-            overrides = {"train.threads": 1} | settings | dict(flatten(config.overrides))
-            keys = dict[str, Any](agent=config.agent, device=config.device, seed=seed) | keys
-            return train(
-                task, steps, run_dir=f"{folder}/run", overrides=overrides, quiet=True, **keys
-            )
+    def note(record: dict[str, Any], _: Any) -> None:
+        costs.append(_above(record["eval_score"], record["baseline_score"]))
 
-        if kind == "budget":
-            return _budget(run, name, float(unit[0]))
-        task, figures = EVERYDAY[name], Metrics()
-        settings: dict[str, Any] = {"train.baseline": task.heuristic}
-        if kind == "limit":
-            settings |= {"env.kwargs.penalty": False, "env.limits.outside": OUTSIDE[name]}
-            result = run(task, STEPS, settings)
-            spent = evaluate(result.policy, task, episodes=200, seed=seed + 1).costs["outside"]
-            figures["share of the limit"] = spent / OUTSIDE[name]
-        elif kind == "script":
-            result = run(task, STEPS, {}, init=task.heuristic)
-        else:
-            log = {"record": f"{folder}/log.parquet"}
-            terms = {"episodes": LOGGED_EPISODES, "seed": seed + 1}
-            noisy = evaluate(_noisy(task, seed), task, overrides=log | terms).score
-            figures["the log"] = _above(
-                noisy, evaluate(task.heuristic, task, overrides=terms).score
-            )
-            result = run(task, 0 if kind == "log" else STEPS // 3, settings, init=log["record"])
-        return _beside_the_rule(result) | figures
-
-
-def _beside_the_rule(result: Result) -> Metrics:
-    own, gain = result.summary["baseline_score"], result.summary["baseline"]["gain"]
-    records = map(json.loads, Path(result.run_dir, "metrics.jsonl").read_bytes().splitlines())
-    costs = [_above(r["eval_score"], r["baseline_score"]) for r in records if "eval_score" in r]
+    train = partial(train_until, np.inf, config=config, on_validation=note, env=task, seed=seed)
+    if kind == "limit":
+        settings |= {"env.kwargs.penalty": False, "env.limits.outside": OUTSIDE[name]}
+        run = train(settings | {"train.steps": STEPS})
+        spent = evaluate(run.policy, task, episodes=200, seed=seed + 1).costs["outside"]
+        metrics["share of the limit"] = spent / OUTSIDE[name]
+    elif kind == "script":
+        run = train({"train.steps": STEPS}, init=task.heuristic)
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            log, terms = f"{folder}/log.parquet", {"episodes": LOGGED_EPISODES, "seed": seed + 1}
+            noisy = evaluate(_noisy(task, seed), task, overrides=terms | {"record": log}).score
+            run = train(settings | {"train.steps": 0 if kind == "log" else STEPS // 3}, init=log)
+        metrics["the log"] = _above(noisy, evaluate(task.heuristic, task, overrides=terms).score)
+    own, gain = run.summary["baseline_score"], run.summary["baseline"]["gain"]
     return {
         "cost": _above(own + gain["mean"], own),
         "at most": _above(own + gain["low"], own),
         "gain": gain["mean"],
         "worst validation": max(costs),
         "last": costs[-1],
-        "seconds": result.summary["seconds"],
-    }
+        "seconds": run.summary["seconds"],
+    } | metrics
 
 
-def _budget(run: Any, agent: str, unit: float) -> Metrics:
+def _budget(agent: str, unit: float, config: BenchmarkConfig, seed: int) -> Metrics:
     settings = {"env.kwargs.cost_unit": unit, "env.limits.cost": BUDGET * unit}
-    result = run(Budget, BUDGET_STEPS[agent], settings, agent=agent)
-    fresh = evaluate(result.policy, Budget, episodes=BUDGET_EPISODES)
+    settings["train.steps"] = BUDGET_STEPS[agent]
+    run = train_until(np.inf, settings, config, env=Budget, agent=agent, seed=seed)
+    fresh = evaluate(run.policy, Budget, episodes=BUDGET_EPISODES)
     return {
         "share of the optimum": fresh.score / Budget.best(BUDGET),
         "share of the limit": fresh.costs["cost"] / (BUDGET * unit),
-        "seconds": result.summary["seconds"],
+        "seconds": run.summary["seconds"],
     }
 
 

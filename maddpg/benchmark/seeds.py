@@ -10,19 +10,21 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
+from maddpg.acting.policy import Policy
 from maddpg.benchmark.config import BenchmarkConfig
-from maddpg.core.checks import flatten
+from maddpg.evaluation.evaluate import evaluate
 from maddpg.training.api import Result, train
 
 Case = TypeVar("Case")
+Outcome = TypeVar("Outcome")
 Metrics = dict[str, float]
 
 
 def over_seeds(
-    attempt: Callable[[Case, BenchmarkConfig, int], Metrics],
+    attempt: Callable[[Case, BenchmarkConfig, int], Outcome],
     cases: Iterable[Case],
     config: BenchmarkConfig,
-) -> Iterator[Iterator[Metrics]]:
+) -> Iterator[Iterator[Outcome]]:
     """Each case's figures, by seed. Reading them waits for the runs, and raises their errors."""
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(config.jobs, context, torch.set_num_threads, (1,)) as pool:
@@ -30,15 +32,27 @@ def over_seeds(
 
 
 def train_until(
-    enough: float, settings: Mapping[str, Any], config: BenchmarkConfig, **keys: Any
+    enough: float,
+    settings: Mapping[str, Any],
+    config: BenchmarkConfig,
+    on_validation: Callable[[dict[str, Any], Policy], None] = lambda *_: None,
+    **keys: Any,
 ) -> Result:
     """A run that ends once it validates at `enough`, and leaves no folder. `keys` go to `train`."""
+
+    def callback(record: dict[str, Any], policy: Policy) -> bool:
+        if "eval_score" in record:
+            on_validation(record, policy)
+        return record.get("eval_score", -np.inf) >= enough
+
+    overrides = {"train.threads": 1, **settings} | config.overrides
+    keys = {"agent": config.agent, "device": config.device, "callbacks": [callback]} | keys
     with tempfile.TemporaryDirectory() as folder:
-        return train(
-            run_dir=folder,
-            device=config.device,
-            callbacks=[lambda record, policy: record.get("eval_score", -np.inf) >= enough],
-            overrides={"train.threads": 1, **settings} | dict(flatten(config.overrides)),
-            quiet=True,
-            **keys,
-        )
+        return train(run_dir=folder, overrides=overrides, quiet=True, **keys)
+
+
+def evaluated(policy: Policy, episodes: int, vectorized: bool = False) -> Metrics:
+    """The mean score and task metrics, on fresh episodes of the task that `policy` trained on."""
+    task = {"env.id": policy._env["id"], "env.vectorized": vectorized}
+    report = evaluate(policy, episodes=episodes, overrides=task)
+    return {"score": report.score} | report.metrics

@@ -87,11 +87,11 @@ def cell(case: Case, config: BenchmarkConfig, seed: int) -> Metrics:
 def _takes(name: str, config: BenchmarkConfig) -> bool:
     """Whether a step can be played with the change, before any time goes into the other side."""
     task = TASKS[name]
-    keys = dict(flatten(task.settings)) | dict(flatten(config.overrides))
+    keys = dict(flatten(task.settings)) | config.overrides
     keys = {key: value for key, value in keys.items() if key.partition(".")[0] != "train"}
     try:
         brief = replace(config, overrides=keys | {"train.steps": 1, "train.eval_episodes": 0})
-        train_until(np.inf, {}, brief, env=task.env, agent=config.agent)
+        train_until(np.inf, {}, brief, env=task.env)
     except MaddpgError as error:
         print(f"{name}: left out. {error}", flush=True)
         return False
@@ -100,7 +100,7 @@ def _takes(name: str, config: BenchmarkConfig) -> bool:
 
 def _attempt(task: Task, config: BenchmarkConfig, seed: int) -> Metrics:
     settings = {"train.steps": task.steps} | dict(flatten(task.settings))
-    run = train_until(task.enough, settings, config, env=task.env, agent=config.agent, seed=seed)
+    run = train_until(task.enough, settings, config, env=task.env, seed=seed)
     refuse_if(run.eval_score is None, "The run has no score: it needs train.eval_episodes.")
     keys = "env_steps", "seconds", "solved_episode"
     figures = {"score": run.summary["eval_score"]} | {key: run.summary[key] for key in keys}
@@ -125,7 +125,7 @@ def _attempt(task: Task, config: BenchmarkConfig, seed: int) -> Metrics:
 
 
 def _overrides(config: BenchmarkConfig, side: str) -> dict[str, Any]:
-    return {k: x for k, x in flatten(config.overrides) if side == CHANGED or k.startswith(TERMS)}
+    return {k: x for k, x in config.overrides.items() if side == CHANGED or k.startswith(TERMS)}
 
 
 def _code(config: BenchmarkConfig) -> str:

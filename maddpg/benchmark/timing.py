@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,7 +15,6 @@ import torch
 from maddpg.benchmark.config import BenchmarkConfig
 from maddpg.core.errors import MaddpgError
 from maddpg.envs.factory import make_batched
-from maddpg.learning.off_policy import OffPolicy
 from maddpg.settings import resolve
 from maddpg.training.assembly import Assembly, assemble
 
@@ -48,25 +48,30 @@ def take_turns(contenders: Mapping[str, Contender], config: BenchmarkConfig) -> 
     return dict(zip(contenders, map(statistics.median, zip(*rounds, strict=True)), strict=True))
 
 
+def compare(
+    title: str, unit: str, contenders: Mapping[str, Contender], config: BenchmarkConfig
+) -> list[Row]:
+    """A row for each contender, with its ratio to the first."""
+    results, first = take_turns(contenders, config), next(iter(contenders))
+    return [{title: n, unit: x, f"x {first}": x / results[first]} for n, x in results.items()]
+
+
 def peers(config: BenchmarkConfig, what: str, key: str) -> dict[str, Contender]:
     """Other libraries, each behind a command whose last line of output is JSON with `key`."""
     options = ["--what", what, "--agents", config.agents, "--batch", config.batch]
     options += ["--seconds", config.seconds]
 
-    def contender(name: str) -> Contender:
-        def measure() -> float:
-            line = [*shlex.split(config.peers[name]), *map(str, options)]
-            environment = os.environ | {"OMP_NUM_THREADS": "1"}
-            done = subprocess.run(line, capture_output=True, text=True, env=environment)
-            try:
-                return float(json.loads(done.stdout.splitlines()[-1])[key])
-            except (LookupError, ValueError, TypeError):
-                last = "".join(done.stderr.splitlines()[-1:])
-                raise MaddpgError(f"peers.{name} printed no JSON with {key}. {last}") from None
+    def measure(name: str) -> float:
+        line = [*shlex.split(config.peers[name]), *map(str, options)]
+        environment = os.environ | {"OMP_NUM_THREADS": "1"}
+        done = subprocess.run(line, capture_output=True, text=True, env=environment)
+        try:
+            return float(json.loads(done.stdout.splitlines()[-1])[key])
+        except (LookupError, ValueError, TypeError):
+            last = "".join(done.stderr.splitlines()[-1:])
+            raise MaddpgError(f"peers.{name} printed no JSON with {key}. {last}") from None
 
-        return measure
-
-    return {name: contender(name) for name in config.peers}
+    return {name: partial(measure, name) for name in config.peers}
 
 
 def spread(
@@ -88,16 +93,3 @@ def spread(
     while parts.collector.progress.steps < max(2 * run.agent["batch_size"], stored):
         parts.step()
     return parts
-
-
-def learner(
-    config: BenchmarkConfig,
-    overrides: Mapping[str, Any],
-    agent: str = "maddpg_paper",
-    stored: int = 0,
-) -> OffPolicy:
-    """As no round ever falls due, its `step` is one update, sampling included."""
-    parts = spread(config, {"agent.update_every": 10**9, **overrides}, agent, stored)
-    (algorithm,) = parts.algorithms.values()
-    assert isinstance(algorithm, OffPolicy)
-    return algorithm

@@ -1,5 +1,8 @@
 """The look that all figures share."""
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 PALETTE = ("#2563eb", "#ea580c", "#059669", "#c026d3", "#ca8a04", "#0891b2", "#be123c", "#475569")
@@ -17,3 +20,12 @@ STYLE: dict[Any, Any] = {
     "ytick.color": "#475569",
     "legend.frameon": False,
 }
+
+
+@contextmanager
+def styled(*changes: dict[Any, Any]) -> Iterator[None]:
+    from matplotlib import style  # it is slow to import
+
+    with style.context(["default", STYLE, *changes]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables still show it
+        yield

@@ -25,6 +25,13 @@ def quoted(word: str) -> str:
     return "$'" + "".join(f"\\{byte:03o}" for byte in os.fsencode(word)) + "'"
 
 
+def aligned(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
+    """The lines of a table, with its first column to the left and the others to the right."""
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    padded = ([label.ljust(first), *map(str.rjust, cells, widths)] for label, *cells in rows)
+    return [indent + "  ".join(row) for row in padded]
+
+
 def to_csv(rows: Sequence[Sequence[str | float]]) -> str:
     file = io.StringIO()
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)

@@ -58,11 +58,11 @@ def name_of(value: str | Callable[..., Any]) -> str:
 
 
 @contextmanager
-def blame(culprit: str, kind: type[MaddpgError] = UserCodeError) -> Iterator[None]:
+def blame(culprit: str, kind: type[MaddpgError] = UserCodeError, when: str = "") -> Iterator[None]:
     """Turn an exception from a user's code into one line that says where it arose."""
     try:
         yield
     except MaddpgError:
         raise
     except (Exception, SystemExit) as error:
-        raise kind(f"{culprit} failed: {describe(error)}") from error
+        raise kind(f"{culprit} failed{when}: {describe(error)}") from error

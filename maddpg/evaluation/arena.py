@@ -3,7 +3,7 @@
 import math
 import random
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, Self
@@ -13,7 +13,8 @@ import numpy as np
 from maddpg.acting.policy import Policy, seat
 from maddpg.acting.policy_mapping import Player, Seats
 from maddpg.core.spaces.layout import Layout
-from maddpg.envs.config import SEEDS, EnvConfig
+from maddpg.envs.config import EnvConfig
+from maddpg.envs.episodes import seed_globals
 from maddpg.envs.factory import is_isolated, make_batched, probed, why_not_vectorized
 from maddpg.envs.protocol import BatchedEnv, Observation, Step
 from maddpg.envs.registry import Builder
@@ -157,7 +158,7 @@ class Arena:
         if (copies := self.copies(episodes)) not in self._envs:
             workers = 0 if self.decided_by == "global" else self.task.workers
             task = replace(self.task, num_envs=copies, workers=workers)
-            env = make_batched(task, self._builder)
+            env: Any = make_batched(task, self._builder)
             self._envs[copies] = _SeededGlobals(env) if self.decided_by == "global" else env
             self._layout = self._layout or [Layout.of(env)]
         return self._envs[copies]
@@ -180,19 +181,19 @@ class Arena:
         return self._may_play_on
 
 
-class _SeededGlobals(BatchedEnv):
-    """One copy, for which `random` and `np.random` follow the seed, and serve nobody else."""
+class _SeededGlobals:
+    """One environment, for which `random` and `np.random` follow the seed and serve nobody else."""
 
     def __init__(self, env: BatchedEnv) -> None:
-        self._env, self.num_envs, self.agents = env, 1, env.agents
-        self.observation_spaces, self.action_spaces = env.observation_spaces, env.action_spaces
+        self._env = env
         self._states: tuple[Any, Any] = random.getstate(), np.random.get_state()
-        self.close: Callable[[], None] = env.close  # type: ignore[method-assign]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._env, name)
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> Observation:
         with self._own_generators():
-            random.seed(seed := int(seeds[0]) % SEEDS)
-            np.random.seed(seed)
+            seed_globals(seeds[0])
             return self._env.reset(indices, seeds)
 
     def step(self, actions: np.ndarray) -> Step:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from maddpg.core.text import printable, shorten, to_csv
+from maddpg.core.text import aligned, printable, shorten, to_csv
 
 Result = Mapping[str, Any]
 Matrix = list[list[dict[str, Any]]]  # of estimates
@@ -46,19 +46,16 @@ def means(matrix: Matrix) -> np.ndarray:
 def plain_text(result: Result) -> str:
     rows, columns = side_names(result)
     labels = [f"{number} {label}" for number, label in enumerate(result["labels"], 1)]
-    width = max(map(len, labels))
     lines = [f"Rows play for {rows}, columns for {columns}: {result['episodes']} episodes a cell."]
     for title, matrix in matrices(result).items():
-        table = [[str(number + 1) for number in range(len(labels))]]
-        table += [[f"{mean:z.2f}" for mean in row] for row in means(matrix)]
-        cell_width = 2 + max(len(cell) for row in table for cell in row)
-        lines.append(title)
-        for label, row in zip(["", *labels], table, strict=True):
-            lines.append(f"  {label:<{width}}" + "".join(cell.rjust(cell_width) for cell in row))
+        table = [["", *(str(number + 1) for number in range(len(labels)))]]
+        for label, row in zip(labels, means(matrix), strict=True):
+            table.append([label, *(f"{mean:z.2f}" for mean in row)])
+        lines += [title, *aligned(table, "  ")]
     if "ratings" in result:
+        ratings = (with_interval(rating, "rating", 0) for rating in result["ratings"])
         lines.append("Ratings on the Elo scale, with 95% intervals")
-        for label, rating in zip(labels, result["ratings"], strict=True):
-            lines.append(f"  {label:<{width}}  {with_interval(rating, 'rating', 0)}")
+        lines += aligned([*zip(labels, ratings, strict=True)], "  ")
     if result.get("gap"):
         lines += [
             f"Self-play   {with_interval(result['self_play'])}",

@@ -13,9 +13,8 @@ from maddpg.acting.policy_mapping import RANDOM, sampling
 from maddpg.core.errors import MaddpgError
 from maddpg.core.files import expanded
 from maddpg.core.text import printable
-from maddpg.envs.config import EnvConfig
+from maddpg.envs.config import EnvConfig, changes_task
 from maddpg.evaluation.sources import env_config
-from maddpg.evaluation.task_keys import changes_task
 
 
 class Entrant(NamedTuple):

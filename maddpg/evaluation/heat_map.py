@@ -1,15 +1,13 @@
 """A cross-play result as a picture: the payoffs, and any ratings beside them."""
 
 import io
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
-from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from maddpg.core.plot_style import PALETTE, STYLE
+from maddpg.core.plot_style import PALETTE, styled
 from maddpg.core.text import printable, shorten
 from maddpg.evaluation.crossplay_tables import (
     Matrix,
@@ -35,8 +33,7 @@ def draw_heat_map(result: Result) -> bytes:
     title = f"Cross-play on {task}, {result['episodes']} episodes a cell"
     if result.get("gap"):
         title += f"\nSelf-play minus cross-play: {with_interval(result['gap'], digits=2)}"
-    with style.context(["default", STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the CSV still shows it
+    with styled():
         figure = Figure((sum(widths) + margin + 0.6 + len(shown), side + 0.7 * margin + 1.2))
         figure.suptitle(title, x=0.005, ha="left", weight="bold")
         grid = figure.subplots(1, len(widths), sharey=True, squeeze=False, width_ratios=widths)

@@ -1,7 +1,6 @@
 """One episode's actions and rewards over time: as plain data, in a run's folder, and drawn."""
 
 import json
-import warnings
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 from pathlib import Path
@@ -13,13 +12,12 @@ from pydantic import TypeAdapter
 
 from maddpg.core import files
 from maddpg.core.errors import refuse_if
-from maddpg.core.plot_style import PALETTE, STYLE
+from maddpg.core.plot_style import PALETTE, styled
 from maddpg.core.text import printable, shorten
 from maddpg.data.columns import EPISODE, REWARD, STEP
-from maddpg.envs.config import EnvConfig
+from maddpg.envs.config import EnvConfig, changes_task
 from maddpg.envs.costs import COST
 from maddpg.evaluation.record import Recorder
-from maddpg.evaluation.task_keys import changes_task
 from maddpg.settings.config import plain
 
 KEPT = "baseline.json"
@@ -78,32 +76,25 @@ def task_of(env: EnvConfig) -> dict[str, Any]:
     return own | {"id": own["id"] and own["id"].rpartition(":")[2]}
 
 
+@styled()
 def draw(traces: Mapping[str, Trace], title: str, notes: Sequence[str], file: Path) -> None:
-    from matplotlib import style  # it is slow to import
-    from matplotlib.figure import Figure
+    from matplotlib.figure import Figure  # it is slow to import
 
     panels = list(dict.fromkeys(panel for trace in traces.values() for panel in trace))
     caption = "\n".join(fill(note, 135) for note in notes)
-    with style.context(["default", STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure((10, 1.2 + 1.3 * len(panels) + 0.17 * caption.count("\n")))
-        grid = figure.subplots(max(len(panels), 1), sharex=True, squeeze=False)[:, 0]
-        lines = {}
-        for axes, panel in zip(grid, panels, strict=False):
-            for (name, trace), colour in zip(traces.items(), cycle(PALETTE)):
-                if points := trace.get(panel):
-                    look = {
-                        "marker": "." * (len(points) < 30),
-                        "alpha": 0.85,
-                        "c": colour,
-                        "lw": 1.3,
-                    }
-                    (lines[name],) = axes.step(*np.transpose(points), where="post", **look)
-            axes.set_title(shorten(printable(panel), 80), loc="left", size=9)
-        grid[-1].set_xlabel("Step")
-        labels = [shorten(printable(name), 50) for name in lines]
-        figure.legend(lines.values(), labels, loc="upper right", ncols=2)
-        figure.suptitle(title, x=0.005, ha="left", weight="bold")
-        figure.supxlabel(caption, x=0.005, ha="left", size=9)
-        with files.replacing(file) as partial:
-            figure.savefig(partial, dpi=120)
+    figure = Figure((10, 1.2 + 1.3 * len(panels) + 0.17 * caption.count("\n")))
+    grid = figure.subplots(max(len(panels), 1), sharex=True, squeeze=False)[:, 0]
+    lines = {}
+    for axes, panel in zip(grid, panels, strict=False):
+        for (name, trace), colour in zip(traces.items(), cycle(PALETTE)):
+            if points := trace.get(panel):
+                look = {"marker": "." * (len(points) < 30), "alpha": 0.85, "c": colour, "lw": 1.3}
+                (lines[name],) = axes.step(*np.transpose(points), where="post", **look)
+        axes.set_title(shorten(printable(panel), 80), loc="left", size=9)
+    grid[-1].set_xlabel("Step")
+    labels = [shorten(printable(name), 50) for name in lines]
+    figure.legend(lines.values(), labels, loc="upper right", ncols=2)
+    figure.suptitle(title, x=0.005, ha="left", weight="bold")
+    figure.supxlabel(caption, x=0.005, ha="left", size=9)
+    with files.replacing(file) as partial:
+        figure.savefig(partial, dpi=120)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from maddpg.core.text import printable
+from maddpg.core.text import aligned, printable
 from maddpg.evaluation.statistics import CONCLUSIVE, FEWEST
 from maddpg.runs.observers import Observer
 
@@ -18,13 +18,12 @@ def table(result: Result) -> str:
         "episode length": result["length"],
         "score": result["score"],
     }
-    width = max(map(len, rows)) + 2
     played = f"{result['episodes']} episode{'s' * (result['episodes'] != 1)}"
-    lines = [f"{played:<{width}}{'mean':>10}   95% interval"]
+    cells = [[played, "mean", "95% interval"]]
     for label, value in rows.items():
-        mean = "-" if value["mean"] is None else f"{value['mean']:.3f}"
         interval = "-" if value["low"] is None else f"{value['low']:.3f} to {value['high']:.3f}"
-        lines.append(f"{label:<{width}}{mean:>10}   {interval}")
+        cells.append([label, _number(value["mean"]), interval])
+    lines = aligned(cells)
     lines.append(f"The score is the {result['score_meaning']}.")
     if result["distinct_episodes"] < result["episodes"]:
         lines.append(f"They count as {result['distinct_episodes']}, since repeats count once.")
@@ -59,17 +58,19 @@ def _scenario_table(rows: Sequence[Result]) -> list[str]:
     cells = [["scenario", *keys, *rows[0]["costs"]]]
     for row in rows:
         numbers = [*(row[key] for key in keys), *row["costs"].values()]
-        cells.append([_name(row), *("-" if x is None else f"{x:.3f}" for x in numbers)])
-    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-    lines = ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in cells]
+        cells.append([_name(row), *map(_number, numbers)])
     worst = worst_scenario(rows)
     ending = f"The worst scenario is {_name(worst)}, with a {keys[-1]} of {worst[keys[-1]]:.3f}."
-    return ["", *lines, ending]
+    return ["", *aligned(cells), ending]
 
 
 def worst_scenario(rows: Sequence[Result]) -> Result:
     """By the gain over the baseline, if there is one."""
     return min(rows, key=lambda row: row.get("gain", row["score"]))
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
 
 
 def _name(row: Result) -> str:

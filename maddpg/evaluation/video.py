@@ -58,14 +58,8 @@ def record(scene: Scene, file: Path, max_frames: int) -> None:
                 partial, save_all=True, append_images=images[1:], duration=duration, loop=0
             )
         else:
-            ffmpeg = require("imageio_ffmpeg", "video")
-            target = str(partial.resolve())  # ffmpeg reads "name:" as a protocol
-            with closing(
-                ffmpeg.write_frames(target, images[0].size, fps=fps, macro_block_size=2)
-            ) as writer:
-                writer.send(None)
-                for image in images:
-                    writer.send(image.tobytes())
+            target = partial.resolve()  # ffmpeg reads "name:" as a protocol
+            require("imageio.v2", "video").mimwrite(target, images, fps=fps, macro_block_size=2)
 
 
 def watch(scene: Scene) -> None:

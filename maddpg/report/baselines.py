@@ -13,7 +13,7 @@ from maddpg.core.checks import flatten, merge
 from maddpg.core.code import short_name
 from maddpg.core.errors import MaddpgError
 from maddpg.core.text import printable
-from maddpg.evaluation.task_keys import changes_task
+from maddpg.envs.config import changes_task
 from maddpg.report.config import Level, ReportConfig
 from maddpg.report.groups import SCORED
 from maddpg.report.likeness import OPAQUE

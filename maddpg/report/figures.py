@@ -1,19 +1,17 @@
 """A section's figures, as the bytes of their files."""
 
 import io
-import warnings
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 from typing import Any
 
 import numpy as np
-from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from maddpg.core.plot_style import PALETTE, STYLE
+from maddpg.core.plot_style import PALETTE, styled
 from maddpg.core.text import shorten
 from maddpg.report.sections import Method, Section
 
@@ -40,8 +38,7 @@ def draw_figures(
 ) -> dict[str, dict[str, bytes]]:
     """By kind and format, those of "scores", "curves" and "solved" that have anything to show."""
     pictures: dict[str, dict[str, bytes]] = {}
-    with style.context(["default", STYLE, FOR_PRINT]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the page's tables still show it
+    with styled(FOR_PRINT):
         for kind, draw in (("scores", _scores), ("curves", _curves), ("solved", _solved)):
             if figure := draw(section, colours):
                 figure.suptitle(shorten(section.title, 100), x=0.005, ha="left", weight="bold")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from maddpg.core.text import printable, shorten
-from maddpg.evaluation.task_keys import changes_task
+from maddpg.envs.config import changes_task
 from maddpg.report.runs import Run
 
 Settings = dict[str, str]
@@ -62,16 +62,22 @@ def by_method(runs: Sequence[Run]) -> list[Group]:
     return _group(runs, method_of, lambda settings: settings.get("agent.name", "agent"))
 
 
-def _group(
-    runs: Sequence[Run], identity: Callable[[Settings], Settings], name: Callable[[Settings], str]
-) -> list[Group]:
+def partition(runs: Sequence[Run], identity: Callable[[Settings], Settings]) -> list[list[Run]]:
+    """The runs that share each identity, in the order of those."""
     members = defaultdict(list)
     for run in runs:
         members[tuple(sorted(identity(run.settings).items()))].append(run)
-    varying = _varying([dict(settings) for settings in members])
+    return [members[key] for key in sorted(members)]
+
+
+def _group(
+    runs: Sequence[Run], identity: Callable[[Settings], Settings], name: Callable[[Settings], str]
+) -> list[Group]:
+    members = partition(runs, identity)
+    varying = _varying([identity(own[0].settings) for own in members])
     namesakes = defaultdict(list)
-    for settings, own in sorted(members.items()):
-        values = dict(settings)
+    for own in members:
+        values = identity(own[0].settings)
         differences = {key: values.get(key, UNSET) for key in varying}
         namesakes[name(own[0].settings)].append(Group("", differences, own))
 

@@ -2,12 +2,12 @@
 
 import json
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 
 from maddpg.core.code import short_name
-from maddpg.report.groups import FIXED_PLAYER, SCORED, Settings, method_of, task_of
+from maddpg.report.groups import FIXED_PLAYER, SCORED, Settings, method_of, partition, task_of
 from maddpg.report.runs import Run
 
 SAMPLE, OPPONENT = "train.eval_sample", "train.eval_opponent"
@@ -22,7 +22,7 @@ def align(runs: Sequence[Run]) -> None:
             run.settings["env.tuple_of"] = "auto"
     _drop_unused_keys(runs)
     _add_meanings(runs)
-    for alike in _sharing(runs, lambda settings: task_of(settings) | _learners(settings)):
+    for alike in partition(runs, lambda settings: task_of(settings) | _learners(settings)):
         unset = [run for run in alike if run.settings.get(SAMPLE) == "null"]
         if forced := [run for run in alike if run.settings.get(SAMPLE) != "null"]:
             ways = {_drew(run) for run in unset if run.finished}
@@ -44,7 +44,7 @@ def doubts(runs: Sequence[Run]) -> list[str]:
 def _drop_unused_keys(runs: Sequence[Run]) -> None:
     """Files from before train.compile also hold the agent keys that had no effect. A later run
     that agrees in all that it stores shows which those are."""
-    for alike in _sharing(runs, lambda settings: _section(settings, "teams.")):
+    for alike in partition(runs, lambda settings: _section(settings, "teams.")):
         later = [run for run in alike if "train.compile" in run.written]
         stored = ({k: v for k, v in run.settings.items() if k in run.written} for run in later)
         used = [_section(settings, "agent.") for settings in stored]
@@ -58,7 +58,7 @@ def _add_meanings(runs: Sequence[Run]) -> None:
     """A run that has no summary joins those that are most like it."""
     meanings = {id(run): _meaning(run) for run in runs}
     for identity in (method_of, task_of):
-        for alike in _sharing(runs, identity):
+        for alike in partition(runs, identity):
             known = next(filter(None, (meanings[id(run)] for run in alike)), None)
             meanings |= {id(run): meanings[id(run)] or known for run in alike}
     paths: dict[tuple[str, str], str] = {}
@@ -107,10 +107,3 @@ def _section(settings: Settings, prefix: str) -> Settings:
 
 def _learners(settings: Settings) -> Settings:
     return {key: value for key, value in settings.items() if LEARNERS.fullmatch(key)}
-
-
-def _sharing(runs: Sequence[Run], identity: Callable[[Settings], Settings]) -> Iterable[list[Run]]:
-    alike = defaultdict(list)
-    for run in runs:
-        alike[frozenset(identity(run.settings).items())].append(run)
-    return alike.values()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from maddpg.core.text import printable, shorten, to_csv
+from maddpg.core.text import aligned, printable, shorten, to_csv
 from maddpg.report.runs import Run
 from maddpg.report.sections import LEADERS, Section
 from maddpg.report.statistics import Estimate, median_time
@@ -65,12 +65,7 @@ def plain_text(sections: Sequence[Section], runs: Sequence[Run]) -> str:
     for section in sections:
         table = ranking(section)
         del table[1 + LEADERS : 1 + len(section.methods)]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines.append(section.title)
-        for label, *cells in table:
-            lines.append(
-                "  ".join(["", label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
-            )
+        lines += [section.title, *aligned(table, "  ")]
         if len(section.methods) > LEADERS:
             lines.append(f"  ... and {len(section.methods) - LEADERS} more in the report")
         lines += [*(f"  {caution}" for caution in section.cautions), ""]

@@ -69,20 +69,8 @@ class Checkpoint:
                     keys = self.values[name] if older else vars(leaf)
                     vars(leaf).update({k: self.values[name][k] for k in keys if k in vars(leaf)})
         with files.reading(stored.file):
-            tensors = (
-                (
-                    name,
-                    stored[name] if name in stored or not older else _stacked(name, leaf, stored),
-                )
-                for name, leaf in leaves.items()
-                # A stream saved on another kind of device cannot go on, so it keeps its seed.
-                if name in stored
-                or (STACKED in name if older else isinstance(leaf, torch.Tensor | np.ndarray))
-            )
             try:
-                for name, saved in (
-                    tensors_from_format_1(stored, tree) if self.version == 1 else tensors
-                ):
+                for name, saved in self._tensors(stored, tree):
                     if name == "moments" and self.version < 7:  # it had no extremes
                         saved = torch.cat([saved, torch.full_like(saved[:2], torch.nan)])
                     _put(name, saved, leaves.get(name))
@@ -92,6 +80,20 @@ class Checkpoint:
     def tensor(self, name: str) -> torch.Tensor:
         return TensorFile(self._file(self.number))[name]
 
+    def _tensors(self, stored: TensorFile, tree: Mapping) -> Iterator[tuple[str, torch.Tensor]]:
+        """Those of `tree` that this checkpoint holds, under today's names."""
+        if self.version == 1:
+            yield from tensors_from_format_1(stored, tree)
+            return
+        for name, leaf in _leaves(tree):
+            # A generator saved on another kind of device has another name, so it keeps its seed.
+            is_required = isinstance(leaf, torch.Tensor | np.ndarray)
+            if name in stored or (is_required and self.version == FORMAT_VERSION):
+                yield name, stored[name]
+            elif STACKED in name:
+                parts = (name.replace(STACKED, f"/body.copies.{i}.") for i in range(len(leaf)))
+                yield name, torch.stack([stored[part] for part in parts])
+
     def _file(self, number: int) -> Path:
         return self._locate() / f"tensors-{number}.safetensors"
 
@@ -100,12 +102,6 @@ class Checkpoint:
             for file in self._locate().glob(pattern):
                 if file != self._file(self.number):
                     file.unlink()
-
-
-def _stacked(name: str, leaf: Any, stored: TensorFile) -> torch.Tensor:
-    return torch.stack(
-        [stored[name.replace(STACKED, f"/body.copies.{i}.")] for i in range(len(leaf))]
-    )
 
 
 def _put(name: str, saved: torch.Tensor, leaf: Any) -> None:

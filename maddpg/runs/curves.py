@@ -8,6 +8,7 @@ from typing import Any
 
 from maddpg.core import files
 from maddpg.core.errors import describe
+from maddpg.core.plot_style import styled
 from maddpg.core.text import printable
 
 MAX_LEGEND, MAX_LIMITS = 8, 9
@@ -27,6 +28,7 @@ def plot_curves(*arguments: Any) -> None:
         print(printable(f"curves.png was not drawn. {describe(error)}"), file=sys.stderr)
 
 
+@styled()
 def _plot(
     records: Sequence[dict[str, Any]],
     summary: Mapping[str, Any],
@@ -63,7 +65,7 @@ def _plot(
     for title, name in limited.items():
         panels[title] = {f"cost/{name}": "training", f"eval_cost/{name}": "validation"}
     rows = -(-len(panels) // 3)
-    figure = Figure(figsize=(14, 3.5 * rows), layout="constrained")
+    figure = Figure(figsize=(14, 3.5 * rows))
     grid = figure.subplots(rows, 3, sharex=True)
     for axes in grid.flat[len(panels) :]:
         axes.set_visible(False)
@@ -86,13 +88,11 @@ def _plot(
             _draw_limit(axes, summary["env_steps"], limits[limited[title]], final)
             drawn += 1
         if 0 < drawn <= MAX_LEGEND:
-            for text in axes.legend(edgecolor="none", framealpha=0.4, fontsize=9).get_texts():
-                text.set_parse_math(False)
-        axes.set_title(title, fontsize=10, parse_math=False)
+            axes.legend(frameon=True, edgecolor="none", framealpha=0.4)
+        axes.set_title(title)
         axes.set_xlabel("environment steps")
         axes.tick_params(labelbottom=True)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.grid(alpha=0.3)
     if not summary["env_steps"]:  # a log alone was learned
         grid[0, 0].set_xticks([0])
     grid[0, 1].set_visible(bool(grid[0, 1].lines))

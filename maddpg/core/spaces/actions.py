@@ -1,6 +1,7 @@
 """An action as one row: Box values, one-hot choices and bits."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from gymnasium import Space, spaces
 
 from maddpg.core.errors import EnvError
 from maddpg.core.spaces.simplex import Simplex, normalise
-from maddpg.core.spaces.tree import assemble, check_space, leaves, pick
+from maddpg.core.spaces.tree import Path, assemble, check_space, leaves, map_leaves, pick
 
 MAX_BOUND = 1e30  # float32's maximum is a common way to write "unbounded"
 MAX_WIDTH = 2**20
@@ -108,11 +109,7 @@ def with_range(by_agent: Mapping[Any, Space], given: float | Sequence[float] | N
         return by_agent
     low, high = given if isinstance(given, Sequence) else (-given, given)
 
-    def bounded(space: Any, agent: Any) -> Space:
-        if isinstance(space, spaces.Dict):
-            return spaces.Dict([(key, bounded(part, agent)) for key, part in space.spaces.items()])
-        if isinstance(space, spaces.Tuple):
-            return spaces.Tuple(bounded(part, agent) for part in space.spaces)
+    def bounded(agent: Any, _: Path, space: Any) -> Space:
         if not isinstance(space, spaces.Box) or isinstance(space, Simplex):
             return space
         open_below, open_above = _open_sides(space)
@@ -121,7 +118,7 @@ def with_range(by_agent: Mapping[Any, Space], given: float | Sequence[float] | N
             raise EnvError(f"env.action_range={given} leaves '{agent}' no room in {space}.")
         return spaces.Box(lows.astype(space.dtype), highs.astype(space.dtype), dtype=space.dtype)  # type: ignore[arg-type]
 
-    return {agent: bounded(space, agent) for agent, space in by_agent.items()}
+    return {agent: map_leaves(space, partial(bounded, agent)) for agent, space in by_agent.items()}
 
 
 def _open_sides(box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:

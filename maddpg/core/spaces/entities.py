@@ -14,7 +14,7 @@ from pydantic.dataclasses import dataclass
 from maddpg.core.checks import CHECKED
 from maddpg.core.errors import MaddpgError, suggest
 from maddpg.core.spaces.observations import Leaf, ObservationCodec
-from maddpg.core.spaces.tree import Path, pick
+from maddpg.core.spaces.tree import Path, map_leaves, pick
 
 MASK_SUFFIX = "_mask"
 Size = Annotated[int, Field(ge=0, le=2**20)]
@@ -139,14 +139,13 @@ def lengths_in(observation: Any, codec: ObservationCodec, blocks: Blocks) -> dic
     return {codec.leaves[n].path: length for n, length in lengths.items() if grows[n]}
 
 
-def resized(space: Any, lengths: Mapping[Path, int], path: Path = ()) -> Space:
-    if isinstance(space, spaces.Dict):
-        return spaces.Dict([(k, resized(v, lengths, (*path, k))) for k, v in space.spaces.items()])
-    if isinstance(space, spaces.Tuple):
-        return spaces.Tuple(resized(v, lengths, (*path, k)) for k, v in enumerate(space.spaces))
-    if path not in lengths:
-        return space  # type: ignore[no-any-return]
-    return spaces.Box(-np.inf, np.inf, (lengths[path], *space.shape[1:]))
+def resized(space: Space, lengths: Mapping[Path, int]) -> Space:
+    def resize(path: Path, leaf: Any) -> Space:
+        if path not in lengths:
+            return leaf
+        return spaces.Box(-np.inf, np.inf, (lengths[path], *leaf.shape[1:]))
+
+    return map_leaves(space, resize)
 
 
 def _divide_flat(size: int, blocks: Blocks) -> list[Part]:

@@ -7,8 +7,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from maddpg.core.errors import EnvError
-from maddpg.core.spaces.tree import Path, leaves, pick
-from maddpg.core.spaces.values import as_numbers
+from maddpg.core.spaces.tree import Path, as_numbers, leaves, pick
 
 MASK_KEYS = ("action_mask", "action_masks")
 LIKELY_KEYS = ("avail_actions", "available_actions")  # masks, if they have a mask's size

@@ -8,8 +8,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from maddpg.core.errors import EnvError
-from maddpg.core.spaces.tree import Path, assemble, check_space, leaves, pick
-from maddpg.core.spaces.values import as_numbers
+from maddpg.core.spaces.tree import Path, as_numbers, assemble, check_space, leaves, pick
 
 MIN_BYTE_IMAGE_SIDE = 8
 MIN_OTHER_IMAGE_SIDE = 16  # small float grids keep their precision as features

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from maddpg.core.spaces.tree import leaves, map_leaves
+
 SAMPLES = 8  # of a user's space, which must all be shares
 
 
@@ -34,20 +36,18 @@ def normalise(weights: np.ndarray) -> np.ndarray:
 
 def with_simplexes(space: Any) -> Any:
     """`space`, with a `Simplex` for each part of a user's own class whose samples are shares."""
-    if isinstance(space, spaces.Dict):
-        parts = [(key, with_simplexes(part)) for key, part in space.spaces.items()]
-        return space if all(part is space[key] for key, part in parts) else spaces.Dict(parts)
-    if isinstance(space, spaces.Tuple):
-        row = [with_simplexes(part) for part in space]
-        return space if all(x is space[i] for i, x in enumerate(row)) else spaces.Tuple(row)
+    shares = {path for path, leaf in leaves(space) if _samples_shares(leaf)}
+    if not shares:
+        return space
+    return map_leaves(space, lambda path, x: Simplex(x.shape, x.dtype) if path in shares else x)
+
+
+def _samples_shares(space: Any) -> bool:
     if not type(space).__module__.startswith("gymnasium.") and getattr(space, "shape", None):
         with suppress(NotImplementedError, AttributeError):
-            sample = deepcopy(space).sample
-            if np.dtype(space.dtype).kind == "f" and _are_shares(
-                [sample() for _ in range(SAMPLES)]
-            ):
-                return Simplex(space.shape, space.dtype)
-    return space
+            sample, is_float = deepcopy(space).sample, np.dtype(space.dtype).kind == "f"
+            return is_float and _are_shares([sample() for _ in range(SAMPLES)])
+    return False
 
 
 def _are_shares(values: Any) -> bool:

@@ -1,6 +1,6 @@
-"""Walking nested Dict and Tuple spaces."""
+"""Walking nested Dict and Tuple spaces, and reading the values of their leaves."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,15 @@ def leaves(space: Space, path: Path = ()) -> Iterator[tuple[Path, Any]]:
             yield from leaves(child, (*path, position))
     else:
         yield path, space
+
+
+def map_leaves(space: Space, change: Callable[[Path, Any], Space], path: Path = ()) -> Space:
+    """`space`, with what `change` makes of each leaf and its path."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(k, map_leaves(x, change, (*path, k))) for k, x in space.items()])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(map_leaves(x, change, (*path, k)) for k, x in enumerate(space))
+    return change(path, space)
 
 
 def check_space(space: Space, owner: str, limit: int) -> None:
@@ -56,3 +65,21 @@ def assemble(space: Space, values: Iterator[Any]) -> Any:
     if isinstance(space, spaces.Tuple):
         return tuple(assemble(child, values) for child in space.spaces)
     return next(values)
+
+
+def as_numbers(value: Any) -> np.ndarray:
+    """An array from a number, a tensor, or any nesting of them. Ragged parts are joined."""
+    if type(value) is np.ndarray and value.dtype.kind in "biuf":
+        return value
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+    elif isinstance(value, list | tuple) and not all(map(np.isscalar, value)):
+        parts = [as_numbers(part) for part in value]
+        ragged = len({part.shape for part in parts}) > 1
+        value = np.concatenate([part.ravel() for part in parts]) if ragged else parts
+    array = np.asarray(value)
+    if array.dtype == object and array.ndim:
+        return as_numbers(array.tolist())
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"holds {value!r:.40}, not numbers")
+    return array
