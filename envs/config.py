@@ -101,12 +101,12 @@ class EnvConfig:
     tuple_of: Literal["auto", "agents", "parts"] = "auto"
     # The sets of rows that agent.encoder=entities reads.
     entities: dict[str, Block] = field(default_factory=dict)
-    num_envs: Annotated[int, Field(ge=1, le=65_536)] = 8  # copies that step together
-    # Processes for the copies. 0: this one.
+    num_envs: Annotated[int, Field(ge=1, le=65_536)] = 8  # parallel environments
+    # Processes that step them. 0: this one.
     workers: Annotated[int, Field(ge=0, le=MOST_WORKERS)] = 0
     workers_on: Literal["processes", "ray"] = "processes"  # what the workers are
-    isolated: bool | None = None  # a process for each copy; null: if copies disturb each other
-    vectorized: bool = False  # train on our batched copy of an mpe2 task
+    isolated: bool | None = None  # a process for each; null: if they disturb each other
+    vectorized: bool = False  # train on our batched version of an mpe2 task
     # Who wins together: each name's agents or patterns.
     teams: dict[str, list[str]] = field(default_factory=dict)
     score: Literal["mean", "max", "sum"] = "mean"  # of the returns of one team's agents

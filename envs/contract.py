@@ -112,7 +112,7 @@ class Watch:
         self._steps = 0
         self._levels: dict[Any, np.ndarray] = {}  # by image: the value that each level stands for
         self._latest: dict[Any, np.ndarray] = {}  # by 64-bit Box
-        self._judged: set = set()  # images that were found to be rounded
+        self._rounded: set = set()  # images that were found to be rounded
         self._keys: set = set()  # of observations and infos, that were looked through for masks
         self._fixed_since: dict[Any, float] = {}  # by the bits' columns, while none has been free
 
@@ -167,11 +167,11 @@ class Watch:
                 self.note("unread mask", key, what=name)
 
     def _image(self, codec: ObservationCodec, leaf: Leaf, image: np.ndarray, pixels: Any) -> None:
-        """Judge an image once, when two values of a channel first fall on one level.
+        """Check an image once, when two values of a channel first fall on one level.
 
         So a picture's later dark frame cannot stop a run.
         """
-        if (place := (codec.agent, leaf.path)) in self._judged:
+        if (place := (codec.agent, leaf.path)) in self._rounded:
             return
         if place not in self._levels:
             self._levels[place] = np.full((len(image), 256), np.nan, np.float32)
@@ -184,7 +184,7 @@ class Watch:
             known[levels[new]] = values[new]
             gaps = np.abs(known[levels] - values)
             if gaps[worst := gaps.argmax()] > 1e-5 * abs(values[worst]):
-                self._judged.add(place)
+                self._rounded.add(place)
                 step = 1 / leaf.image.scale  # type: ignore[union-attr]
                 lit = values[values > 1e-4 * values.max()]
                 faint = len(lit) > 0 and np.median(lit) < step

@@ -33,10 +33,10 @@ def episode_seeds(seed: int, stream: Stream, numbers: Iterable[int]) -> np.ndarr
 
 def member_draws(seeds: np.ndarray, agents: int) -> np.ndarray:
     """(episodes, agents) numbers that choose who plays an episode for an ensemble."""
-    draws = [
+    numbers = [
         np.random.SeedSequence(int(seed), spawn_key=(1,)).generate_state(agents) for seed in seeds
     ]
-    return (np.array(draws) >> 1).astype(np.int32)
+    return (np.array(numbers) >> 1).astype(np.int32)
 
 
 def seed_globals(episode: int) -> None:
@@ -61,7 +61,7 @@ def blank_rows(layout: Layout, count: int, state_width: int = 0) -> Observation:
 
 
 def splice(current: Observation, indices: np.ndarray, rows: Observation) -> None:
-    """Put the `rows` of a reset into the observation of all copies."""
+    """Put the `rows` of a reset into the observation of all environments."""
     for name, values in vars(current).items():
         if values is not None:
             values[indices] = getattr(rows, name)
@@ -72,18 +72,18 @@ def copy_of(observation: Observation) -> Observation:
 
 
 class EpisodeLog:
-    """The seeds and actions of the copies' unfinished episodes, from which they can be replayed."""
+    """The seeds and actions of the unfinished episodes, from which they can be replayed."""
 
-    def __init__(self, layout: Layout, copies: int) -> None:
-        self.seeds, self.lengths = np.zeros((2, copies), np.int64)
-        self.returns = np.zeros((copies, len(layout.names)))
+    def __init__(self, layout: Layout, num_envs: int) -> None:
+        self.seeds, self.lengths = np.zeros((2, num_envs), np.int64)
+        self.returns = np.zeros((num_envs, len(layout.names)))
         # In `history` a choice takes one column: its option counted from 1, or 0 for none.
         parts = [part for agent in layout.agents for part in agent.action.segments]
         widths = [w for k, a, b in parts for w in ([b - a] if k == "choice" else [1] * (b - a))]
         self._widths = np.array(widths)
         self._starts = self._widths.cumsum() - self._widths
         self._options = np.concatenate([np.arange(1, w + 1, dtype=np.float32) for w in widths])
-        limit = min(MAX_HISTORY, MAX_HISTORY_BYTES // (4 * copies * len(widths)))
+        limit = min(MAX_HISTORY, MAX_HISTORY_BYTES // (4 * num_envs * len(widths)))
         self.history: deque[np.ndarray] = deque(maxlen=limit)
 
     @property
@@ -91,8 +91,8 @@ class EpisodeLog:
         """(E,) bool: whose episode is short enough for all its actions to be here."""
         return self.lengths <= len(self.history)
 
-    def start(self, copies: np.ndarray, seeds: np.ndarray) -> None:
-        self.seeds[copies], self.lengths[copies], self.returns[copies] = seeds, 0, 0
+    def start(self, indices: np.ndarray, seeds: np.ndarray) -> None:
+        self.seeds[indices], self.lengths[indices], self.returns[indices] = seeds, 0, 0
         self._forget()
 
     def add(self, actions: np.ndarray, rewards: np.ndarray) -> None:
@@ -115,23 +115,23 @@ class EpisodeLog:
     ) -> np.ndarray:
         """Play the unfinished episodes again. Which came to `observation` and their returns?
 
-        Copies step together, so each shadows the longest episode until its own begins. `watch` is
-        told which copies have just begun, what all observe, and whether that is the last of it.
+        Environments step together, so each follows the longest episode until its own begins.
+        `watch` is told which have just begun, what all observe, and whether that is the last of it.
         """
         if not (same := ~observation.over & self.kept).any():
             return same
         lengths, history = self.lengths * same, list(self.history)
-        longest, copies = lengths.argmax(), np.arange(len(lengths))
+        longest, indices = lengths.argmax(), np.arange(len(lengths))
         restart: np.ndarray = np.ones(len(lengths), bool)
         reached, earned = copy_of(observation), np.zeros_like(self.returns)
         for remaining in range(lengths[longest], -1, -1):
-            sources = np.where(lengths >= remaining, copies, longest)
+            sources = np.where(lengths >= remaining, indices, longest)
             restart |= lengths == remaining
             if restart.any():
-                first = env.reset(copies[restart], self.seeds[sources[restart]])
-                splice(reached, copies[restart], first)
+                first = env.reset(indices[restart], self.seeds[sources[restart]])
+                splice(reached, indices[restart], first)
                 earned[restart] = 0
-            watch(copies[restart], reached, not remaining)
+            watch(indices[restart], reached, not remaining)
             if remaining:
                 step = env.step(self._whole(history[-remaining][sources]))
                 reached, restart = copy_of(step.observation), step.observation.over
@@ -189,7 +189,7 @@ def check_step(layout: Layout, step: Step, when: str) -> None:
     if (stays := np.logical_and(step.done, step.observation.in_world)).any():
         raise EnvError(
             f"'{layout.names[stays.any(0).argmax()]}' is terminated or truncated {when}, but is "
-            "still alive or present. A BatchedEnv must not reset a copy by itself."
+            "still alive or present. A BatchedEnv must not reset an environment by itself."
         )
 
 

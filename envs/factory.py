@@ -77,7 +77,7 @@ def make_parallel(
 def make_batched(
     config: EnvConfig, builder: Builder | None = None, *, state: bool = False, render: bool = False
 ) -> BatchedEnv:
-    """`config.num_envs` copies. With `state`, observations also carry the global state."""
+    """`config.num_envs` environments. With `state`, observations also carry the global state."""
     with blame_env(f"while {config.id} was built"):
         if config.vectorized and not render and why_not_vectorized(config) is None:
             return particles.TASKS[_task(config)](config.num_envs, **config.kwargs)
@@ -93,8 +93,8 @@ def make_batched(
             if hasattr(env, "close"):  # a vector environment may have started processes
                 env.close()
         mode, watch = "rgb_array" if render else None, Watch()
-        copies = [make_parallel(config, builder, mode, watch) for _ in range(config.num_envs)]
-        return PettingZooBatch(copies, state, watch)
+        envs = [make_parallel(config, builder, mode, watch) for _ in range(config.num_envs)]
+        return PettingZooBatch(envs, state, watch)
 
 
 def probed(
@@ -160,7 +160,7 @@ def _workers(config: EnvConfig, builder: Builder | None) -> int:
         return config.workers
     refuse_if(
         config.num_envs > MOST_WORKERS,
-        f"Each copy needs a process here, so env.num_envs is at most {MOST_WORKERS}.",
+        f"Each environment needs a process here, so env.num_envs is at most {MOST_WORKERS}.",
     )
     return config.num_envs
 
@@ -176,9 +176,9 @@ def why_not_vectorized(config: EnvConfig) -> str | None:
     return None
 
 
-def _make_shard(config: EnvConfig, builder: Builder | None, state: bool, copies: int) -> BatchedEnv:
+def _make_shard(config: EnvConfig, builder: Builder | None, state: bool, count: int) -> BatchedEnv:
     return make_batched(
-        replace(config, num_envs=copies, workers=0, isolated=False), builder, state=state
+        replace(config, num_envs=count, workers=0, isolated=False), builder, state=state
     )
 
 

@@ -18,7 +18,7 @@ WHEN = "in random play"
 
 
 class Inspector:
-    """Inspects a `BatchedEnv` of one copy."""
+    """Inspects a `BatchedEnv` with `num_envs=1`."""
 
     def __init__(self, env: BatchedEnv) -> None:
         self.env, self.layout, self.watch = env, Layout.of(env), Watch()

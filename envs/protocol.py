@@ -1,6 +1,6 @@
 """The batched protocol: all that training and evaluation see of an environment.
 
-Shapes use E for copies of the environment and N for agents. A joint row holds every agent's
+Shapes use E for parallel environments and N for agents. A joint row holds every agent's
 value, flattened as by `gymnasium.spaces.flatten` (so a Discrete is one-hot), side by side in the
 order of `agents`.
 """
@@ -60,7 +60,7 @@ class Finding(NamedTuple):
 
 @dataclass
 class Step:
-    """The outcome of one joint action in every copy."""
+    """The outcome of one joint action in every environment."""
 
     observation: Observation  # for an episode that just ended, its true last observation
     rewards: np.ndarray  # (E, N) float
@@ -78,7 +78,7 @@ class Step:
 
 
 class BatchedEnv(ABC):
-    """Copies of one environment that step together. It never resets a copy by itself."""
+    """Parallel environments that step together. It never resets one by itself."""
 
     num_envs: int
     agents: Sequence[str]
@@ -89,7 +89,7 @@ class BatchedEnv(ABC):
 
     @abstractmethod
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> Observation:
-        """Start an episode in the copies `indices` and return their rows alone.
+        """Start an episode in the environments `indices` and return their rows alone.
 
         An episode should depend only on its seed and its actions, so that a run resumes exactly.
         """
@@ -102,7 +102,7 @@ class BatchedEnv(ABC):
         """Raise a default time limit to `env.max_steps`, if that is longer."""
 
     def render(self) -> np.ndarray | None:
-        """An (H, W, 3) uint8 picture of the first copy, or None if there is no renderer."""
+        """An (H, W, 3) uint8 picture of the first environment, or None if it has no renderer."""
         return None
 
     def close(self) -> None:  # noqa: B027 (optional for subclasses)

@@ -1,4 +1,4 @@
-"""Copies of an environment as Ray actors, for slow simulators on a cluster."""
+"""Parallel environments as Ray actors, for slow simulators on a cluster."""
 
 import copy
 import os

@@ -20,7 +20,7 @@ from maddpg.core.errors import EnvError
 from maddpg.core.spaces.layout import Layout
 from maddpg.envs.episodes import seed_globals
 from maddpg.envs.protocol import BatchedEnv, Observation
-from maddpg.envs.workers import Errand
+from maddpg.envs.workers import Subprocess
 
 Build = Callable[[], BatchedEnv]
 
@@ -66,10 +66,10 @@ def probe(plan: Plan) -> Probe:
     """
     work, found = partial(_examine, plan), Probe(decided_by="chance", crashed=True)
     for fork, patience in (True, FORK_PATIENCE), (False, LONGEST_START), (True, LONGEST_START):
-        with suppress(EnvError), closing(Errand(work, fork)) as errand:
+        with suppress(EnvError), closing(Subprocess(work, fork)) as child:
             try:
                 while patience:
-                    found, patience = errand.receive(patience) or (found, patience)
+                    found, patience = child.receive(patience) or (found, patience)
             except TimeoutError:
                 if patience == FORK_PATIENCE:
                     print("Trying a few steps of the environment...", file=sys.stderr, flush=True)
@@ -197,7 +197,7 @@ def _together(new: _Player, other: _Player, alone: np.ndarray, found: Probe) -> 
 
 
 def _shifts(player: _Player, other: _Player, steps: int, turn: int) -> bool:
-    """Whether `other` shifts a noisy outcome. The likeliest one gets a sequential sign test."""
+    """Whether `other` shifts a noisy outcome. The clearest one gets a sequential sign test."""
     rng = np.random.default_rng(0)
     plays = max(min(player.plan.steps, REPLAYED_STEPS) // (2 * ROUNDS * (steps + RESET_STEPS)), 1)
 
@@ -250,7 +250,7 @@ def _row(seen: Observation, index: int) -> Observation:
 
 
 def random_actions(layout: Layout, seen: Observation, rng: np.random.Generator) -> np.ndarray:
-    """(1, A), for one copy."""
+    """(1, A), for one environment."""
     rows = []
     for agent, acts in zip(layout.agents, seen.acting[0], strict=True):
         allowed = np.ones(agent.action.width, bool)

@@ -13,7 +13,7 @@ from maddpg.envs.config import EnvConfig
 EVERYONE = "all"  # the one team of a task that declares none
 FEWEST_EPISODES = 12  # that can show opposed rewards
 OPPOSED, SIGMAS = -0.5, 4  # a correlation, and how far from chance it must be
-LEFT_OVER = 0.25  # of gains and losses that cancel, in size and in spread
+LEFT_OVER = 0.25  # of gains and losses that cancel, in size and in standard deviation
 
 
 def find_teams(config: EnvConfig, agents: Sequence[str]) -> dict[str, list[str]]:
@@ -44,8 +44,8 @@ def opposition(
         own = returns[:, [agents.index(name) for name in members]]
         own = own - own.mean(0)
         rest = own.sum(1, keepdims=True) - own
-        spreads = np.linalg.norm(own, axis=0) * np.linalg.norm(rest, axis=0)
-        correlations = (own * rest).sum(0) / np.where(spreads > 1e-18, spreads, np.inf)
+        norms = np.linalg.norm(own, axis=0) * np.linalg.norm(rest, axis=0)
+        correlations = (own * rest).sum(0) / np.where(norms > 1e-18, norms, np.inf)
         if correlations.min() < enough:
             first = int(np.argmax(correlations <= correlations.min() + 1e-9))
             allied = own[:, first] @ own > 0

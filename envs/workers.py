@@ -1,4 +1,4 @@
-"""Copies of an environment spread over worker processes."""
+"""Parallel environments spread over worker processes."""
 
 import os
 import pickle
@@ -82,7 +82,7 @@ def _spawn(main: Callable[[int, int], None]) -> tuple[Connection, subprocess.Pop
         )
 
 
-class Errand:
+class Subprocess:
     """Runs `work(send)` silently: in a fork, which takes milliseconds, or in a new interpreter."""
 
     def __init__(self, work: Callable[[Callable[[Any], None]], None], fork: bool) -> None:
@@ -90,7 +90,7 @@ class Errand:
             raise EnvError("This needs Linux, macOS or WSL.")
         if not fork:
             task = pickling.dumps(work)
-            self.pipe, process = _spawn(run_errand)
+            self.pipe, process = _spawn(run_subprocess)
             self._child = process.pid
             self._wait: Callable[[], Any] = process.wait
             self.pipe.send_bytes(task)
@@ -125,7 +125,7 @@ class Errand:
             self._wait()
 
 
-def run_errand(descriptor: int, parent: int) -> None:
+def run_subprocess(descriptor: int, parent: int) -> None:
     _leave_parent(parent)
     pipe = Connection(descriptor)
     pipe.recv()(pipe.send)
@@ -213,7 +213,7 @@ def _join(parts: Sequence[Observation], order: Any) -> Observation:
 
 
 class Host:
-    """A worker's own side. The first message builds its copies, and the rest are calls to them."""
+    """A worker's own side. The first message builds its batch, and the rest are calls to it."""
 
     env: Any = None
 

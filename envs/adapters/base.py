@@ -106,7 +106,7 @@ class Adapter(ParallelEnv):
             with suppress(NotImplementedError):  # as in PyMARL's base class
                 self.env.close()
 
-    def trial(self, seed: int) -> Iterator[Result]:
+    def random_steps(self, seed: int) -> Iterator[Result]:
         """The steps of an episode at random."""
         rng = np.random.default_rng(seed)
         agents = {

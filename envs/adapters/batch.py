@@ -1,4 +1,4 @@
-"""The batched protocol for copies of an adapted environment. Dicts stop here."""
+"""The batched protocol for adapted parallel environments. Dicts stop here."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -29,7 +29,7 @@ SAME_OBJECT = (
 _last_to_reset: WeakValueDictionary[int, BatchedEnv] = WeakValueDictionary()  # by instance's id
 
 
-class _Seat(NamedTuple):
+class _Columns(NamedTuple):
     number: int
     agent: Agent
     features: slice
@@ -56,12 +56,12 @@ class PettingZooBatch(BatchedEnv):
         row_bytes += 5 * layout.width("actions")
         if (size := HELD_STEPS * self.num_envs * row_bytes) > memory.available():
             raise EnvError(
-                f"Stepping {self.num_envs} copies with these spaces takes {size / 1e9:,.1f} GB, "
+                f"Stepping {self.num_envs} environments takes {size / 1e9:,.1f} GB, "
                 "which is more than is free. Lower env.num_envs, or use smaller spaces."
             )
-        self._seats = {
-            key: _Seat(
-                number, layout[name], *(layout.span(kind, name) for kind in _Seat._fields[2:])
+        self._columns = {
+            key: _Columns(
+                number, layout[name], *(layout.span(kind, name) for kind in _Columns._fields[2:])
             )
             for number, (name, key) in enumerate(keys.items())
         }
@@ -70,7 +70,7 @@ class PettingZooBatch(BatchedEnv):
         self._waiting: list[list[Any]] = [[] for _ in copies]
         self._lingering: list[list[Any]] = [[] for _ in copies]  # have just ended, and are listed
         self._seen: list[set[Any]] = [set() for _ in copies]  # have acted in this episode
-        # For each copy: every metric's latest value, by the agent that reported it.
+        # For each environment: every metric's latest value, by the agent that reported it.
         self._reported: list[dict[str, dict[Any, float]]] = [{} for _ in copies]
         self._numeric = {COST}  # costs that are unknown, and no mere note, if they come as text
         self._state_width, self._unchecked = 0, True
@@ -107,7 +107,7 @@ class PettingZooBatch(BatchedEnv):
         step = Step(rows, np.zeros(shape), np.zeros(shape, bool), np.zeros(shape, bool))
         try:
             for row in range(self.num_envs):
-                self._step_copy(row, actions[row], step)
+                self._step_one(row, actions[row], step)
         except EnvError as error:
             raise self._explained(error) from error.__cause__
         step.findings, self._in_doubt = self._watch.end_step(), False
@@ -129,10 +129,10 @@ class PettingZooBatch(BatchedEnv):
         """It may follow a convention that we do not know."""
         return EnvError(f"{error} {sketch(self.copies[0].unwrapped)}") if self._in_doubt else error
 
-    def _step_copy(self, row: int, action: np.ndarray, step: Step) -> None:
-        env, acted, seats = self.copies[row], self._playing[row], self._seats
+    def _step_one(self, row: int, action: np.ndarray, step: Step) -> None:
+        env, acted, columns = self.copies[row], self._playing[row], self._columns
         chosen = {
-            key: seats[key].agent.action.decode(action[seats[key].actions], fixed_on)
+            key: columns[key].agent.action.decode(action[columns[key].actions], fixed_on)
             for key, fixed_on in acted.items()
         }
         observations, rewards, terminated, truncated, infos = env.step(chosen)
@@ -141,7 +141,7 @@ class PettingZooBatch(BatchedEnv):
         present, self._waiting[row], cut_off = [*acted, *self._waiting[row]], [], []
         self._seen[row].update(acted)
         for key, info in infos.items():
-            if (cost := cost_of(info)) is not None and key in seats:
+            if (cost := cost_of(info)) is not None and key in columns:
                 has_left = key in self._seen[row] and key not in present and key not in playing
                 if rewards.get(key) or not has_left:  # else its info may only be left over
                     self._charge(step, row, key, cost)
@@ -153,12 +153,12 @@ class PettingZooBatch(BatchedEnv):
             ended, cut = terminated.get(key), truncated.get(key)
             if playing and not (ended or cut):
                 self._waiting[row].append(key)
-                step.observation.present[row, seats[key].number] = True  # type: ignore[index]
+                step.observation.present[row, columns[key].number] = True  # type: ignore[index]
             elif cut and not ended and key in observations:  # else nothing to bootstrap from
-                step.truncated[row, seats[key].number] = True
+                step.truncated[row, columns[key].number] = True
                 cut_off.append(key)
             else:
-                step.terminated[row, seats[key].number] = True
+                step.terminated[row, columns[key].number] = True
                 if not ended and (cut or key in acted):
                     self._watch.note("no last observation" if cut else "no flag", key)
             if (ended or cut) and key in listed:
@@ -167,7 +167,7 @@ class PettingZooBatch(BatchedEnv):
                 for name, value in _metrics(info).items():
                     self._reported[row].setdefault(name, {})[key] = value
         for key, reward in rewards.items():
-            step.rewards[row, seats[key].number] = reward
+            step.rewards[row, columns[key].number] = reward
             if reward and key in self._seen[row] and key not in present and key not in playing:
                 self._watch.note("late reward", key)
         for key in self._lingering[row]:
@@ -198,7 +198,7 @@ class PettingZooBatch(BatchedEnv):
             self._numeric.add(name)
             if name not in step.costs:
                 step.costs[name] = np.zeros(step.rewards.shape)
-            step.costs[name][row, self._seats[key].number] = value
+            step.costs[name][row, self._columns[key].number] = value
 
     def _write(
         self,
@@ -213,11 +213,11 @@ class PettingZooBatch(BatchedEnv):
         """Returns, for each agent that acts next, the bits that its mask fixes at 1."""
         acting = dict.fromkeys(playing)
         for key in [*playing, *cut_off]:
-            if key not in self._seats:
+            if key not in self._columns:
                 raise EnvError(f"'{key}' is in env.agents, so add it to possible_agents.")
             if key not in observations:
                 raise EnvError(f"'{key}' is in env.agents, so return an observation for it.")
-            number, agent, features, pixels, actions = self._seats[key]
+            number, agent, features, pixels, actions = self._columns[key]
             image = None if rows.pixels is None else rows.pixels[row, pixels]
             agent.observation.encode(observations[key], rows.features[row, features], image)
             if agent.observation.lossy:

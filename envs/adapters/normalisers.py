@@ -14,7 +14,7 @@ from maddpg.envs.adapters.layers import layers
 KNOWN = ("obs_rms", "return_rms", "ret_rms")  # in Gymnasium, gym and Stable-Baselines3
 SWITCHES = ("update_running_mean", "training")  # that freeze those
 LIKE_STATISTICS = re.compile(r"mean|avg|average|rms|std|norm|scaler|running|(^|_)(var|mu|stats)")
-STEPS = 3  # of each trial
+STEPS = 3  # of each probe
 
 
 def running_normaliser(env: Adapter) -> str | None:
@@ -31,7 +31,7 @@ def running_normaliser(env: Adapter) -> str | None:
         return None
     # Any other shows itself when the same episode comes out otherwise, and its statistics too.
     with suppress(Exception):
-        (first, before), (second, after) = (_trial(env, suspects) for _ in range(2))
+        (first, before), (second, after) = (_probe(env, suspects) for _ in range(2))
         for layer, old, new in zip(suspects, before, after, strict=True):
             if first != second and old != new:
                 return type(layer).__name__
@@ -42,8 +42,8 @@ def _vars(value: Any) -> dict:
     return getattr(value, "__dict__", {})
 
 
-def _trial(env: Adapter, suspects: list) -> tuple[list, list]:
-    steps = [_numbers(step[:2]) for _, step in zip(range(STEPS), env.trial(0), strict=False)]
+def _probe(env: Adapter, suspects: list) -> tuple[list, list]:
+    steps = [_numbers(step[:2]) for _, step in zip(range(STEPS), env.random_steps(0), strict=False)]
     return steps, [_statistics(layer) for layer in suspects]
 
 

@@ -129,10 +129,10 @@ def _entries_are_agents(env: Any, config: EnvConfig) -> bool:
     counts = [attribute(env, name) for name in ("n_agents", "num_agents", "controlled_vehicles")]
     if any((len(n) if isinstance(n, list) else n) == len(held) for n in counts):
         return True
-    trial = Tuples(env, None)
+    adapter = Tuples(env, None)
     with suppress(Exception):  # it breaks that convention, so it follows the other
-        next(_ranged(trial, config).trial(0))
-    return trial.pays_each
+        next(_ranged(adapter, config).random_steps(0))
+    return adapter.pays_each
 
 
 def _pays_by_key(env: Any) -> bool:

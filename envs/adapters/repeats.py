@@ -97,10 +97,10 @@ class _Steps(_Tap):
             parts[len(result) - 4] = totals[THIRD]
         if isinstance(result[index], Mapping | list | tuple):
             infos: Any = (dict if isinstance(result[index], Mapping) else list)(result[index])
-            copies: dict[int, dict] = {}  # so that an info which agents share stays shared
+            replaced: dict[int, dict] = {}  # so that an info which agents share stays shared
             for key, info in _entries(result[index]):
                 if key in totals:
-                    infos[key] = copies.setdefault(id(info), {**info, COST: totals[key]})
+                    infos[key] = replaced.setdefault(id(info), {**info, COST: totals[key]})
             parts[index] = {**infos, COST: totals[WHOLE]} if WHOLE in totals else infos
         return tuple(parts)
 

@@ -1,4 +1,4 @@
-"""A Gymnasium environment with one agent, or a vector environment of one copy."""
+"""A Gymnasium environment with one agent, or a vector environment of size 1."""
 
 from typing import Any
 

@@ -163,7 +163,7 @@ class Seeder:
         self._rebuilds = self._is_seeded = False
 
     def __call__(self, seed: int | None, options: dict | None) -> Any:
-        if self._rebuilds and (self._is_seeded or not seed):  # our trials use 0, which it has
+        if self._rebuilds and (self._is_seeded or not seed):  # our probes use 0, which it has
             return self._reset(None, options)
         if self._rebuilds:
             self._is_seeded = True

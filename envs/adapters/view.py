@@ -16,7 +16,7 @@ from maddpg.envs.window import Window
 
 
 class ParallelView(ParallelEnv):
-    """Wraps a `BatchedEnv` of one copy."""
+    """Wraps a `BatchedEnv` with `num_envs=1`."""
 
     convention = "maddpg's BatchedEnv"
 

@@ -16,7 +16,7 @@ from maddpg.envs.adapters.older import upgrade_space
 from maddpg.envs.costs import COST
 from maddpg.envs.protocol import BatchedEnv, Observation, Step
 
-# These draw one goal for all copies, and only when all are reset together.
+# These sample one goal for the whole batch, and only when all are reset together.
 SHARED_GOAL = ("simple_adversary", "simple_push", "simple_reference", "simple_speaker_listener")
 
 
@@ -24,7 +24,7 @@ class VmasEnv(BatchedEnv):
     """`kwargs` go to `vmas.make_env`, and from there to the scenario.
 
     A dict observation is flattened to a Box. A run repeats exactly, but one episode replayed
-    alone may not: noise is drawn for all copies at once, and a few scenarios (football, buzz_wire,
+    alone may not: noise is sampled for the whole batch, and a few scenarios (football, buzz_wire,
     simple_crypto) depend on more than the episode's seed.
     """
 
@@ -35,8 +35,8 @@ class VmasEnv(BatchedEnv):
             raise MaddpgError(f"VMAS has no scenario '{scenario}'. {suggest(scenario, known)}")
         if scenario in SHARED_GOAL:
             raise MaddpgError(
-                f"VMAS's '{scenario}' draws no new goal when one copy is reset, so agents would "
-                f"only memorise it. Use mpe2's version, mpe/{scenario}."
+                f"VMAS's '{scenario}' keeps its goal when one environment is reset, so agents "
+                f"would only memorise it. Use mpe2's version, mpe/{scenario}."
             )
         self._shared_streams = vmas.simulator.environment.Environment.vmas_random_state
         self._streams = _seeded_streams(0)

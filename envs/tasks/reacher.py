@@ -52,7 +52,7 @@ _WORLD = f"""
 
 
 class Reacher(BatchedEnv):
-    """Every arm of every copy hangs from the origin of one model, so one call steps them all."""
+    """Every arm in the batch hangs from the origin of one model, so one call steps them all."""
 
     render_fps = 1 / (PHYSICS_STEP * STEPS_PER_ACTION)
     _limit = EPISODE_ACTIONS
@@ -74,7 +74,7 @@ class Reacher(BatchedEnv):
         self._drag = ANGULAR_DRAG * self._model.body_inertia[1].max()
         self._data = data = mujoco.MjData(self._model)
 
-        # Views of MuJoCo's arrays, indexed by (copy, arm, link). Body 0 is the world.
+        # Views of MuJoCo's arrays, indexed by (environment, arm, link). Body 0 is the world.
         links = (num_envs, arms, 2)
         self._joint_angles = data.qpos.reshape(*links, 4)
         self._joint_speeds = data.qvel.reshape(*links, 3)
@@ -91,8 +91,8 @@ class Reacher(BatchedEnv):
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> Observation:
         for index, seed in zip(indices, seeds, strict=True):
-            draws = np.random.default_rng(int(seed)).uniform((0, -1), (360, 1), (self.arms, 2))
-            self._goal_degrees[index], self._goal_speeds[index] = draws.T
+            samples = np.random.default_rng(int(seed)).uniform((0, -1), (360, 1), (self.arms, 2))
+            self._goal_degrees[index], self._goal_speeds[index] = samples.T
         # With constraints off there is no solver, so no warm start outlives an episode.
         self._joint_angles[indices] = (1, 0, 0, 0)
         self._joint_speeds[indices] = 0
@@ -102,7 +102,7 @@ class Reacher(BatchedEnv):
         return Observation(self._features()[indices], np.ones((len(indices), self.arms), bool))
 
     def step(self, actions: np.ndarray) -> Step:
-        # MuJoCo would answer a NaN by quietly resetting every arm of every copy.
+        # MuJoCo would answer a NaN by quietly resetting every arm in the batch.
         if not np.isfinite(actions).all():
             raise EnvError("Reacher was given an action that is NaN or infinite.")
         torques = np.zeros(self._torques.shape)

@@ -50,11 +50,9 @@ class _Cell:
         pivot = np.zeros(3)
         self.disc(np.array([0, FLOOR, 0]), 7.5, (255, 255, 255, 7), math.sin(TILT))
         # The shadow is shrunk toward the middle so that it stays inside the cell.
-        functional = [point * (0.6, 0, 0.6) + (0, FLOOR, 0) for point in (pivot, elbow, hand)]
-        self.pen.line(
-            [self.project(point) for point in functional], BACKGROUND, int(0.6 * self.scale)
-        )
-        self.disc(functional[-1], 0.8, BACKGROUND, math.sin(TILT))
+        shadow = [point * (0.6, 0, 0.6) + (0, FLOOR, 0) for point in (pivot, elbow, hand)]
+        self.pen.line([self.project(point) for point in shadow], BACKGROUND, int(0.6 * self.scale))
+        self.disc(shadow[-1], 0.8, BACKGROUND, math.sin(TILT))
         orbit = self.box(goal * (0, 1, 0), math.hypot(goal[0], goal[2]), math.sin(TILT))
         self.pen.ellipse(orbit, outline=ORBIT, width=max(1, int(0.14 * self.scale)))
         # Far things first. A hand inside its goal is seen through it.

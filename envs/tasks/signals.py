@@ -175,6 +175,6 @@ def max_pressure(observations: dict, infos: dict) -> dict:
     actions = {}
     for name, seen in observations.items():
         stays = np.arange(len(seen["pressure"])) == seen["phase"]
-        soft_value = np.where(infos[name]["action_mask"], seen["pressure"] + stays / 2, -np.inf)
-        actions[name] = int(soft_value.argmax())
+        priority = np.where(infos[name]["action_mask"], seen["pressure"] + stays / 2, -np.inf)
+        actions[name] = int(priority.argmax())
     return actions

@@ -73,7 +73,7 @@ class Tennis(BatchedEnv):
         racket, ball = court.rackets[player].seen_by(player), court.ball.seen_by(player)
         return racket + (ball if self.ball_velocity else ball[:2] + racket[2:])
 
-    def _observe(self, indices: np.ndarray, alive: np.ndarray) -> Observation:
+    def _observe(self, indices: np.ndarray, acting: np.ndarray) -> Observation:
         courts = [self.courts[index] for index in indices.tolist()]
         frames = self._frames[indices]
         frames[:, :, :-1] = frames[:, :, 1:]
@@ -83,7 +83,7 @@ class Tennis(BatchedEnv):
             c.rackets[0].seen_by(0) + c.rackets[1].seen_by(0) + c.ball.seen_by(0) for c in courts
         ]
         return Observation(
-            frames.reshape(len(courts), -1), alive, state=np.array(state, np.float32)
+            frames.reshape(len(courts), -1), acting, state=np.array(state, np.float32)
         )
 
 

@@ -40,8 +40,8 @@ class Court:
     """Player 0 stands at x < 0."""
 
     def __init__(self, seed: int) -> None:
-        side, *draws = np.random.default_rng(seed).random(4).tolist()
-        ball, left, right = (6 + 2 * draw for draw in draws)
+        side, *samples = np.random.default_rng(seed).random(4).tolist()
+        ball, left, right = (6 + 2 * sample for sample in samples)
         self.side = int(side < 0.5)  # whose half the ball was last wholly in
         self.ball = Body(ball if self.side else -ball, 6.0)
         self.rackets = (Body(-left, JUMP_BELOW), Body(right, JUMP_BELOW))

@@ -15,7 +15,7 @@ from maddpg.envs.config import EnvConfig
 from maddpg.envs.episodes import seed_globals
 from maddpg.envs.factory import make_parallel
 
-COPIES = 8
+NUM_ENVS = 8
 TASKS = {  # and the steps to time
     "Foraging-8x8-2p-2f-v3": 100,
     "rware-tiny-2ag-v2": 100,
@@ -33,27 +33,29 @@ def adapters(config: BenchmarkConfig) -> list[Row]:
     rows: list[Row] = []
     for env_id in config.tasks or TASKS:
         try:
-            copies: list[Any] = [make_parallel(EnvConfig(id=env_id)) for _ in range(COPIES)]
+            copies: list[Any] = [make_parallel(EnvConfig(id=env_id)) for _ in range(NUM_ENVS)]
         except MaddpgError as error:
             print(f"Skipped: {error}")
             continue
         batch, steps = PettingZooBatch(copies), TASKS.get(env_id, 100)
         calls, actions = _record(batch, steps)
         work = {"bare": partial(_repeat, calls), "ours": partial(_play, batch, actions)}
-        rates = take_turns({k: rate(w, steps * COPIES, config) for k, w in work.items()}, config)
+        rates = take_turns({k: rate(w, steps * NUM_ENVS, config) for k, w in work.items()}, config)
         share = {"share": rates["ours"] / rates["bare"]}
         rows.append({"steps/s of": env_id.rpartition(":")[2]} | rates | share)
     return rows
 
 
-def _play(batch: PettingZooBatch, actions: list[np.ndarray], draw: Callable | None = None) -> None:
-    """With `draw`, fills in `actions` as it goes."""
+def _play(
+    batch: PettingZooBatch, actions: list[np.ndarray], sample: Callable | None = None
+) -> None:
+    """With `sample`, fills in `actions` as it goes."""
     seed_globals(0)
     everyone = np.arange(batch.num_envs)
     masks = batch.reset(everyone, everyone).masks
     for time, action in enumerate(actions):
-        if draw:
-            action[:] = draw(action.shape) * (1 if masks is None else masks)
+        if sample:
+            action[:] = sample(action.shape) * (1 if masks is None else masks)
         seen = batch.step(action).observation
         masks = seen.masks
         if len(over := np.flatnonzero(seen.over)):

@@ -9,7 +9,7 @@ from maddpg.benchmark.games import Game
 
 
 class Auction(Game):
-    """Each agent sees some lots, as (worth, chance of delivery, fee), and values the best of them.
+    """Each agent sees some lots, as (value, chance of delivery, fee), and values the best of them.
 
     It earns 1 a round for an exact bid, and 0 for one that is out by a quarter. A bid of the mean
     earns about a half. Up to half of the rows are padding.

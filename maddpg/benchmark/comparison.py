@@ -62,8 +62,8 @@ def algorithms(config: BenchmarkConfig) -> list[Row]:
             print(f"{name}, {agent}: {error}", flush=True)
             continue
         for seed, run in zip(config.seeds, runs, strict=True):
-            figures = ", ".join(f"{key} {value:.6g}" for key, value in run.items())
-            print(f"{name}, {agent}, seed {seed}: {figures}", flush=True)
+            metrics = ", ".join(f"{key} {value:.6g}" for key, value in run.items())
+            print(f"{name}, {agent}, seed {seed}: {metrics}", flush=True)
         rows[name][agent] = cell([run["score"] for run in runs])
     return list(rows.values())
 
@@ -81,6 +81,6 @@ def _task(name: str) -> Task:
 def _attempt(pair: tuple[str, str], config: BenchmarkConfig, seed: int) -> Metrics:
     task, agent = _task(pair[0]), pair[1]
     run = train_until(task.enough, task.settings, config, env=task.env, agent=agent, seed=seed)
-    figures = {"score": evaluated(run.policy, task.episodes)["score"]}
+    metrics = {"score": evaluated(run.policy, task.episodes)["score"]}
     keys = "env_steps", "seconds", "solved_episode", "solved_seconds"
-    return figures | {key: run.summary[key] for key in keys if run.summary[key] is not None}
+    return metrics | {key: run.summary[key] for key in keys if run.summary[key] is not None}

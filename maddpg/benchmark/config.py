@@ -33,7 +33,7 @@ class BenchmarkConfig:
     target: float | None = None
     at: list[Positive] = field(default_factory=list)
     overrides: Dotted = field(default_factory=dict)
-    cells: str = "runs/suite"  # where what=suite keeps its finished runs' figures
+    cells: str = "runs/suite"  # where what=suite keeps its finished runs' results
     out: str | None = None
 
 

@@ -33,7 +33,7 @@ LONGER = {"mpe/tag": {"env.kwargs.max_cycles": 100}, "mpe/crypto": {"train.steps
 ENSEMBLE_SIZES = {"mpe/push": 3, "deception": 3, "mpe/tag": 2}
 
 
-class LineUp(NamedTuple):
+class Matchup(NamedTuple):
     task: str  # as tasks=[...] names it
     env: str
     label: str
@@ -41,12 +41,12 @@ class LineUp(NamedTuple):
     members: int = 1  # of its ensemble
 
 
-def line_ups() -> Iterator[LineUp]:
+def matchups() -> Iterator[Matchup]:
     cooperative: dict[str, dict] = {"MADDPG": MADDPG, "DDPG": DDPG}
     extras: dict[str, dict] = {"DQN": DQN, "MADDPG, inferred policies": {"infer_policies": True}}
     for task, methods in (("speaker_listener", cooperative | extras), ("spread", cooperative)):
         for label, method in methods.items():
-            yield LineUp(task, f"mpe/{task}", label, {"agent": AS_IN_THE_PAPER | method})
+            yield Matchup(task, f"mpe/{task}", label, {"agent": AS_IN_THE_PAPER | method})
     for env in ("deception", "mpe/adversary", "mpe/tag", "mpe/crypto", "mpe/push"):
         yield from _duels(env, "", {"MADDPG": MADDPG, "DDPG": DDPG})
     for env, longer in LONGER.items():
@@ -56,26 +56,26 @@ def line_ups() -> Iterator[LineUp]:
         yield from _duels(env, "_ensembles", {"ensemble": {"ensemble": size}, "single": {}}, size)
 
 
-def _duels(env: str, suffix: str, methods: dict[str, dict], members: int = 1) -> Iterator[LineUp]:
+def _duels(env: str, suffix: str, methods: dict[str, dict], members: int = 1) -> Iterator[Matchup]:
     for order in permutations(methods):
         sides = dict(zip(resolve.compose(env).env.teams, order, strict=True))
         label = " v ".join(f"{name} {team}" for team, name in sides.items())
         settings = {"teams": {team: methods[name] for team, name in sides.items()}}
-        yield LineUp(env.removeprefix("mpe/") + suffix, env, label, settings, members)
+        yield Matchup(env.removeprefix("mpe/") + suffix, env, label, settings, members)
 
 
 def paper(config: BenchmarkConfig) -> list[Row]:
-    """Each line-up's last policy, on fresh vectorized episodes, with intervals over seeds."""
-    rows, known = [], [one.task for one in line_ups()]
+    """Each matchup's last policy, on fresh vectorized episodes, with intervals over seeds."""
+    rows, known = [], [one.task for one in matchups()]
     check_known("task", config.tasks, known)
-    chosen = [one for one in line_ups() if one.task in (config.tasks or known)]
-    for line_up, policies in zip(chosen, _trained(chosen, config), strict=True):
+    chosen = [one for one in matchups() if one.task in (config.tasks or known)]
+    for matchup, policies in zip(chosen, _trained(chosen, config), strict=True):
         runs = [evaluated(policy, EPISODES, vectorized=True) for policy in policies]
-        print(f"{line_up.task}: {line_up.label}")
+        print(f"{matchup.task}: {matchup.label}")
         for metric in runs[0]:
             values = np.array([run[metric] for run in runs])
             print(f"  {metric} by seed: {values.round(3).tolist()}", flush=True)
-            names = {"task": line_up.task, "line-up": line_up.label, "metric": metric}
+            names = {"task": matchup.task, "line-up": matchup.label, "metric": metric}
             rows.append(names | estimate(values) | {"seeds": values.round(3).tolist()})
     return rows
 
@@ -88,7 +88,7 @@ def strangers(config: BenchmarkConfig) -> list[Row]:
     rows = []
     for task in config.tasks or tasks:
         sizes = {"single": 1, "ensemble": ENSEMBLE_SIZES[tasks[task]]}
-        kinds = [LineUp(task, tasks[task], k, {"agent.ensemble": n}, n) for k, n in sizes.items()]
+        kinds = [Matchup(task, tasks[task], k, {"agent.ensemble": n}, n) for k, n in sizes.items()]
         policies = dict(zip(sizes, _trained(kinds, config), strict=True))
         with Arena(run_of(kinds[0], 0, config).env, EPISODES) as arena:
             for team, kind in product(arena.teams, sizes):
@@ -103,28 +103,28 @@ def strangers(config: BenchmarkConfig) -> list[Row]:
     return rows
 
 
-def run_of(line_up: LineUp, seed: int, config: BenchmarkConfig) -> Config:
+def run_of(matchup: Matchup, seed: int, config: BenchmarkConfig) -> Config:
     settings = {"seed": seed, "device": config.device, "train.threads": 1, "train.eval_episodes": 0}
     if config.agent != "maddpg_paper":
-        settings["train.steps"] = STEPS_TO_TALK if line_up.task == "speaker_listener" else STEPS
-    settings |= dict(flatten(line_up.settings)) | config.overrides
-    run = resolve.compose(line_up.env, config.agent, None, settings)
+        settings["train.steps"] = STEPS_TO_TALK if matchup.task == "speaker_listener" else STEPS
+    settings |= dict(flatten(matchup.settings)) | config.overrides
+    run = resolve.compose(matchup.env, config.agent, None, settings)
     # Each member gets as many episodes, and as many samples an update, as a single policy does.
     keys = ("batch_size", "update_every", "buffer_size", "warmup_steps")
     if not all(key in run.agent for key in keys):
         raise MaddpgError(f"what=paper needs an agent with a replay, and {config.agent} has none.")
-    agent = run.agent | {key: line_up.members * run.agent[key] for key in keys}
+    agent = run.agent | {key: matchup.members * run.agent[key] for key in keys}
     return replace(
-        run, agent=agent, train=replace(run.train, steps=line_up.members * run.train.steps)
+        run, agent=agent, train=replace(run.train, steps=matchup.members * run.train.steps)
     )
 
 
-def _train(root: str, line_up: LineUp, config: BenchmarkConfig, seed: int) -> Path:
-    run = replace(run_of(line_up, seed, config), run_dir=tempfile.mkdtemp(dir=root))
+def _train(root: str, matchup: Matchup, config: BenchmarkConfig, seed: int) -> Path:
+    run = replace(run_of(matchup, seed, config), run_dir=tempfile.mkdtemp(dir=root))
     return session.run(run, quiet=True)[0]
 
 
-def _trained(cases: list[LineUp], config: BenchmarkConfig) -> Iterator[list[Policy]]:
+def _trained(cases: list[Matchup], config: BenchmarkConfig) -> Iterator[list[Policy]]:
     """Each one's policies, by seed."""
     with tempfile.TemporaryDirectory() as root:
         for folders in over_seeds(partial(_train, root), cases, config):

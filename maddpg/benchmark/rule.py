@@ -30,8 +30,8 @@ def rule(config: BenchmarkConfig) -> list[Row]:
     check_known("task", config.tasks, CASES)
     rows, cases = list[Row](), config.tasks or CASES
     for case, results in zip(cases, over_seeds(attempt, cases, config), strict=True):
-        for seed, figures in zip(config.seeds, results, strict=True):
-            rows.append({"task": case, "seed": seed, **figures})
+        for seed, metrics in zip(config.seeds, results, strict=True):
+            rows.append({"task": case, "seed": seed, **metrics})
             print(", ".join(f"{key} {value}" for key, value in rows[-1].items()), flush=True)
     return rows
 

@@ -25,7 +25,7 @@ def over_seeds(
     cases: Iterable[Case],
     config: BenchmarkConfig,
 ) -> Iterator[Iterator[Outcome]]:
-    """Each case's figures, by seed. Reading them waits for the runs, and raises their errors."""
+    """Each case's results, by seed. Reading them waits for the runs, and raises their errors."""
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(config.jobs, context, torch.set_num_threads, (1,)) as pool:
         yield from [pool.map(partial(attempt, case, config), config.seeds) for case in cases]

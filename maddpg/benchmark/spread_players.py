@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-PULL, BRAKE = 12, 2.5
+GAIN, BRAKE = 12, 2.5
 
 
 def still(observations: dict) -> dict:
@@ -15,6 +15,6 @@ def assigned(observations: dict) -> dict:
     rows, count = np.stack([*observations.values()]), len(observations)
     offsets = rows[:, 4 : 4 + 2 * count].reshape(count, count, 2)
     goals = offsets[linear_sum_assignment(np.linalg.norm(offsets, axis=2))]
-    x, y = (PULL * goals - BRAKE * rows[:, :2]).T
+    x, y = (GAIN * goals - BRAKE * rows[:, :2]).T
     pushes = np.stack([0 * x, -x, x, -y, y], 1).clip(0, 1)
     return dict(zip(observations, pushes, strict=True))

@@ -46,7 +46,7 @@ def suite(config: BenchmarkConfig) -> list[Row]:
     names = [name for name, side in found if side == DEFAULT and (name, sides[-1]) in found]
     refuse_if(not names, "No task could be run with these settings.")
     if len(config.seeds) < SEEDS:
-        print(f"With fewer than {SEEDS} seeds, these figures say little.")
+        print(f"With fewer than {SEEDS} seeds, these results say little.")
     rows = [_row(name, side, found[name, side]) for name in names for side in sides]
     scored = [name for name in names if TASKS[name].target is not None]
     runs = {side: {name: found[name, side] for name in scored} for side in sides}
@@ -71,7 +71,7 @@ def overall(runs: dict[str, dict[str, list[Metrics]]], seeds: list[int]) -> list
 
 
 def cell(case: Case, config: BenchmarkConfig, seed: int) -> Metrics:
-    """One run's figures, which are kept. Other settings, code or libraries make another cell."""
+    """One run's results, which are kept. Other settings, code or libraries make another cell."""
     name, config = case[0], replace(config, overrides=_overrides(config, case[1]))
     terms = {"task": name, "seed": seed, "agent": config.agent, "device": config.device}
     terms |= {"overrides": repr(sorted(config.overrides.items())), "code": _code(config)}
@@ -79,9 +79,9 @@ def cell(case: Case, config: BenchmarkConfig, seed: int) -> Metrics:
     file = files.expanded(config.cells) / f"{name}-{seed}-{digest[:16]}.json"
     if not file.exists():
         file.parent.mkdir(parents=True, exist_ok=True)  # before the run, which would be lost
-        files.write_json(file, terms | {"figures": _attempt(TASKS[name], config, seed)})
+        files.write_json(file, terms | {"metrics": _attempt(TASKS[name], config, seed)})
     with files.reading(file):
-        return dict(json.loads(file.read_bytes())["figures"])
+        return dict(json.loads(file.read_bytes())["metrics"])
 
 
 def _takes(name: str, config: BenchmarkConfig) -> bool:
@@ -103,9 +103,9 @@ def _attempt(task: Task, config: BenchmarkConfig, seed: int) -> Metrics:
     run = train_until(task.enough, settings, config, env=task.env, seed=seed)
     refuse_if(run.eval_score is None, "The run has no score: it needs train.eval_episodes.")
     keys = "env_steps", "seconds", "solved_episode"
-    figures = {"score": run.summary["eval_score"]} | {key: run.summary[key] for key in keys}
+    metrics = {"score": run.summary["eval_score"]} | {key: run.summary[key] for key in keys}
     if task.target is None:
-        return figures
+        return metrics
     same = {k: x for k, x in (settings | config.overrides).items() if k.startswith("env.")}
     floor, target = (
         evaluate(player, task.env, overrides=same | run.summary["scored_with"]).score
@@ -114,13 +114,13 @@ def _attempt(task: Task, config: BenchmarkConfig, seed: int) -> Metrics:
         for player in (task.idle or run.summary["random_score"], task.target)
     )
     zero, one = task.scale(floor, target)
-    in_time = task.solved_by is None or 0 < (figures["solved_episode"] or 0) <= task.solved_by
-    return figures | {
+    in_time = task.solved_by is None or 0 < (metrics["solved_episode"] or 0) <= task.solved_by
+    return metrics | {
         "floor": floor,
         "reference": target,
         "target": one,
-        "normalised": (figures["score"] - zero) / (one - zero),
-        "met": bool(figures["score"] >= one and in_time),
+        "normalised": (metrics["score"] - zero) / (one - zero),
+        "met": bool(metrics["score"] >= one and in_time),
     }
 
 

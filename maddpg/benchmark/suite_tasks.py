@@ -11,7 +11,7 @@ from maddpg.benchmark.everyday import Batteries, Inventory, Traffic
 from maddpg.core.errors import require
 
 GAIN_SHARE, COST_MARGIN = 0.95, 0.03  # of a rule's gain over doing nothing, and of its cost
-DEAREST = 0.5  # a cost so far above the rule's counts as no gain, however dear idling is
+WORST_COST = 0.5  # a cost so far above the rule's counts as no gain, whatever idling costs
 
 
 class Task(NamedTuple):
@@ -28,7 +28,7 @@ class Task(NamedTuple):
         if self.idle is None:
             return floor, target
         bar = max(floor + GAIN_SHARE * (target - floor), target - COST_MARGIN * abs(target))
-        return max(floor, target - DEAREST * abs(target)), bar
+        return max(floor, target - WORST_COST * abs(target)), bar
 
 
 def _vmas_heuristic(observations: dict) -> dict:

@@ -309,8 +309,8 @@ def _spent(sheet: Sheet, name: str, rows: Rows, team: np.ndarray, moments: Momen
         usually_given = 2 * np.bincount(rows.agent, blank) < np.bincount(rows.agent, rows.acts)
         moments.unplayed[rows.moment[blank & usually_given[rows.agent]]] = True
         total = np.bincount(rows.moment, np.nan_to_num(costs) * counts, len(last))
-        copies = np.bincount(rows.moment, counts, len(last)) if sheet.is_shared(column) else 1
-        return total / np.maximum(copies, 1)
+        repeats = np.bincount(rows.moment, counts, len(last)) if sheet.is_shared(column) else 1
+        return total / np.maximum(repeats, 1)
     if (column := columns.metric_column(name)) not in sheet:
         return np.full(len(last), np.nan)
     spent, known = np.zeros(len(last)), ~np.isnan(values := sheet.numbers([column])[:, 0])

@@ -205,8 +205,8 @@ class Sheet:
         cell = self._pl.col("value")
         cells = self._scan.select(ROW, **{name: self._cells(name) for name in names})
         marked = cells.unpivot(index=ROW).filter(cell.str.contains("[.,]"))
-        figures = cell.str.contains(",").any().alias("commas"), cell.str.contains(GROUPED).all()
-        commas, grouped = marked.select(*figures).collect(engine="streaming").row(0)
+        checks = cell.str.contains(",").any().alias("commas"), cell.str.contains(GROUPED).all()
+        commas, grouped = marked.select(*checks).collect(engine="streaming").row(0)
         for row, name, text in marked.head(1).collect().rows() if grouped else ():
             raise MaddpgError(
                 f"Row {row}, column {printable(name)}: '{text}' has two readings, since its mark "

@@ -1,1 +1,1 @@
-"""Judging saved policies."""
+"""Evaluating saved policies."""

@@ -24,20 +24,20 @@ from maddpg.evaluation.config import LONGEST_EPISODE, MAX_STEPS
 from maddpg.evaluation.rollout import Enough, Episodes, play
 from maddpg.evaluation.statistics import FEWEST
 
-VECTORIZED_COPIES, OTHER_COPIES, ISOLATED_COPIES = 256, 32, 2
+VECTORIZED_ENVS, OTHER_ENVS, ISOLATED_ENVS = 256, 32, 2
 TURNS = 12  # that two sides take, where they cannot be given the same episodes
 
 
 def copies_for(config: EnvConfig, episodes: int) -> int:
     """Enough to play `episodes` quickly."""
     fast = config.vectorized and why_not_vectorized(config) is None
-    most = max(ISOLATED_COPIES if config.isolated else OTHER_COPIES, config.workers)
-    waves = math.ceil(episodes / (VECTORIZED_COPIES if fast else most))
+    most = max(ISOLATED_ENVS if config.isolated else OTHER_ENVS, config.workers)
+    waves = math.ceil(episodes / (VECTORIZED_ENVS if fast else most))
     return math.ceil(episodes / waves)
 
 
 class Arena:
-    """Gives every line-up the same episodes, as far as the environment allows."""
+    """Gives all players the same episodes, as far as the environment allows."""
 
     def __init__(
         self,
@@ -62,7 +62,7 @@ class Arena:
         self.warnings: dict[str, str] = {}  # the environment's faults so far, by kind
         self.max_steps = max_steps or max(MAX_STEPS, task.max_steps or 0)
         self._may_play_on, self._copies, self._longest = max_steps is None, copies, longest
-        self._envs: dict[int, BatchedEnv] = {}  # by their number of copies
+        self._envs: dict[int, BatchedEnv] = {}  # by their `num_envs`
         self._has_played, self._layout = False, list[Layout]()
 
     def __enter__(self) -> Self:

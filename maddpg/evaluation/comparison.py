@@ -1,4 +1,4 @@
-"""An evaluation's figures: the policy's own, beside a baseline, and beside its limits."""
+"""An evaluation's metrics: the policy's own, beside a baseline, and beside its limits."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -40,7 +40,7 @@ class EvaluateConfig:
     episodes: EpisodeCount | None = None  # null: 100, or each listed scenario once
     split: Split | None = None
     seed: Annotated[Seed, BeforeValidator(lambda seed: fill(Key(("seed",)), seed, {}))] = 0
-    sample: bool | None = None  # stochastic policies draw their actions; null: as saved
+    sample: bool | None = None  # stochastic or greedy actions; null: as saved
     seats: dict[str, str] = field(default_factory=dict)
     out: OutFile | None = None
     baseline: str | None = None  # a script or a run, scored on the same episodes

@@ -68,7 +68,7 @@ def plain_text(result: Result) -> str:
 
 
 def csv_text(result: Result) -> str:
-    """One line for each line-up."""
+    """One line for each pair of players."""
     records = []
     for row, column in product(range(len(result["labels"])), repeat=2):
         record = {"row": result["labels"][row], "column": result["labels"][column]}

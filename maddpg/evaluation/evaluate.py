@@ -1,4 +1,4 @@
-"""Scoring a line-up, from Python and as the `evaluate` command."""
+"""Scoring a policy, from Python and as the `evaluate` command."""
 
 import sys
 from collections.abc import Callable, Mapping
@@ -65,11 +65,11 @@ def evaluate(
     max_steps: int | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> Report:
-    """Play fresh episodes without exploration. One `seed` gives every line-up the same ones.
+    """Play fresh episodes without exploration. One `seed` gives every player the same ones.
 
     `player` is a policy, a run or policy folder, a script or "random", and `seats` gives a team or
     an agent another. `env` is as for `train`; by default, the one that the policy trained on.
-    `sample` makes stochastic policies draw their actions or not, however they were saved.
+    `sample` chooses stochastic or greedy actions, however the policy was saved.
     `overrides` holds the command's keys, such as `{"env.kwargs.N": 6}` or a run's `scored_with`.
     The arguments win over it. By default `seed` is 0, and there are 100 `episodes`, or one for each
     listed scenario.

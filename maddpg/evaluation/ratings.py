@@ -42,7 +42,7 @@ def fit(wins: np.ndarray) -> np.ndarray:
 def rate(points: np.ndarray, units: np.ndarray) -> list[dict[str, float | None]]:
     """Each player's rating and its 95% interval, from `duel_points`.
 
-    The bootstrap draws whole episodes, since all pairs played the same ones, and repeats together.
+    The bootstrap samples whole episodes, as all pairs played the same ones, and repeats together.
     """
     ratings, episodes = fit(points.sum(2)).tolist(), units.max() + 1
     if episodes < 2:

@@ -52,7 +52,7 @@ class Recorder:
         step: Step,
         stops: np.ndarray,
     ) -> None:
-        """One step of every copy. `stops` marks those that are cut off with it."""
+        """One step of every environment. `stops` marks those that are cut off with it."""
         episodes = np.where(episodes < 0, self.count, episodes + self.first)  # -1 plays none
         after, ended = step.observation, np.asarray(step.terminated, bool)
         cut_off = np.logical_and(step.truncated, ~ended) | (stops[:, None] & after.acting)
@@ -97,14 +97,14 @@ class Recorder:
                     check_extension=False,
                 )
 
-    def _keep(self, copies: np.ndarray, own: dict, seen: Observation, shown: np.ndarray) -> None:
-        if not copies.any():
+    def _keep(self, envs: np.ndarray, own: dict, seen: Observation, shown: np.ndarray) -> None:
+        if not envs.any():
             return
         own |= {key: getattr(seen, key) for key in self._seen} | {"shown": shown}
         if seen.masks is not None:
             own["masked"] = shown if seen.unmasked is None else shown & ~seen.unmasked
-        self._steps.append({k: np.asarray(x)[copies] for k, x in own.items() if x is not None})
-        self._rows += shown[copies].sum()
+        self._steps.append({k: np.asarray(x)[envs] for k, x in own.items() if x is not None})
+        self._rows += shown[envs].sum()
         self._bytes += sum(4 * x.size for x in self._steps[-1].values())
         refuse_if(
             self._rows > columns.MAX_ROWS or COPIES_HELD * self._bytes > self._free,

@@ -11,7 +11,7 @@ MOST_STARTS = 4096
 
 
 def summed(seen: Observation) -> np.ndarray:
-    """(E, 2): each copy's observations summed plainly, and with weights that tell them apart."""
+    """(E, 2): each row's observations summed plainly, and with weights that tell them apart."""
     rows = seen.features if seen.pixels is None else np.hstack([seen.features, seen.pixels[:, ::7]])
     rows = np.nan_to_num(rows).astype(float)
     return np.column_stack([rows.sum(1), (rows * np.sqrt(2 + np.arange(rows.shape[1]))).sum(1)])
@@ -47,7 +47,7 @@ class Courses:
 def by_chance(rows: np.ndarray) -> bool:
     """Whether these differ only by a few round amounts, as tosses of a coin or deals of cards do.
 
-    Independent draws of that kind coincide. Others are equal only if they come from the same data.
+    Independent samples of that kind coincide. Others are equal only if they have the same source.
     """
     cents = np.abs(rows - rows[0]) * 100
     is_round = np.allclose(cents, cents.round(), rtol=1e-6, atol=2e-3)

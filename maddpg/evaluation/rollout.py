@@ -97,7 +97,7 @@ def play(
     falls_back = bool(takeover and takeover.only_unfamiliar)
     taken = np.isin(layout.names, takeover.names if takeover else [])
     trained = np.array([isinstance(seats[name], Policy) for name in layout.names])
-    # Copies with nothing left to play write to a spare last entry.
+    # Environments with nothing left to play write to a spare last entry.
     returns, lengths = np.zeros((count + 1, len(layout.names))), np.zeros(count + 1, int)
     cut, moves, courses = np.zeros(count + 1, bool), np.zeros((count + 1, 2)), Courses(count + 1)
     metrics: dict[str, np.ndarray] = {}

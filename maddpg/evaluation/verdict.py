@@ -1,4 +1,4 @@
-"""An evaluation's figures in words. Where they bear no verdict, it says why."""
+"""An evaluation's metrics in words. Where they bear no verdict, it says why."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -88,7 +88,7 @@ def _scores(
     if "," in run.settings.get(SCORED, "") or len(teams) > 1:
         raise MaddpgError(
             f"{task.title} has several teams or players, so {key} depends on the others. Score "
-            "that line-up with maddpg evaluate, and give the number."
+            "those players with maddpg evaluate, and give the number."
         )
     if changed := _changed(task, changes):
         task.cautions.append(f"Warning: {key} played with another env.{changed[0]} than the runs.")

@@ -92,7 +92,7 @@ def _bootstrap(
 ) -> tuple[np.ndarray, ...]:
     """The statistic and its percentile interval, resampling each sample's last axis apart."""
     value = statistic(*samples, axis=-1)
-    if min(sample.shape[-1] for sample in samples) < 2:  # one run says nothing of the spread
+    if min(sample.shape[-1] for sample in samples) < 2:  # one run says nothing of the variance
         return value, np.full_like(value, np.nan), np.full_like(value, np.nan)
     result = stats.bootstrap(
         samples,

@@ -144,14 +144,14 @@ def test_a_push_acts_a_step_late_in_mpe2_and_at_once_in_the_paper(env, moved):
 
 
 def test_an_ensembles_member_gets_a_single_policys_experience_in_the_papers_benchmark():
-    ours = {one.task: paper.run_of(one, 0, BenchmarkConfig()) for one in paper.line_ups()}
+    ours = {one.task: paper.run_of(one, 0, BenchmarkConfig()) for one in paper.matchups()}
     single, three = ours["push"], ours["push_ensembles"]
     assert 3 in (team.get("ensemble") for team in three.teams.values())
     assert three.train.steps == 3 * single.train.steps
     assert three.agent["batch_size"] == 3 * single.agent["batch_size"]
     assert three.agent["update_every"] == 3 * single.agent["update_every"]
     with pytest.raises(MaddpgError, match="needs an agent with a replay"):
-        paper.run_of(next(paper.line_ups()), 0, BenchmarkConfig(agent="mappo"))
+        paper.run_of(next(paper.matchups()), 0, BenchmarkConfig(agent="mappo"))
 
 
 def test_continuous_actions_are_clipped_and_silence_is_free_as_in_mpe2():

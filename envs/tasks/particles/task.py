@@ -22,10 +22,10 @@ KINDS = {"continuous_actions": bool, "local_ratio": Fraction, "num_obstacles": N
 
 
 class ParticleTask(BatchedEnv):
-    """A batched copy of an mpe2 task: the same seed and actions give the same episode."""
+    """A batched version of an mpe2 task: the same seed and actions give the same episode."""
 
     defaults: ClassVar[dict[str, Any]] = COMMON_OPTIONS
-    draws: ClassVar[tuple[str, ...]] = ()  # the `Particles` fields drawn as a landmark's index
+    sampled: ClassVar[tuple[str, ...]] = ()  # the `Particles` fields that are a landmark's index
     symbols = 0  # the length of an utterance
     landmark_extent = 1.0  # landmarks start within this of the centre on each axis
 
@@ -88,7 +88,7 @@ class ParticleTask(BatchedEnv):
         num_landmarks = world.positions.shape[1] - world.num_agents
         for index, seed in zip(indices, seeds, strict=True):
             rng = np.random.default_rng(int(seed))  # drawn from in mpe2's order
-            for field in self.draws:
+            for field in self.sampled:
                 getattr(world, field)[index] = rng.integers(num_landmarks)
             coordinates = rng.random(len(self._extents)) * 2 * self._extents - self._extents
             world.positions[index] = coordinates.view(complex)

@@ -46,7 +46,7 @@ class Spread(ParticleTask):
 class SpeakerListener(ParticleTask):
     """Cooperative communication: the speaker knows the target, and only the listener moves."""
 
-    draws = ("goal",)
+    sampled = ("goal",)
     symbols = 3
     colours = 0.15 + 0.5 * np.eye(3)
 
@@ -76,7 +76,7 @@ class Adversary(ParticleTask):
     """Physical deception: reach the goal without showing the adversary which landmark it is."""
 
     defaults = COMMON_OPTIONS | {"N": 2}
-    draws = ("goal",)
+    sampled = ("goal",)
 
     def bodies(self) -> tuple[list[Body], list[Body]]:
         count = self.options["N"]
@@ -156,7 +156,7 @@ class Tag(ParticleTask):
 class Push(ParticleTask):
     """Keep-away: the adversary, who is not told the goal, shoves the agent off it."""
 
-    draws = ("goal",)
+    sampled = ("goal",)
     # By goal: the agent's own colour, which names it. Then the two landmarks' colours.
     agent_colours = np.array([[0.25, 0.75, 0.25], [0.25, 0.25, 0.75]])
     landmark_colours = np.array([[[0.1, 0.9, 0.1, 0.1, 0.1, 0.9]]])
@@ -189,7 +189,7 @@ class Push(ParticleTask):
 class Crypto(ParticleTask):
     """Covert communication: Alice tells Bob a message under a shared key while Eve listens."""
 
-    draws = ("goal", "key")
+    sampled = ("goal", "key")
     symbols = 4
     one_hot = np.eye(4)
 

@@ -64,11 +64,11 @@ class ActionCodec:
         """A row in the environment's units."""
         row = rng.uniform(-1, 1, self.width)
         for kind, start, stop in self.segments:
-            draws, own = row[start:stop], allowed[start:stop]
+            samples, own = row[start:stop], allowed[start:stop]
             if kind == "bits":
-                draws[:] = (draws > 0) & own
+                samples[:] = (samples > 0) & own
             elif kind == "choice":
-                draws[:] = np.arange(len(draws)) == np.where(own, draws, -2).argmax()
+                samples[:] = np.arange(len(samples)) == np.where(own, samples, -2).argmax()
         return row * self.scale + self.offset
 
     def flatten(self, action: Any) -> np.ndarray:
