@@ -211,7 +211,8 @@ def check_scores(case, printed):
     assert sorted(paid) == pytest.approx(sorted(result["scores"]), abs=1e-4)
 
     terms = {key: result[key] for key in ("episodes", "seed", "seats")}
-    report = maddpg.evaluate("run", game.make, overrides=own_actor(case), **terms)
+    keys = own_actor(case) | {"split": result["split"]}
+    report = maddpg.evaluate("run", game.make, overrides=keys, **terms)
     assert report.scores == pytest.approx(result["scores"], abs=1e-4)
     return episodes
 

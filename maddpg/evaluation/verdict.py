@@ -109,7 +109,7 @@ def _beside_baseline(own: Result) -> list[str]:
     elif (count := own["distinct_episodes"]) < FEWEST:
         lines.append(f"  A verdict takes {FEWEST} distinct episodes, and this had {count}.")
     for name, pair in [*own["metrics"].items(), *own["costs"].items()]:
-        if (gain := pair["gain"])["mean"] is not None:
+        if None not in ((gain := pair["gain"])["mean"], pair["baseline"]):
             how = ("no clear difference from", "higher than", "lower than")[pair["sign"]]
             change = f"{gain['mean']:+.4g}{_interval(gain)}"
             lines.append(f"  {name}: {change}, {how} the baseline's {pair['baseline']:.4g}")

@@ -62,7 +62,9 @@ def _add(task: Section, name: str, scores: Scores | float) -> None:
     if not isinstance(scores, dict):
         task.baselines[name] = scores
         return
-    levels = {}
+    levels, known = {}, np.array([x for x in scores.values() if not np.isnan(x)])
+    if len(known) and not any(len(method.scores) for method in task.methods):  # for the curves
+        levels[name] = interquartile_mean([known]).value
     for method in (method for method in task.methods if len(method.scores)):
         scored = [r for r in method.runs if r.finished and not np.isnan(r.result("eval_score"))]
         if not np.isnan(own := np.array([scores.get(r.folder, np.nan) for r in scored])).any():
@@ -111,7 +113,8 @@ def _scores(
             seats, _ = arena.sides(player, arena.layout.names)
             return float(arena.play(seats, next(iter(arena.teams)))[0][0].mean())
 
-    return {run.folder: score(*_episodes(run, config)) for run in task.runs if run.finished}
+    runs = [run for run in task.runs if run.finished] or [run]
+    return {run.folder: score(*_episodes(run, config)) for run in runs}
 
 
 def _episodes(run: Run, config: ReportConfig) -> tuple[int, int, str | None]:

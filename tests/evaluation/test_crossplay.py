@@ -97,7 +97,7 @@ def test_a_rating_interval_matches_the_binomial_one():
     points[0, 1] = np.arange(400) < 300
     points[1, 0] = 1 - points[0, 1]
     wins = stats.binom.ppf([0.025, 0.975], 400, 0.75)
-    rating = ratings.rate(points)[0]
+    rating = ratings.rate(points, np.arange(400))[0]
     expected = 200 * np.log10((wins + 0.5) / (400.5 - wins))
     np.testing.assert_allclose([rating["low"], rating["high"]], expected, atol=3)
 

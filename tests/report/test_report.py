@@ -326,9 +326,9 @@ def texts_of(svg):
 
 
 def test_figures_for_a_paper_have_the_users_labels_order_and_baselines(add_run, tmp_path):
-    add_run(3, {"agent.actor_lr": 0.5}, random_score=-1)
-    add_run(2, {"agent.actor_lr": 0.25}, random_score=-2)
-    add_run(1, {"agent.name": "ddpg"})
+    add_run(3, {"agent.actor_lr": 0.5}, random_score=-1.5)
+    add_run(2, {"agent.actor_lr": 0.25}, random_score=-1.5)
+    add_run(1, {"agent.name": "ddpg"}, random_score=-1.5)
     keys = [
         "labels={maddpg actor_lr 0.25: Lent (η / 2), tennis: Rallies}",
         "labels.ddpg=DDPG",
