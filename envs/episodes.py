@@ -163,7 +163,7 @@ def check_shapes(layout: Layout, observation: Observation, count: int) -> None:
     """Catch a `BatchedEnv` whose arrays do not match its spaces."""
     for name, kind, dtype in (
         ("features", "features", np.float32),
-        ("alive", "agents", bool),
+        ("acting", "agents", bool),
         ("present", "agents", bool),
         ("pixels", "pixels", np.uint8),
         ("masks", "actions", bool),
@@ -189,7 +189,7 @@ def check_step(layout: Layout, step: Step, when: str) -> None:
     if (stays := np.logical_and(step.done, step.observation.in_world)).any():
         raise EnvError(
             f"'{layout.names[stays.any(0).argmax()]}' is terminated or truncated {when}, but is "
-            "still alive or present. A BatchedEnv must not reset an environment by itself."
+            "still acting or present. A BatchedEnv must not reset an environment by itself."
         )
 
 

@@ -24,7 +24,7 @@ class Observation:
     """
 
     features: np.ndarray  # (E, F) float32: joint observations, without their images
-    alive: np.ndarray  # (E, N) bool: who must act now; the same as `acting`
+    acting: np.ndarray  # (E, N) bool: who must act now
     pixels: np.ndarray | None = None  # (E, P) uint8: joint images, each channels first
     masks: np.ndarray | None = None  # (E, A) bool: which joint action columns are allowed
     state: np.ndarray | None = None  # (E, S) float32: global state, for critics only
@@ -33,12 +33,8 @@ class Observation:
     paused: np.ndarray | None = None  # (E, 1) bool: nobody is present, but some will come back
 
     @property
-    def acting(self) -> np.ndarray:
-        return self.alive
-
-    @property
     def in_world(self) -> np.ndarray:
-        return self.alive if self.present is None else self.present | self.alive
+        return self.acting if self.present is None else self.present | self.acting
 
     @property
     def over(self) -> np.ndarray:

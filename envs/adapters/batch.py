@@ -226,7 +226,7 @@ class PettingZooBatch(BatchedEnv):
             if mask is not None and rows.masks is not None and rows.unmasked is not None:
                 rows.masks[row, actions], rows.unmasked[row, number] = mask.allowed, False
             if key in acting:
-                rows.alive[row, number], acting[key] = True, mask and mask.fixed_on
+                rows.acting[row, number], acting[key] = True, mask and mask.fixed_on
                 if self._discrete:
                     self._watch.mask(agent, mask, observations[key], infos.get(key))
         if rows.state is not None:

@@ -101,7 +101,7 @@ class ParallelView(ParallelEnv):
         """The observations and infos of everyone who was, or now is, in play."""
         self._last = observation
         before, self._present = self._present, observation.in_world[0].copy()
-        self.agents = list(compress(self.possible_agents, observation.alive[0]))
+        self.agents = list(compress(self.possible_agents, observation.acting[0]))
         observations, infos = {}, {}
         for agent in compress(self.layout.agents, before | self._present):
             features = self._own(observation.features, "features", agent.name)

@@ -29,7 +29,7 @@ def update(config: BenchmarkConfig) -> list[Row]:
     )
 
     def plain_update() -> None:
-        plain.update(eager.sample(eager.replay.uniform(config.batch, rng), eager.rule, rng))
+        plain.update(eager.source.sample(config.batch, rng))
 
     works = {name: each.step for name, each in ours.items()} | {"plain": plain_update}
     contenders = {name: milliseconds(work, config) for name, work in works.items()}

@@ -61,9 +61,9 @@ def read_log(file: Path, layout: Layout, limits: Sequence[str], team: np.ndarray
     if sheet.unplaced:
         more = f"Rows left out for a blank time, step, episode or agent: {sheet.unplaced:,}."
         log = log._replace(dropped=f"{log.dropped} {more}".lstrip())
-    log.observation.alive[:] = log.status == returns.ACTING
+    log.observation.acting[:] = log.status == returns.ACTING
     refuse_if(
-        not log.observation.alive.any(),
+        not log.observation.acting.any(),
         log.dropped + " None is left."
         if log.dropped
         else f"No step has an outcome: give each one a next row, or set {TERMINATED}.",
@@ -187,7 +187,7 @@ def _drop_unknown(sheet: Sheet, log: Log, rows: Rows, moments: Moments) -> Log:
     cut_off = (log.status[last] == returns.TRUNCATED).any(1)
     log = log._replace(
         time_limit=int(lengths[cut_off].max(initial=0)),
-        lengths_vary=bool((lengths[~cut_off] < lengths.max()).any()),
+        lengths_vary=bool((lengths[~cut_off] < lengths.max()).sum() > max(2, len(lengths) / 20)),
     )
     drop = ~last & (unplayed | unseen | np.roll(unseen, -1))
     if not drop.any():

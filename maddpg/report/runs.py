@@ -98,7 +98,7 @@ def read_run(folder: Path) -> Run:
         return None
 
     run.settings, run.written = read("config.yaml", _parse_settings) or ({}, set())
-    if run.settings and (folder / "chosen.json").exists():  # by the clock, so seeds may differ
+    if run.settings and (folder / "chosen.json").exists():  # seeds may have chosen differently
         chosen = read("chosen.json", _parse_json) or {}
         fitted = {(str(key), as_text(x)) for key, x in flatten(chosen)} & run.settings.items()
         run.settings |= {key: "fitted" for key, _ in fitted}

@@ -19,6 +19,7 @@ from maddpg.runs.format_1 import tensors_from_format_1
 FORMAT_VERSION = 7
 STATE = "state.json"
 STACKED = "/body.module."  # a user's network, of which format 2 held a copy for each set
+RENAMED = {"collector/current/alive": "collector/current/acting"}  # from older formats
 
 
 class Checkpoint:
@@ -73,7 +74,7 @@ class Checkpoint:
                 for name, saved in self._tensors(stored, tree):
                     if name == "moments" and self.version < 7:  # it had no extremes
                         saved = torch.cat([saved, torch.full_like(saved[:2], torch.nan)])
-                    _put(name, saved, leaves.get(name))
+                    _put(name, saved, leaves.get(RENAMED.get(name, name)))
             except RuntimeError as error:  # torch's word for a wrong size or a void generator
                 raise ValueError(error) from error
 
@@ -81,10 +82,11 @@ class Checkpoint:
         return TensorFile(self._file(self.number))[name]
 
     def _tensors(self, stored: TensorFile, tree: Mapping) -> Iterator[tuple[str, torch.Tensor]]:
-        """Those of `tree` that this checkpoint holds, under today's names."""
+        """Those of `tree` that this checkpoint holds, by name."""
         if self.version == 1:
             yield from tensors_from_format_1(stored, tree)
             return
+        yield from ((name, stored[name]) for name in RENAMED if name in stored)
         for name, leaf in _leaves(tree):
             # A generator saved on another kind of device has another name, so it keeps its seed.
             is_required = isinstance(leaf, torch.Tensor | np.ndarray)

@@ -36,8 +36,8 @@ class Lockstep:
 
     def reset(self, indices, seeds):
         observation = self.ours.reset(np.array(indices), np.array(seeds))
-        assert observation.alive.shape == (len(indices), len(self.ours.agents))
-        assert observation.alive.all()
+        assert observation.acting.shape == (len(indices), len(self.ours.agents))
+        assert observation.acting.all()
         for row, index, seed in zip(observation.features, indices, seeds, strict=True):
             self.check_features(row, self.reals[index].reset(seed=seed)[0])
 
@@ -73,7 +73,7 @@ class Lockstep:
             np.testing.assert_allclose(step.rewards[index], self.ordered(rewards), atol=1e-6)
             assert step.terminated[index].tolist() == self.ordered(terminated)
             assert step.truncated[index].tolist() == self.ordered(truncated)
-            assert step.observation.alive[index].tolist() == [n in real.agents for n in rewards]
+            assert step.observation.acting[index].tolist() == [n in real.agents for n in rewards]
             metrics = pytest.approx({name: row[index] for name, row in step.metrics.items()})
             expected = {} if real.agents else {"metrics": metrics}
             assert self.ordered(infos) == [expected] * len(rewards)

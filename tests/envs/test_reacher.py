@@ -108,8 +108,8 @@ def test_random_play_scores_next_to_nothing_and_is_truncated_after_1000_actions(
     steps = play(Reacher(1, arms=60), random_policy())
     assert scores(steps).mean() < 0.3
     assert not any(step.terminated.any() for step in steps)
-    assert all(step.observation.alive.all() and not step.truncated.any() for step in steps[:-1])
-    assert steps[-1].truncated.all() and not steps[-1].observation.alive.any()
+    assert all(step.observation.acting.all() and not step.truncated.any() for step in steps[:-1])
+    assert steps[-1].truncated.all() and not steps[-1].observation.acting.any()
 
 
 def test_a_scripted_controller_holds_every_goal():

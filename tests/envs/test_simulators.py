@@ -210,7 +210,7 @@ def test_a_large_team_shares_unless_its_layout_is_chosen():
 def test_an_options_value_depends_on_teammates_actions_and_not_on_the_agents_own():
     keys = {"agent.share_parameters": True, "agent.critic": "options"}
     learner = first_algorithm(build(partial(sims.Signs, agents=3), keys, steps=4))
-    batch = learner.sample(np.arange(8), learner.rule, np.random.default_rng(0))
+    batch = learner.source.batch_at(np.arange(8), learner.rule, np.random.default_rng(0))
     width, other = batch.actions.shape[1] // 3, batch.actions.clone()
     other[:, :width] = other[:, :width].roll(1, 1)  # the first agent takes its next option
     before, after = (learner.nets.critic(batch.observations, x) for x in (batch.actions, other))

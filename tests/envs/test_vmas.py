@@ -64,7 +64,7 @@ def test_matches_vmas_stepped_directly(scenario, options, kind):
         np.testing.assert_array_equal(step.rewards, torch.stack(rewards, 1).numpy())
         assert not step.terminated.any()
         assert (step.truncated == (turn == 3)).all()
-        assert (step.observation.alive == (turn < 3)).all()
+        assert (step.observation.acting == (turn < 3)).all()
 
 
 def test_an_episode_depends_on_its_seed_alone():
@@ -92,7 +92,7 @@ def test_success_on_the_last_step_terminates_and_does_not_truncate():
     step = env.step(constant_actions(env, 0))
     assert step.terminated.tolist() == [[True, True], [False, False]]
     assert step.truncated.tolist() == [[False, False], [True, True]]
-    assert not step.observation.alive.any()
+    assert not step.observation.acting.any()
 
 
 def test_episodes_last_100_steps_by_default():

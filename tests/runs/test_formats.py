@@ -15,7 +15,7 @@ from maddpg.core.checks import check
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.factory import make_parallel
 from maddpg.learning import off_policy
-from maddpg.runs.checkpoint import Checkpoint
+from maddpg.runs.checkpoint import RENAMED, Checkpoint
 from maddpg.settings.stored import read_config
 from tests.helpers import ROOT, metrics
 
@@ -88,6 +88,7 @@ def test_every_stored_tensor_is_restored(stored, monkeypatch):
     resume(stored, 72)
     for name in (name for name in saved if not name.startswith("history")):  # of the episodes
         own = name if name in restored else name.replace("/target/", "/live/")  # input statistics
+        own = RENAMED.get(own, own)
         if copy := re.search(r"copies\.(\d+)", name):  # format 2 did not stack a user's network
             found = restored[name.replace(copy[0], "module")][int(copy[1])]
         elif name == "moments":  # the extremes came later
