@@ -2,7 +2,7 @@
 defaults:
   - schema
   - env: null  # tennis, or custom once anything names its own env.id
-  - agent: maddpg
+  - agent: null  # maddpg, unless a rule of maddpg/core/automatic.py picks another
   - logger: local
   - experiment: null
   - _self_

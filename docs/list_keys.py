@@ -1,4 +1,7 @@
-"""Writes docs/keys.md from the settings' definitions. A key's meaning is the comment beside it."""
+"""Writes docs/keys.md from the settings' definitions, and docs/automatic.md from the rules.
+
+A key's meaning is the comment beside it.
+"""
 
 import ast
 import inspect
@@ -14,6 +17,7 @@ from pydantic import BaseModel, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
 from maddpg.algorithms import ALGORITHMS
+from maddpg.core.automatic import BUDGET, RULES, TEAMS, Formula, Rule, Stage
 from maddpg.core.spaces.entities import Block
 from maddpg.settings.config import UNSTORED, Config, TeamConfig
 
@@ -21,10 +25,19 @@ PAGE = Path(__file__).with_name("keys.md")
 INTRODUCTION = """# Every key
 
 `python docs/list_keys.py` writes this page from the settings' definitions. [Configuration](configuration.md) says how to set
-keys. Presets, [self-play](games.md) and [fitting](your-environment.md#what-a-run-chooses) may give other defaults: a run's `config.yaml` has its own.
+keys. Presets and [automatic choices](automatic.md) may give other defaults, and a run's `config.yaml` has its own.
 
 An algorithm's name stands for its presets too: `maddpg` for `ddpg`, `matd3` and `facmac`; `dqn` for `vdn` and `qmix`; `mappo` for `ippo`.
 """  # noqa: E501
+AUTOMATIC = """# Automatic choices
+
+`python docs/list_keys.py` writes this page from the table in `maddpg/core/automatic.py`. A rule sets only keys that you and your presets left alone, and a later row wins.
+A key that you set changes no other, except where the last column lists it. The clock and the task's name decide nothing.
+
+Steps count as *expensive* if episodes take 90 steps or more, and the budget is under 20,000 steps or 20 episodes. `train.max_seconds` counts as 3,300 steps a second.
+Episodes *vary in length* once more than two of them, and about one in twenty, differ from the rest.
+"""  # noqa: E501
+SHORTHANDS = {"the budget": BUDGET, "the teams": TEAMS}
 BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 KINDS = {"boolean": "true, false", "string": "text", "object": "mapping", "array": "list"}
 
@@ -125,5 +138,27 @@ def page() -> str:
     )
 
 
+def rule_row(rule: Rule) -> list[str]:
+    values = {
+        key: x.text if isinstance(x, Formula) else json.dumps(x).replace('"', "")
+        for key, x in rule.sets.items()
+    }
+    follows = {
+        next((name for name, keys in SHORTHANDS.items() if key in keys), f"`{key}`"): None
+        for key in rule.follows
+    }
+    sets = "<br>".join(f"`{key}`: {text}" for key, text in values.items())
+    return [rule.name, rule.when, sets, rule.why, ", ".join(follows)]
+
+
+def automatic_page() -> str:
+    columns = ["Chosen for", "When", "Sets", "Why", "Depends on"]
+    before = [rule_row(rule) for rule in RULES if rule.stage != Stage.TRAINING]
+    during = [rule_row(rule)[1:4] for rule in RULES if rule.stage == Stage.TRAINING]
+    tables = table("Before a run", columns, before), table("During a run", columns[1:4], during)
+    return "\n".join([AUTOMATIC, *tables])
+
+
 if __name__ == "__main__":
+    PAGE.with_name("automatic.md").write_text(automatic_page(), encoding="utf-8")
     PAGE.write_text(page(), encoding="utf-8")

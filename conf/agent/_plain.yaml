@@ -20,6 +20,7 @@ agent:
   discrete_penalty: 0.0
   gumbel_temperature: 1.0
   grad_clip: null
+  share_parameters: false
   agent_id: false
   random_warmup: false
   noise: {unit: steps}

@@ -19,4 +19,4 @@ tuning:
     critic_lr: 1.0e-2
 train:
   steps: 512000
-  eval_sample: false  # drawn moves jitter off the goal, and both sides score less
+  eval_sample: false  # sampled moves jitter off the goal

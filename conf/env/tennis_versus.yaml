@@ -18,7 +18,7 @@ tuning:
     gamma: 0.99
     reward_scale: 1.0
     teammate_actions: played
-    n_step: 20  # a shot is judged only when it lands
+    n_step: 20  # a shot is paid only when it lands
     logit_penalty: 3.0e-3
     actor_lr: 1.5e-3
     critic_lr: 3.0e-3
@@ -27,7 +27,7 @@ tuning:
     buffer_size: 300000
     # It stays high, so that shots need a safety margin.
     noise: {end: 0.12, duration: 400000, unit: steps}
-    # Without these five, and that noise, it loses to some of its own snapshots.
+    # These five steady it against its own snapshots.
     target_actor: true
     patient_actors: false
     actor_norm: layer

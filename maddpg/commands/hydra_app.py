@@ -4,7 +4,8 @@ import argparse
 import re
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import redirect_stdout
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,22 +13,26 @@ from typing import Any
 import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.plugins import Plugins
 from hydra.core.utils import env_override
-from hydra.errors import HydraException, MissingConfigException
+from hydra.errors import MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from maddpg.commands import overrides
+from maddpg.commands.overrides import parse
 from maddpg.commands.preset_files import VISIBLE, PresetFiles, PresetFolders, address, layers_in
 from maddpg.core.checks import Seed, check
 from maddpg.core.errors import MaddpgError, require, suggest
 from maddpg.core.presets import CONF, dump_yaml, names
+from maddpg.envs.config import EnvConfig
+from maddpg.envs.factory import make_batched
+from maddpg.envs.protocol import BatchedEnv
 from maddpg.settings.config import Config, plain
 from maddpg.settings.layers import GROUPS, REMOVED, typed
 from maddpg.settings.resolve import resolve
+from maddpg.training.auto_config import configured
 
 FLAGS_WITH_VALUE = (
     *("-cd", "--config-dir", "-cn", "--config-name", "-cp", "--config-path"),
@@ -67,7 +72,7 @@ class CommandLine:
             require(f"hydra_plugins.hydra_{plugin}_launcher", plugin.replace("submitit", "slurm"))
         if (key, text) == ("hydra/sweeper", "optuna"):
             require("hydra_plugins.hydra_optuna_sweeper", "optuna")
-        choices = overrides.items(re.sub(r"^choice\((.*)\)$", r"\1", text))
+        choices = overrides.choices(re.sub(r"^choice\((.*)\)$", r"\1", text))
         if re.fullmatch(rf"({SWEEP_FUNCTIONS})\(.*\)", text):
             choices = [text]  # its commas are the function's own
         is_text = key == "run_dir" or (overrides.PATH_KEY.fullmatch(key) and not sweeping)
@@ -134,13 +139,6 @@ class CommandLine:
         _run(run, [*self.for_hydra, *others, "--cfg", kind, "-p", given.package or "_global_"])
 
 
-def parse(argument: str) -> Override | None:
-    """None if Hydra's grammar rejects it."""
-    with suppress(HydraException, RecursionError):
-        return OverridesParser.create().parse_override(argument)
-    return None
-
-
 def quote(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
@@ -159,8 +157,23 @@ def _is_hydras(key: str) -> bool:
     return key in GROUPS or key.startswith(("hydra.", "hydra/"))
 
 
+def _final(config: Config) -> Config:
+    """As a run would have them, which takes a probe and one instance of the environment."""
+
+    def one(env: EnvConfig, *builder: Any, state: bool) -> BatchedEnv:
+        alone = replace(env, num_envs=1, workers=0, isolated=False)
+        return make_batched(alone, *builder, state=state)
+
+    try:
+        with redirect_stdout(sys.stderr), configured(config, make=one) as (final, *_):
+            return final
+    except MaddpgError as error:
+        print(f"Warning: a run would stop here, so these are not final. {error}", file=sys.stderr)
+        return config
+
+
 def _show(package: str | None, config: Config, seeds: list[int] | None) -> None:
-    shown = plain(config) | ({"seeds": seeds} if seeds else {})
+    shown = plain(_final(config)) | ({"seeds": seeds} if seeds else {})
     for part in package.split(".") if package and package != "_global_" else ():
         if not isinstance(shown, dict) or part not in shown:
             raise MaddpgError(f"This run has no key '{package}'.")
@@ -196,6 +209,7 @@ def _register() -> None:
     store, anything = ConfigStore.instance(), DictConfig({}, flags={"struct": False})
     # A sweeper may set any key. `resolve` is what checks them.
     keys = {key: anything if type(x) is dict else x for key, x in plain(Config()).items()}
+    keys["agent"] = DictConfig({"name": Config().agent["name"]}, flags={"struct": False})
     store.store("schema", keys | {"seeds": None})
     Plugins.instance().register(PresetFiles)
     Plugins.instance().register(PresetFolders)

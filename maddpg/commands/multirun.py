@@ -18,7 +18,8 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 from threadpoolctl import threadpool_limits
 
-from maddpg.commands.hydra_app import CommandLine, parse, quote
+from maddpg.commands.hydra_app import CommandLine, quote
+from maddpg.commands.overrides import parse
 from maddpg.commands.preemption import outlast
 from maddpg.core import files
 from maddpg.core.errors import MaddpgError, describe, refuse_if, within_memory

@@ -1,4 +1,4 @@
-"""KEY=VALUE arguments. A value means what it would in a YAML file, and needs fewer quotes."""
+"""KEY=VALUE arguments. Hydra parses lists, mappings and sweeps, and YAML each value in them."""
 
 import math
 import os
@@ -8,16 +8,23 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.errors import HydraException
+
 from maddpg.core.checks import Key, check, flatten, nest
 from maddpg.core.errors import MaddpgError
-from maddpg.core.presets import MAX_DEPTH, dump_yaml, load_yaml
+from maddpg.core.presets import dump_yaml, load_yaml
 
 T = TypeVar("T")
 
 PATH_KEY = re.compile(r"run_dir|resume|init|runs?|out|video|env\.id|.*\.run|seats\..*", re.DOTALL)
 QUOTED = r"'(?:[^']|'')*'" + r'|"(?:[^"\\]|\\.)*"'
-MARK = re.compile(rf"(?<![^\s\[{{,:])(?:{QUOTED})|[\[\]{{}},]", re.DOTALL)
-PAIR = re.compile(rf"\s*({QUOTED}|[^:]+?)\s*:(.*)", re.DOTALL)
+# Hydra's grammar rejects most characters and reads `no` as text, so it gets each word in hex.
+REFERENCE, EMPTY = r"\$\{(?:[^{}]|\{[^{}]*\})*\}", r"(?<![^,:])(?=\s*(?:[,\]}]|$))"
+WORD = re.compile(
+    rf"(?<![^\s\[{{,:])(?:{QUOTED})|(?:{REFERENCE}|[^\[\]{{}},:\s])+|{EMPTY}", re.DOTALL
+)
 # Anything else is text, even where YAML would see a comment, an alias or a mapping.
 MAYBE_NOT_TEXT = re.compile(r"~?|[-+]?\.?\w[\w.+:-]*(?<!:)", re.ASCII)
 
@@ -38,7 +45,7 @@ def read(key: str, text: str) -> Any:
         if not PATH_KEY.fullmatch(key):
             return _value(text)
         if key == "runs" and text.startswith("[") and text.endswith("]"):
-            return [_path(item.strip()) for item in items(text[1:-1]) if item.strip()]
+            return [_path(item.strip()) for item in choices(text[1:-1]) if item.strip()]
         return _path(text)
     except (ValueError, TypeError):
         raise MaddpgError(f"Cannot read '{key}={text}'. Check its brackets and quotes.") from None
@@ -81,32 +88,50 @@ def written(key: Key, value: Any) -> str:
     return argument
 
 
-def items(text: str) -> list[str]:
-    """What lies between the commas that are outside all brackets and quotes."""
-    found, start, depth = [], 0, 0
-    for mark in MARK.finditer(text):
-        depth += (mark[0] in "[{") - (mark[0] in "]}")
-        if depth > MAX_DEPTH:
-            break
-        if mark[0] == "," and not depth:
-            found.append(text[start : mark.start()])
-            start = mark.end()
-    return [*found, text[start:]]
+def parse(argument: str) -> Override | None:
+    """None if Hydra's grammar rejects it."""
+    with suppress(HydraException, RecursionError):
+        return OverridesParser.create().parse_override(argument)
+    return None
 
 
-def _value(text: str, depth: int = 0) -> Any:
+def choices(text: str) -> list[str]:
+    """The values of a sweep such as `a,[b,c]`, or else the text alone."""
+    found = _parse_encoded(text)
+    if found is None or not found.is_sweep_override():
+        return [text]
+    return [_decoded(choice) for choice in found.sweep_string_iterator()]
+
+
+def _parse_encoded(text: str) -> Override | None:
+    encoded = WORD.sub(lambda word: "x" + os.fsencode(word[0]).hex(), text)
+    return parse("key=" + re.sub(r"\s", " ", encoded).replace(",x}", "}"))
+
+
+def _decoded(text: str) -> str:
+    unescaped = text.replace("\\", "")
+    return re.sub("x([0-9a-f]*)", lambda word: os.fsdecode(bytes.fromhex(word[1])), unescaped)
+
+
+def _value(text: str) -> Any:
+    if not text.lstrip().startswith(("[", "{")):
+        return _scalar(text)
+    if (found := _parse_encoded(text)) is None or found.is_sweep_override():
+        raise ValueError(text)
+    return _nested(found.value())
+
+
+def _nested(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_nested(item) for item in value if item != "x"]  # a comma may end a list
+    if isinstance(value, dict):
+        return {_nested(name): _nested(item) for name, item in value.items()}
+    return _scalar(_decoded(value))
+
+
+def _scalar(text: str) -> Any:
     text = text.strip()
-    if not text.startswith(("[", "{")):
-        return load_yaml(text) if MAYBE_NOT_TEXT.fullmatch(text) and text != "None" else _path(text)
-    if text[0] + text[-1] not in ("[]", "{}") or depth > MAX_DEPTH:
-        raise ValueError(text)
-    inside = [item for item in items(text[1:-1]) if item.strip()]
-    if text[0] == "[":
-        return [_value(item, depth + 1) for item in inside]
-    pairs = [pair.groups() for item in inside if (pair := PAIR.fullmatch(item))]
-    if len(pairs) < len(inside):
-        raise ValueError(text)
-    return {_value(name, depth + 1): _value(item, depth + 1) for name, item in pairs}
+    return load_yaml(text) if MAYBE_NOT_TEXT.fullmatch(text) and text != "None" else _path(text)
 
 
 def _path(text: str) -> str | None:

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from gymnasium import spaces
@@ -56,7 +57,7 @@ class Run:
     def agents(self) -> list[Agent]:
         return [self.layout[name] for team in self.teams for name in team]
 
-    @property
+    @cached_property
     def largest_group(self) -> int:
         return max(len(group) for team in self.teams for group in self.layout.groups(team))
 

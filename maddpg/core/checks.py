@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
+from functools import lru_cache
 from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
@@ -79,9 +80,10 @@ def keys_of(schema: Any) -> Iterator[str]:
 
 def flatten(values: Mapping[Any, Any], under: tuple = ()) -> Iterator[tuple[Key, Any]]:
     """Dotted keys with their values. `values` may have dotted keys too, at any level."""
+    verbatim = f"{Key(under)}.".startswith(VERBATIM)
     for name, value in values.items():
         named = under in (("teams",), ("env", "entities")) and isinstance(value, Mapping)
-        whole = named or f"{Key(under)}.".startswith(VERBATIM) or not isinstance(name, str)
+        whole = named or verbatim or not isinstance(name, str)
         key = Key((*under, name)) if whole else split(name, under)
         if isinstance(value, Mapping) and value:
             yield from flatten(value, key.path)
@@ -90,8 +92,11 @@ def flatten(values: Mapping[Any, Any], under: tuple = ()) -> Iterator[tuple[Key,
 
 
 def split(name: str, under: tuple = ()) -> Key:
-    if isinstance(name, Key):
-        return Key((*under, *name.path))
+    return Key((*under, *name.path)) if isinstance(name, Key) else _split_text(name, under)
+
+
+@lru_cache(4096, typed=True)
+def _split_text(name: str, under: tuple) -> Key:
     path = (*under, *name.split("."))
     for section in (s for s in NAMED if path[: len(s)] == s and len(path) > len(s)):
         return Key((*section, str(Key(path[len(section) :]))))

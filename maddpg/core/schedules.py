@@ -17,7 +17,7 @@ class Progress:
     steps: int = 0
     episodes: int = 0  # finished ones
     time_limit: int = 0  # the steps of a truncated episode that none before it had outlasted
-    first_length: int = 0
+    first_length: int = 0  # only runs of formats 4 to 6 have one. They resume by their own rules
     last_length: int = 0  # of the latest episode
     longest: int = 0
     length_changes: int = 0  # the episodes that differed in length from the one before
@@ -37,7 +37,7 @@ class Progress:
         if truncated and length == self.longest:
             self.time_limit = max(self.time_limit, length)
         enough = max(FEWEST_CHANGES, CHANGING_SHARE * self.episodes)
-        self.lengths_vary |= self.length_changes >= enough
+        self.lengths_vary |= self.length_changes >= enough or self.first_length not in (0, length)
 
 
 @dataclass(config=CHECKED)

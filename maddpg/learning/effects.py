@@ -50,7 +50,7 @@ PRIORITIES = Needs(
     "it needs agent.priority.enabled=true",
     ("alpha", "beta", "beta_steps", "floor"),
 )
-UNIFORM = Needs(lambda s, _: not s.priority.enabled, "priorities draw from the whole replay")
+UNIFORM = Needs(lambda s, _: not s.priority.enabled, "priorities sample from the whole replay")
 TEAMMATES = Needs(lambda s, team: not s.is_local() and len(team) != 1, "no critic sees a teammate")
 OU = Needs(
     lambda s, _: s.noise.kind == "ou", "it needs agent.noise.kind=ou", ("theta", "sigma", "reset")

@@ -4,7 +4,7 @@ import numpy as np
 
 from maddpg.core import automatic
 from maddpg.core.automatic import EAGER_STEPS, LATER_EVERY
-from maddpg.core.schedules import Progress
+from maddpg.core.schedules import Falling, Progress
 from maddpg.data.trajectory import Trajectory
 from maddpg.learning.settings import ReplaySettings
 
@@ -51,6 +51,8 @@ class Clock:
             return 1
         schedule = self.settings.lr_scale
         scale = schedule.value(self.progress, self.due()) / schedule.start if schedule.start else 1
+        if self.progress.first_length and schedule != Falling():
+            scale = 1
         return automatic.actor_patience(self.progress, updates, scale)
 
     def forgotten(self) -> float:

@@ -63,22 +63,22 @@ class Settings(BaseModel):
     # With a memory, the steps before those, which only fill it.
     burn_in: Annotated[int, Field(ge=0, le=1000), effects.MEMORY] = 24
     normalize_observations: bool = True  # standardise them by running statistics
-    share_parameters: bool = False  # one network for teammates with the same spaces
+    share_parameters: bool = False  # parameter sharing among teammates with the same spaces
     # A shared network is told whom it serves.
     agent_id: Annotated[bool, needs("share_parameters")] = True
-    ensemble: Annotated[int, Field(ge=1, le=64)] = 1  # actors that each agent draws from
+    ensemble: Annotated[int, Field(ge=1, le=64)] = 1  # actors that each agent samples one from
     weight_init: Literal["fan_in", "fan_out"] = "fan_in"  # hidden weights: ±1/sqrt of this
     same_start: bool = False  # a group's unshared networks start from the same weights
 
-    gamma: Fraction | Literal["auto"] = "auto"  # the discount. auto: by the episodes' time limit
+    gamma: Fraction | Literal["auto"] = "auto"  # the discount. auto: by the time limit
     reward_clip: Positive | None = None  # the largest size of a reward that is learned from
-    # terminal: a truncated episode is worth 0 from there.
+    # terminal: a truncated episode is not bootstrapped.
     time_limits: Literal["bootstrap", "terminal"] = "bootstrap"
     team_reward: bool = False  # learn from the sum of the team's rewards
     # Builds one value for the team from its agents'.
     mixer: Literal["none", "sum", "monotonic"] = "none"
     critic_state: bool = False  # critics and a monotonic mixer also see state()
-    curiosity: NonNegative = 0.0  # the weight of a bonus for new observations
+    curiosity: NonNegative = 0.0  # the weight of an intrinsic reward for new observations
 
     optimizer: Literal["adam", "rmsprop"] = "adam"  # of every network
     adam_decay: Decay = 0.999  # of Adam's mean squared gradient
@@ -103,10 +103,10 @@ class Settings(BaseModel):
             for key in [f"{name}.{part}" for part in need.parts] or [name]
         }
 
-    def check(self, copies: int) -> None:
+    def check(self, num_envs: int) -> None:
         """Refuse keys that cannot go together."""
 
-    def replay_size(self, copies: int, frame_stack: int) -> int:
+    def replay_size(self, num_envs: int, frame_stack: int) -> int:
         raise NotImplementedError
 
     def batch_shape(self, agents: int) -> tuple[int, int]:
@@ -142,17 +142,17 @@ class ReplaySettings(Settings):
     critic_lr: Positive = 2e-3
     lr_scale: Falling = Field(default_factory=Falling)
 
-    # The steps in a return. auto: up to 3, or as many as a late reward takes.
+    # The steps in an n-step return. auto: up to 3, or as many as a late reward takes.
     n_step: Steps | Literal["auto"] = "auto"
     # Multiplies the rewards. auto: values are standardised.
     reward_scale: Positive | Literal["auto"] = "auto"
-    # How far targets follow at a time. 1 is a hard copy.
+    # The Polyak rate of the target networks. 1 is a hard copy.
     tau: Annotated[float, Field(gt=0, le=1)] = 0.05
     target_every: Count = 1  # updates between target updates
     policy_delay: Count = 1  # targets, and a critic's actors, move once in so many updates
 
     buffer_size: Count = 200_000  # the joint observations that the replay holds
-    # The oldest share of its steps that a run no longer draws, by its end.
+    # The oldest share of its steps that a run no longer samples, by its end.
     forget: Annotated[Share | Literal["auto"], effects.UNIFORM] = "auto"
     batch_size: Annotated[int, Field(ge=2, le=2**20)] = 128  # the samples of an update
     batch_of: Literal["steps", "agents"] = "steps"  # agents: a sample is one agent's step
@@ -168,24 +168,24 @@ class ReplaySettings(Settings):
     update_clock: Annotated[Literal["run", "episode"], needs("update_every")] = "run"
     update_every_episodes: Count | None = None  # episodes between rounds; the two add up
     updates: Count = 1  # the updates in a round
-    # The chance that a discrete action is drawn uniformly.
+    # The chance that a discrete action is sampled uniformly (ε-greedy).
     epsilon: Annotated[Epsilon, effects.CHOICES] = Field(default_factory=Epsilon)
 
-    def check(self, copies: int) -> None:
+    def check(self, num_envs: int) -> None:
         refuse_if(
             not (self.update_every or self.update_every_episodes),
             "Set agent.update_every or agent.update_every_episodes, or nothing is learned.",
         )
         refuse_if(
-            self.buffer_size < 4 * copies,
-            f"agent.buffer_size must be {4 * copies} or more: 4 times env.num_envs.",
+            self.buffer_size < 4 * num_envs,
+            f"agent.buffer_size must be {4 * num_envs} or more: 4 times env.num_envs.",
         )
         refuse_if(
             self.mixer != "none" and self.batch_of == "agents",
             "agent.mixer needs the whole team in each sample: agent.batch_of=steps.",
         )
 
-    def replay_size(self, copies: int, frame_stack: int) -> int:
+    def replay_size(self, num_envs: int, frame_stack: int) -> int:
         return self.buffer_size
 
     def batch_shape(self, agents: int) -> tuple[int, int]:

@@ -26,7 +26,7 @@ from maddpg.envs.config import EnvConfig, Keywords
 
 DEFAULT_AGENT = {"name": "maddpg", "algorithm": "maddpg"}
 VERBATIM = ("kwargs", "options", "eval_kwargs")
-UNSTORED = ("references", "choices", "open_keys")
+UNSTORED = ("references", "choices", "origins", "recipe")
 
 
 def _listed(value: Any) -> Any:
@@ -52,7 +52,8 @@ class TeamConfig:
 
 @dataclass(config=CHECKED)
 class TrainConfig:
-    steps: Natural = 100_000  # the budget, over all copies. 0 learns from `init` alone
+    # The budget, summed over the parallel environments. 0 learns from `init` alone.
+    steps: Natural = 100_000
     episodes: Count | None = None  # ends the run after so many
     stop_when_solved: bool = False  # ends the run at `env.solved_score`
     max_seconds: Positive | None = None  # ends the run after so long, evaluation included
@@ -60,11 +61,11 @@ class TrainConfig:
     eval_every: Count = 10_000  # steps between validations
     # The episodes of a validation. 0 turns evaluation off.
     eval_episodes: Annotated[int, Field(ge=0, le=10**6)] = 10
-    # Of the run's steps, about the most for all evaluation. null: no bound, unless steps are slow.
+    # Of the run's steps, about the most for all evaluation. null: no bound.
     eval_share: Annotated[float, Field(gt=0, le=1000)] | None = None
     # Who plays for the other teams that learn, when scoring.
     eval_opponent: Literal["trained", "random"] = "trained"
-    eval_sample: bool | None = None  # draw actions when scoring. null: validation decides
+    eval_sample: bool | None = None  # stochastic play when scoring. null: automatic
     eval_kwargs: Keywords = field(default_factory=dict)  # laid over `env.kwargs` when scoring
     # A script or a run that is scored on the same episodes. null: `init`, if that is a script.
     baseline: CodeOrPath | None = None
@@ -74,7 +75,6 @@ class TrainConfig:
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
     # Compile the update. auto: if the run is long enough to gain.
     compile: bool | Literal["auto"] = "auto"
-    cuda_graph: bool = False  # as `compile=true`, but refuses to run without a GPU
     # Functions of yours, called with each record.
     callbacks: Annotated[list[Code], BeforeValidator(_listed)] = field(default_factory=list)
 
@@ -108,7 +108,8 @@ class Config:
     references: Any = field(default_factory=dict, compare=False)  # what `plain` gives for secrets
     # The keys that must have an effect. An agent key has the teams that it reaches: effects.py.
     choices: Any = field(default_factory=dict, compare=False)
-    open_keys: Any = field(default=(), compare=False)  # that nothing sets: training/fitting.py
+    origins: Any = field(default_factory=dict, compare=False, repr=False)  # the layer of each key
+    recipe: Any = field(default=None, compare=False, repr=False)  # to resolve it again
 
 
 def with_references(config: Config, references: References) -> Config:

@@ -1,6 +1,6 @@
 """A key that the user set has its effect, or is refused with the reason."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -21,6 +21,11 @@ def unused_by(plan: Team, agents: Sequence[Agent], any_memory: bool) -> dict[str
         if schedule.start == schedule.end:
             pace = (f"{name}.{key}" for key in ("duration", "decay", "unit"))
             unused |= dict.fromkeys(pace, f"agent.{name}.end is the same as its start")
+        elif schedule.unit == "run":
+            pace = (f"{name}.{key}" for key in ("duration", "decay"))
+            unused |= dict.fromkeys(pace, f"agent.{name}.unit is run")
+        elif schedule.decay is not None:
+            unused[f"{name}.duration"] = f"agent.{name}.decay is set"
     shared = ("burn_in", "sequence_length") if any_memory else ()  # all learn from sequences then
     return {key: reason for key, reason in unused.items() if key not in shared}
 
@@ -29,7 +34,10 @@ def why_not(key: str, reasons: Mapping[str, str]) -> str | None:
     return next((why for name, why in reasons.items() if f"{key}.".startswith(f"{name}.")), None)
 
 
-def refuse_unused(config: Config, learners: Learners, frozen_memory: bool) -> None:
+def refuse_unused(
+    config: Config, learners: Learners, frozen_memory: bool, pending: Collection[str] = ()
+) -> None:
+    """A reason that names a `pending` key, which a rule may yet set, does not count."""
     plans = {team: team_settings(config, team) for team in learners}
     any_memory = frozen_memory or any(plan.settings.memory != "none" for plan in plans.values())
     others = {key: why for keys, why in _outside_agent(config, plans, learners) for key in keys}
@@ -43,7 +51,7 @@ def refuse_unused(config: Config, learners: Learners, frozen_memory: bool) -> No
                     known = name.partition(".")[0] in plan.algorithm.Settings.model_fields
                     kind = name_of(plan.settings.algorithm).rpartition(":")[2]
                     reasons.append(why_not(name, unused) if known else f"{kind} has no such key")
-        if all(reasons):
+        if all(why and not any(name in why for name in pending) for why in reasons):
             reason = reasons[0] if reasons else "no team that learns takes it"
             raise MaddpgError(f"{key} would have no effect: {reason}. Leave it out.")
 

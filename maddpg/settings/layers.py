@@ -13,11 +13,14 @@ from maddpg.core.schedules import Schedule
 GROUPS = ("env", "agent", "logger", "experiment")
 REMOVED: Any = ...  # as a value, it takes its key out of the layers below
 # Beside the settings, a preset may have:
-#   tuning   agent keys by family of algorithms, as in {"maddpg dqn": {"tau": 0.1}}
+#   tuning   agent keys by family of algorithms, as in {"maddpg dqn": {"tau": 0.1}}, or for one
+#            agent preset, as in {"agent/facmac": {"tau": 0.2}}
 #   unless   for an agent key of its own, patterns of KEY=VALUE that withdraw it, if the user or
 #            the agent preset sets one
 #   untuned  true discards the `agent`, `tuning` and `train` of the env preset
 DIRECTIVES = ("tuning", "unless", "untuned")
+AUTOMATIC = "automatic"  # the group of the defaults and of the rules, which yield to all others
+PRESET = "preset"  # in a rule's layer: the agent preset that it chose
 
 
 class Layer(NamedTuple):
@@ -30,6 +33,9 @@ class Layer(NamedTuple):
     def binds(self) -> bool:
         """Whether its keys must have an effect. A task's are for whichever algorithm meets it."""
         return self.by_user and self.group != "env"
+
+
+DEFAULTS = Layer("defaults", {}, AUTOMATIC)
 
 
 class Merged(NamedTuple):
@@ -105,11 +111,11 @@ def tuned(layers: Sequence[Layer]) -> list[Layer]:
 def agent_keys(layers: Sequence[Layer], family: str, tell: bool = False) -> Merged:
     """The `agent` section, with the tuning that was made for this `family` of algorithms."""
     chosen = lay((x, x.values) for x in layers if x.by_user or x.group == "agent").values
-    parts, withdrawn = [], {}
+    parts, withdrawn, tuned_for = [], {}, {family, *(x.name for x in layers if "/" in x.name)}
     for layer in tuned(layers):
         own = section(layer, "agent")
-        for families in (name for name in section(layer, "tuning") if family in str(name).split()):
-            own = merge(own, section(layer, "tuning", families))
+        for names in (key for key in section(layer, "tuning") if tuned_for & {*str(key).split()}):
+            own = merge(own, section(layer, "tuning", names))
         for key, patterns in section(layer, "unless").items():
             changes = _switched_on(chosen) - _switched_on(layer.values)
             if key in own and (
@@ -120,11 +126,12 @@ def agent_keys(layers: Sequence[Layer], family: str, tell: bool = False) -> Merg
                 own = {name: value for name, value in own.items() if name != key}
         parts.append((layer, own))
     merged = lay(parts)
-    for key in (key for key in withdrawn if tell and merged.origins[key].name == "defaults"):
+    for key in (key for key in withdrawn if tell and merged.origins[key].group == AUTOMATIC):
         print(f"Note: {withdrawn[key]}, so it is left out.", file=sys.stderr)
     sources = [merged.origins[k].name for k in ("hidden", "critic_hidden") if k in merged.origins]
     if sources[1:] == ["defaults"] and sources[0] not in ("defaults", "init"):
-        merged.values["critic_hidden"] = None  # `hidden` alone sizes both
+        merged.values["critic_hidden"] = None
+        merged.origins[Key(("critic_hidden",))] = Layer("agent.hidden", {}, AUTOMATIC)
     return merged
 
 

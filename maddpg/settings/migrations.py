@@ -93,7 +93,12 @@ def upgrade_settings(values: Mapping[str, Any]) -> dict[str, Any]:
     sections = [teams, *(values.get(name, {}) for name in ("env", "agent", "train"))]
     if not all(type(x) is dict for x in sections) or any(type(teams[t]) is not dict for t in teams):
         raise ValueError("a section holds no keys")
-    if "compile" in values.get("train", {}):  # it came with format 3, which holds the keys in use
+    train = dict(values.get("train", {}))
+    since_format_3 = "compile" in train  # which holds only the keys in use
+    if train.pop("cuda_graph", False):  # it meant compile=true
+        train["compile"] = True
+    values = {**values, "train": train}
+    if since_format_3:
         added = {name: _since_format_4(own) for name, own in teams.items() if "algorithm" in own}
         # A paper's team of format 2 that format 3 stored again holds only what its preset set.
         papers = (name for name in added if teams[name].get("agent") == "maddpg_paper")

@@ -2,19 +2,25 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 from maddpg import algorithms
+from maddpg.core.automatic import RULES, Stage
 from maddpg.core.checks import Key, check, flatten, merge, nest
 from maddpg.core.code import names_script, names_table
 from maddpg.core.errors import MaddpgError, suggest
 from maddpg.core.exact import from_json
+from maddpg.core.spaces.layout import Layout
 from maddpg.core.variables import fill, reveal
 from maddpg.envs.adapters import openspiel
-from maddpg.settings import effects, self_play, starting_policy
+from maddpg.settings import choosing, effects, starting_policy
 from maddpg.settings.config import UNSTORED, Config, plain, with_references
 from maddpg.settings.layers import (
+    AUTOMATIC,
+    DEFAULTS,
     DIRECTIVES,
+    PRESET,
     REMOVED,
     Layer,
     Merged,
@@ -29,7 +35,7 @@ from maddpg.settings.layers import (
     with_default_env,
 )
 from maddpg.settings.migrations import upgrade_settings
-from maddpg.settings.teams import SEAT_KEYS, Team, seat_of
+from maddpg.settings.teams import SEAT_KEYS, Team, seat_of, team_settings
 
 IDENTITY = ("name", "algorithm")  # what an agent preset is, as against how it is tuned
 
@@ -38,6 +44,7 @@ def defaults_of(algorithm: type[algorithms.Algorithm]) -> dict[str, Any]:
     return algorithm.Settings.model_construct().model_dump()
 
 
+@cache
 def built_in_defaults() -> list[dict[str, Any]]:
     return [defaults_of(algorithm) for algorithm in algorithms.ALGORITHMS.values()]
 
@@ -48,6 +55,14 @@ class _Section(NamedTuple):
     algorithm: type[algorithms.Algorithm]
     merged: Merged
     inherited: dict[Key, Any]  # what they would be without the user's layers
+
+
+class Recipe(NamedTuple):
+    """What a config was made from."""
+
+    layers: Sequence[Layer]
+    interpolate: bool
+    base: Any = None  # the `Config` that they give with no rule
 
 
 def compose(
@@ -61,13 +76,57 @@ def compose(
 
 
 def resolve(layers: Sequence[Layer], interpolate: bool = False) -> Config:
-    """Later layers win. With `interpolate`, a value may refer to another, as `${agent.tau}`."""
+    """Later layers win. With `interpolate`, a value may refer to another, as `${agent.tau}`.
+
+    The rules that need to know the environment wait for `configure`.
+    """
     layers = with_default_env([_prepared(layer) for layer in layers])
     _refuse_strays(layers)
-    layers = _with_opposition(layers, interpolate)
+    base = _merged(recipe := Recipe(_with_game_teams(layers, interpolate), interpolate))
+    return configure(replace(base, recipe=recipe._replace(base=base)))
+
+
+def configure(
+    config: Config, probe: Any = None, layout: Layout | None = None, earlier: Sequence[Layer] = ()
+) -> Config:
+    """What `resolve` gave, with the rules that can now be decided, and the `earlier` choices."""
+    recipe, new = config.recipe, config.recipe.base
+    chosen = [layer for layer in earlier if PRESET in layer.values]
+    if chosen := chosen or choosing.preset_layers(new, probe, layout):
+        new = _merged(recipe, chosen)
+    if keys := [*choosing.key_layers(new, probe, layout), *earlier]:
+        new = _merged(recipe, [*chosen, *keys])
+
+    # A key is refused early, unless a rule may yet give it an effect.
+    waiting = [r for r in RULES if r.stage in (Stage.PROBE, Stage.SPACES) and not layout]
+    pending = {key for rule in waiting for key in rule.sets if key.startswith("agent.")}
+    if layout or new.init is None or choosing.names_preset(new):
+        plans = {team: team_settings(new, team) for team in new.teams}
+        learners = {team: () for team, plan in plans.items() if plan.seat.learns}
+        everyone_is_set = bool(new.env.teams) and new.env.teams.keys() <= plans.keys()
+        frozen_memory = any(plan.seat.run for plan in plans.values())  # perhaps, until loaded
+        effects.refuse_unused(
+            new, ({} if everyone_is_set else {None: ()}) | learners, frozen_memory, pending
+        )
+
+    changes = {name: getattr(new, name) for name in ("agent", "teams", "choices", "origins")}
+    for name in ("env", "train"):  # the caller may have changed other keys of these
+        before, after = (vars(getattr(each, name)) for each in (recipe.base, new))
+        own = {key: x for key, x in after.items() if x != before[key]}
+        changes[name] = replace(getattr(config, name), **own)
+    return replace(config, **changes)
+
+
+def _merged(recipe: Recipe, chosen: Sequence[Layer] = ()) -> Config:
+    """The checked settings, over what the rules have `chosen`."""
+    layers, interpolate = list(recipe.layers), recipe.interpolate
+    if preset := next((layer.values[PRESET] for layer in chosen if PRESET in layer.values), None):
+        place = max((n + 1 for n, layer in enumerate(layers) if layer.group == "env"), default=0)
+        layers[place:place] = shipped("agent", preset)
+    layers = [*chosen, *layers]
     everything = lay((layer, layer.values) for layer in tuned(layers))
     values = merge(plain(Config()), everything.values)
-    values = _without(values, DIRECTIVES)
+    values = _without(values, (*DIRECTIVES, PRESET) if preset else DIRECTIVES)
 
     def read(value: Any, *path: str) -> Any:  # for what must be known before the rest is merged
         return fill(Key(path), value, values, interpolate)
@@ -79,9 +138,6 @@ def resolve(layers: Sequence[Layer], interpolate: bool = False) -> Config:
         shapes = starting_policy.shapes(policy)
         if not any(key.startswith("env.entities") for key in everything.by_user()):
             values["env"] |= {"entities": starting_policy.entities(policy, values["env"])}
-    elif init is not None:
-        limited = bool(values["env"].get("limits"))
-        layers = [starting_policy.refining(names_script(init), limited), *layers]
     first = next(iter(shapes.values()), {})
     entries: dict[str, Any] = {team: {} for team in shapes if shapes[team] != first}
     teams = section(whole := Layer("", values), "teams")
@@ -96,7 +152,8 @@ def resolve(layers: Sequence[Layer], interpolate: bool = False) -> Config:
         named = lay((layer, section(layer, "agent")) for layer in tuned(stack)).values
         kind = read(named.get("algorithm", "maddpg"), *_place(team), "algorithm")
         algorithm = algorithms.find(kind, f"{Key(_place(team))}.algorithm")
-        sections[team] = _merge(stack, algorithm, shapes.get(team or "", first), not team)
+        shape, tell = shapes.get(team or "", first), not (team or recipe.base)
+        sections[team] = _merge(stack, algorithm, shape, tell)
 
     values["agent"] = sections[None].merged.values
     values["teams"] = {
@@ -108,24 +165,23 @@ def resolve(layers: Sequence[Layer], interpolate: bool = False) -> Config:
     config = check(Config, values)
     frozen_memory = any(seat.run for seat in seats.values())  # perhaps, until they are loaded
     config = _keep_used(config, sections, frozen_memory)
-    config = replace(config, choices=_choices(values, layers, everything, sections))
-    config = replace(config, open_keys=_open_keys(everything, sections))
-    everyone_is_set = bool(config.env.teams) and config.env.teams.keys() <= config.teams.keys()
-    learners = {team: () for team in sections if team or not everyone_is_set}
-    effects.refuse_unused(config, learners, frozen_memory)
+    origins = everything.origins.copy()
+    for team, own in sections.items():
+        origins |= {f"{Key(_place(team))}.{key}": x for key, x in own.merged.origins.items()}
+    choices = _choices(values, layers, everything, sections)
+    config = replace(config, choices=choices, origins=origins, recipe=recipe)
     return with_references(config, references)
 
 
-def _with_opposition(layers: list[Layer], interpolate: bool) -> list[Layer]:
-    """Below the others: the teams that a game has by its rules, and the defaults of self-play."""
+def _with_game_teams(layers: list[Layer], interpolate: bool) -> list[Layer]:
+    """Below the others: the teams that an OpenSpiel game has by its rules."""
     values = merge(plain(Config()), lay((layer, layer.values) for layer in layers).values)
     env = section(Layer("", values), "env")
-    if str(env.get("id")).startswith(openspiel.PREFIX) and not env.get("teams"):
-        given = flatten(section(Layer("", values), "env", "kwargs"), ("env", "kwargs"))
-        kwargs = {key.path[-1]: fill(key, x, values, interpolate) for key, x in given if x != {}}
-        env["teams"] = openspiel.teams(env["id"], kwargs)
-        layers = [Layer("game", {"env": {"teams": env["teams"]}}), *layers]
-    return [self_play.LAYER, *layers] if self_play.adapt(values) else layers
+    if not str(env.get("id")).startswith(openspiel.PREFIX) or env.get("teams"):
+        return layers
+    given = flatten(section(Layer("", values), "env", "kwargs"), ("env", "kwargs"))
+    kwargs = {key.path[-1]: fill(key, x, values, interpolate) for key, x in given if x != {}}
+    return [Layer("the game", {"env": {"teams": openspiel.teams(env["id"], kwargs)}}), *layers]
 
 
 def _refuse_strays(layers: Sequence[Layer]) -> None:
@@ -170,20 +226,26 @@ def _place(team: str | None) -> tuple[str, ...]:
 
 def _layers_of(team: str, preset: str | None, layers: Sequence[Layer]) -> list[Layer]:
     """The run's, with the team's preset in place of the run's, and then the team's own keys."""
+    rules = [
+        layer._replace(values={"agent": section(layer, "teams", team)})
+        for layer in layers
+        if layer.group == AUTOMATIC
+    ]
+    layers = [layer for layer in layers if layer.group != AUTOMATIC]
     own = [
         Layer(f"teams.{team}", {"agent": keys}, layer.group and "team", layer.binds)
         for layer in layers
         if (keys := _without(section(layer, "teams", team), SEAT_KEYS))
     ]
     if preset is None:
-        return [*layers, *own]
+        return [*rules, *layers, *own]
     task = [layer for layer in layers if layer.group == "env"]
     rest = [
         layer._replace(values=layer.values | {"agent": _without(section(layer, "agent"), IDENTITY)})
         for layer in layers
         if layer.group not in ("env", "agent")
     ]
-    return [*task, *shipped("agent", preset), *rest, *own]
+    return [*rules, *task, *shipped("agent", preset), *rest, *own]
 
 
 def _without(values: Mapping[str, Any], keys: Any) -> dict[str, Any]:
@@ -194,7 +256,7 @@ def _merge(
     layers: Sequence[Layer], algorithm: Any, shape: Mapping[str, Any], tell: bool
 ) -> _Section:
     """The keys that shape the actors follow the starting policy, unless the user set them."""
-    layers = [Layer("defaults", {"agent": defaults_of(algorithm)}), *layers]
+    layers = [DEFAULTS._replace(values={"agent": defaults_of(algorithm)}), *layers]
     chosen = agent_keys(layers, algorithm.family).by_user()
     layers.append(Layer("init", {"agent": _without(shape, chosen)}))
     inherited = agent_keys([layer for layer in layers if not layer.binds], algorithm.family)
@@ -236,13 +298,6 @@ def _keep_used(
         teams[team] = {key: value for key, value in teams[team].items() if key in SEAT_KEYS}
         teams[team] |= nest(own)
     return replace(config, agent=nest(used[None]), teams=teams)
-
-
-def _open_keys(everything: Merged, sections: Mapping[str | None, _Section]) -> frozenset[str]:
-    own = {key for key, _ in flatten(plain(Config())) if key not in everything.origins}
-    origins = [pair for each in sections.values() for pair in each.merged.origins.items()]
-    given = {key for key, layer in origins if layer.name not in ("defaults", self_play.LAYER.name)}
-    return frozenset(map(str, own)) | {f"agent.{key}" for key, _ in origins if key not in given}
 
 
 def _choices(

@@ -7,23 +7,13 @@ from maddpg.acting import policy_files
 from maddpg.core.errors import MaddpgError
 from maddpg.core.files import expanded
 from maddpg.core.variables import as_stored
-from maddpg.settings.layers import Layer
-
-
-def refining(script: bool, limited: bool) -> Layer:
-    """Defaults for a start from a rule or a log. What is left to gain is small and hard to see, so
-    actors move slowly and explore widely. Under limits they must keep up with the prices.
-    """
-    own: dict[str, Any] = {"actor_lr": 1e-4 if script else 3e-4, "critic_lr": 1e-3, "forget": 0.0}
-    own |= {"noise": {"start": 0.4, "end": 0.25}}
-    return Layer("init", {"tuning": {"maddpg": {} if limited else own}})
 
 
 def describe(source: Any) -> dict[str, Any]:
     if (path := expanded(str(source))).is_file():
         raise MaddpgError(
             f"init={source} is a file. Name a script in it as file.py:name, or save a table of "
-            "steps as .csv or .parquet."
+            "steps as .csv, .tsv or .txt (each may end in .gz), .xlsx or .parquet."
         )
     return policy_files.describe(policy_files.policy_folder(path))
 

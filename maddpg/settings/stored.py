@@ -12,13 +12,13 @@ from typing import Any
 
 from maddpg.algorithms import ALGORITHMS
 from maddpg.core import files, presets
+from maddpg.core.automatic import RULES, Run
 from maddpg.core.checks import Key, check, flatten, merge, nest
 from maddpg.core.code import is_code, names_script, names_table, short_name
 from maddpg.core.errors import MaddpgError
 from maddpg.core.presets import dump_yaml, load_yaml
 from maddpg.core.variables import as_stored, references_in, reveal
 from maddpg.envs.config import EnvConfig
-from maddpg.settings import self_play
 from maddpg.settings.config import Config, env_with_references, plain, shown, with_references
 from maddpg.settings.layers import Layer, shipped, typed
 from maddpg.settings.migrations import upgrade_settings
@@ -138,7 +138,7 @@ def retraining(
     for team in teams:
         own = stored.get("teams", {}).get(team, {})
         own = own if "algorithm" in own else merge(stored.get("agent", {}), own)
-        dropped = {*SEAT_KEYS, *given, *self_play.keys_in(own)}  # the opponent no longer adapts
+        dropped = {*SEAT_KEYS, *given, *_self_play_keys(own)}  # the opponent no longer adapts
         had[team] = nest({k: x for k, x in flatten(own) if k not in dropped})
     first = had[teams[0]]
     # With another preset, what the run added to its own becomes the tuning of a task.
@@ -157,6 +157,14 @@ def retraining(
         *(shipped("agent", preset) if preset else [Layer("run", {"agent": first}, "agent")]),
         typed({**changes, "agent": agent}),
     ]
+
+
+def _self_play_keys(agent: Mapping[str, Any]) -> list[str]:
+    """Those of a stored run's `agent` keys that a rule of self-play set."""
+    run = Run({}, "mappo" if "rollout_steps" in agent else "maddpg", None, opposed=True)
+    rules = (rule for rule in RULES if "agent.self_play" in rule.sets and rule.holds(run))
+    chosen = next(rules).sets if agent.get("self_play") else {}
+    return [key for key, value in flatten(agent) if chosen.get(f"agent.{key}", ...) == value]
 
 
 def keys_to_repeat(values: Mapping[str, Any]) -> list[Key]:

@@ -6,6 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from maddpg.core.automatic import RULES, Stage
+from maddpg.core.checks import flatten
 from maddpg.core.errors import EnvError
 from maddpg.core.spaces.layout import Layout
 from maddpg.core.text import printable
@@ -13,37 +15,33 @@ from maddpg.data.replay import bytes_needed, table_spec
 from maddpg.envs.adapters.batch import PettingZooBatch
 from maddpg.envs.adapters.view import ParallelView
 from maddpg.envs.episodes import Stream, episode_seeds
-from maddpg.envs.factory import blame_env, is_isolated, make_batched, probed
+from maddpg.envs.factory import blame_env, make_batched
 from maddpg.envs.inspector import Inspector
 from maddpg.envs.protocol import BatchedEnv, Finding, Severity
+from maddpg.envs.survey import Probe
 from maddpg.envs.teams import Score, find_teams, opposition
 from maddpg.evaluation.rollout import play
-from maddpg.settings.config import Config
-from maddpg.training import fitting
+from maddpg.settings.choosing import by_origin, rule_stage
+from maddpg.settings.config import Config, plain
+from maddpg.training import auto_config
 from maddpg.training.assembly import Assembly, assemble, wants_state
 
-TIMED_STEPS = 200  # of each copy, at most
+TIMED_STEPS = 200  # of each parallel environment, at most
 TIMED_SECONDS, INSPECTED_SECONDS = 5, 20
 
 
 def check_env(config: Config) -> None:
-    found = probed(config.env, steps=config.train.steps)
-    config = replace(config, env=replace(config.env, isolated=is_isolated(config.env)))
-    config = fitting.apply(config, choices := fitting.before_building(config, found))
-    _say(f"Building {config.env.num_envs} copies of {config.env.id}...")
-    failure, state = None, wants_state(config)
-    with closing(make_batched(config.env, state=state)) as env:
-        layout = Layout.of(env)
-        choices |= fitting.after_building(config, found, layout)
-        config = fitting.apply(config, choices)
-        for line in fitting.notes(config, found, choices):
-            _say(line)
+    _say(f"Probing and building {config.env.id}...")
+    failure = None
+    with auto_config.configured(config) as (config, env, found):
+        layout, state = Layout.of(env), wants_state(config)
+        _describe_settings(config, found)
         teams = find_teams(config.env, layout.names)
         _describe(config, layout, teams)
         try:
             _describe_replay(assemble(config, env))  # which refuses what the algorithm cannot take
             _say(f"Timing it, for up to {TIMED_SECONDS} s...")
-            _say(f"Speed: {_speed(env, layout):,.1f} steps/s with {env.num_envs} copies, at random")
+            _say(f"Speed: {_speed(env, layout):,.1f} steps/s at random, {env.num_envs} at a time")
         except EnvError as error:  # the inspector may know more
             failure = error
 
@@ -73,6 +71,17 @@ def check_env(config: Config) -> None:
 
 def _say(line: str) -> None:
     print(printable(line), flush=True)
+
+
+def _describe_settings(config: Config, found: Probe) -> None:
+    for layer, values in by_origin(config):
+        if rule_stage(layer) is None:
+            _say(f"Set by {layer.name}: {auto_config.as_arguments(values)}")
+    for line in auto_config.notes(config, found):
+        _say(line)
+    decided = {key for rule in RULES if rule.stage == Stage.TRAINING for key in rule.sets}
+    later = [key for key, value in flatten(plain(config)) if value == "auto" and key in decided]
+    _say(f"Other keys have their defaults. Decided as it runs: {', '.join(later) or 'none'}")
 
 
 def _describe(config: Config, layout: Layout, teams: dict[str, list[str]]) -> None:

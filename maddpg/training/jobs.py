@@ -13,7 +13,7 @@ from maddpg.runs.observers import Observer
 from maddpg.settings.config import Config, plain
 from maddpg.settings.stored import CONFIG, may_have_changed, read_config
 from maddpg.settings.teams import SEAT_KEYS
-from maddpg.training import fitting, session
+from maddpg.training import auto_config, session
 
 # Where and how a job runs, rather than what it learns.
 MAY_DIFFER: tuple[str, ...] = ("run_dir", "device", "logger.", "env.workers", "env.isolated")
@@ -31,7 +31,7 @@ def run_or_continue(
     """
     folder, finished = Path(str(config.run_dir)), False
     if started := (folder / CONFIG).exists():
-        config = fitting.as_before(config, folder)
+        config = auto_config.as_before(config, folder)
         _check_same(config, stored := read_config(folder), folder)
         if stored["train"]["eval_sample"] is False:
             config = replace(config, train=replace(config.train, eval_sample=False))

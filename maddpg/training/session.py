@@ -1,6 +1,6 @@
 """One call of training, new or resumed: set up, run, and leave the folder in order."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -11,12 +11,10 @@ from urllib.parse import quote
 import torch
 
 from maddpg.acting.policy_files import DESCRIPTION
-from maddpg.core.checks import nest
 from maddpg.core.errors import MaddpgError, describe, refuse_if
-from maddpg.core.files import expanded, write_json
-from maddpg.core.spaces.layout import Layout
+from maddpg.core.files import expanded
 from maddpg.envs.episodes import Stream, derive
-from maddpg.envs.factory import make_batched, probed, why_not_vectorized
+from maddpg.envs.factory import why_not_vectorized
 from maddpg.envs.registry import Builder
 from maddpg.evaluation.arena import Arena
 from maddpg.evaluation.filming import Film
@@ -28,8 +26,8 @@ from maddpg.runs.wandb_logger import WandbLogger
 from maddpg.settings import effects
 from maddpg.settings.config import Config, scored_env
 from maddpg.settings.stored import config_text
-from maddpg.training import fitting
-from maddpg.training.assembly import Assembly, assemble, global_generators, wants_state
+from maddpg.training import auto_config
+from maddpg.training.assembly import Assembly, assemble, global_generators
 from maddpg.training.callbacks import Callbacks
 from maddpg.training.evaluator import find_baseline
 from maddpg.training.health import too_short
@@ -58,17 +56,7 @@ def run(
             folder = stack.enter_context(closing(RunFolder(path)))
         elif path is not None:
             check_unused(path)
-        beside = scored_env(config).kwargs if config.train.eval_kwargs else None
-        found = probed(config.env, builder, beside, config.train.steps)
-        choices = {} if resume else fitting.before_building(config, found)
-        config = fitting.apply(config, choices)
-        if found.shared and config.env.isolated is None:  # a run from before that key, too
-            config = replace(config, env=replace(config.env, isolated=True))
-        env = make_batched(config.env, builder, state=wants_state(config))
-        stack.callback(_close_quietly, env.close)
-        if not resume:
-            choices |= fitting.after_building(config, found, Layout.of(env))
-            config = fitting.apply(config, choices)
+        config, env, found = stack.enter_context(auto_config.configured(config, builder, resume))
         saved = None
         if folder is not None and (folder.has_work() or (folder.checkpoint / STATE).exists()):
             saved = Checkpoint(partial(Path, folder.checkpoint)).values
@@ -103,7 +91,7 @@ def run(
             config, parts, folder, arena, [*watchers, *observers], callbacks, baseline
         )
         trainer.note(f"Device: {parts.device_choice}")
-        for line in fitting.notes(config, found, choices):
+        for line in auto_config.notes(config, found):
             trainer.note(line)
         if not resume and (warning := too_short(config, parts)):
             trainer.note(f"Warning: {warning}")
@@ -113,8 +101,8 @@ def run(
         torch.set_num_threads(config.train.threads or parts.threads)
         if resume:
             trainer.restore(**resuming)
-        if choices:
-            write_json(folder.path / fitting.FILE, nest(choices))
+        else:
+            auto_config.save_choices(config, folder.path)
         folder.write_config(config)
         for team, policy in parts.frozen.items():
             policy.save(_frozen_path(folder, team))
@@ -189,8 +177,3 @@ def _kept_copy(folder: RunFolder | None, team: str) -> Path | None:
 
 def _frozen_path(folder: RunFolder, team: str) -> Path:
     return folder.checkpoint / f"frozen-{quote(team, safe='')}"
-
-
-def _close_quietly(close: Callable[[], None]) -> None:
-    with suppress(Exception):  # an environment that has failed may fail to close too
-        close()

@@ -141,9 +141,8 @@ def test_yaml_as_people_save_it():
     for name, text in (("clean", clean), ("typed", typed)):
         Path("mes réglages/experiment").mkdir(parents=True, exist_ok=True)
         Path(f"mes réglages/experiment/{name}.yaml").write_bytes(text.encode())
-        command(
-            "train", "--config-dir", "mes réglages", f"experiment={name}", f"run_dir={name}", *SHORT
-        )
+        keys = f"experiment={name}", f"run_dir={name}", "env.num_envs=2", *SHORT
+        command("train", "--config-dir", "mes réglages", *keys)
         configs.append(yaml.safe_load(Path(name, "config.yaml").read_text())["agent"])
     assert configs[0] == configs[1] and configs[0]["tau"] == 0.5
     stored = Path("typed/config.yaml")

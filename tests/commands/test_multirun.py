@@ -179,7 +179,8 @@ def test_a_repeated_multirun_resumes_scores_or_refuses(capsys):
     capsys.readouterr()
     command("train", *arguments)
     assert capsys.readouterr().out == f"{folder}  {summary(folder)['eval_score']:.3f}\n"
-    assert steps_taken("SIGTERM") == taken + 60  # random play, `best`, `last` and 3 fresh episodes
+    # Random play, `best` and `last` in validation, and 3 test episodes each for `best` and random.
+    assert steps_taken("SIGTERM") == taken + 90
     assert "with agent.gamma=auto, not 0.5" in refusal(*arguments, "agent.gamma=0.5")
     assert weights(folder) == alone(1)
     assert not Path("runs").exists()

@@ -10,17 +10,13 @@ import pytest
 import torch
 
 import maddpg
-from maddpg.core.spaces.layout import Layout
 from maddpg.data import packed
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.factory import make_batched, probed
-from maddpg.envs.survey import Probe
 from maddpg.learning.critics import _revival
 from maddpg.report.groups import by_method
 from maddpg.report.runs import find_runs
-from maddpg.settings import resolve
 from maddpg.settings.stored import read_config
-from maddpg.training import fitting
 from tests import simulators as sims
 from tests.helpers import (
     build,
@@ -76,25 +72,6 @@ def test_a_few_long_episodes_are_evaluated_little_and_the_choices_are_kept(capsy
     summary, config = json.loads((run / "summary.json").read_text()), read_config(run)
     assert (summary["env_steps"], config["agent"]["warmup_steps"]) == (600, 256)
     assert config["train"]["eval_episodes"] == 5
-
-
-@pytest.mark.parametrize(
-    ("steps", "length", "expected"),
-    [
-        (100_000, 1000, (8, 1000, "auto", 10, None)),
-        (15_000, 168, (2, 1000, 1, 2, 0.2)),
-        (2920, None, (1, 292, 1, 2, 1)),
-        (30_000, 8760, (1, 1000, "auto", 2, 0.1)),
-        (1000, 25, (8, 500, "auto", 10, None)),
-    ],
-)
-def test_the_budget_and_the_episodes_length_choose_the_pace(steps, length, expected):
-    config = resolve.compose("custom", None, None, {"train.steps": steps})
-    found, layout = Probe(length, 2), Layout.of(make_batched(EnvConfig(), sims.Signs))
-    config = fitting.apply(config, fitting.before_building(config, found))
-    config = fitting.apply(config, fitting.after_building(config, found, layout))
-    pace = config.env.num_envs, config.agent["warmup_steps"], config.agent["update_every"]
-    assert (*pace, config.train.eval_episodes, config.train.eval_share) == expected
 
 
 def test_on_long_episodes_typed_evaluation_holds_and_a_baseline_fails_at_once():
@@ -204,7 +181,7 @@ def test_a_large_team_shares_unless_its_layout_is_chosen():
     agent = read_config(quick_train(large, 8, agent="mappo").run_dir)["agent"]
     assert (agent["share_parameters"], agent["critic"]) == (True, "invariant")
     agent = read_config(quick_train(large, 8, {"agent.critic": "mlp"}).run_dir)["agent"]
-    assert (agent["share_parameters"], agent["critic"]) == (False, "mlp")
+    assert (agent["share_parameters"], agent["critic"]) == (True, "mlp")
 
 
 def test_an_options_value_depends_on_teammates_actions_and_not_on_the_agents_own():

@@ -44,6 +44,7 @@ def test_updates_come_after_every_step_at_first(keys, expected):
         (9000, Progress(spent=1), {}, 0.1),
         (9000, Progress(spent=1), {"lr_scale.end": 0.051}, 0.102),
         (9000, Progress(spent=1), {"lr_scale.start": 0.1, "lr_scale.end": 0.1}, 1),
+        (9000, Progress(spent=1, first_length=9), {"lr_scale.end": 0.051}, 1),  # an older run's
         (0, Progress(spent=1), {"patient_actors": False}, 1),
     ],
 )
@@ -132,9 +133,9 @@ def test_late_rewards_are_learned():
 def test_early_steps_are_forgotten_unless_episodes_can_end_early(odd, forget, oldest, monkeypatch):
     parts = build(type("Task", (Paid,), {"odd": odd}), {"agent.forget": forget}, steps=60)
     learner, drawn = first_algorithm(parts), []
-    parts.context.progress.spent, sample = 0.8, learner.sample
+    parts.context.progress.spent, sample = 0.8, learner.source.batch_at
     monkeypatch.setattr(
-        learner, "sample", lambda rows, *rest: drawn.append(rows) or sample(rows, *rest)
+        learner.source, "batch_at", lambda rows, *rest: drawn.append(rows) or sample(rows, *rest)
     )
     for _ in range(8):
         learner.step()

@@ -93,10 +93,10 @@ def test_the_command_line_wins_over_tuning_and_recipes():
     [
         ("mpe/spread", "maddpg", {}, "none"),
         ("mpe/spread", "facmac", {}, "layers"),
-        ("mpe/spread", "maddpg", {"agent.mixer": "monotonic"}, "layers"),
+        ("mpe/spread", "maddpg", {"agent.mixer": "monotonic"}, "none"),
         ("tennis_versus", "facmac", {}, "layer"),
     ],
 )
-def test_an_agent_preset_withdraws_only_the_tuning_that_does_not_suit_it(env, agent, keys, norm):
+def test_tuning_may_be_for_one_agent_preset(env, agent, keys, norm):
     settings = resolve.compose(env, agent, None, keys).agent
     assert settings["actor_norm"] == settings["critic_norm"] == norm

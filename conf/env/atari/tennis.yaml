@@ -20,6 +20,7 @@ tuning:
     hidden: [256]
     actor_lr: 1.0e-4
     critic_lr: 3.0e-4
+    tau: 0.05
     update_every: 8
     batch_size: 32
     buffer_size: 50000

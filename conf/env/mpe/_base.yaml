@@ -7,7 +7,7 @@ tuning:
   maddpg dqn:
     hidden: [64, 64]
     activation: silu
-    reward_scale: 1.0  # with auto, the listener ends near its target but not on it
+    reward_scale: 1.0  # standardised values blur the last small distance to a target
     discrete_penalty: 2.0e-3
     gumbel_temperature: 1.0
     n_step: 3

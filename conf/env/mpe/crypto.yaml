@@ -11,4 +11,5 @@ env:
     eve: [eve_*]
 tuning:
   maddpg:
-    discrete_penalty: 0.05  # with less, Alice settles on sending the message in the clear
+    batch_size: 128  # the other keys were tuned for it, and not for self-play's 256
+    discrete_penalty: 0.05  # keeps Alice exploring, so that she finds a use for the key

@@ -15,3 +15,6 @@ env:
   teams:
     agent: [agent_*]
     adversary: [adversary_*]
+tuning:
+  maddpg:
+    batch_size: 128  # the other keys were tuned for it, and not for self-play's 256

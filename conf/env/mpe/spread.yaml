@@ -23,7 +23,7 @@ tuning:
   maddpg:
     mixer: sum
     actor_norm: none
-    critic_norm: none  # with it, agents hover near their landmarks and not on them
+    critic_norm: none  # a normalised critic blurs the last small distance to a landmark
     reward_scale: auto
     gamma: 0.8
     patient_actors: false
@@ -33,9 +33,10 @@ tuning:
     actor_lr: 5.0e-3
     critic_lr: 1.0e-2
     noise: {start: 0.4, end: 0.15}
+  agent/facmac:
+    actor_norm: layers
+    critic_norm: layers
 unless:
-  actor_norm: [agent.mixer=monotonic]  # FACMAC does better with both
-  critic_norm: [agent.mixer=monotonic]
   mixer:  # it gives each agent a critic of its own
     - agent.critic=invariant
     - agent.critic=options

@@ -14,3 +14,6 @@ env:
   teams:
     predators: [adversary_*]
     prey: [agent_*]
+tuning:
+  maddpg:
+    batch_size: 128  # the other keys were tuned for it, and not for self-play's 256

@@ -12,3 +12,6 @@ env:
     prey: [agent_*]
 agent:
   share_parameters: true
+tuning:
+  maddpg:
+    batch_size: 128  # the other keys were tuned for it, and not for self-play's 256
