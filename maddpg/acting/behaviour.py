@@ -1,6 +1,7 @@
-"""Behaviours turn observations and a carry into actions. A line-up has one for every agent."""
+"""Behaviours turn observations and a carry into actions. Every agent has one."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,7 +12,6 @@ from maddpg.core.schedules import Progress
 from maddpg.core.spaces.layout import Agent, Layout
 from maddpg.envs.protocol import Observation
 from maddpg.networks.actor import Actor, Architecture
-from maddpg.networks.distribution import Distribution
 from maddpg.networks.network import CPU, Carry
 from maddpg.networks.observations import Columns, Observations, Place
 
@@ -24,7 +24,7 @@ class Behaviour:
     predictable = True  # critics can ask what it would do, so they may see its actions
     masked: Sequence[str] = ()  # those who trained with masks, and must not play without
 
-    def initial_carry(self, copies: int) -> Carry:
+    def initial_carry(self, num_envs: int) -> Carry:
         return {}
 
     def act(self, joint: Observations, carry: Carry) -> tuple[Tensor, Carry]:
@@ -39,8 +39,8 @@ class Behaviour:
         """Its latest actions in the environment's units, if it has those: (E, A), with NaN."""
         return None
 
-    def start_episodes(self, copies: np.ndarray) -> None:
-        """Forget what it keeps of these copies outside its carry."""
+    def start_episodes(self, envs: np.ndarray) -> None:
+        """Forget what it keeps of these environments outside its carry."""
 
     def catch_up(self, progress: Progress) -> None:
         """Called between steps. Calling it twice does no more than calling it once."""
@@ -54,7 +54,7 @@ class Behaviour:
 
 
 class Greedy(Behaviour):
-    """An actor's best actions, or with `sample` its draws. A stand-in plays uniformly."""
+    """An actor's greedy actions, or with `sample` its samples. A stand-in plays uniformly."""
 
     def __init__(
         self, actor: Actor, layout: Layout, generator: torch.Generator, sample: bool = False
@@ -63,39 +63,17 @@ class Greedy(Behaviour):
         self.place = Place(layout, actor.names, actor.device)
         self.columns = self.place.actions
 
-    def initial_carry(self, copies: int) -> Carry:
-        return self.actor.initial_carry(copies)
+    def initial_carry(self, num_envs: int) -> Carry:
+        return self.actor.initial_carry(num_envs)
 
     def act(self, joint: Observations, carry: Carry) -> tuple[Tensor, Carry]:
-        logits, carry = logits_of(self.actor, own := self.place.own(joint), carry)
-        return choose(self.actor, logits, own, self.generator, self.sample), carry
+        own = self.place.own(joint)
+        choose = partial(self.actor.choose, own, self.generator, self.sample)
+        actions, _, carry = self.actor.act(own, carry, choose)
+        return actions, carry
 
     def policy(self) -> list[Actor]:
         return [self.actor.snapshot()]
-
-
-def logits_of(actor: Actor, own: Observations, carry: Carry) -> tuple[Tensor, Carry]:
-    if actor.architecture.random:
-        return own.features.new_zeros(*own.features.shape[:2], actor.head.width), carry
-    logits, carry = actor(own, carry)
-    return actor.head.pruned(logits, own.masks, actor.architecture.cutoff), carry
-
-
-def choose(
-    actor: Actor, logits: Tensor, own: Observations, generator: torch.Generator, sample: bool
-) -> Tensor:
-    if actor.architecture.random:
-        return actor.head.random(logits, own.masks, generator)
-    if sample and actor.is_stochastic:
-        return actor.distribution(logits, own).sample(generator)
-    return actor.head.greedy(logits, own.masks)
-
-
-def chances(actor: Actor, logits: Tensor, own: Observations, sample: bool) -> Tensor:
-    """That `choose` gives a 1 in each discrete column."""
-    if not (sample or actor.architecture.random):
-        return actor.head.greedy(logits, own.masks)
-    return Distribution(actor.head, logits, own.masks, None).chances()
 
 
 def random_actor(agents: Sequence[Agent], device: torch.device = CPU) -> Actor:
@@ -103,16 +81,16 @@ def random_actor(agents: Sequence[Agent], device: torch.device = CPU) -> Actor:
 
 
 class LineUp:
-    """Behaviours that play together in several copies of an environment, and their carries."""
+    """Behaviours that play together in parallel environments, and their carries."""
 
     def __init__(
-        self, behaviours: Sequence[Behaviour], layout: Layout, copies: int, device: torch.device
+        self, behaviours: Sequence[Behaviour], layout: Layout, num_envs: int, device: torch.device
     ) -> None:
-        # Scripts go first: if one raises, nothing random has been drawn, so a resume is exact.
+        # Scripts go first: if one raises, nothing has been sampled yet, so a resume is exact.
         self.behaviours = sorted(behaviours, key=lambda behaviour: behaviour.predictable)
-        self.carries = [behaviour.initial_carry(copies) for behaviour in self.behaviours]
+        self.carries = [behaviour.initial_carry(num_envs) for behaviour in self.behaviours]
         self._layout = layout
-        self._joint = torch.zeros(copies, layout.width("actions"), device=device)
+        self._joint = torch.zeros(num_envs, layout.width("actions"), device=device)
         self._unproven = {layout.index[n]: n for each in behaviours for n in each.masked}
 
     @torch.inference_mode()
@@ -148,11 +126,11 @@ class LineUp:
                 )
             del self._unproven[index]
 
-    def start_episodes(self, copies: np.ndarray) -> None:
+    def start_episodes(self, envs: np.ndarray) -> None:
         for behaviour, carry in zip(self.behaviours, self.carries, strict=True):
-            behaviour.start_episodes(copies)
+            behaviour.start_episodes(envs)
             for value in carry.values():
-                value[:, copies] = 0
+                value[:, envs] = 0
 
     def state(self) -> dict:
         return {

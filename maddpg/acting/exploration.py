@@ -16,16 +16,16 @@ from maddpg.networks.network import Carry
 from maddpg.networks.observations import Observations, Place
 
 Choose = Callable[[Distribution, torch.Generator], Tensor]
-HOLD = 0.8  # the chance that an agent with nothing to learn from repeats its action
-NOISE, SLIP = 0.3, 0.2  # on a rule's Boxes, and the chance of another choice
+HOLD = 0.8  # the probability that an agent with nothing to learn from repeats its action
+NOISE, SLIP = 0.3, 0.2  # the std on a rule's Boxes, and the probability of another choice
 
 
 class Exploration(NamedTuple):
-    noise: Noise  # on the Boxes of an actor that does not draw them
+    noise: Noise  # on the Boxes of an actor that does not sample them
     epsilon: Epsilon  # of discrete actions
-    sample: bool  # draw from the actor's distribution, instead of taking its mode
+    sample: bool  # from the actor's distribution, in place of its greedy action
     random_steps: int  # played uniformly at the start of a run
-    calm: Tensor | None = None  # (1, E, 1) bool: the copies that get no noise and no epsilon
+    calm: Tensor | None = None  # (1, E, 1) bool: the environments that get no noise and no epsilon
     is_lost: Callable[[], bool] | None = None  # whether there is nothing yet to learn from
 
 
@@ -38,21 +38,21 @@ class Slips:
     def apply(
         self, expert_actions: np.ndarray, masks: np.ndarray | None, actions: np.ndarray
     ) -> None:
-        """Write them into the (E, A) `actions`. Where there is no advice, they are random."""
+        """Write them into the (E, A) `actions`. Where the expert has none, they are random."""
         for name in self.names:
             codec, span = self.layout[name].action, self.layout.span("actions", name)
             allowed = np.ones(expert_actions.shape, bool) if masks is None else masks
-            drawn = np.array([codec.random(self.rng, mask) for mask in allowed[:, span]])
-            drawn = (drawn - codec.offset) / np.where(codec.scale, codec.scale, 1)
+            uniform = np.array([codec.random(self.rng, mask) for mask in allowed[:, span]])
+            uniform = (uniform - codec.offset) / np.where(codec.scale, codec.scale, 1)
             own = expert_actions[:, span] + codec.continuous * self.rng.normal(
-                0, NOISE, drawn.shape
+                0, NOISE, uniform.shape
             )
             slips = (self.rng.random((len(own), 1)) < SLIP) & ~codec.continuous
-            actions[:, span] = np.where(slips | np.isnan(own), drawn, own).clip(-1, 1)
+            actions[:, span] = np.where(slips | np.isnan(own), uniform, own).clip(-1, 1)
 
 
 class OnPolicy(Greedy):
-    """Draws from the actor as it is, and tells `remember` of the memory that it draws with."""
+    """Samples from the actor as it is, and tells `remember` of the memory that it does so with."""
 
     def __init__(
         self,
@@ -99,9 +99,9 @@ class Explorer(Greedy):
     def policy(self) -> list[Actor]:
         return []
 
-    def initial_carry(self, copies: int) -> Carry:
-        carry, actor = super().initial_carry(copies), self.actor
-        shape = (len(self.names), copies, actor.head.width)
+    def initial_carry(self, num_envs: int) -> Carry:
+        carry, actor = super().initial_carry(num_envs), self.actor
+        shape = (len(self.names), num_envs, actor.head.width)
         if self.exploration.is_lost:
             carry["held"] = torch.zeros(shape, device=actor.device)
         if self.exploration.noise.kind == "ou":
@@ -117,19 +117,21 @@ class Explorer(Greedy):
         if self.progress.steps < random_steps:
             blank = own.features.new_zeros(*own.features.shape[:2], head.width)
             return head.random(blank, own.masks, generator), carry
-        logits, carried = self.actor(own, carry)
         if is_lost and is_lost():
             actions = self._wander(own, carry["held"])
-            return actions, carried | {"held": actions}
-        if sample:
-            actions = self.actor.distribution(logits, own).sample(generator)
-        else:
-            actions = head.greedy(logits, own.masks)
+            return actions, self.actor.encode(own, carry)[1] | {"held": actions}
+
+        def choose(logits: Tensor) -> Tensor:
+            if sample:
+                return self.actor.distribution(logits, own).sample(generator)
+            return head.greedy(logits, own.masks)
+
+        actions, logits, carried = self.actor.act(own, carry, choose)
         own_actions = actions
-        if head.has_discrete and (chance := epsilon.value(self.progress, self.updates[0])):
-            draw = torch.rand((*logits.shape[:2], 1), generator=generator, device=device)
+        if head.has_discrete and (probability := epsilon.value(self.progress, self.updates[0])):
+            uniform = torch.rand((*logits.shape[:2], 1), generator=generator, device=device)
             random = head.random(logits, own.masks, generator)
-            actions = torch.where((draw < chance) & ~head.continuous, random, actions)
+            actions = torch.where((uniform < probability) & ~head.continuous, random, actions)
         if head.has_box and self.actor.log_std is None:
             actions, remembered = self._add_noise(actions, carry)
             carried = carried | remembered
@@ -138,16 +140,16 @@ class Explorer(Greedy):
     def _wander(self, own: Observations, held: Tensor) -> Tensor:
         """Random actions that last a while go much further than fresh ones, which cancel."""
         fresh = self.actor.head.random(torch.zeros_like(held), own.masks, self.generator)
-        draw = torch.rand((*held.shape[:2], 1), generator=self.generator, device=held.device)
-        keeps = (draw < HOLD) & held.any(-1, keepdim=True)
+        uniform = torch.rand((*held.shape[:2], 1), generator=self.generator, device=held.device)
+        keeps = (uniform < HOLD) & held.any(-1, keepdim=True)
         if own.masks is not None:
             keeps &= ~(held * ~own.masks).any(-1, keepdim=True)
         return torch.where(keeps, held, fresh)
 
     def _add_noise(self, actions: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
         noise, updates, remembered = self.exploration.noise, int(self.updates[0]), {}
-        draw = torch.randn if noise.draws == "normal" else torch.rand
-        shift = draw(actions.shape, generator=self.generator, device=actions.device)
+        random = torch.randn if noise.draws == "normal" else torch.rand
+        shift = random(actions.shape, generator=self.generator, device=actions.device)
         if noise.kind == "ou":
             kept = carry["noise"] * (1 - noise.theta)
             if noise.reset == "update":

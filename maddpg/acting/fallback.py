@@ -13,13 +13,13 @@ from maddpg.core.user_code import blame
 def ask_fallback(
     script: Script,
     instances: dict[int, Script],  # of a class, by parallel environment
-    copy: int,
+    env: int,
     agents: Mapping[Any, Agent],
     observations: Mapping[Any, Any],
     infos: Mapping[Any, Any],
     wanted: Collection[Any],
 ) -> dict[Any, tuple[np.ndarray, np.ndarray | None]]:
-    """For each of `wanted`, its checked action as a network gives it, and the bits fixed at 1.
+    """For each of `wanted`, its checked action in the environment's units, and its fixed bits.
 
     The rule is shown every agent. A class is also shown every step, to keep its memory whole.
     """
@@ -28,8 +28,8 @@ def ask_fallback(
     rule = Rule(script, list(agents), layout)
     if not (wanted or rule.remembers):
         return {}
-    if rule.remembers and copy not in instances:
-        instances[copy] = rule._instance()
+    if rule.remembers and env not in instances:
+        instances[env] = rule._instance()
     masks, shown = {}, {}
     for key, agent in agents.items():
         unmasked = np.ones(agent.action.width, bool), None
@@ -38,7 +38,7 @@ def ask_fallback(
         shown[key] = {**(infos.get(key) or {}), "action_mask": flat}
     with blame(rule._label):
         more = {"infos": shown} if rule._takes_infos else {}
-        actions = instances.get(copy, script)(dict(observations), **more)
+        actions = instances.get(env, script)(dict(observations), **more)
     allowed = {key: masks[key][0] for key in wanted}
     rows = rule._ask(lambda *_, **__: actions, dict.fromkeys(wanted), allowed)
     return {key: (row, masks[key][1]) for key, row in rows.items()}

@@ -2,18 +2,79 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
 
+from maddpg.acting.lookup import ActorLookup, ByAgent
+from maddpg.core.errors import MaddpgError
+from maddpg.core.spaces.entities import divide
+from maddpg.core.spaces.layout import Agent, Layout
 from maddpg.core.spaces.observations import Leaf, ObservationCodec
 from maddpg.core.spaces.tree import pick
+from maddpg.envs.protocol import Observation
 from maddpg.networks.actor import Actor
 from maddpg.networks.input_range import LARGEST, MARGIN, InputRange
 
 DEVIATIONS, LEAST_REACH = 4.0, 0.5  # of a guessed range. The second keeps a rare flag familiar
+
+
+class Familiarity:
+    """Under a team policy, each agent's action rests on every teammate's observation.
+
+    So its agents' steps are familiar only together.
+    """
+
+    def __init__(self, lookup: ActorLookup) -> None:
+        self._lookup = lookup
+        self._readers: dict[Agent, tuple[Actor, int, Any] | None] = {}
+
+    @cached_property
+    def _ranges(self) -> dict[Actor, InputRange]:
+        return {actor: range_of(actor) for actor in self._lookup.actors}
+
+    def of_observations(self, envs: list[ByAgent]) -> list[dict[Any, bool]]:
+        flags, lookup = [dict.fromkeys(seen, True) for seen in envs], self._lookup
+        for trained, rows in lookup.by_actor(key for seen in envs for key in seen).items():
+            for key, row in rows.items():
+                row = row if row < len(trained.names) else 0
+                for actor, shown in lookup.by_size(trained, [key], envs).items():
+                    own = {env: seen[key] for env, seen in enumerate(shown) if seen}
+                    found = _are_familiar(actor, self._ranges[trained], row, [*own.values()])
+                    for env in (env for env, flag in zip(own, found, strict=True) if not flag):
+                        affected = [key] if trained.independent else rows.keys() & envs[env].keys()
+                        flags[env] |= dict.fromkeys(affected, False)
+        return flags
+
+    def of_rows(self, seen: Observation, layout: Layout) -> np.ndarray:
+        """(E, N) bool. It is true for agents that do not act, and for those it cannot play."""
+        flags, teams = np.ones(seen.acting.shape, bool), dict[Actor, list[int]]()
+        for index, agent in enumerate(layout.agents):
+            if agent not in self._readers:
+                self._readers[agent] = self._reader(agent)
+            if reader := self._readers[agent]:
+                actor, row, parts = reader
+                features = torch.as_tensor(seen.features[:, layout.span("features", agent.name)])
+                flags[:, index] = self._ranges[actor].familiar(features, row, parts).numpy()
+                if not actor.independent:
+                    teams.setdefault(actor, []).append(index)
+        for team in teams.values():
+            flags[:, team] = (flags | ~seen.acting)[:, team].all(1, keepdims=True)
+        return flags | ~seen.acting
+
+    def _reader(self, agent: Agent) -> tuple[Actor, int, Any] | None:
+        """The actor and the row that play for `agent`, and how its entities are divided."""
+        try:
+            actor, row = self._lookup.find(agent.name)
+        except MaddpgError:
+            return None
+        if not actor.fits(agent):
+            return None
+        parts = divide(agent.observation, actor.architecture.entities) if actor.entities else None
+        return actor, row or 0, parts
 
 
 def range_of(actor: Actor) -> InputRange:
@@ -51,7 +112,7 @@ def bounds_of(leaf: Leaf) -> tuple[Any, Any] | None:
     return None
 
 
-def are_familiar(actor: Actor, seen: InputRange, row: int, observations: Sequence[Any]) -> Any:
+def _are_familiar(actor: Actor, seen: InputRange, row: int, observations: Sequence[Any]) -> Any:
     """(B,) bool, for observations of the agent number `row`."""
     codec = actor.agents[row].observation
     features = np.zeros((len(observations), codec.features), np.float32)

@@ -18,7 +18,7 @@ from maddpg.core.spaces.layout import Agent
 from maddpg.core.tensor_files import TensorFile, write_tensors
 from maddpg.core.user_code import name_of, resolve
 from maddpg.networks.actor import Actor, Architecture
-from maddpg.networks.user_network import UserNetwork
+from maddpg.networks.catalogue import class_and_factory
 
 FORMAT_VERSION = 7
 DESCRIPTION, WEIGHTS = "policy.json", "weights.safetensors"
@@ -60,12 +60,12 @@ def describe(folder: Path) -> dict[str, Any]:
                 plan["identities"] = len(entry["agents"]) * plan.pop("agent_id")
             entry["architecture"] = TypeAdapter(Architecture).validate_python(entry["architecture"])
         if data["format_version"] < 3:
-            data["draws"] = _scored_drawing(folder, data["teams"])
+            data["draws"] = _scored_sampling(folder, data["teams"])
     return {"masked": [], "ever_masked": [], "team": None, "two_masks": False} | data
 
 
-def _scored_drawing(folder: Path, teams: Mapping[str, list[str]]) -> list[str]:
-    """Before format 3, only the run around a policy said so, and no frozen player drew."""
+def _scored_sampling(folder: Path, teams: Mapping[str, list[str]]) -> list[str]:
+    """Before format 3, only the run around a policy said so, and no frozen player sampled."""
     policies = folder.resolve().parent
     config = policies.parent / "config.yaml"
     text = config.read_bytes() if policies.name == "policies" and config.is_file() else b""
@@ -130,7 +130,7 @@ def _build(
     sizes = (agents[0].observation.features, *plan.hidden, agents[0].action.width)
     least = (
         1
-        if plan.network
+        if plan.network or plan.kind != "independent"
         else sum(a * b for a, b in pairwise(sizes[plan.encoder in ("entities", "grid") :]))
     )
     least += plan.memory**2 + plan.entity_width
@@ -139,21 +139,23 @@ def _build(
         raise ValueError(f"its layers are not those in {WEIGHTS}")
     if not 0 <= plan.cutoff < 1:
         raise ValueError("its cutoff is no share")
-    if plan.network is None:
-        return Actor(agents, plan)
-    wanted = plan.network.rpartition(":")[2]
-    named = [n for n in networks if len(networks) == 1 or name_of(n).endswith(f":{wanted}")]
-    if not named:
-        raise MaddpgError(
-            f"{folder} was trained with the network {plan.network!r}. If you trust that code, "
-            f"pass it as {NETWORK_KEY}=... (or as Policy.load's network=)."
-        )
-    return Actor(agents, plan, factory=resolve(named[0], NETWORK_KEY))
+    own = None
+    if plan.network is not None:
+        wanted = plan.network.rpartition(":")[2]
+        named = [n for n in networks if len(networks) == 1 or name_of(n).endswith(f":{wanted}")]
+        if not named:
+            raise MaddpgError(
+                f"{folder} was trained with the network {plan.network!r}. If you trust that code, "
+                f"pass it as {NETWORK_KEY}=... (or as Policy.load's network=)."
+            )
+        own = resolve(named[0], NETWORK_KEY)
+    cls, factory = class_and_factory(plan.kind, own)
+    return cls(agents, plan, factory=factory)
 
 
 def _signature(actor: Actor) -> list[float]:
-    assert isinstance(actor.body, UserNetwork)
-    return actor.body.signature().nan_to_num().flatten()[:SIGNATURE_SIZE].tolist()
+    outputs = actor.signature()
+    return [] if outputs is None else outputs.nan_to_num().flatten()[:SIGNATURE_SIZE].tolist()
 
 
 def _load(actor: Actor, tensors: Mapping[str, Any], signature: Any, folder: Path) -> None:

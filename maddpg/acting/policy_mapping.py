@@ -39,7 +39,7 @@ def load_player(source: Source, key: str, network: Network | list[Network] | Non
 
 
 def sampling(seats: Seats, sample: bool | None) -> Seats:
-    """The same seats, in which all stochastic policies draw, or none, or each as it was saved."""
+    """The same seats, in which all stochastic policies sample, or none, or each as it was saved."""
     policies = [player for player in seats.values() if isinstance(player, Policy)]
     if sample:
         require_stochastic(policies, "sample=true")
@@ -67,7 +67,7 @@ def behaviours_of(
     generator: torch.Generator | None = None,
     device: torch.device = CPU,
 ) -> list[Behaviour]:
-    """With no `generator`, an episode's draws follow from its seed."""
+    """With no `generator`, an episode's samples follow from its seed."""
     behaviours: list[Behaviour] = []
     for player in {id(player): player for player in seats.values()}.values():
         names = [name for name in layout.names if name in seats and seats[name] is player]
@@ -80,9 +80,11 @@ def behaviours_of(
             behaviours.append(Scripted(player, names, layout, device))
             continue
         for actor in actors:
-            draws = not player or actor.architecture.random or player._draws_for(actor.names[0])
-            kind = Seeded if draws and generator is None else Greedy
-            behaviours.append(each := kind(actor, layout, generator or torch.Generator(), draws))
+            sample = not player or actor.architecture.random or player._draws_for(actor.names[0])
+            kind = Seeded if sample and generator is None else Greedy
+            behaviours.append(each := kind(actor, layout, generator or torch.Generator(), sample))
             if player:
-                each.masked = [n for n in actor.names if player._agent(n).name in player.masked]
+                each.masked = [
+                    n for n in actor.names if player._lookup.agent(n).name in player.masked
+                ]
     return behaviours

@@ -19,12 +19,12 @@ from maddpg.networks.network import Carry
 from maddpg.networks.observations import Columns, Observations
 
 Script = Callable[..., Any]  # gives a dict of actions; or a class, whose instances do
-LARGE = 4096  # entries of a table that is too dear to watch at every step
-SIGNS_OF_STATE = 5  # fewer may be a cache that fills, in a script that draws
+LARGE = 4096  # entries of a table that is too expensive to watch at every step
+SIGNS_OF_STATE = 5  # fewer may be a cache that fills, in a script that samples
 
 
 class Scripted(Behaviour):
-    """The script is called once for each copy in which any of its agents must act.
+    """The script is called once for each environment in which any of its agents must act.
 
     If it has a parameter `infos`, that holds each agent's flat `action_mask`.
 
@@ -49,15 +49,15 @@ class Scripted(Behaviour):
     def exact(self) -> np.ndarray:
         return self.rule.exact
 
-    def start_episodes(self, copies: np.ndarray) -> None:
-        self.rule.start_episodes(copies)
+    def start_episodes(self, envs: np.ndarray) -> None:
+        self.rule.start_episodes(envs)
 
 
 class Rule:
     """A script that is shown the agents `names`. If it is `partial`, it may leave some out.
 
     A class gets an instance for each episode. Whatever else a script remembers would mix up the
-    copies, so it is refused if its answer to the first copy changes while the others are asked.
+    environments, so it is refused if its answer to the first changes while the others are asked.
     """
 
     def __init__(
@@ -75,9 +75,9 @@ class Rule:
             called = kind.__call__ if self.remembers else script
             self._takes_infos = "infos" in inspect.signature(called).parameters
 
-    def start_episodes(self, copies: np.ndarray) -> None:
-        for copy in copies.tolist():
-            self._instances.pop(copy, None)
+    def start_episodes(self, envs: np.ndarray) -> None:
+        for env in envs.tolist():
+            self._instances.pop(env, None)
 
     def advise(self, seen: Observation) -> np.ndarray:
         """(E, A) actions as networks give them, and NaN for an agent that gets none."""
@@ -118,26 +118,26 @@ class Rule:
             raise UserCodeError(f"{self._label} needs a method __call__(self, observations).")
         return instance
 
-    def _advise(self, seen: Observation, copies: range, instances: dict[int, Script]) -> np.ndarray:
+    def _advise(self, seen: Observation, envs: range, instances: dict[int, Script]) -> np.ndarray:
         layout, acting, features = self.layout, seen.acting.tolist(), seen.features
         pixels = features if seen.pixels is None else seen.pixels
         rows = np.full((len(features), layout.width("actions")), np.nan)
         masks = np.ones(rows.shape, bool) if seen.masks is None else seen.masks
-        for copy in copies:
+        for env in envs:
             observations = {
                 name: layout[name].observation.decode(
-                    features[copy, layout.span("features", name)],
-                    pixels[copy, layout.span("pixels", name)],
+                    features[env, layout.span("features", name)],
+                    pixels[env, layout.span("pixels", name)],
                 )
                 for name in self.names
-                if acting[copy][layout.index[name]]
+                if acting[env][layout.index[name]]
             }
-            allowed = {name: masks[copy, layout.span("actions", name)] for name in observations}
-            if self.remembers and copy not in instances:
-                instances[copy] = self._instance()
-            script = instances.get(copy, self.script)
+            allowed = {name: masks[env, layout.span("actions", name)] for name in observations}
+            if self.remembers and env not in instances:
+                instances[env] = self._instance()
+            script = instances.get(env, self.script)
             for name, action in self._ask(script, observations, allowed).items():
-                rows[copy, layout.span("actions", name)] = action
+                rows[env, layout.span("actions", name)] = action
         return rows
 
     def _ask(

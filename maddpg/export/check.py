@@ -1,5 +1,7 @@
 """Compares an exported model, as onnxruntime runs it, with the policy on random observations."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,30 +12,40 @@ from maddpg.acting.policy import Policy
 from maddpg.core.errors import MaddpgError, require
 from maddpg.core.spaces.masks import Mask
 from maddpg.core.spaces.tree import assemble, pick
-from maddpg.export.model import FAMILIAR, MASK, MEMBER, NEXT_MEMORY, PROBABILITIES, Deployed
+from maddpg.export.model import ACTING, FAMILIAR, MASK, MEMBER, NEXT_MEMORY, PROBABILITIES, Deployed
 from maddpg.networks.actor import MEMORY, Actor
 
 SAMPLES = 64
-DRAWS = 64  # on each sample, by a model that draws
+ROUNDS = 64  # on each observation, by a model that samples
 TOLERANCE = 1e-4  # rounding stays far below it, and a wrong graph lands far above
 SIGMAS = 7  # so that chance alone fails no model
 FAULTS = np.nan, np.inf, -np.inf, 1e38, -1e38, -9999
 
 
 def check_model(model: bytes, deployed: Deployed, policy: Policy) -> float:
-    """The largest difference in a continuous output that is not drawn."""
+    """The largest difference in a continuous output that is not sampled."""
     runtime, rng = require("onnxruntime", "export"), np.random.default_rng(0)
     options = runtime.SessionOptions()
     options.log_severity_level = 3  # it warns of every optional input
     options.intra_op_num_threads = 1
     session = runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
-    agent, plan, draws = deployed.agent, deployed.actor.architecture, deployed.noise is not None
-    name, observations = agent.name, _sample_observations(deployed.actor, rng)
+    agent, plan, sample = deployed.agent, deployed.actor.architecture, deployed.noise is not None
+    names, team_axis = deployed.actor.names, deployed.team_axis
+    name, count = agent.name, SAMPLES * len(names)
+
+    def run(feed: dict[str, np.ndarray]) -> list[np.ndarray]:
+        """Arrays have a row for each agent of each sample."""
+        feed = {key: x.reshape(SAMPLES, *team_axis, *x.shape[1:]) for key, x in feed.items()}
+        return [x.reshape(count, *x.shape[1 + len(team_axis) :]) for x in session.run(None, feed)]
+
+    by_agent = [_sample_observations(deployed.actor, row, rng) for row in range(len(names))]
+    observations = [each for team in zip(*by_agent, strict=True) for each in team]
     given: dict[str, np.ndarray] = {
-        MASK: rng.integers(2, size=(SAMPLES, (~agent.action.continuous).sum()), dtype=np.int8),
-        MEMBER: rng.integers(plan.ensemble, size=SAMPLES),
-        MEMORY: rng.uniform(-1, 1, (SAMPLES, plan.ensemble * plan.memory)).astype(np.float32),
+        MASK: rng.integers(2, size=(count, (~agent.action.continuous).sum()), dtype=np.int8),
+        MEMBER: rng.integers(plan.ensemble, size=count),
+        MEMORY: rng.uniform(-1, 1, (count, plan.ensemble * plan.memory)).astype(np.float32),
+        ACTING: np.ones(count, bool),
     }
     feed = {
         port.name: given[port.name]
@@ -42,21 +54,20 @@ def check_model(model: bytes, deployed: Deployed, policy: Policy) -> float:
         for port in deployed.inputs
     }
     infos = [{MASK: mask > 0} if MASK in feed else {} for mask in given[MASK]]
-    keys = [(name, copy) for copy in range(SAMPLES)]
-    memories = torch.from_numpy(given[MEMORY]).view(SAMPLES, plan.ensemble, plan.memory)
+    keys, state = [(name, env) for env in range(SAMPLES) for name in names], policy._inference
+    memories = torch.from_numpy(given[MEMORY]).view(count, plan.ensemble, plan.memory)
 
     def ask(method: Any) -> list[Any]:
-        policy._memories = dict(zip(keys, memories, strict=True))
-        policy._member_draws = dict(zip(keys, given[MEMBER].tolist(), strict=True))
-        copies = ([{name: each} for each in column] for column in (observations, infos))
-        return [answer[name] for answer in method(*copies, sample=draws)]
+        state.memories = dict(zip(keys, memories, strict=True))
+        state.members = dict(zip(keys, given[MEMBER].tolist(), strict=True))
+        return _ask(partial(method, sample=sample), names, observations, infos)
 
-    rounds = range(DRAWS if draws else 1)
-    exact = {PROBABILITIES: ask(policy.probabilities)} if draws else {}
+    rounds = range(ROUNDS if sample else 1)
+    exact = {FAMILIAR: _ask(policy.familiar, names, observations)}
+    exact[PROBABILITIES] = ask(policy.probabilities) if sample else []
     actions = [ask(policy.act) for _ in rounds]
-    exact[FAMILIAR] = [each[name] for each in policy.familiar([{name: x} for x in observations])]
-    exact[NEXT_MEMORY] = [policy._memories[key].flatten().numpy() for key in keys]
-    results = map(np.stack, zip(*(session.run(None, feed) for _ in rounds), strict=True))
+    exact[NEXT_MEMORY] = [state.memories[key].flatten().numpy() for key in keys]
+    results = map(np.stack, zip(*(run(feed) for _ in rounds), strict=True))
     masks = list(map(agent.mask, observations, infos))
 
     largest, leaves = 0.0, iter(agent.action.leaves)
@@ -66,19 +77,25 @@ def check_model(model: bytes, deployed: Deployed, policy: Policy) -> float:
             expected = np.array([exact[port.name]], float)
         else:
             expected = np.array([[pick(a, port.path) for a in each] for each in actions], float)
-        got, expected = (x.reshape(len(x), SAMPLES, -1) for x in (got, expected))
+        got, expected = (x.reshape(len(x), count, -1) for x in (got, expected))
+        if port.name == PROBABILITIES and deployed.actor.in_turn:
+            # Later agents' depend on what the earlier ones sampled, so their actions stand in.
+            got, expected = got[:, :: len(names)], expected[:, :: len(names)]
         slack, difference = TOLERANCE, np.abs(got - expected)
         if is_real := got.dtype.kind == "f":
             reach = max(1.0, *(float(np.abs(bound).max()) for bound in (space.low, space.high)))
             slack = max(TOLERANCE, float(np.finfo(got.dtype).eps)) * reach
         fault = f"differs from Policy.act by {difference.max():.3g}"
-        if draws and port.path is not None:
-            fault = "draws otherwise than Policy.act"
-            agrees = _drawn_alike(np.stack([got, expected]), slack)
+        if sample and port.path is not None:
+            fault = "samples otherwise than Policy.act"
+            agrees = _sampled_alike(
+                np.stack([got, expected]).reshape(2, ROUNDS, SAMPLES, -1), slack
+            )
         elif is_real:
             agrees, largest = difference.max() <= slack, max(largest, float(difference.max()))
         else:
-            agrees = difference.any(2).sum() <= 1  # rounding may settle a near tie either way
+            # Rounding may settle a near tie either way, and later agents may then follow it.
+            agrees = difference.reshape(len(got), SAMPLES, -1).any(2).sum() <= 1
         if agrees and not isinstance(space, spaces.Box):
             fault = "plays what its mask forbids"
             rows = zip(got.swapaxes(0, 1), masks, strict=True)
@@ -87,17 +104,27 @@ def check_model(model: bytes, deployed: Deployed, policy: Policy) -> float:
             raise MaddpgError(
                 f"The ONNX model of {name!r} {fault} in {port.name}, so nothing was written."
             )
-    _check_faults(session, feed, deployed, policy, rng)
+    _check_faults(run, feed, deployed, policy, rng)
     return largest
 
 
+def _ask(method: Any, names: Sequence[str], *columns: list[Any]) -> list[Any]:
+    """Calls a method of `Policy`. Each list has a row for each agent of each sample."""
+    envs = (
+        [dict(zip(names, rows[i:], strict=False)) for i in range(0, len(rows), len(names))]
+        for rows in columns
+    )
+    return [answer[name] for answer in method(*envs) for name in names]
+
+
 def _check_faults(
-    session: Any, feed: dict[str, Any], deployed: Deployed, policy: Policy, rng: Any
+    run: Any, feed: dict[str, Any], deployed: Deployed, policy: Policy, rng: Any
 ) -> None:
     """With faulty values in its inputs, from one to all, every output must be in its space."""
     agent, feed = deployed.agent, {name: x.copy() for name, x in feed.items()}
     observed = [port.name for port in deployed.inputs if port.path is not None]
-    masks = agent.mask.path  # which are not readings
+    masks, names = agent.mask.path, deployed.actor.names  # masks are not readings
+    count = SAMPLES * len(names)
     for port in (port for port in deployed.inputs if port.dtype.startswith("float")):
         if not (masks and port.path and port.path[: len(masks)] == masks):
             x = feed[port.name].reshape(SAMPLES, -1)
@@ -105,15 +132,15 @@ def _check_faults(
             faulty = (rng.random(x.shape) < shares) & (rng.random((SAMPLES, 1)) < 0.5)
             with np.errstate(over="ignore"):
                 x[:] = np.where(faulty, np.resize(FAULTS, (SAMPLES, 1)), x)
-    *outputs, familiar = session.run(None, feed)
+    *outputs, familiar = run(feed)
     rows = zip(*(feed[name] for name in observed), strict=True)
-    copies = [{agent.name: assemble(agent.observation.space, iter(row))} for row in rows]
-    expected = np.array([each[agent.name] for each in policy.familiar(copies)])
+    observations = [assemble(agent.observation.space, iter(row)) for row in rows]
+    expected = np.array(_ask(policy.familiar, names, observations))
     if MEMORY in feed:
-        expected &= np.isfinite(feed[MEMORY]).all(1)
+        expected &= np.isfinite(feed[MEMORY]).reshape(SAMPLES, -1).all(1).repeat(len(names))
     leaves = zip(agent.action.leaves, outputs, strict=False)
     is_safe = all(np.isfinite(x).all() for x in outputs) and all(
-        space.contains(x[row, ...]) for (space, _), x in leaves for row in range(SAMPLES)
+        space.contains(x[row, ...]) for (space, _), x in leaves for row in range(count)
     )
     if not is_safe or (familiar != expected).any():
         fault = "differs from Policy.familiar" if is_safe else "leaves its bounds"
@@ -122,12 +149,13 @@ def _check_faults(
         )
 
 
-def _drawn_alike(both: np.ndarray, slack: float) -> bool:
-    """Whether two sets of (draws, samples, columns) have the same means and the same spreads."""
+def _sampled_alike(both: np.ndarray, slack: float) -> bool:
+    """Whether two sets of (rounds, samples, columns) have the same means and deviations."""
+    root = SAMPLES**0.5
     for x in (both, np.abs(both - both.mean((0, 1)))):
-        z = np.subtract(*x.mean(1)) / (x.std((0, 1)) * np.sqrt(2 / DRAWS) + slack)
+        z = np.subtract(*x.mean(1)) / (x.std((0, 1)) * np.sqrt(2 / ROUNDS) + slack)
         # A sum finds a small error in all samples, and a norm finds errors of either sign.
-        bias, size = np.abs(z.sum(0)) / SAMPLES**0.5, np.linalg.norm(z, axis=0) - SAMPLES**0.5
+        bias, size = np.abs(z.sum(0)) / root, np.linalg.norm(z, axis=0) - root
         if not np.max([bias, size]) < SIGMAS:
             return False
     return True
@@ -145,15 +173,15 @@ def _is_legal(space: Any, columns: slice, actions: np.ndarray, mask: Mask) -> bo
     return bool((allowed[chosen] == np.logical_or.reduceat(allowed, firsts)).all())
 
 
-def _sample_observations(actor: Actor, rng: np.random.Generator) -> list[Any]:
-    """Boxes are drawn near what training saw: far outside it, saturation would hide an error."""
+def _sample_observations(actor: Actor, row: int, rng: np.random.Generator) -> list[Any]:
+    """Boxes are sampled near what training saw: far outside it, saturation would hide an error."""
     codec, columns = actor.agents[0].observation, []
     features = rng.standard_normal((SAMPLES, codec.features))
     if actor.range is not None:
-        low, high, *_ = actor.range.values[0].numpy()[:, actor.range.slots()]
+        low, high, *_ = actor.range.of_agent(row).numpy()[:, actor.range.slots()]
         features = (low + high) / 2 + features * (high - low) / 2
     elif actor.architecture.normalize:
-        mean, scale = (x.numpy() for x in actor.statistics())
+        mean, scale = (x.numpy() for x in actor.statistics(row))
         features = mean + features / np.where(scale > 0, scale, 1)
     for leaf in codec.leaves:
         space = leaf.space

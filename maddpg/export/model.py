@@ -1,4 +1,4 @@
-"""One agent's actor between its raw observation and its action, as a module that torch exports.
+"""An actor between raw observations and actions, as a module that torch exports.
 
 The two ends restate `ObservationCodec.encode` and `ActionCodec.decode` for a batch of tensors.
 """
@@ -12,7 +12,6 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from maddpg.acting.behaviour import chances
 from maddpg.acting.familiarity import bounds_of, range_of
 from maddpg.core.spaces.entities import can_grow, divide
 from maddpg.core.spaces.masks import Mask
@@ -21,13 +20,13 @@ from maddpg.core.spaces.simplex import Simplex
 from maddpg.core.spaces.tree import Path, assemble, leaves
 from maddpg.export.noise import Noise
 from maddpg.networks.actor import MEMORY, Actor
-from maddpg.networks.distribution import REACH
+from maddpg.networks.distribution import REACH, Distribution
 from maddpg.networks.head import FORBIDDEN
 from maddpg.networks.input_range import all_of
 from maddpg.networks.observations import Observations
 
 MASK, MEMBER, NEXT_MEMORY, PROBABILITIES = "action_mask", "member", "next_memory", "probabilities"
-FAMILIAR = "familiar"
+FAMILIAR, ACTING = "familiar", "acting"
 LARGEST_LOGIT = 1e6  # far below what a mask sets
 
 
@@ -39,13 +38,13 @@ class Port(NamedTuple):
     shape: list[int | str]
     path: Path | None = None
     optional: bool = False
-    grows: bool = False  # its second axis may be of any length, with the number of entities
+    grows: int = 0  # an axis that may be of any length, with the number of entities
 
     def entry(self) -> dict[str, Any]:
         """As the manifest lists it."""
         entry = self._asdict()
-        if entry.pop("grows"):
-            entry["shape"] = [self.shape[0], "any", *self.shape[2:]]
+        if axis := entry.pop("grows"):
+            entry["shape"] = [*self.shape[:axis], "any", *self.shape[axis + 1 :]]
         return entry
 
     def ones(self, batch: int) -> np.ndarray:
@@ -53,13 +52,17 @@ class Port(NamedTuple):
 
 
 class Deployed(nn.Module):
-    """Takes a tensor for each of `inputs`, and gives one for each of `outputs`."""
+    """Takes a tensor for each of `inputs`, and gives one for each of `outputs`.
 
-    def __init__(self, actor: Actor, draws: bool, needs_mask: bool, two_masks: bool) -> None:
+    It holds one independent agent, or a whole team policy. A team's have a second axis of agents.
+    """
+
+    def __init__(self, actor: Actor, sample: bool, needs_mask: bool, two_masks: bool) -> None:
         super().__init__()
-        self.actor, (self.agent,) = actor, actor.agents
+        self.actor, self.agent = actor, actor.agents[0]
+        self.team_axis = [] if actor.independent else [len(actor.agents)]
         weights = b"".join(x.numpy().tobytes() for x in actor.state_dict().values())
-        self.noise = Noise(ascii(self.agent.name).encode() + weights) if draws else None
+        self.noise = Noise(ascii(self.agent.name).encode() + weights) if sample else None
         self.range = copy.deepcopy(range_of(actor))  # the exporter would merge shared buffers
         self.inputs: list[Port] = []
         self.outputs: list[Port] = []
@@ -67,7 +70,8 @@ class Deployed(nn.Module):
         growing = can_grow(observation, actor.architecture.entities)
         for leaf, grows in zip(observation.leaves, growing, strict=True):
             port = self._port("observation", leaf.path, leaf.space)
-            self.inputs.append(port._replace(grows=grows and actor.entities is not None))
+            axis = 1 + len(self.team_axis) if grows and actor.entities is not None else 0
+            self.inputs.append(port._replace(grows=axis))
         if (members := actor.architecture.ensemble) > 1:
             self.inputs.append(self._port(MEMBER, None, spaces.Discrete(members)))
         self.memory_input = len(self.inputs)
@@ -91,55 +95,89 @@ class Deployed(nn.Module):
                     self.rules.insert(0, (len(self.inputs), -1, discrete, -FORBIDDEN))
                 port = self._port(MASK, None, spaces.MultiBinary(len(discrete)))
                 self.inputs.append(port._replace(optional=not needs_mask))
+        if self.team_axis:
+            self.inputs.append(Port(ACTING, "bool", ["batch", *self.team_axis]))
         for path, space in leaves(action.space):
             self.outputs.append(self._port("action", path, space))
         if actor.gru is not None:
             self.outputs.append(self._port(NEXT_MEMORY, None, memory))
-        if draws and len(discrete):
+        if sample and len(discrete):
             self.outputs.append(self._port(PROBABILITIES, None, spaces.Box(0, 1, discrete.shape)))
-        self.outputs.append(Port(FAMILIAR, "bool", ["batch"]))
+        self.outputs.append(Port(FAMILIAR, "bool", ["batch", *self.team_axis]))
 
     def forward(self, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        codec, batch = self.agent.observation, inputs[0].shape[0]
+        actor, batch, size = self.actor, inputs[0].shape[0], self.actor.architecture.memory
+        if self.team_axis:  # from here on, there is a row for each agent of each sample
+            inputs = tuple(x.flatten(0, 1) for x in inputs)
+        own, familiar = self._read(inputs)
+        carry = {}
+        if size:
+            familiar = familiar & all_of((memory := inputs[self.memory_input]).abs() < torch.inf)
+            carry[MEMORY] = _bounded(memory, 1).reshape(batch, -1, size).transpose(0, 1)
+        noise = self.noise and self.noise(torch.zeros(2, *own.features.shape[:2], actor.head.width))
+
+        def choose(logits: Tensor) -> Tensor:
+            """What later agents see of an action. As in training, a fixed bit is 0 there."""
+            logits = self._masked(logits, inputs)
+            chosen = logits if noise is None else self._sampled(logits, own, noise)
+            return actor.head.greedy(chosen, logits < -FORBIDDEN / 2)
+
+        _, logits, carry = actor.act(own, carry, choose)
+        logits = self._masked(logits, inputs)
+        others = [
+            _bounded(x, 1).transpose(0, 1).reshape(familiar.shape[0], -1) for x in carry.values()
+        ]
+        if noise is not None:
+            if len(discrete := np.flatnonzero(~self.agent.action.continuous)):
+                probabilities = _rows(Distribution(actor.head, logits, None, None).chances())
+                others.append(probabilities.index_select(1, _row(discrete, np.int64)))
+            logits = self._sampled(logits, own, noise)
+        actions = [self._action(_rows(logits), *leaf) for leaf in self.agent.action.leaves]
+        if not self.team_axis:
+            return *actions, *others, familiar
+        together = all_of((familiar | ~inputs[-1]).view(batch, -1))
+        outputs = (x.unflatten(0, (batch, *self.team_axis)) for x in (*actions, *others))
+        return *outputs, together[:, None].repeat(1, *self.team_axis)
+
+    def _read(self, inputs: tuple[Tensor, ...]) -> tuple[Observations, Tensor]:
+        """The actor's inputs, and whether each row is familiar."""
+        codec, plan = self.agent.observation, self.actor.architecture
         given = list(zip(codec.leaves, inputs, strict=False))
         features = [_features(x, leaf.space) for leaf, x in given if not leaf.image]
         pixels = [_pixels(x, leaf.image) for leaf, x in given if leaf.image]
-        ensemble = self.actor.architecture.ensemble > 1
         own = Observations(
-            torch.cat(features, 1)[None] if features else torch.zeros(1, batch, 0),
-            torch.cat(pixels, 1)[None] if pixels else None,
-            member_draws=inputs[len(given)].view(1, -1, 1) if ensemble else None,
+            self._by_agent(torch.cat(features or [torch.zeros(inputs[0].shape[0], 0)], 1)),
+            self._by_agent(torch.cat(pixels, 1)) if pixels else None,
+            member_draws=inputs[len(given)].view(1, -1, 1) if plan.ensemble > 1 else None,
+            acting=self._by_agent(inputs[-1][:, None]) if self.team_axis else None,
         )
         if self.actor.entities is not None:
             shapes = [x.shape[1:] for leaf, x in given if not leaf.image]
-            own = own._replace(parts=divide(codec, self.actor.architecture.entities, shapes))
+            own = own._replace(parts=divide(codec, plan.entities, shapes))
         checks = [_is_within(x, *bounds) for leaf, x in given if (bounds := bounds_of(leaf))]
         if features:
-            checks.append(self.range.familiar(own.features[0], 0, own.parts))
+            each = [self.range.familiar(x, row, own.parts) for row, x in enumerate(own.features)]
+            checks.append(torch.stack(each, 1).flatten())
             own = own._replace(features=self.range(own.features, own.parts))
-        carry, size = {}, self.actor.architecture.memory
-        if size:
-            checks.append(all_of((memory := inputs[self.memory_input]).abs() < torch.inf))
-            carry[MEMORY] = _bounded(memory, 1).reshape(batch, -1, size).transpose(0, 1)
-        logits, carry = self.actor(own, carry)
+        return own, reduce(torch.logical_and, checks)
+
+    def _by_agent(self, rows: Tensor) -> Tensor:
+        """(B * agents, width) -> (agents, B, width)."""
+        if not self.team_axis:
+            return rows[None]
+        return rows.unflatten(0, (-1, *self.team_axis)).transpose(0, 1)
+
+    def _masked(self, logits: Tensor, inputs: tuple[Tensor, ...]) -> Tensor:
         logits = _bounded(logits, LARGEST_LOGIT)
-        others = [_bounded(x, 1).transpose(0, 1).flatten(1) for x in carry.values()]
         for index, value, columns, logit in self.rules:
             marks = (inputs[index].flatten(1).float() == value).float()
             marks = marks @ torch.eye(logits.shape[2])[columns.tolist()]
-            logits = torch.where(marks > 0, logit, logits)
-        logits = self.actor.head.pruned(logits, None, self.actor.architecture.cutoff)
-        if self.noise is not None:
-            if len(discrete := np.flatnonzero(~self.agent.action.continuous)):
-                odds = chances(self.actor, logits, own, sample=True)[0]
-                others.append(odds.index_select(1, _row(discrete, np.int64)))
-            logits = self._drawn(logits, own, self.noise)
-        actions = (self._action(logits[0], *leaf) for leaf in self.agent.action.leaves)
-        return *actions, *others, reduce(torch.logical_and, checks)
+            logits = torch.where(self._by_agent(marks) > 0, logit, logits)
+        return self.actor.pruned(logits, None)
 
-    def _drawn(self, logits: Tensor, own: Observations, noise: Noise) -> Tensor:
-        """Logits whose greedy action is a draw. No noise is large enough to undo a mask."""
-        u, v = noise(logits.repeat(2, 1, 1)).split(1)
+    def _sampled(self, logits: Tensor, own: Observations, noise: Tensor) -> Tensor:
+        """Logits whose greedy action is a sample. No noise is large enough to undo a mask."""
+        u, v = noise
         by_kind = {"choice": logits - (-u.log()).log(), "bits": logits + u.log() - (1 - u).log()}
         if (log_std := self.actor.distribution(logits, own).log_std) is not None:
             normal = (-2 * u.log()).sqrt() * (2 * np.pi * v).cos()  # Box and Muller's
@@ -183,7 +221,13 @@ class Deployed(nn.Module):
         name = ".".join(map(str, (root, *(path or ()))))
         while any(port.name == name for port in self.inputs + self.outputs):  # keys with dots
             name += "_"
-        return Port(name, str(space.dtype), ["batch", *map(int, space.shape)], path)
+        shape: list[int | str] = ["batch", *self.team_axis, *map(int, space.shape)]
+        return Port(name, str(space.dtype), shape, path)
+
+
+def _rows(x: Tensor) -> Tensor:
+    """(agents, B, width) -> (B * agents, width)."""
+    return x.transpose(0, 1).flatten(0, 1)
 
 
 def _features(x: Tensor, space: Any) -> Tensor:

@@ -13,8 +13,8 @@ class Noise(nn.Module):
     """Uniform in (0, 1).
 
     onnxruntime starts the RandomUniform of every session in a process from one seed, so agents
-    would draw alike. Only Dropout has a stream that they share, and its mask scrambles each call's
-    numbers. `identity` keeps agents apart where they do not share one, as in two seeded processes.
+    would sample alike. Only Dropout has a stream that they share, and its mask scrambles each
+    call's numbers. `identity` keeps agents apart where they share none, as in seeded processes.
     """
 
     salt: Tensor

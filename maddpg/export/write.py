@@ -1,4 +1,4 @@
-"""The `export` command's work: an ONNX file for each agent, checked against `Policy.act`."""
+"""The `export` command's work: an ONNX file for each agent, or for each team policy."""
 
 import json
 import logging
@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from maddpg.acting.policy import Policy, drawing
+from maddpg.acting.policy import Policy, sampling_agents
 from maddpg.core.errors import MaddpgError, require
 from maddpg.core.files import Output, expanded
 from maddpg.core.text import printable
@@ -18,7 +18,6 @@ from maddpg.core.user_code import blame
 from maddpg.export.check import check_model
 from maddpg.export.config import ExportConfig
 from maddpg.export.model import Deployed
-from maddpg.networks.actor import Actor
 
 FORMAT_VERSION = 1
 OPSET = 18  # the oldest that torch's exporter writes
@@ -32,29 +31,41 @@ def export(config: ExportConfig) -> dict[str, Any]:
     for module in ("onnx", "onnxscript", "onnxruntime"):
         require(module, "export")
     policy = Policy.load(config.run, config.agent.actor_network)
-    out, draws = expanded(config.out), drawing(policy, config.sample, "sample=true")
-    actors = {name: a for a in policy._actors if not a.architecture.random for name in a.names}
+    out, sampling = expanded(config.out), sampling_agents(policy, config.sample, "sample=true")
+    actors = [actor for actor in policy._actors if not actor.architecture.random]
     if not actors:
         raise MaddpgError(f"Every agent of {config.run} plays at random: none has an actor.")
-    models, agents, programs = {}, {}, dict[Actor, Any]()
-    for name, file in file_names(list(actors)).items():
-        actor = actors[name]
-        row = actor.names.index(name)
-        alone = actor.copy_for([actor.agents[row]], [row])
-        needs_mask = name in policy.masked | policy._ever_masked
-        deployed = Deployed(alone, name in draws, needs_mask, policy._two_masks)
-        if actor not in programs:  # it takes seconds, and a group's agents differ only in weights
-            programs[actor] = _trace(deployed)
-        models[file] = _serialise(programs[actor], deployed)
-        agents[name] = {
-            "file": file,
-            "inputs": [port.entry() for port in deployed.inputs],
-            "outputs": [port.entry() for port in deployed.outputs],
-            "members": actor.architecture.ensemble,
-            "draws": name in draws,
-            "largest_difference": check_model(models[file], deployed, policy),
-        }
-    skipped = [name for name in policy.agents if name not in actors]
+    files = file_names([name for actor in actors for name in actor.names])
+    models, agents, lines = {}, dict[str, Any](), []
+    for actor in actors:
+        program, rows = None, range(len(actor.names))
+        for together in [[row] for row in rows] if actor.independent else [list(rows)]:
+            part = actor.copy_for([actor.agents[row] for row in together], together)
+            file, sample = files[part.names[0]], part.names[0] in sampling
+            needs_mask = not (policy.masked | policy._ever_masked).isdisjoint(part.names)
+            deployed = Deployed(part, sample, needs_mask, policy._two_masks)
+            # Tracing takes seconds, and a group's agents differ only in their weights.
+            program = program or _trace(deployed)
+            models[file] = _serialise(program, deployed)
+            entry = {
+                "file": file,
+                "inputs": [port.entry() for port in deployed.inputs],
+                "outputs": [port.entry() for port in deployed.outputs],
+                "members": actor.architecture.ensemble,
+                "draws": sample,
+                "largest_difference": (difference := check_model(models[file], deployed, policy)),
+            }
+            agreement = f"within {difference:.1e} of Policy.act"
+            lines.append(
+                f"{out / file}, {'which samples as Policy.act does' if sample else agreement}"
+            )
+            if not actor.independent:
+                entry["team"] = part.names
+                lines[-1] += (
+                    f". It is not decentralised: it acts for {', '.join(part.names)} at once"
+                )
+            agents |= dict.fromkeys(part.names, entry)
+    skipped = [name for name in policy.agents if name not in agents]
     manifest = {
         "format_version": FORMAT_VERSION,
         "opset": OPSET,
@@ -62,12 +73,8 @@ def export(config: ExportConfig) -> dict[str, Any]:
         "random_agents": skipped,
     }
     OUTPUT.write(out, models | {MANIFEST: f"{json.dumps(manifest, indent=2)}\n".encode()})
-    for name, entry in agents.items():
-        agreement = "which draws as Policy.act does"
-        if name not in draws:
-            agreement = f"within {entry['largest_difference']:.1e} of Policy.act"
-        print(printable(f"Wrote {out / str(entry['file'])}, {agreement}"))
-    print(printable(f"Wrote {out / MANIFEST}"))
+    for line in (*lines, out / MANIFEST):
+        print(printable(f"Wrote {line}"))
     if skipped:
         print(f"These play at random, so they have no file: {', '.join(map(repr, skipped))}")
     return manifest
@@ -77,7 +84,7 @@ def _trace(deployed: Deployed) -> Any:
     batch = torch.export.Dim("batch")
     examples = tuple(torch.from_numpy(port.ones(3)) for port in deployed.inputs)
     axes = tuple(
-        {0: batch} | ({1: torch.export.Dim.DYNAMIC} if port.grows else {})
+        {0: batch} | ({port.grows: torch.export.Dim.DYNAMIC} if port.grows else {})
         for port in deployed.inputs
     )
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it notes that torchvision is absent

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor, nn
@@ -15,6 +15,7 @@ from maddpg.learning.context import AgentGroups, Context, join
 from maddpg.learning.input_ranges import inherit_range
 from maddpg.learning.settings import Settings
 from maddpg.networks.actor import Actor, Architecture, Draws
+from maddpg.networks.catalogue import class_and_factory
 from maddpg.networks.critic_input import CriticInput
 from maddpg.networks.devices import free_memory
 from maddpg.networks.distribution import Distribution
@@ -45,8 +46,8 @@ class Policies(NamedTuple):
     def log_probability(self, actions: Sequence[Tensor]) -> Tensor:
         return join([*map(Distribution.log_probability, self.groups, actions)])
 
-    def entropy(self, drawn: Sequence[Tensor]) -> Tensor:
-        return join([*map(Distribution.entropy, self.groups, drawn)])
+    def entropy(self, sampled: Sequence[Tensor]) -> Tensor:
+        return join([*map(Distribution.entropy, self.groups, sampled)])
 
     def discrete_entropy(self) -> Tensor:
         return join([group.discrete_entropy() for group in self.groups])
@@ -69,6 +70,9 @@ class Actors(nn.Module):
         self.modules_ = nn.ModuleList(self.each)
         self.borrowed: dict[int, Columns] = {}  # by group: its codes, in what the critics read
         self._copies: list[tuple[Tensor, Tensor]] = []  # a borrowed parameter, and its source
+        if not self.each[0].independent:
+            _check_team(self.each, agent_groups)
+            context.replay.with_acting = True
         if settings.encoder == "entities":
             _check_entities(settings, context, self.each, len(names))
 
@@ -88,7 +92,8 @@ class Actors(nn.Module):
             own = place.own(joint)
             if seen is not None and index in self.borrowed:
                 own = own._replace(codes=self.borrowed[index].take(seen.detach()))
-            groups.append(actor.distribution(actor.logits(own), own))
+            taken = place.actions.take(actions) if actor.in_turn and actions is not None else None
+            groups.append(actor.distribution(actor.logits(own, taken), own))
         return Policies(groups)
 
     def borrow(self, view: CriticInput) -> None:
@@ -131,8 +136,11 @@ class Actors(nn.Module):
     def start_from(self, policy: Policy, context: Context) -> None:
         """Take over a trained policy's parameters and input statistics."""
         for actor in self.each:
-            each = [seat(policy, [name], context.layout)[0] for name in actor.names]
+            parts = [[name] for name in actor.names] if actor.independent else [actor.names]
+            each = [source for names in parts for source in seat(policy, names, context.layout)]
             try:
+                if [name for source in each for name in source.names] != actor.names:
+                    raise ValueError("its agents come in another order")
                 actor.load_agents(each)
             except ValueError as error:
                 raise MaddpgError(
@@ -140,14 +148,17 @@ class Actors(nn.Module):
                     f"agent.* keys ask for: {error}. Leave out the keys that shape the actor."
                 ) from error
             for source in each:
-                if source.architecture.normalize:
-                    columns = context.layout.columns("features", source.names)
-                    context.moments.assume(columns, *source.statistics(), INHERITED_OBSERVATIONS)
-                inherit_range(source, context)
+                for row, name in enumerate(source.names):
+                    columns = context.layout.columns("features", [name])
+                    if source.architecture.normalize:
+                        statistics = source.statistics(row)
+                        context.moments.assume(columns, *statistics, INHERITED_OBSERVATIONS)
+                    inherit_range(source, row, context)
 
 
 def _new_actor(settings: Settings, context: Context, names: Sequence[str], draws: Draws) -> Actor:
-    own = settings.actor_network
+    own, kind = settings.actor_network, getattr(settings, "team_policy", "independent")
+    cls, factory = class_and_factory(kind, own and resolve(own, "agent.actor_network"))
     told_apart = settings.share_parameters and settings.agent_id and len(names) > 1
     architecture = Architecture(
         hidden=settings.hidden,
@@ -162,15 +173,29 @@ def _new_actor(settings: Settings, context: Context, names: Sequence[str], draws
         network=None if own is None else name_of(own),
         memory=settings.memory_size * (settings.memory != "none"),
         draws=draws,
+        kind=kind,
+        options={key: getattr(settings, key) for key in cls.keys},
     )
     if settings.encoder == "entities":
         blocks, width = blocks_of(names[0], context.entities), settings.entity_width
         architecture = replace(
             architecture, entities=blocks, entity_width=width, nearest=settings.nearest
         )
-    factory: Any = None if own is None else resolve(own, "agent.actor_network")
     agents = [context.layout[name] for name in names]
-    return Actor(agents, architecture, context.initializer, context.device, factory)
+    return cls(agents, architecture, context.initializer, context.device, factory)
+
+
+def _check_team(actors: Sequence[Actor], agent_groups: AgentGroups) -> None:
+    refuse_if(
+        len(actors) > 1,
+        f"A team policy needs teammates with the same spaces, but '{actors[0].names[0]}' and "
+        f"'{actors[-1].names[0]}' differ. Add pad_observations_v0 and pad_action_space_v0 to "
+        "env.wrappers.",
+    )
+    refuse_if(
+        agent_groups.names != actors[0].names,
+        "A team policy needs all its agents in each sample, so not agent.batch_of=agents.",
+    )
 
 
 def _check_entities(

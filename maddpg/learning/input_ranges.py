@@ -21,14 +21,14 @@ def with_range(actor: Actor, context: Context) -> Actor:
     return actor
 
 
-def inherit_range(source: Actor, context: Context) -> None:
-    """From an actor of one agent, whose input statistics the run has already taken over."""
-    columns = context.layout.columns("features", source.names)
+def inherit_range(source: Actor, row: int, context: Context) -> None:
+    """That of its agent number `row`, whose input statistics the run has already taken over."""
+    columns = context.layout.columns("features", [source.names[row]])
     if source.range is None:
         _widen_by_deviation(columns, context)
         return
     slots = source.range.slots()
-    low, high, usual, width = source.range.values[0].numpy()[:, slots[slots >= 0]]
+    low, high, usual, width = source.range.of_agent(row).numpy()[:, slots[slots >= 0]]
     context.moments.widen(columns[slots >= 0], *np.where(width, [low, high], usual))
 
 

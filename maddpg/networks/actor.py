@@ -1,8 +1,11 @@
-"""The decentralised actors of one group of agents."""
+"""The policy of one group of agents: all that acting, learning, saving and export know of it.
+
+An `Actor` decides for each agent on its own. team_policy.py has the base for those that do not.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -24,7 +27,8 @@ from maddpg.networks.normalization import Standardizer
 from maddpg.networks.observations import Observations
 from maddpg.networks.user_network import Factory, UserNetwork
 
-Draws = Literal["nothing", "choices", "everything"]  # choices: only discrete parts are random
+Draws = Literal["nothing", "choices", "everything"]  # the parts of an action that are stochastic
+Choose = Callable[[Tensor], Tensor]  # from (agents, B, action width) logits to actions
 MEMORY = "memory"  # its key in a carry
 RANGE = "range.values"  # its name in a state
 LOG_STD_RANGE = (-5.0, 1.0)
@@ -50,12 +54,18 @@ class Architecture:
     entities: dict[str, Block] = field(default_factory=dict)  # these three are for that encoder
     entity_width: int = 0
     nearest: int | None = None
-    cutoff: float = 0.0  # an option is never drawn if its chance is below this share of the best's
+    cutoff: float = 0.0  # never sample an option that is less than this times as likely as the best
     has_range: bool = False  # of its inputs. Only the copies in a policy have one, since format 7
+    kind: str = "independent"  # a built-in class, by its name in catalogue.py
+    options: dict[str, Any] = field(default_factory=dict)  # the values of that class's `keys`
 
 
 class Actor(Network):
     """Sets are ordered by ensemble member, then by agent unless they are shared."""
+
+    independent = True  # no agent's action depends on another's observation or action
+    in_turn = False  # an agent's logits depend on the actions of the agents before it
+    keys: Sequence[str] = ()  # the agent.* settings that it reads from `architecture.options`
 
     def __init__(
         self,
@@ -68,9 +78,9 @@ class Actor(Network):
         super().__init__()
         self.agents, self.architecture, self.device = list(agents), architecture, device
         self.names = [agent.name for agent in agents]
-        self._factory = factory
+        self._factory, self._initializer = factory, generator
         plan, observation, action = architecture, agents[0].observation, agents[0].action
-        sets = plan.ensemble * (1 if plan.shared else len(agents))
+        self.sets = sets = plan.ensemble * (1 if plan.shared else len(agents))
         self.head = ActionHead(action, device)
         self.input = self.entities = self.grid = self.cnn = None
         inputs = observation.features
@@ -95,45 +105,93 @@ class Actor(Network):
         self.log_std = None
         if plan.draws == "everything" and self.head.has_box:
             self.log_std = nn.Parameter(torch.zeros(sets, 1, action.width))
-        self.body: Mlp | UserNetwork
-        if factory is not None:
-            self.body = UserNetwork(
-                factory, inputs, action.width, sets, len(agents), plan.identities, generator
-            )
-        else:
-            sizes = (inputs, *plan.hidden, action.width)
-            self.body = Mlp(sizes, sets, generator, plan.activation, plan.norm, plan.dropout)
-            if plan.identities:
-                self.body.tell_apart(len(agents), generator)
+        self.encoded_width = inputs
+        self.build(inputs, action.width)
+        self._initializer = None
         self.pack(sets, device)
         self.eval()
 
-    def initial_carry(self, copies: int) -> Carry:
-        plan = self.architecture
+    def build(self, inputs: int, outputs: int) -> None:
+        """Make the layers that `decide` uses."""
+        self.body = self.mlp(inputs, outputs)
+
+    def decide(self, x: Tensor, own: Observations, actions: Tensor | None) -> Tensor:
+        """(agents, B, inputs) encoded observations -> (agents, B, outputs) logits."""
+        return self.body.forward(x)
+
+    def mlp(self, inputs: int, outputs: int) -> Mlp | UserNetwork:
+        """For `build`: layers for each agent, shaped and shared as the agent.* settings say."""
+        plan, agents, generator = self.architecture, len(self.agents), self._initializer
+        if self._factory is not None:
+            return UserNetwork(
+                self._factory, inputs, outputs, self.sets, agents, plan.identities, generator
+            )
+        sizes = (inputs, *plan.hidden, outputs)
+        mlp = Mlp(sizes, self.sets, generator, plan.activation, plan.norm, plan.dropout)
+        if plan.identities:
+            mlp.tell_apart(agents, generator)
+        return mlp
+
+    def initial_carry(self, num_envs: int) -> Carry:
+        plan, agents = self.architecture, len(self.agents)
         if not plan.memory:
             return {}
-        return {MEMORY: self.flat.new_zeros(plan.ensemble * len(self.agents), copies, plan.memory)}
+        return {MEMORY: self.flat.new_zeros(plan.ensemble * agents, num_envs, plan.memory)}
 
-    def forward(self, own: Observations, carry: Carry) -> tuple[Tensor, Carry]:
-        """(agents, B, ...) own observations -> (agents, B, action width) logits."""
+    def encode(self, own: Observations, carry: Carry) -> tuple[Tensor, Carry]:
+        """(members * agents, B, width): each agent's own observation, with its memory."""
         if self.gru is None:
+            return self._inputs(own), carry
+        if own.history is None:
             x = self._inputs(own)
-        elif own.history is None:
-            x = self._inputs(own)
-            carry = {MEMORY: self.gru(x, self._acting(own), carry[MEMORY])}
-            x = torch.cat([x, carry[MEMORY]], -1)
-        else:
-            steps, sequences, at, start, started = own.history
-            x, acting = self._inputs(steps), self._acting(steps)
-            if start is not None:
-                start, acting = start.transpose(0, 1).flatten(0, 1), acting & started  # type: ignore[operator]
-            memories = self.gru.unroll(x, acting, sequences, start)
-            x = torch.cat([x.index_select(1, at), memories.index_select(1, at)], -1)
-        return self._of_member(self.body.forward(x).float(), own), carry
+            memory = self.gru(x, self._acting(own), carry[MEMORY])
+            return torch.cat([x, memory], -1), {MEMORY: memory}
+        steps, sequences, at, start, started = own.history
+        x, acting = self._inputs(steps), self._acting(steps)
+        if start is not None:
+            start, acting = start.transpose(0, 1).flatten(0, 1), acting & started  # type: ignore[operator]
+        memories = self.gru.unroll(x, acting, sequences, start)
+        return torch.cat([x.index_select(1, at), memories.index_select(1, at)], -1), carry
 
-    def logits(self, own: Observations) -> Tensor:
+    def forward(
+        self, own: Observations, carry: Carry, actions: Tensor | None = None
+    ) -> tuple[Tensor, Carry]:
+        """(agents, B, ...) own observations -> (agents, B, action width) logits."""
+        x, carry = self.encode(own, carry)
+        return self._of_member(self.decide(x, own, actions).float(), own), carry
+
+    def act(self, own: Observations, carry: Carry, choose: Choose) -> tuple[Tensor, Tensor, Carry]:
+        """One step: the actions, the logits that they were chosen from, and the next carry."""
+        if self.architecture.random:
+            logits = own.features.new_zeros(*own.features.shape[:2], self.head.width)
+        else:
+            logits, carry = self.forward(own, carry)
+        return choose(logits), logits, carry
+
+    def logits(self, own: Observations, actions: Tensor | None = None) -> Tensor:
         """For steps taken out of their episodes: the memory comes from their `history`."""
-        return self(own, self.initial_carry(own.features.shape[1]))[0]
+        return self(own, self.initial_carry(own.features.shape[1]), actions)[0]
+
+    def pruned(self, logits: Tensor, masks: Tensor | None) -> Tensor:
+        return self.head.pruned(logits, masks, self.architecture.cutoff)
+
+    def choose(
+        self, own: Observations, generator: torch.Generator, sample: bool, logits: Tensor
+    ) -> Tensor:
+        """Greedy or sampled actions. A stand-in plays uniformly."""
+        if self.architecture.random:
+            return self.head.random(logits, own.masks, generator)
+        logits = self.pruned(logits, own.masks)
+        if sample and self.is_stochastic:
+            return self.distribution(logits, own).sample(generator)
+        return self.head.greedy(logits, own.masks)
+
+    def probabilities(self, own: Observations, sample: bool, logits: Tensor) -> Tensor:
+        """That `choose` gives a 1 in each discrete column."""
+        logits = self.pruned(logits, own.masks)
+        if sample or self.architecture.random:
+            return Distribution(self.head, logits, own.masks, None).chances()
+        return self.head.greedy(logits, own.masks)
 
     def distribution(self, logits: Tensor, own: Observations) -> Distribution:
         log_std: Tensor | None = self.log_std
@@ -154,6 +212,10 @@ class Actor(Network):
         """Whether nothing in it belongs to one agent."""
         plan = self.architecture
         return plan.random or (plan.shared and not plan.identities)
+
+    def signature(self) -> Tensor | None:
+        """Its outputs for fixed inputs, if a user's code gives them. Weights do not show that."""
+        return self.body.signature() if isinstance(self.body, UserNetwork) else None
 
     def fits(self, agent: Agent) -> bool:
         own = self.agents[0]
@@ -199,7 +261,7 @@ class Actor(Network):
         return actor
 
     def load_agents(self, each: Sequence["Actor"]) -> None:
-        """Take over actors that play for one of its agents each. The reverse of `copy_for`."""
+        """Take over an actor for each of its agents, or one for all. The reverse of `copy_for`."""
         parts, own = [actor.state() for actor in each], self.state()
         odd = {name for part in parts for name in part.keys() ^ own.keys()} - {"log_std", RANGE}
         if odd:
@@ -208,7 +270,9 @@ class Actor(Network):
             raise ValueError("their activations differ")
         for name in (name for name in own if all(name in part for part in parts)):
             values = [part[name] for part in parts]
-            if name == "body.identity":
+            if len(values) == 1:
+                own[name] = values[0]
+            elif name == "body.identity":
                 own[name] = torch.cat(values, 1)
             elif not self.architecture.shared:
                 own[name] = torch.stack(values, 1).flatten(0, 1)
@@ -224,7 +288,7 @@ class Actor(Network):
     def like(self, agents: Sequence[Agent], ensemble: int, device: torch.device = CPU) -> "Actor":
         """An untrained actor of this architecture, for other agents."""
         plan = replace(self.architecture, ensemble=ensemble)
-        return Actor(agents, plan, None, device, self._factory)
+        return type(self)(agents, plan, None, device, self._factory)
 
     def _inputs(self, own: Observations) -> Tensor:
         """(members * agents, B, width)."""

@@ -43,7 +43,7 @@ class InputRange(nn.Module):
 
     def familiar(self, features: Tensor, row: int, parts: Sequence[Part] | None = None) -> Tensor:
         """(B, features) of the agent number `row` -> (B,) bool. Padding need only be finite."""
-        low, high = self.values[row % len(self.values), :2]
+        low, high = self.of_agent(row)[:2]
         margin = MARGIN * (high - low) + RELATIVE_MARGIN * torch.maximum(low.abs(), high.abs())
         margin = margin + CONSTANT_MARGIN * (low == high)
         # In large units, the margin under an input that is never negative would hold error codes.
@@ -57,6 +57,9 @@ class InputRange(nn.Module):
                 near = near | _is_blank(masks.get(part.name, x))
             familiar = familiar & all_of(near)
         return familiar
+
+    def of_agent(self, row: int) -> Tensor:
+        return self.values[row % len(self.values)]
 
     def slots(self) -> np.ndarray:
         """Each feature's slot, or -1 if it is ignored."""

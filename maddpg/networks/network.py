@@ -13,7 +13,7 @@ CPU = torch.device("cpu")
 IDENTITY_BOUND = 0.3  # agents that share parameters start out with different first-layer biases
 
 # What a network or a behaviour remembers from one step to the next. Each tensor is
-# (agents, copies, ...), and is zero at the start of an episode.
+# (agents, num_envs, ...), and is zero at the start of an episode.
 Carry = dict[str, Tensor]
 
 
@@ -93,6 +93,15 @@ def evaluating(module: nn.Module, wanted: bool = True) -> Iterator[None]:
         yield
     finally:
         module.train()
+
+
+@contextmanager
+def seeded_by(generator: torch.Generator | None) -> Iterator[None]:
+    """For a user's modules, whose random numbers come from the global generator."""
+    seed = 0 if generator is None else int(torch.randint(2**62, (), generator=generator))
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 def uniform(

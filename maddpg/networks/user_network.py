@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 from maddpg.core.errors import MaddpgError
 from maddpg.core.user_code import blame, name_of
 from maddpg.networks.linear import regroup
-from maddpg.networks.network import evaluating, slots_in
+from maddpg.networks.network import evaluating, seeded_by, slots_in
 
 Factory = Callable[[int, int], nn.Module]  # (inputs, outputs) -> a module
 PROBE_ROWS = 3
@@ -47,10 +47,7 @@ class UserNetwork(nn.Module):
             raise MaddpgError(f"Pass the class {type(factory).__name__}, not an instance of it.")
         if identities:
             self.register_buffer("identity", torch.eye(agents, identities).repeat(sets, 1, 1))
-        # Modules draw their initial weights from the global generator.
-        seed = 0 if generator is None else int(torch.randint(2**62, (), generator=generator))
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        with seeded_by(generator):
             *copies, self.module = (self._build(factory, outputs) for _ in range(sets + 1))
             if generator is not None:
                 first = self._probe(copies[0])
@@ -141,8 +138,7 @@ class UserNetwork(nn.Module):
         return True
 
     def _probe(self, module: Callable[[Tensor], Tensor]) -> Tensor:
-        with torch.random.fork_rng(devices=[]), torch.no_grad():
-            torch.default_generator.manual_seed(0)
+        with seeded_by(None), torch.no_grad():
             return module(torch.arange(PROBE_ROWS * self.inputs).view(PROBE_ROWS, -1).sin())
 
     def _build(self, factory: Factory, outputs: int) -> nn.Module:

@@ -231,7 +231,7 @@ def test_an_older_run_resumes_to_the_range_of_all_its_steps():
     assert older._actors[0].range is None
     maddpg.train(None, 72, resume=run, quiet=True)
     policy = Policy.load(run / "policies/last")
-    layout = Layout([policy._agent(name) for name in policy.agents])
+    layout = Layout([policy._lookup.agent(name) for name in policy.agents])
     stored = next((ROOT / "tests/fixtures/format_4/defaults").glob("run/checkpoint/tensors*"))
     features = TensorFile(stored)["replay/features"].numpy()
     seen = Observation(features, TensorFile(stored)["replay/status"].numpy() == ACTING)

@@ -55,7 +55,9 @@ def test_two_policies_draw_apart_and_a_program_repeats(seed, plan, rival):
         policy._actors[0].flat.data *= 1e-3 + nudge  # nearly uniform
         policy.reset(seed)
         drawn = policy.act({name: np.ones((600, 2), np.float32)})[name]
-        return np.array([drawn, [policy._member_draws.get((name, n), 0) % 3 for n in range(600)]])
+        return np.array(
+            [drawn, [policy._inference.members.get((name, n), 0) % 3 for n in range(600)]]
+        )
 
     ties = (moves("a") == moves(rival, 1e-4 * (rival == "a"))).mean(1)
     assert ties == pytest.approx([1 / 3, 1 / 3 if plan else 1], abs=0.07)

@@ -18,6 +18,7 @@ from maddpg.core.spaces.tree import pick
 from maddpg.export import model
 from maddpg.export.write import file_names
 from maddpg.networks.actor import Actor, Architecture
+from maddpg.networks.distribution import Distribution
 from tests.helpers import command, quick_train, slow
 
 VECTOR, STICK = Box(-3, 3, (5,)), Box(np.float32([-2, 0]), np.float32([2, 1]))
@@ -98,7 +99,7 @@ def test_onnx_agrees_with_the_policy_without_torch(tmp_path, case):
     masks = np.random.default_rng(1).integers(2, size=(40, 18), dtype=np.int8)
     for each, mask in zip(seen, masks, strict=True):
         policy.reset()
-        members.append(policy._member_draws["b", 0] % entry["members"])
+        members.append(policy._inference.members["b", 0] % entry["members"])
         infos = {"b": {"action_mask": mask}} if case == "masked_by_info" else None
         actions.append(policy.act({"b": each}, infos)["b"])
     feed = {
@@ -183,7 +184,7 @@ def test_a_masked_model_draws_every_kind_of_action_within_a_required_mask(tmp_pa
     actor.log_std.data -= 1
     policy, manifest = export(tmp_path, actor, draws="ab", masked="b", ever_masked="a")
     assert not any(manifest["agents"][name]["inputs"][-1]["optional"] for name in "ab")
-    policy._member_draws["b", 0], count = 1, 20_000
+    policy._inference.members["b", 0], count = 1, 20_000
     one = {
         "observation": np.ones(5, np.float32),
         "member": np.int64(1),
@@ -216,7 +217,7 @@ def test_sample_overrules_how_a_policy_was_saved(tmp_path, sample):
     assert manifest["agents"]["a"]["draws"] is sample
 
 
-def scaled_noise(self, logits, own, noise, drawn=model.Deployed._drawn):
+def scaled_noise(self, logits, own, noise, drawn=model.Deployed._sampled):
     return logits + 0.7 * (drawn(self, logits, own, noise) - logits)
 
 
@@ -225,13 +226,18 @@ def scaled_noise(self, logits, own, noise, drawn=model.Deployed._drawn):
     [
         (STICK, "", ("_features", lambda x, space: -x), "differs from"),
         slow(Discrete(8), "", ("_features", lambda x, space: -x), "differs from"),
-        (STICK, "ab", ("Deployed._drawn", scaled_noise), "draws otherwise"),
+        (STICK, "ab", ("Deployed._sampled", scaled_noise), "samples otherwise"),
         *(
             slow(*case)
             for case in [
-                (STICK, "ab", ("_features", lambda x, space: -x), "draws otherwise"),
-                (Discrete(8), "ab", ("FORBIDDEN", -5.0), "plays what its mask forbids|draws"),
-                (Discrete(8), "ab", ("chances", lambda _, x, *a, **k: x), "in probabilities"),
+                (STICK, "ab", ("_features", lambda x, space: -x), "samples otherwise"),
+                (Discrete(8), "ab", ("FORBIDDEN", -5.0), "plays what its mask forbids|samples"),
+                (
+                    Discrete(8),
+                    "ab",
+                    ("Distribution", lambda head, x, *rest: Distribution(head, -x, *rest)),
+                    "in probabilities",
+                ),
             ]
         ),
     ],

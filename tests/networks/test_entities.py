@@ -179,7 +179,9 @@ def test_one_call_may_hold_scenes_of_several_sizes():
 def test_a_larger_team_starts_from_a_smaller_ones_weights():
     small = quick_train("mpe/spread", overrides=SMALL)
     large = quick_train("mpe/spread", 8, {"env.kwargs.N": 5, "env.num_envs": 8}, init=small.run_dir)
-    assert weights(large.run_dir) == weights(small.run_dir)
+    # The range of its inputs is no weight, and grows with what the larger team sees.
+    unranged = {"0/range.values": None}
+    assert weights(large.run_dir) | unranged == weights(small.run_dir) | unranged
 
 
 @pytest.mark.parametrize(
