@@ -76,7 +76,7 @@ def test_the_replay_recalls_the_memory_that_played(settings):
     learner.actors[0].flat.normal_(0, 0.2, generator=torch.Generator().manual_seed(0))
     for _ in range(30):
         parts.step()
-    (actor,), rows = learner.actors, learner.recent_rows(64, None, parts.context.rng)
+    (actor,), rows = learner.actors, learner.source.recent_rows(64, None, parts.context.rng)
     own = batch_at(learner, rows).of(learner.agent_groups.groups[0])
     acted, again = own.weights > 0, actor.logits(own.observations).tanh()
     assert acted.any(1).all() and not acted.all()
