@@ -107,12 +107,11 @@ class Deployed(nn.Module):
 
     def forward(self, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         actor, batch, size = self.actor, inputs[0].shape[0], self.actor.architecture.memory
-        if self.team_axis:  # from here on, there is a row for each agent of each sample
-            inputs = tuple(x.flatten(0, 1) for x in inputs)
-        own, familiar = self._read(inputs)
+        rows = [x.flatten(0, len(self.team_axis)) for x in inputs]  # for each agent of each sample
+        own, familiar = self._read(rows)
         carry = {}
         if size:
-            familiar = familiar & all_of((memory := inputs[self.memory_input]).abs() < torch.inf)
+            familiar = familiar & all_of((memory := rows[self.memory_input]).abs() < torch.inf)
             carry[MEMORY] = _bounded(memory, 1).reshape(batch, -1, size).transpose(0, 1)
         noise = self.noise and self.noise(torch.zeros(2, *own.features.shape[:2], actor.head.width))
 
@@ -135,11 +134,11 @@ class Deployed(nn.Module):
         actions = [self._action(_rows(logits), *leaf) for leaf in self.agent.action.leaves]
         if not self.team_axis:
             return *actions, *others, familiar
-        together = all_of((familiar | ~inputs[-1]).view(batch, -1))
+        together = all_of((familiar | ~rows[-1]).view(batch, -1))
         outputs = (x.unflatten(0, (batch, *self.team_axis)) for x in (*actions, *others))
         return *outputs, together[:, None].repeat(1, *self.team_axis)
 
-    def _read(self, inputs: tuple[Tensor, ...]) -> tuple[Observations, Tensor]:
+    def _read(self, inputs: list[Tensor]) -> tuple[Observations, Tensor]:
         """The actor's inputs, and whether each row is familiar."""
         codec, plan = self.agent.observation, self.actor.architecture
         given = list(zip(codec.leaves, inputs, strict=False))
@@ -170,9 +169,11 @@ class Deployed(nn.Module):
     def _masked(self, logits: Tensor, inputs: tuple[Tensor, ...]) -> Tensor:
         logits = _bounded(logits, LARGEST_LOGIT)
         for index, value, columns, logit in self.rules:
-            marks = (inputs[index].flatten(1).float() == value).float()
+            # Not from the rows: a mask that is left out has a batch of one.
+            marks = inputs[index].transpose(0, 1) if self.team_axis else inputs[index][None]
+            marks = (marks.flatten(2).float() == value).float()
             marks = marks @ torch.eye(logits.shape[2])[columns.tolist()]
-            logits = torch.where(self._by_agent(marks) > 0, logit, logits)
+            logits = torch.where(marks > 0, logit, logits)
         return self.actor.pruned(logits, None)
 
     def _sampled(self, logits: Tensor, own: Observations, noise: Tensor) -> Tensor:

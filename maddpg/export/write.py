@@ -35,13 +35,13 @@ def export(config: ExportConfig) -> dict[str, Any]:
     actors = [actor for actor in policy._actors if not actor.architecture.random]
     if not actors:
         raise MaddpgError(f"Every agent of {config.run} plays at random: none has an actor.")
-    files = file_names([name for actor in actors for name in actor.names])
+    files = file_names([_label(actor, name) for actor in actors for name in actor.names])
     models, agents, lines = {}, dict[str, Any](), []
     for actor in actors:
         program, rows = None, range(len(actor.names))
         for together in [[row] for row in rows] if actor.independent else [list(rows)]:
             part = actor.copy_for([actor.agents[row] for row in together], together)
-            file, sample = files[part.names[0]], part.names[0] in sampling
+            file, sample = files[_label(part, part.names[0])], part.names[0] in sampling
             needs_mask = not (policy.masked | policy._ever_masked).isdisjoint(part.names)
             deployed = Deployed(part, sample, needs_mask, policy._two_masks)
             # Tracing takes seconds, and a group's agents differ only in their weights.
@@ -78,6 +78,10 @@ def export(config: ExportConfig) -> dict[str, Any]:
     if skipped:
         print(f"These play at random, so they have no file: {', '.join(map(repr, skipped))}")
     return manifest
+
+
+def _label(actor: Actor, name: str) -> str:
+    return name if actor.independent else f"team {name}"
 
 
 def _trace(deployed: Deployed) -> Any:
