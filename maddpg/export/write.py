@@ -18,6 +18,7 @@ from maddpg.core.user_code import blame
 from maddpg.export.check import check_model
 from maddpg.export.config import ExportConfig
 from maddpg.export.model import Deployed
+from maddpg.networks.actor import Actor
 
 FORMAT_VERSION = 1
 OPSET = 18  # the oldest that torch's exporter writes
@@ -36,7 +37,7 @@ def export(config: ExportConfig) -> dict[str, Any]:
     if not actors:
         raise MaddpgError(f"Every agent of {config.run} plays at random: none has an actor.")
     files = file_names([_label(actor, name) for actor in actors for name in actor.names])
-    models, agents, lines = {}, dict[str, Any](), []
+    models, agents = {}, dict[str, Any]()
     for actor in actors:
         program, rows = None, range(len(actor.names))
         for together in [[row] for row in rows] if actor.independent else [list(rows)]:
@@ -47,23 +48,15 @@ def export(config: ExportConfig) -> dict[str, Any]:
             # Tracing takes seconds, and a group's agents differ only in their weights.
             program = program or _trace(deployed)
             models[file] = _serialise(program, deployed)
-            entry = {
+            entry: dict[str, Any] = {
                 "file": file,
                 "inputs": [port.entry() for port in deployed.inputs],
                 "outputs": [port.entry() for port in deployed.outputs],
                 "members": actor.architecture.ensemble,
                 "draws": sample,
-                "largest_difference": (difference := check_model(models[file], deployed, policy)),
+                "largest_difference": check_model(models[file], deployed, policy),
             }
-            agreement = f"within {difference:.1e} of Policy.act"
-            lines.append(
-                f"{out / file}, {'which samples as Policy.act does' if sample else agreement}"
-            )
-            if not actor.independent:
-                entry["team"] = part.names
-                lines[-1] += (
-                    f". It is not decentralised: it acts for {', '.join(part.names)} at once"
-                )
+            entry |= {} if actor.independent else {"team": part.names}
             agents |= dict.fromkeys(part.names, entry)
     skipped = [name for name in policy.agents if name not in agents]
     manifest = {
@@ -73,8 +66,9 @@ def export(config: ExportConfig) -> dict[str, Any]:
         "random_agents": skipped,
     }
     OUTPUT.write(out, models | {MANIFEST: f"{json.dumps(manifest, indent=2)}\n".encode()})
-    for line in (*lines, out / MANIFEST):
-        print(printable(f"Wrote {line}"))
+    for file, entry in {entry["file"]: entry for entry in agents.values()}.items():
+        print(printable(f"Wrote {out / file}, {_describe(entry)}"))
+    print(printable(f"Wrote {out / MANIFEST}"))
     if skipped:
         print(f"These play at random, so they have no file: {', '.join(map(repr, skipped))}")
     return manifest
@@ -82,6 +76,15 @@ def export(config: ExportConfig) -> dict[str, Any]:
 
 def _label(actor: Actor, name: str) -> str:
     return name if actor.independent else f"team {name}"
+
+
+def _describe(entry: dict[str, Any]) -> str:
+    text = f"within {entry['largest_difference']:.1e} of Policy.act"
+    if entry["draws"]:
+        text = "which samples as Policy.act does"
+    if "team" in entry:
+        text += f". It is not decentralised: it acts for {', '.join(entry['team'])} at once"
+    return text
 
 
 def _trace(deployed: Deployed) -> Any:

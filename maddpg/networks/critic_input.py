@@ -12,12 +12,12 @@ from maddpg.core.spaces.entities import blocks_of
 from maddpg.core.spaces.layout import Layout
 from maddpg.networks.actor import Architecture
 from maddpg.networks.cnn import Cnn
-from maddpg.networks.entities import Entities, Statistics
+from maddpg.networks.entities import Entities
 from maddpg.networks.grid import Grid
 from maddpg.networks.gru import Gru
 from maddpg.networks.linear import linear
 from maddpg.networks.network import Network, uniform
-from maddpg.networks.normalization import Standardizer
+from maddpg.networks.normalization import Standardizer, Statistics
 from maddpg.networks.observations import Columns, History, Observations, Place
 
 IMAGE_CODE = 64  # numbers that stand for one agent's images

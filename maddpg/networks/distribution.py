@@ -11,7 +11,7 @@ from torch import Tensor
 from maddpg.networks.head import FORBIDDEN, ActionHead, Relaxation
 from maddpg.networks.random_generator import Source, random_like
 
-REACH = 5.0  # before tanh. Up to here, a stored float32 action still tells which draw it was
+REACH = 5.0  # before tanh. Up to here, a stored float32 action still tells which sample it was
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -30,18 +30,18 @@ class Distribution(NamedTuple):
         logits, head = self.logits, self.head
         if self.log_std is not None:
             normal = random_like(torch.randn, logits, noise)
-            drawn = torch.addcmul(logits, normal, self.log_std.exp()).clamp(-REACH, REACH)
-            logits = torch.where(head.continuous, drawn, logits) if head.has_discrete else drawn
+            sampled = torch.addcmul(logits, normal, self.log_std.exp()).clamp(-REACH, REACH)
+            logits = torch.where(head.continuous, sampled, logits) if head.has_discrete else sampled
         return head.sample(logits, self.masks, noise, relaxation)
 
     def chances(self) -> Tensor:
-        """That a draw has a 1 in each discrete column."""
+        """That a sample has a 1 in each discrete column."""
         x = self.logits if self.masks is None else torch.where(self.masks, self.logits, FORBIDDEN)
         parts = ((kind, x[..., start:stop]) for kind, start, stop in self.head.segments)
         return torch.cat([x.softmax(-1) if k == "choice" else x.sigmoid() for k, x in parts], -1)
 
     def log_probability(self, actions: Tensor) -> Tensor:
-        """For Boxes it is that of the draw before tanh, whose slope cancels in a ratio."""
+        """For Boxes it is that of the sample before tanh, whose slope cancels in a ratio."""
         parts = [
             (log_p * torch.stack([1 - actions[..., span], actions[..., span]], -1)).sum((-2, -1))
             if is_bits
@@ -49,8 +49,8 @@ class Distribution(NamedTuple):
             for span, is_bits, log_p in self._discrete()
         ]
         if self.log_std is not None:
-            drawn = actions.clamp(-math.tanh(REACH), math.tanh(REACH)).atanh()
-            distance = (drawn - self.logits) * (-self.log_std).exp()
+            sampled = actions.clamp(-math.tanh(REACH), math.tanh(REACH)).atanh()
+            distance = (sampled - self.logits) * (-self.log_std).exp()
             parts.append(self._over_boxes(-0.5 * distance.square() - self.log_std - HALF_LOG_2PI))
         return sum(parts[1:], parts[0])
 
@@ -75,11 +75,11 @@ class Distribution(NamedTuple):
             means.append(-(log_p * allowed).sum(-1) / (2 * allowed.sum(-1)).sqrt())
         return torch.cat(means, -1).mean(-1) if means else torch.zeros_like(self.logits[..., 0])
 
-    def entropy(self, drawn: Tensor) -> Tensor:
-        """Exact for discrete parts. For Boxes it is an estimate, from the actions `drawn`."""
+    def entropy(self, sampled: Tensor) -> Tensor:
+        """Exact for discrete parts. For Boxes it is an estimate, from the actions `sampled`."""
         if self.log_std is None:
             return self.discrete_entropy()
-        slope = (1 - drawn.square()).clamp(min=1e-6).log()
+        slope = (1 - sampled.square()).clamp(min=1e-6).log()
         return self.discrete_entropy() + self._over_boxes(self.log_std + 0.5 + HALF_LOG_2PI + slope)
 
     def _over_boxes(self, x: Tensor) -> Tensor:

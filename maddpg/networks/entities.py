@@ -4,7 +4,7 @@ Rows send each other messages, pass through two layers, and are pooled by kind. 
 (sets, columns, rows, B): with the batch last, a maximum over a few rows is several times faster.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +16,10 @@ from maddpg.core.spaces.entities import Block, Blocks, Part, checked_parts
 from maddpg.core.spaces.observations import ObservationCodec
 from maddpg.networks.linear import Linear
 from maddpg.networks.network import uniform
-from maddpg.networks.normalization import Standardizer, standardize
+from maddpg.networks.normalization import Standardizer, Statistics, standardize
 
 MESSAGE = 8  # numbers
 ABSENT = -1e4  # added to what comes from a padded row, so that it is never the largest
-Statistics = Callable[[np.ndarray], tuple[Tensor, Tensor]]  # of columns, pooled over their rows
 
 
 class Rows(NamedTuple):

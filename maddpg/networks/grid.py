@@ -8,9 +8,7 @@ from torch import Tensor, nn
 
 from maddpg.core.spaces.observations import ObservationCodec
 from maddpg.networks.cnn import Cnn
-from maddpg.networks.normalization import Standardizer
-
-Statistics = Callable[[np.ndarray], tuple[Tensor, Tensor]]
+from maddpg.networks.normalization import Standardizer, Statistics
 
 
 class Grid(nn.Module):
@@ -53,6 +51,3 @@ class Grid(nn.Module):
                 mean[plane], scale[plane] = statistics(own[:, plane].reshape(-1, 1))
             for buffer, values in (self.input.mean, mean), (self.input.scale, scale):
                 buffer[index :: len(columns)] = values
-
-    def statistics(self) -> tuple[Tensor, Tensor]:
-        return self.input.mean[0, 0], self.input.scale[0, 0]

@@ -10,7 +10,7 @@ from maddpg.core.spaces.actions import ActionCodec
 from maddpg.networks.random_generator import Source, random_like
 
 FORBIDDEN = -1e9  # finite, so that a fully masked agent gives no NaN
-CERTAIN = 200.0  # a lead in logits that no draw overturns
+CERTAIN = 200.0  # a lead in logits that no sample overturns
 
 
 class Relaxation(NamedTuple):
@@ -41,12 +41,14 @@ class ActionHead:
         noise: Source,
         relaxation: Relaxation | None = None,
     ) -> Tensor:
-        """Discrete parts are drawn by the Gumbel trick; Boxes stay deterministic.
+        """Discrete parts are sampled by the Gumbel trick; Boxes stay deterministic.
 
         With a `relaxation`, the gradient is that of the Gumbel-softmax.
         """
-        draw = random_like(torch.rand, logits, noise).clamp(min=1e-9) if self.has_discrete else None
-        return self._squash(logits, masks, draw, relaxation)
+        if not self.has_discrete:
+            return logits.tanh()
+        uniform = random_like(torch.rand, logits, noise).clamp(min=1e-9)
+        return self._squash(logits, masks, uniform, relaxation)
 
     def random(self, like: Tensor, masks: Tensor | None, generator: torch.Generator) -> Tensor:
         """Uniform over the Boxes and over the allowed options."""
@@ -56,7 +58,7 @@ class ActionHead:
         )
 
     def pruned(self, logits: Tensor, masks: Tensor | None, cutoff: float) -> Tensor:
-        """Logits that never draw what is less than `cutoff` times as likely as the likeliest."""
+        """Logits that never sample what is less than `cutoff` times as likely as the best."""
         if not cutoff or not self.has_discrete:
             return logits
         allowed = logits if masks is None else torch.where(masks, logits, FORBIDDEN)
@@ -84,7 +86,7 @@ class ActionHead:
         self,
         logits: Tensor,
         masks: Tensor | None,
-        draw: Tensor | None,
+        uniform: Tensor | None,
         relaxation: Relaxation | None,
     ) -> Tensor:
         if not self.has_discrete:
@@ -95,8 +97,8 @@ class ActionHead:
             if kind == "box":
                 parts.append(x.tanh())
                 continue
-            if draw is not None:
-                u = draw[..., start:stop]
+            if uniform is not None:
+                u = uniform[..., start:stop]
                 x = x - (-u.log()).log() if kind == "choice" else x + u.logit()
             if masks is not None:
                 x = torch.where(masks[..., start:stop], x, FORBIDDEN)

@@ -1,11 +1,15 @@
 """Standardising a network's inputs, and normalising its hidden layers."""
 
+from collections.abc import Callable
+
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 OBSERVATION_CLIP = 10.0  # in standard deviations
 EPSILON = 1e-5
+Statistics = Callable[[np.ndarray], tuple[Tensor, Tensor]]  # of columns, pooled over their rows
 
 
 def standardize(x: Tensor, mean: Tensor, scale: Tensor) -> Tensor:

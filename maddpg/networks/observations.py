@@ -19,7 +19,7 @@ class Observations(NamedTuple):
     masks: Tensor | None = None
     member_draws: Tensor | None = None  # random, per agent and episode: picks an ensemble's member
     state: Tensor | None = None
-    acting: Tensor | None = None  # given to behaviours while they play, and in a history
+    acting: Tensor | None = None  # in play, in a history, and in a team policy's batches
     history: "History | None" = None  # what led up to each, for networks with a memory
     parts: Sequence[Part] | None = None  # in export: the entities, whose numbers are left open
     codes: Tensor | None = None  # of the entities, if a critic has worked them out already
@@ -72,7 +72,7 @@ class Place:
         )
 
     def own(self, joint: Observations) -> Observations:
-        """Each agent's own observation, and nobody else's: all that an actor is given."""
+        """Each agent's own observation, and nobody else's: all that an actor starts from."""
         if (history := joint.history) is not None:
             start = None if history.start is None else history.start[self.agents.index]
             history = history._replace(steps=self.own(history.steps), start=start)
