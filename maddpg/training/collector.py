@@ -8,18 +8,17 @@ from maddpg.acting.behaviour import LineUp
 from maddpg.acting.exploration import Slips
 from maddpg.acting.script import Rule, Scripted
 from maddpg.core.errors import EnvError
-from maddpg.core.schedules import Progress
-from maddpg.core.spaces.layout import Layout
 from maddpg.core.text import printable
 from maddpg.data.trajectory import Trajectory, Transition
 from maddpg.envs import episodes
-from maddpg.envs.config import Scenarios
 from maddpg.envs.contract import TWO_MASKS
 from maddpg.envs.costs import Meter
 from maddpg.envs.factory import blame_env
 from maddpg.envs.protocol import BatchedEnv, Observation, Severity, Step
 from maddpg.envs.scenarios import episode_ids
 from maddpg.evaluation.repeats import Starts
+from maddpg.learning.context import Context
+from maddpg.settings.config import Config
 
 
 class Collector:
@@ -28,33 +27,32 @@ class Collector:
     def __init__(
         self,
         env: BatchedEnv,
-        line_up: LineUp,
+        config: Config,
+        context: Context,
         example: Observation,
-        progress: Progress,
-        seed: int,
-        scenarios: Scenarios,
         ensembles: bool,
-        meter: Meter,
+        payers: np.ndarray,
         rule: Rule | None,
     ) -> None:
-        self.meter, self.rule = meter, rule
-        self.lesson: Slips | None = None  # while the rule plays for the learners
-        self.env, self.line_up, self.progress, self.seed = env, line_up, progress, seed
-        self.layout = layout = Layout.of(env)
-        copies, agents = env.num_envs, len(layout.names)
+        """`payers` are the agents whose costs count, and `rule` gives the expert's actions."""
+        self.meter, self.rule, layout = Meter(config.env.limits, payers), rule, context.layout
+        self.demonstration: Slips | None = None  # while the rule plays for the learners
+        self.env, self.layout, self.progress, self.seed = env, layout, context.progress, config.seed
+        self.line_up = LineUp(context.behaviours, layout, env.num_envs, context.device)
+        num_envs, agents = env.num_envs, len(layout.names)
         self.current = episodes.copy_of(example)
-        self._abandon(np.ones(copies, bool))
+        self._abandon(np.ones(num_envs, bool))
         self.started = np.zeros(1, np.int64)
-        self.log = log = episodes.EpisodeLog(layout, copies)
+        self.log = log = episodes.EpisodeLog(layout, num_envs)
         self.lengths, self.history = log.lengths, log.history
-        self.member_draws = np.zeros((copies, agents), np.int32) if ensembles else None
+        self.member_draws = np.zeros((num_envs, agents), np.int32) if ensembles else None
         # Actions that were chosen for a step that then failed are played when the run resumes.
-        self.actions = np.zeros((copies, layout.width("actions")), np.float32)
+        self.actions = np.zeros((num_envs, layout.width("actions")), np.float32)
         self.played = np.full_like(self.actions, np.nan)  # those in the environment's units
         self.chosen = np.zeros(1, bool)
-        self.scenarios, self.starts, self.logged_starts = scenarios, Starts(), Starts()
+        self.scenarios, self.starts, self.logged_starts = config.env.scenarios, Starts(), Starts()
         self._owners = layout.owners("actions")
-        seen = {n for each in line_up.behaviours if each.predictable for n in each.names}
+        seen = {n for each in context.behaviours if each.predictable for n in each.names}
         self.seen_actions = np.array([name in seen for name in layout.names])[self._owners]
         self.with_mask, self.without_mask = np.zeros((2, agents), bool)  # was ever asked to act so
         self.two_masks = np.zeros(1, bool)  # infos have forbidden more than observations
@@ -69,7 +67,7 @@ class Collector:
         return self.with_mask & ~self.without_mask & discrete
 
     def collect(self, steps: int = 1) -> tuple[Trajectory, np.ndarray]:
-        """`steps` in every copy, and the (episodes, agents) returns of the episodes that ended."""
+        """`steps` in each environment, and the (episodes, agents) returns of those that ended."""
         trajectory, finished = zip(*(self._step() for _ in range(steps)), strict=True)
         return list(trajectory), np.concatenate(finished)
 
@@ -85,13 +83,13 @@ class Collector:
                 f"{too_long} unfinished episodes were too long for their actions to be kept "
                 f"({self.history.maxlen:,} steps at most), so they start afresh on resuming."
             )
-        seated = [each.rule for each in self.line_up.behaviours if isinstance(each, Scripted)]
-        rules = [rule for rule in (*seated, self.rule) if rule and rule.remembers]
+        scripts = [each.rule for each in self.line_up.behaviours if isinstance(each, Scripted)]
+        rules = [rule for rule in (*scripts, self.rule) if rule and rule.remembers]
 
         def remind(started: np.ndarray, seen: Observation, is_last: bool) -> None:
             for rule in rules:  # an instance is not saved, so it lives its episode again
                 rule.start_episodes(started)
-                if not is_last or (self.chosen[0] and rule in seated):
+                if not is_last or (self.chosen[0] and rule in scripts):
                     rule.advise(seen)
 
         try:
@@ -119,8 +117,8 @@ class Collector:
         expert_actions = self.rule.advise(current) if self.rule else None
         if not self.chosen[0]:
             self.actions[:] = self.line_up.act(current, self.member_draws)
-            if self.lesson and expert_actions is not None:
-                self.lesson.apply(expert_actions, current.masks, self.actions)
+            if self.demonstration and expert_actions is not None:
+                self.demonstration.apply(expert_actions, current.masks, self.actions)
             self.chosen[0], self.played[:] = True, np.nan
         played = np.where(
             np.isnan(self.played), self.line_up.in_env_units(self.actions), self.played
@@ -161,25 +159,25 @@ class Collector:
         self.with_mask |= (seen.acting & np.logical_not(lacking)).any(0)
         self.without_mask |= (seen.acting & lacking).any(0)
 
-    def _abandon(self, copies: np.ndarray) -> None:
-        """Copies where nobody is present are reset before the next step."""
-        self.current.acting[copies] = False
+    def _abandon(self, envs: np.ndarray) -> None:
+        """Environments where nobody is present are reset before the next step."""
+        self.current.acting[envs] = False
         for flags in (x for x in (self.current.present, self.current.paused) if x is not None):
-            flags[copies] = False
+            flags[envs] = False
 
-    def _start_episodes(self, copies: np.ndarray) -> None:
-        numbers = self.started[0] + np.arange(len(copies))
+    def _start_episodes(self, envs: np.ndarray) -> None:
+        numbers = self.started[0] + np.arange(len(envs))
         seeds = episode_ids(self.scenarios, self.seed, "train", numbers)
         with blame_env(f"in reset() at step {self.progress.steps}"):
-            first = self.env.reset(copies, seeds)
+            first = self.env.reset(envs, seeds)
         episodes.check_finite(self.layout, first, None, f"at step {self.progress.steps}")
         self.note_masks(first)
         self.starts.add(first)
-        episodes.splice(self.current, copies, first)
+        episodes.splice(self.current, envs, first)
         if self.member_draws is not None:
-            self.member_draws[copies] = episodes.member_draws(seeds, len(self.layout.names))
-        self.log.start(copies, seeds)
-        self.started += len(copies)
-        self.line_up.start_episodes(copies)
+            self.member_draws[envs] = episodes.member_draws(seeds, len(self.layout.names))
+        self.log.start(envs, seeds)
+        self.started += len(envs)
+        self.line_up.start_episodes(envs)
         if self.rule:
-            self.rule.start_episodes(copies)
+            self.rule.start_episodes(envs)

@@ -1,12 +1,9 @@
-"""A run's evaluations: validation as it goes, and the test at its end.
+"""Playing a run's evaluation episodes, and deciding whether its policy is greedy or stochastic.
 
-Validation always plays the same few episodes and picks the best policy, so its scores flatter. The
-score that a run reports comes from episodes that had no part in that choice.
+Validation always plays the same few episodes and picks the best policy, so its scores flatter.
 """
 
 import math
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,61 +12,42 @@ from maddpg.acting.policy import Policy, forced, require_stochastic
 from maddpg.acting.policy_mapping import Seats, load_player
 from maddpg.core.errors import MaddpgError, refuse_if
 from maddpg.envs.scenarios import Split, whole_laps
-from maddpg.evaluation import trace
 from maddpg.evaluation.arena import Arena
 from maddpg.evaluation.baseline import Baseline
-from maddpg.evaluation.comparison import by_scenario, costs_of
-from maddpg.evaluation.record import Recorder
 from maddpg.evaluation.rollout import Episodes
-from maddpg.evaluation.statistics import CONCLUSIVE, estimate
+from maddpg.evaluation.statistics import CONCLUSIVE
 from maddpg.settings.config import Config, plain
 from maddpg.settings.teams import actor_networks
-from maddpg.training import overlap
 from maddpg.training.allowance import GRACE_SECONDS, Allowance
 from maddpg.training.assembly import Assembly
+from maddpg.training.run import Run
 
 FRESH = 3  # test episodes for each validation episode
-FEWEST = 2  # that still give an interval
 RANDOM_SHARE = 0.1  # of `train.max_seconds`, for random play at the start
 DOUBT, MORE_STEPS = 2, 0.5  # standard errors from a bound, and the share of `train.eval_every`
-VALIDATING, TESTING = 0.25, 0.55  # of `train.eval_share`
+VALIDATING = 0.25  # of `train.eval_share`
 LIMIT_SHARE, LIMIT_STEPS = 0.2, 2000  # of the run, and at least, for a test that checks limits
 UNKNOWN_EXCESS = 1e9  # of a cost that is missing or infinite in some episodes
 OWN_TERMS = ("eval_kwargs", "baseline")
-LAST_SECONDS = 1  # for the test, even if a long round of updates has used up its time
 
 
 class Validation(NamedTuple):
-    draws: bool  # the way of playing that won
+    samples: bool  # stochastic play won
     played: Episodes
     scores: np.ndarray
     costs: dict[str, float]  # means, over as many episodes as it took to check the limits
     excess: float  # over the limits, as a sum of shares; 0 if all are kept
 
 
-class Test(NamedTuple):
-    scores: np.ndarray
-    random_scores: np.ndarray | None  # on the same episodes
-    result: dict[str, Any]  # all that a summary says of them
-
-
 class Evaluator:
     """Under `train.max_seconds` it plays only as many episodes as there is time for."""
 
-    def __init__(
-        self,
-        config: Config,
-        parts: Assembly,
-        baseline: Baseline | None,
-        arena: Arena,
-        allowance: Allowance,
-        warn: Callable[[str, str], None],
-    ) -> None:
-        self.config, self.parts, self.baseline = config, parts, baseline
-        self.arena, self.allowance, self._warn = arena, allowance, warn
+    def __init__(self, run: Run, baseline: Baseline | None, arena: Arena) -> None:
+        config, parts = self.config, self.parts = run.config, run.parts
+        self.run, self.baseline, self.arena, self.allowance = run, baseline, arena, Allowance(run)
         self.count = arena.count * parts.can_play  # the episodes of a validation
         self._baseline_played: Episodes | None = None  # in validation
-        self._validation_starts = np.zeros(0)
+        self.validation_starts = np.zeros(0)  # their first observations, as `Starts` has them
         self.terms: list = [self.count, config.train.eval_sample, config.train.eval_opponent]
         if own := {k: x for k, x in plain(config)["train"].items() if k in OWN_TERMS and x}:
             self.terms.append(own)
@@ -84,16 +62,22 @@ class Evaluator:
         self._ways = [False, True] if self._sample is None else [self._sample]
         # Until validation has spoken, choices that were learned as samples stay so. So do all on
         # a small budget, where it may never speak: untried, the greedy ones can jam for good.
-        drawn = ("everything", "choices") if config.train.eval_share else ("everything",)
-        self.first_guess = any(
-            a.architecture.draws in drawn and a.head.has_discrete for a in actors
+        sampled = ("everything", "choices") if config.train.eval_share else ("everything",)
+        run.state.draws = any(
+            a.architecture.draws in sampled and a.head.has_discrete for a in actors
         )
 
-    def as_scored(self, policy: Policy, draws: bool | None = None) -> Policy:
-        """`policy` with how it plays. `draws` is what validation found; None keeps its own way."""
+    def policy(self) -> Policy:
+        """The run's, as it now is."""
+        with self.run.aside():  # copying a user's network builds one
+            policy = self.parts.policy(plain(self.config.env))
+        return self.as_scored(policy, self.run.state.draws)
+
+    def as_scored(self, policy: Policy, samples: bool | None = None) -> Policy:
+        """`policy` with how it plays. `samples` is what validation found; None keeps its way."""
         parts, agents = self.parts, self.parts.context.layout.agents
-        if (draws := draws if self._sample is None else self._sample) is not None:
-            policy = forced(policy, draws)
+        if (samples := samples if self._sample is None else self._sample) is not None:
+            policy = forced(policy, samples)
         frozen = {n: p for n, p in parts.opponents.items() if isinstance(p, Policy)}
         names = np.array([agent.name for agent in agents])
         discrete = [not agent.action.continuous.all() for agent in agents]
@@ -118,11 +102,11 @@ class Evaluator:
     def reserve(self) -> float:
         """The seconds to keep for the last validation and the test."""
         sides = 2 + bool(self.baseline)
-        return self.allowance.reserve(len(self._ways) * self.count + sides * self._tested())
+        return self.allowance.reserve(len(self._ways) * self.count + sides * self.test_episodes())
 
     def random_scores(self) -> list[float]:
         """On the episodes of validation, or on none if they would take too long."""
-        played = self._play([self._side(None)], seconds=RANDOM_SHARE * self.allowance.seconds)
+        played = self.play([self.side(None)], seconds=RANDOM_SHARE * self.allowance.seconds)
         return self.parts.score(played[0].returns).tolist() if played else []
 
     def validate(self, policy: Policy, last: bool) -> Validation | None:
@@ -131,24 +115,23 @@ class Evaluator:
         room = max(allowance.left, GRACE_SECONDS) / 2 if last else allowance.left - self.reserve()
         if not self.count or allowance.cost(len(self._ways) * self.count) > room:
             return None
-        pupil = self.parts.pretraining  # its clone is kept as the best until that is beaten
-        is_first = not self.parts.context.progress.steps or (
-            pupil and pupil.stage.first_scores is None
-        )
+        pretraining = self.parts.pretraining  # its clone is kept as the best until that is beaten
+        is_clone = pretraining and pretraining.stage.first_scores is None
+        is_first = is_clone or not self.run.progress.steps
         if not is_first and self._validated() > allowance.by_steps(1):
             return None
-        for draws in self._ways:
-            if not (played := self._play([side := self._side(forced(policy, draws))])):
+        for samples in self._ways:
+            if not (played := self.play([side := self.side(forced(policy, samples))])):
                 return None
-            costs, excess = self._costs(side, played[0], allowance.clock() + room / 4)
+            costs, excess = self._costs(side, played[0], self.run.clock() + room / 4)
             scores = self.parts.score(played[0].returns)
-            tried.append(Validation(draws, played[0], scores, costs, excess))
+            tried.append(Validation(samples, played[0], scores, costs, excess))
         # Luck cancels in pairs, and a lead within what is left of it is none.
         gains = tried[-1].scores - tried[0].scores
-        better = tried[-1 if gains.mean() > gains.std() / len(gains) ** 0.5 else 0]
+        better = tried[-1 if gains.mean() > standard_error(gains) else 0]
         chosen = min(better, *tried, key=lambda each: each.excess)
-        self._check_ends(chosen.played)
-        self._validation_starts = chosen.played.starts[:, 1]
+        self.check_ends(chosen.played)
+        self.validation_starts = chosen.played.starts[:, 1]
         return chosen
 
     def baseline_scores(self, policy: Policy) -> np.ndarray | None:
@@ -156,7 +139,10 @@ class Evaluator:
         if not (baseline := self.baseline):
             return None
         if not (played := self._baseline_played):
-            if not (found := self._play([self._side(policy, baseline)])) or not self._has_played():
+            if (
+                not (found := self.play([self.side(policy, baseline)]))
+                or not self.baseline_has_played()
+            ):
                 return None
             played = found[0]
         others = {*self.parts.context.layout.names} - {*baseline.names, *self.parts.opponents}
@@ -166,56 +152,17 @@ class Evaluator:
 
     def try_baseline(self, policy: Policy) -> None:
         """For one step, so that a fault in it shows at once."""
-        self._play([self._side(policy, self.baseline)], seconds=-math.inf)
+        self.play([self.side(policy, self.baseline)], seconds=-math.inf)
 
     def duel(self, policy: Policy, rivals: Seats) -> np.ndarray | None:
         """The scores of validation's episodes with these `rivals`. None, if there is no time."""
         if self.allowance.cost(self.count) > self.allowance.left - self.reserve():
             return None
-        side = {"seats": {**self._side(policy)["seats"], **rivals}}
-        played = self._play([side], seconds=self.allowance.left)
+        side = {"seats": {**self.side(policy)["seats"], **rivals}}
+        played = self.play([side], seconds=self.allowance.left)
         return self.parts.score(played[0].returns) if played else None
 
-    def test(self, policy: Policy, folder: Path) -> Test | None:
-        """The final score. `folder` keeps the baseline's trace."""
-        allowance, score, arena = self.allowance, self.parts.score, self.arena
-        recorder, sides = Recorder(arena.layout, 1, observations=False), [self._side(policy)]
-        if self.baseline:
-            sides.append(self._side(policy, self.baseline) | {"recorder": recorder})
-        count = self._tested()
-        if not arena.task.scenarios.test:  # a list that the user gave is played whole
-            wanted = min((len(sides) + 1) * count, allowance.by_steps(TESTING))
-            count = allowance.in_time(wanted, max(allowance.left, LAST_SECONDS)) // (len(sides) + 1)
-            count -= count % self.count if count > self.count else 0  # copies play in whole waves
-            count = whole_laps(arena.task.scenarios, "test", max(count, FEWEST))
-        (folder / trace.KEPT).unlink(missing_ok=True)
-        if not (played := self._play(sides, "test", count)):
-            return None
-        own, ids = played[0], arena.ids("test", count)
-        theirs = played[1] if self.baseline and self._has_played() else None
-        self._check_ends(own)
-        for name in self.parts.collector.meter.costs:  # some report a cost only when it is not 0
-            own.costs.setdefault(name, np.zeros_like(own.returns))
-        result: dict[str, Any] = estimate(score(own.returns), own.units) | {"episodes": count}
-        result |= {"distinct": own.distinct, "cut_off": own.cut_off}
-        result["costs"] = costs_of(own, ids, score, self.config.env.limits)
-        result["shared"] = overlap.describe(
-            self.config, arena, own, self.parts.collector, self._validation_starts
-        )
-        if arena.task.scenarios.test:
-            result["scenarios"] = by_scenario(arena.task.scenarios, ids, score, own, theirs)
-        if self.baseline and theirs:
-            paired = arena.are_paired(own, theirs)
-            result["baseline"] = self.baseline.beside(own, theirs, score, paired)
-            course = trace.trace_of(recorder, arena.teams[self.parts.scored_team])
-            kept = trace.Kept(self.baseline.name, int(ids[0]), trace.task_of(arena.task), course)
-            kept.save(folder)
-        random = self._play([self._side(None)], "test", count)
-        random_scores = score(random[0].returns) if random else None
-        result["random"] = None if random_scores is None else float(random_scores.mean())
-        return Test(score(own.returns), random_scores, result)
-
-    def _has_played(self) -> bool:
+    def baseline_has_played(self) -> bool:
         if self.baseline and not self.baseline.has_played:
             refuse_if(self.config.train.baseline, "train.baseline acts for no agent of the team.")
             self.baseline = None  # `init` is a rule for another team
@@ -232,12 +179,12 @@ class Evaluator:
 
         def in_doubt(name: str) -> bool:
             x = spent[name]
-            return np.isfinite(x).all() and abs(x.mean() - limits[name]) < DOUBT * _error(x)
+            return np.isfinite(x).all() and abs(x.mean() - limits[name]) < DOUBT * standard_error(x)
 
         while (len(rounds) + 1) * self.count <= room and any(map(in_doubt, limits.keys() & spent)):
-            first, seconds = len(rounds) * self.count, deadline - self.allowance.clock()
+            first, seconds = len(rounds) * self.count, deadline - self.run.clock()
             repeats = np.isin(self.arena.ids(first=first), self.arena.ids()).all()
-            if repeats or not (more := self._play([side], first=first, seconds=seconds)):
+            if repeats or not (more := self.play([side], first=first, seconds=seconds)):
                 break
             rounds += more
             spent = Episodes.joined(rounds).spent(members, limits)
@@ -251,9 +198,9 @@ class Evaluator:
         )
         return means, min(sum(shares), UNKNOWN_EXCESS)
 
-    def _check_ends(self, played: Episodes) -> None:
+    def check_ends(self, played: Episodes) -> None:
         if played.cut_off:
-            self._warn(
+            self.run.warn(
                 "cut_off",
                 f"{played.cut_off} of {len(played.lengths)} evaluation episodes were cut off at "
                 f"{self.arena.max_steps:,} steps, so their scores are of that many steps, and bear "
@@ -264,7 +211,7 @@ class Evaluator:
         """The episodes of a validation, with those against two snapshots."""
         return self.count * (len(self._ways) + 4 * bool(self.parts.rivals))
 
-    def _tested(self) -> int:
+    def test_episodes(self) -> int:
         """The episodes of the test, if there is room. It takes many to show that a limit holds."""
         train, count = self.config.train, FRESH * self.config.train.eval_episodes
         if self.config.env.limits:
@@ -272,12 +219,12 @@ class Evaluator:
             count = max(count, min(CONCLUSIVE, int(steps / self.allowance.mean_length())))
         return whole_laps(self.arena.task.scenarios, "test", count)
 
-    def _side(self, policy: Policy | None, baseline: Baseline | None = None) -> dict[str, Any]:
+    def side(self, policy: Policy | None, baseline: Baseline | None = None) -> dict[str, Any]:
         """`policy` plays for those who learn."""
         seats = dict.fromkeys(self.parts.context.layout.names, policy) | self.parts.opponents
         return baseline.line_up(seats) if baseline else {"seats": seats}
 
-    def _play(
+    def play(
         self,
         sides: list[dict[str, Any]],
         split: Split = "validation",
@@ -287,14 +234,13 @@ class Evaluator:
     ) -> list[Episodes]:
         """For each side. Empty, if the time runs out first."""
         ids = self.arena.ids(split, count, first)
-        with self.allowance.timing(
-            len(ids) * len(sides), self.arena.copies(len(ids)), seconds
-        ) as on_step:
+        episodes, num_envs = len(ids) * len(sides), self.arena.copies(len(ids))
+        with self.allowance.timing(episodes, num_envs, seconds) as on_step:
             return self.arena.both(ids, *(side | {"on_step": on_step} for side in sides))
         return []
 
 
-def _error(values: np.ndarray) -> float:
+def standard_error(values: np.ndarray) -> float:
     return values.std() / len(values) ** 0.5
 
 
@@ -305,8 +251,7 @@ def find_baseline(config: Config, parts: Assembly) -> Baseline | None:
             player = load_player(given, "train.baseline", actor_networks(config))
             return Baseline(given, player, names, layout)
         except MaddpgError as error:
-            raise MaddpgError(
-                f"train.baseline: {str(error).removeprefix('train.baseline: ')}"
-            ) from error
+            reason = str(error).removeprefix("train.baseline: ")
+            raise MaddpgError(f"train.baseline: {reason}") from error
     rule = parts.collector.rule
     return Baseline(config.init, rule.script, names, layout, rule.names) if rule else None

@@ -3,18 +3,17 @@
 docs/troubleshooting.md gives the rules in words.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from maddpg.core.errors import EnvError
-from maddpg.envs.config import EnvConfig
 from maddpg.envs.teams import is_zero_sum, opposition
 from maddpg.learning.algorithm import Algorithm
 from maddpg.settings.config import Config
 from maddpg.training.assembly import Assembly
-from maddpg.training.run_state import RunState
+from maddpg.training.run import Run
 
 PATIENCE = 3  # records or validations in a row, so that a passing dip stays quiet
 SATURATED = 0.85  # of Box actions, at a bound
@@ -24,14 +23,9 @@ FEWEST_EPISODES = 5  # that can tell a policy from random play
 
 
 class Health:
-    def __init__(
-        self,
-        algorithms: Sequence[Algorithm],
-        env: EnvConfig,
-        run_state: RunState,
-        warn: Callable[[str, str], None],
-    ) -> None:
-        self.algorithms, self.env, self.run_state, self.warn = algorithms, env, run_state, warn
+    def __init__(self, run: Run) -> None:
+        self.run, self.state, self.warn, self.env = run, run.state, run.warn, run.config.env
+        self.algorithms = list(run.parts.algorithms.values())
 
     def check_record(self, record: Mapping[str, Any]) -> None:
         for algorithm in self.algorithms:
@@ -52,28 +46,31 @@ class Health:
                     f"rewards allow {limit:.3g}. Try {_times(algorithm, 'critic_lr', 0.3)}.",
                 )
 
-    def check_returns(self, ended: range, recent: np.ndarray) -> None:
-        """Stop if rivals are scored as one team, and warn if they may be.
+    def check_episodes(self, ended: range, recent: np.ndarray) -> None:
+        """`ended` numbers the episodes whose returns have just been added to `recent`."""
+        self._check_teams(ended, recent)
+        if ended[-1] >= 2 * self.env.num_envs:
+            self._check_reported()
 
-        `ended` numbers the episodes that have just been added to `recent`.
-        """
+    def _check_teams(self, ended: range, recent: np.ndarray) -> None:
+        """Stop if rivals are scored as one team, and warn if they may be."""
         context, env = self.algorithms[0].context, self.env
         # The first episodes to end are the shortest, and skilled teammates may share a fixed prize.
         typical = max(50, 2 * env.num_envs) in ended and not context.warm_start
         if not (typical or any(n in (12, 25, 50) or n % 100 == 0 for n in ended)):
             return
         certain = not env.teams and is_zero_sum(recent)
-        if not (certain or typical) or "opposed" in self.run_state.warnings:
+        if not (certain or typical) or "opposed" in self.state.warnings:
             return
         if found := opposition(context.teams, context.layout.names, recent):
             if not certain:
                 return self.warn("opposed", found)
-            self.run_state.warnings["opposed"] = found
+            self.state.warnings["opposed"] = found
             raise EnvError(f'{found} If one team is meant, say so: "env.teams.all=[*]"')
 
-    def check_reported(self, unreported: Sequence[str]) -> None:
-        if not unreported:
-            self.run_state.warnings.pop("unreported", None)  # it was rare
+    def _check_reported(self) -> None:
+        if not (unreported := self.run.parts.collector.meter.unreported):
+            self.run.withdraw("unreported")  # it was rare
             return
         self.warn(
             "unreported",
@@ -81,14 +78,13 @@ class Health:
             f"or metric. Give it at each step as infos[agent]['cost'] = {{'{unreported[0]}': x}}.",
         )
 
-    def check_end(self, can_play: bool, unreported: Sequence[str]) -> None:
-        self.check_reported(unreported)
-        if not can_play:
+    def check_end(self) -> None:
+        self._check_reported()
+        if not self.run.parts.can_play:
             self.warn("no_simulator", "The policy has no score: the environment has spaces alone.")
-        self.run_state.warnings.pop("no_update", None)  # from before a resume
-        if idle := [
-            a.names[0] for a in self.algorithms if not (a.updates[0] or a.context.imitates)
-        ]:
+        self.run.withdraw("no_update")
+        idle = [each.names[0] for each in self.algorithms if not each.updates[0]]
+        if idle and not self.run.parts.pretraining:
             self.warn(
                 "no_update",
                 f"The run ended before the first update of '{idle[0]}', so its team has learned "
@@ -97,7 +93,7 @@ class Health:
 
     def check_validation(self, score: float) -> None:
         """Has it lost over half of a clear lead over random play?"""
-        random, peak = np.array(self.run_state.random_scores or []), self.run_state.best_score
+        random, peak = np.array(self.state.random_scores or []), self.state.best_score
         if not (len(random) and self._is_alone()) or peak is None:
             return
         lead = peak - random.mean()
@@ -112,14 +108,14 @@ class Health:
         self, scores: np.ndarray, random: np.ndarray | None, costs: Mapping[str, Any]
     ) -> None:
         """`random` play had the same episodes, so luck cancels in pairs."""
-        self.run_state.warnings.pop("limits", None)  # from before a resume
+        self.run.withdraw("limits")
         if over := [f"env.limits.{name}" for name, cost in costs.items() if _is_over(cost)]:
             self.warn("limits", f"The mean cost of the test episodes is over {', '.join(over)}.")
         if random is None or not self._is_alone() or len(scores) < FEWEST_EPISODES:
             return
         gains, algorithm = scores - random, self.algorithms[0]
         if gains.mean() > 2 * gains.std(ddof=1) / len(gains) ** 0.5:
-            self.run_state.warnings.pop("random", None)  # from before a resume
+            self.run.withdraw("random")
         else:
             self.warn(
                 "random",
@@ -133,14 +129,14 @@ class Health:
         return len(self.algorithms) == 1 and not self.env.limits
 
     def _persists(self, kind: str, holds: bool) -> bool:
-        streaks = self.run_state.streaks
+        streaks = self.state.streaks
         streaks[kind] = streaks.get(kind, 0) + 1 if holds else 0
         return streaks[kind] >= PATIENCE
 
 
 def too_short(config: Config, parts: Assembly) -> str | None:
     """A warning, if it is plain at the start that the run will end before it learns."""
-    for algorithm in () if parts.context.imitates else parts.algorithms.values():
+    for algorithm in () if parts.pretraining else parts.algorithms.values():
         key, steps = algorithm.first_update()
         if steps > config.train.steps:
             return (

@@ -84,7 +84,7 @@ def test_straying_by_hand():
     )
 
 
-def test_a_dip_in_validation_tightens_the_pull_and_luck_does_not():
+def test_a_dip_in_validation_raises_the_cloning_weight_and_luck_does_not():
     own = build(Aim, {"init": rule}).pretraining
     progress = own.context.progress
     progress.steps, progress.spent = 1, 0.5
@@ -188,16 +188,16 @@ def test_spaces_alone_give_a_policy_with_no_score(capsys):
         maddpg.train(OneAgent, 10, quiet=True)
 
 
-@pytest.mark.parametrize("stage", ["wants_lesson", "_copy", "_study"])
+@pytest.mark.parametrize("stage", ["wants_demonstrations", "_clone", "_pretrain"])
 def test_it_resumes_exactly_from_each_stage_and_opens_nothing_unasked(stage, monkeypatch):
-    init = record(rule, 10) if stage == "_study" else rule
+    init = record(rule, 10) if stage == "_pretrain" else rule
     keys = {"train.log_every": 16, "agent.hidden": [8], "agent.warmup_steps": 16}
     whole = quick_train(Aim, 48, keys, init=init).run_dir
     method, calls = getattr(Pretraining, stage), []
 
     def stop_once(*arguments):
         calls.append(stage)
-        if len(calls) == 1 + (stage != "_study"):
+        if len(calls) == 1 + (stage != "_pretrain"):
             signal.raise_signal(signal.SIGINT)
         return method(*arguments)
 

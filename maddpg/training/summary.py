@@ -1,4 +1,4 @@
-"""The terms on which a run is scored: in words, and as the `evaluate` keys that repeat them."""
+"""A run's results, and the terms of its score: in words, and as keys for `evaluate`."""
 
 from typing import Any
 
@@ -9,8 +9,42 @@ from maddpg.core.code import short_name
 from maddpg.core.user_code import name_of
 from maddpg.envs.factory import why_not_vectorized
 from maddpg.evaluation.arena import Arena, copies_for
+from maddpg.runs.folder import versions
 from maddpg.settings.config import Config, plain
 from maddpg.training.assembly import Assembly
+from maddpg.training.evaluator import Evaluator
+from maddpg.training.run import Run
+
+
+def summarise(run: Run, evaluator: Evaluator) -> dict[str, Any]:
+    config, parts, state = run.config, run.parts, run.state
+    current = state.scored == run.progress.steps and state.judged_by == evaluator.terms
+    final = (state.final if current else None) or {}
+    baseline = final.get("baseline")
+    return {
+        **({"random_score": final["random"]} if final else {}),
+        "eval_score": final.get("mean"),
+        "eval_interval": [final["low"], final["high"]] if final else None,
+        "eval_episodes": final.get("episodes", 0),
+        "eval_distinct_episodes": final.get("distinct", 0),
+        "eval_cut_off": final.get("cut_off", 0),
+        "scenarios": final.get("scenarios", []),
+        "baseline_score": baseline and baseline["baseline"],
+        "baseline": baseline,
+        "costs": final.get("costs", {}),
+        "can_play": parts.can_play,
+        "best_eval_score": state.best_score,
+        "best_eval_excess": state.best_excess,
+        "last_eval_score": state.last_score,
+        "score_meaning": score_meaning(config, parts),
+        "scored_with": scored_with(config, parts, evaluator.arena, final.get("episodes", 0)),
+        "scored_since": run.scored_since,
+        "warnings": list(state.warnings.values()),
+        "solved_episode": state.solved_episode,
+        "solved_seconds": state.solved_seconds,
+        "device": str(parts.context.device),
+        "versions": versions(),
+    }
 
 
 def score_meaning(config: Config, parts: Assembly) -> str:
@@ -36,8 +70,8 @@ def scored_with(config: Config, parts: Assembly, arena: Arena, episodes: int) ->
     if config.env.vectorized and why_not_vectorized(config.env) is None:
         keys["env.vectorized"] = True
     if episodes:  # a network's rounding may depend on the size of its batch
-        copies = copies_for(arena.task, min(episodes, arena.count))
-        keys |= {"env.num_envs": copies} if copies != copies_for(arena.task, episodes) else {}
+        num_envs = copies_for(arena.task, min(episodes, arena.count))
+        keys |= {"env.num_envs": num_envs} if num_envs != copies_for(arena.task, episodes) else {}
     sources = {
         name: RANDOM if player is None else _reference(config, parts, name) or name_of(player)
         for name, player in parts.opponents.items()
