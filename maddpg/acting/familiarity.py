@@ -95,8 +95,8 @@ def range_of(actor: Actor) -> InputRange:
                     low[leaf.columns], high[leaf.columns] = space.low.ravel(), space.high.ravel()
             low, high = np.clip([low, high], -LARGEST, LARGEST)
             usual = np.clip(0, low, high)
-        values = torch.from_numpy(np.float32([low, high, usual, np.full_like(low, LARGEST)]))
-        guess.values[row][:, slots[slots >= 0]] = values[:, slots >= 0]
+        values = np.array([low, high, usual, np.full_like(low, LARGEST)])
+        guess.values[row].numpy()[:, slots[slots >= 0]] = values[:, slots >= 0]
     return guess
 
 

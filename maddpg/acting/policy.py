@@ -189,7 +189,8 @@ class Policy:
         return actions
 
     def _fall_back(self, script: Script, envs: list[ByAgent], infos: list[ByAgent]) -> Outputs:
-        flags, rules, ruled = self._familiarity.of_observations(envs), self._inference.rules, {}
+        flags, rules = self._familiarity.of_observations(envs), self._inference.rules
+        ruled = Outputs()
         for env, seen in ((env, seen) for env, seen in enumerate(envs) if seen):
             agents = {key: self._lookup.agent(str(key)) for key in seen}
             wanted = [key for key in seen if not flags[env][key]]

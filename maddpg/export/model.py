@@ -113,7 +113,8 @@ class Deployed(nn.Module):
         if size:
             familiar = familiar & all_of((memory := rows[self.memory_input]).abs() < torch.inf)
             carry[MEMORY] = _bounded(memory, 1).reshape(batch, -1, size).transpose(0, 1)
-        noise = self.noise and self.noise(torch.zeros(2, *own.features.shape[:2], actor.head.width))
+        shape = 2, *own.features.shape[:2], actor.head.width
+        noise = None if self.noise is None else self.noise(torch.zeros(shape))
 
         def choose(logits: Tensor) -> Tensor:
             """What later agents see of an action. As in training, a fixed bit is 0 there."""

@@ -242,5 +242,6 @@ def test_an_older_run_resumes_to_the_range_of_all_its_steps():
 
 def test_the_shipped_policy_knows_its_court():
     policy = Policy.load("pretrained/tennis", fallback=lambda seen: dict.fromkeys(seen, (0, 0)))
+    assert policy._actors[0].range is not None
     assert share_familiar(policy, maddpg.envs.make("tennis"), 1) >= 0.99
     assert not policy.act({"player_1": np.full(24, -9999, np.float32)})["player_1"].any()

@@ -13,7 +13,8 @@ from onnxruntime import InferenceSession
 import maddpg
 from maddpg import MaddpgError, Policy
 from maddpg.algorithms.mappo import Mappo
-from maddpg.core.spaces.layout import Agent
+from maddpg.core.spaces.layout import Agent, Layout
+from maddpg.envs.protocol import Observation
 from maddpg.networks import catalogue
 from maddpg.networks.actor import Architecture
 from tests import probes
@@ -140,6 +141,9 @@ def test_one_faulty_observation_hands_the_whole_team_to_the_fallback():
     seen = {"a": GOALS[0], "b": GOALS[1] - 9999}
     assert policy.familiar(seen) == {"a": False, "b": False}
     assert policy.act(seen)["a"].tolist() == [0, 1] and policy.fallbacks == 2
+    rows = Observation(np.tile(np.r_[seen["a"], seen["b"]], (2, 1)), np.bool_([[1, 1], [1, 0]]))
+    flags = policy._familiar_rows(rows, Layout(policy._actors[0].agents))
+    assert flags.tolist() == [[False, False], [True, True]]
 
 
 @pytest.mark.slow
@@ -151,15 +155,8 @@ def test_an_exported_team_has_memories_masks_samples_and_absent_agents(kind, dra
     _, model = exported("policy", kind)
     feed = {"observation": GOALS[None].copy(), "memory": np.zeros((1, 3, 4), np.float32)}
     feed["observation"][0, 0] = np.nan
-    *_, box, memory, familiar = (
-        x
-        for x, port in zip(
-            model.run(None, feed | {"acting": np.array([[False, True, True]])}),
-            model.get_outputs(),
-            strict=True,
-        )
-        if port.name != "probabilities"
-    )
+    feed["acting"] = np.array([[False, True, True]])
+    box, memory, familiar = model.run(["action.2", "next_memory", "familiar"], feed)
     expected = policy.act({"b": GOALS[1], "c": GOALS[2]})
     assert familiar.all() and memory[0].any(1).tolist() == [False, True, True]
     assert draws or box[0, 2] == pytest.approx(expected["c"][2], abs=1e-5)
