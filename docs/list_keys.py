@@ -32,9 +32,9 @@ An algorithm's name stands for its presets too: `maddpg` for `ddpg`, `matd3` and
 AUTOMATIC = """# Automatic choices
 
 `python docs/list_keys.py` writes this page from the table in `maddpg/core/automatic.py`. A rule sets only keys that you and your presets left alone, and a later row wins.
-A key that you set changes no other, except where the last column lists it. The clock and the task's name decide nothing.
+A key that you set changes no other, except as these tables say. The clock and the task's name decide nothing.
 
-Steps count as *expensive* if episodes take 90 steps or more, and the budget is under 20,000 steps or 20 episodes. `train.max_seconds` counts as 3,300 steps a second.
+The *budget* is `train.steps`, or `train.max_seconds` at 3,300 steps a second if that is less. Steps count as *expensive* if episodes take 90 steps or more, and the budget is under 20,000 steps or 20 episodes.
 Episodes *vary in length* once more than two of them, and about one in twenty, differ from the rest.
 """  # noqa: E501
 SHORTHANDS = {"the budget": BUDGET, "the teams": TEAMS}
@@ -153,9 +153,15 @@ def rule_row(rule: Rule) -> list[str]:
 
 def automatic_page() -> str:
     columns = ["Chosen for", "When", "Sets", "Why", "Depends on"]
-    before = [rule_row(rule) for rule in RULES if rule.stage != Stage.TRAINING]
-    during = [rule_row(rule)[1:4] for rule in RULES if rule.stage == Stage.TRAINING]
-    tables = table("Before a run", columns, before), table("During a run", columns[1:4], during)
+    parts = {
+        "Before a run": ((Stage.SETTINGS, Stage.PROBE, Stage.SPACES), slice(0, 5)),
+        "Keys that others define": ((Stage.DEFINITION,), slice(1, 5)),
+        "During a run": ((Stage.TRAINING,), slice(1, 4)),
+    }
+    tables = (
+        table(title, columns[shown], [rule_row(r)[shown] for r in RULES if r.stage in stages])
+        for title, (stages, shown) in parts.items()
+    )
     return "\n".join([AUTOMATIC, *tables])
 
 

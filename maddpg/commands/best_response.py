@@ -1,8 +1,8 @@
 """How much a best reply gains against the teams of a run.
 
-For a small two-player zero-sum OpenSpiel game the figure is exact. Otherwise it freezes one team
+For a small two-player zero-sum OpenSpiel game the result is exact. Otherwise it freezes one team
 and trains a fresh opponent, whose gain over the run's own is a lower bound. Any key but run=,
-team=, out= and env.* asks for that training, beside the exact figure.
+team=, out= and env.* asks for that training, beside the exact result.
 
 Examples
   maddpg best_response run=runs/kuhn

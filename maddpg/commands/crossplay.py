@@ -11,12 +11,12 @@ Examples
 Keys
   runs=          run folders, policy folders or random. One run alone stands for its
                  snapshots, and so does RUN/policies in a list.
-  episodes=100   seed=0   Every line-up plays the same episodes.
+  episodes=100   seed=0   Every pairing plays the same episodes.
   out=DIR        the folder for crossplay.png, crossplay.csv and crossplay.json
-  sample=        true makes stochastic policies draw, false take the likeliest. Unset: as saved
+  sample=        true plays stochastically, and false greedily. Unset: as saved
   max_steps=     cut off longer episodes (10000, or env.max_steps if that is more)
   env.*          change the environment. If it is your own code, confirm it with env.id=
-                 Runs that trained on a vectorized copy play on it, unless env.vectorized=false.
+                 Runs that trained on a vectorized task play on it, unless env.vectorized=false.
   agent.actor_network=   the module of your own that a policy was trained with
 """
 

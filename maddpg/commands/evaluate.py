@@ -12,9 +12,9 @@ Examples
 
 Keys
   run=           a run folder, a policy folder, pretrained/tennis, random or file.py:script
-  episodes=100   seed=0   One seed gives the same episodes for every line-up.
+  episodes=100   seed=0   One seed gives the same episodes whoever plays.
   split=         train, validation or test: the episodes of a run, or that list of env.scenarios
-  sample=        true draws the actions, false takes the likeliest; by default, as saved
+  sample=        true plays stochastically, and false greedily. Unset: as saved
   seats.NAME=    who plays a team or an agent: any of the same
   out=FILE       write the result as JSON
   baseline=      a script or a run that plays the same episodes, for a paired comparison

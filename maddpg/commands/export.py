@@ -9,7 +9,7 @@ Examples
 Keys
   run=      a run folder, a policy folder, or pretrained/tennis
   out=DIR   the folder for AGENT.onnx and manifest.json, which lists their inputs and outputs
-  sample=   true makes stochastic actors draw, and false take the likeliest. Unset: as saved
+  sample=   true exports stochastic actors, and false greedy ones. Unset: as saved
   agent.actor_network=   the module of your own that a policy was trained with
 """
 

@@ -28,7 +28,7 @@ Common keys
   agent.memory=gru  agent.encoder=entities  agent.mixer=sum  agent.curiosity=1
   agent.algorithm=file.py:Class  train.callbacks=[file.py:name]  teams.NAME.script=file.py:name
 
-`--cfg job` prints every key that the run uses. `--config-dir DIR` adds your own presets.
+`--cfg job` prints the final value of every key in use. `--config-dir DIR` adds your own presets.
 """
 
 import signal

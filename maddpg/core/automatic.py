@@ -28,13 +28,13 @@ EAGER_STEPS, LATER_EVERY = 5000, 4  # of update_every=auto
 
 
 class Stage(IntEnum):
-    """What must be known before a rule can be decided."""
+    """When a rule is decided. settings/choosing.py applies those of the first three."""
 
     SETTINGS = 0
     PROBE = 1
     SPACES = 2
-    DEFINITION = 3  # settings/layers.py applies these while it merges the layers
-    TRAINING = 4  # the learner and the trainer apply these
+    DEFINITION = 3
+    TRAINING = 4
 
 
 @dataclass
@@ -113,6 +113,17 @@ class Rule(NamedTuple):
     follows: Sequence[str] = ()  # patterns of the keys whose values it depends on
 
 
+def _defined(sets: dict[str, str], when: str, why: str, follows: Sequence[str] = ()) -> Rule:
+    """A key that another defines, as the layers are merged in settings/."""
+    formulas = {key: Formula(text) for key, text in sets.items()}
+    return Rule("", Stage.DEFINITION, when, formulas, why, follows=follows)
+
+
+def _auto(key: str, becomes: str, why: str, when: str = "auto") -> Rule:
+    """What is decided as a run goes on, by the functions below or where the key is read."""
+    return Rule("", Stage.TRAINING, when, {key: Formula(becomes)}, why)
+
+
 def _parallel(run: Run, wanted: int) -> int:
     return max(wanted, run["env.workers"], 1)
 
@@ -136,7 +147,7 @@ def _first_update(key: str, parts: int, parts_if_expensive: int) -> Formula:
         return min(run[key], max(share, FIRST_UPDATE))
 
     shares = f"1/{parts} of the budget, or 1/{parts_if_expensive} if steps are expensive"
-    return Formula(f"at most {shares}, and at least {FIRST_UPDATE}", value)
+    return Formula(f"cut to {shares}, but not below {FIRST_UPDATE}", value)
 
 
 def _suits_invariant_critic(run: Run) -> bool:
@@ -260,7 +271,7 @@ RULES = [
         holds=lambda run: run.expensive,
         sets={
             "env.num_envs": Formula("2, or `env.workers`", lambda run: _parallel(run, 2)),
-            "train.eval_episodes": Formula("500 steps' worth, at least 2", _validation_episodes),
+            "train.eval_episodes": Formula("those in 500 steps, at least 2", _validation_episodes),
             "train.log_every": Formula(
                 f"100 under {SMALL_BUDGET:,} steps",
                 lambda run: 100 if run.steps < SMALL_BUDGET else run["train.log_every"],
@@ -280,7 +291,7 @@ RULES = [
         ),
         sets={
             "train.eval_share": Formula(
-                "3,000 steps' worth, from 0.1 to 1",
+                "3,000 / the budget, from 0.1 to 1",
                 lambda run: min(max(round(3000 / run.steps, 1), 0.1), 1.0),
             )
         },
@@ -426,173 +437,95 @@ RULES = [
         },
         why="It must fit in memory.",
     ),
-    Rule(
-        "critics like the actors",
-        Stage.DEFINITION,
+    _defined(
+        {"agent.critic_hidden": "the same"},
         when="`agent.hidden` is given alone",
-        sets={"agent.critic_hidden": Formula("the same")},
         why="One key sizes both.",
         follows=["agent.hidden"],
     ),
-    Rule(
-        "a schedule's shape",
-        Stage.DEFINITION,
-        when="you give a `duration` or a `decay`, or a `start` below its `end`",
-        sets={
-            "agent.*.unit": Formula("steps in place of run"),
-            "agent.*.decay": Formula("null for a duration"),
-            "agent.*.end": Formula("at most the start"),
-        },
-        why="A schedule is linear or exponential, and rises only if you say so.",
-        follows=["agent.*.duration", "agent.*.decay", "agent.*.start"],
+    _defined(
+        {"agent.*.unit": "steps, not run", "agent.*.decay": "null for a duration"},
+        when="you give a schedule a `duration` or a `decay`",
+        why="A schedule is either linear or exponential.",
+        follows=["agent.*.duration", "agent.*.decay"],
     ),
-    Rule(
-        "a starting policy",
-        Stage.DEFINITION,
+    _defined(
+        {"agent.*.end": "at most the start"},
+        when="you give only the `start` of a schedule over the whole run",
+        why="It rises only if you say so.",
+        follows=["agent.*.start"],
+    ),
+    _defined(
+        {"agent.*": "those that shape its actors", "env.entities": "its own"},
         when="`init` is a run or a policy",
-        sets={"agent.*": Formula("those that shape its actors"), "env.entities": Formula("its")},
         why="Its weights must fit.",
         follows=["init"],
     ),
-    Rule(
-        "a key that a task's tuning cannot go with",
-        Stage.DEFINITION,
-        when="you set a key that the `env=` preset lists under `unless`",
-        sets={"agent.*": Formula("the default of the key that it is listed for")},
-        why="The two together would be refused.",
+    _defined(
+        {"env.name": "tennis, with that preset's keys; with an `env.id`, custom"},
+        when="no `env=` is given",
+        why="Your environment should not inherit another's tuning.",
+        follows=["env.id"],
     ),
-    Rule(
-        "the discount",
-        Stage.TRAINING,
-        when="auto",
-        sets={
-            "agent.gamma": Formula(
-                "a horizon 1 / (1 - gamma) of 40% of the time limit, from 10 to 100 steps; 0.99 "
-                "until an episode reaches that limit; 0.999 in self-play with no time limit and no "
-                "curiosity, if episodes take under 50 steps"
-            )
-        },
+    _defined({"env.teams": "the game's"}, "an OpenSpiel game", "Its rules say so.", ["env.id"]),
+    _defined(
+        {"agent.mixer": "none", "agent.encoder": "auto"},
+        when="you set a key that the `env=` preset lists for it under `unless`",
+        why="The preset's value would be refused beside yours.",
+    ),
+    _auto(
+        "agent.gamma",
+        "a horizon 1 / (1 - gamma) of 40% of the time limit, from 10 to 100 steps; 0.99 until an "
+        "episode reaches that limit; 0.999 in self-play with no time limit and no curiosity, if "
+        "episodes take under 50 steps",
         why="A long horizon is slow to learn, but a discount changes a game's equilibrium.",
     ),
-    Rule(
-        "the steps of a return",
-        Stage.TRAINING,
-        when="auto",
-        sets={
-            "agent.n_step": Formula(
-                "3, but a return ends at its first reward until episodes vary in length; 1 if "
-                "`epsilon.end` is 0.5 or more; at least d + 1 if rewards come d steps late"
-            )
-        },
+    _auto(
+        "agent.n_step",
+        "3, but a return ends at its first reward until episodes vary in length; 1 if "
+        "`epsilon.end` is 0.5 or more; at least d + 1 if rewards come d steps late",
         why="Long returns bring a crash back sooner, but hold what older policies did next.",
     ),
-    Rule(
-        "forgetting",
-        Stage.TRAINING,
-        when="auto",
-        sets={
-            "agent.forget": Formula(
-                "0.5 until episodes vary in length; 0 from then, and with priorities; in "
-                "self-play, all but the latest 3% to 20%"
-            )
-        },
+    _auto(
+        "agent.forget",
+        "0.5 until episodes vary in length; 0 from then on, and with prioritised replay; in "
+        "self-play, all but the latest 3% to 20%",
         why="Early blunders drown small differences, unless they warn of an early end.",
     ),
-    Rule(
-        "the rate of updates",
-        Stage.TRAINING,
-        when="auto",
-        sets={"agent.update_every": Formula(f"1 for {EAGER_STEPS:,} steps, then {LATER_EVERY}")},
+    _auto(
+        "agent.update_every",
+        f"1 for the first {EAGER_STEPS:,} steps, and then {LATER_EVERY}",
         why="Early steps are each new.",
     ),
-    Rule(
-        "the logit penalty",
-        Stage.TRAINING,
-        when="auto",
-        sets={"agent.logit_penalty": Formula("0.01 falling to 0.0005; 0.0005 after a rule or log")},
+    _auto(
+        "agent.logit_penalty",
+        "falls from 0.01 to 0.0005, where it starts after a rule or a log",
         why="Early actors stay off the bounds, and late ones can reach them.",
     ),
-    Rule(
-        "the warm-up",
-        Stage.TRAINING,
-        when="auto",
-        sets={
-            "agent.random_warmup": Formula(
-                "true, and play stays random, with held actions, until two returns differ. That "
-                "needs `reward_scale=auto` and no curiosity. With `init`, play is never random"
-            )
-        },
+    _auto(
+        "agent.random_warmup",
+        "true, but false with `init`. With `reward_scale=auto` and no curiosity, play then stays "
+        "random, with held actions, until two returns differ",
         why="Until then there is nothing to learn, and fresh random actions cancel.",
     ),
-    Rule(
-        "the units of values",
-        Stage.TRAINING,
-        when="auto",
-        sets={"agent.reward_scale": Formula("returns are standardised")},
-        why="The size of the rewards should not matter.",
-    ),
-    Rule(
-        "patient actors",
-        Stage.TRAINING,
-        when="`agent.patient_actors`",
-        sets={
-            "agent.actor_lr": Formula(
-                "rises over 2,000 updates or 50 episodes, and falls as the square of `lr_scale` "
-                "once that has halved"
-            )
-        },
+    _auto("agent.reward_scale", "returns are standardised", "Their size should not matter."),
+    _auto(
+        "agent.actor_lr",
+        "rises over 2,000 updates or 50 episodes, and falls faster once `lr_scale` has halved",
         why="Actors that outrun their critics form poor habits early, and chase noise late.",
+        when="`agent.patient_actors`",
     ),
-    Rule(
-        "a warm start",
-        Stage.TRAINING,
-        when="`init` is given",
-        sets={"agent.actor_lr": Formula("rises over 2,000 updates instead, or 200 with MAPPO")},
+    _auto(
+        "agent.actor_lr",
+        "rises over 2,000 updates instead, or 200 with MAPPO",
         why="New critics would spoil trained actors.",
+        when="`init` is given",
     ),
-    Rule(
-        "the encoder of images",
-        Stage.TRAINING,
-        when="auto",
-        sets={"agent.encoder": Formula("nature from 64x64 pixels up, and small below")},
-        why="Large strides need large images.",
-    ),
-    Rule(
-        "discrete gradients",
-        Stage.TRAINING,
-        when="null",
-        sets={"agent.gumbel_temperature": Formula("an exact expectation if it is cheap, or 0.3")},
-        why="An expectation has no noise.",
-    ),
-    Rule(
-        "isolation",
-        Stage.TRAINING,
-        when="null",
-        sets={"env.isolated": Formula("true if instances disturb each other in the probe")},
-        why="Many C libraries keep one global state.",
-    ),
-    Rule(
-        "stochastic or greedy play",
-        Stage.TRAINING,
-        when="null",
-        sets={"train.eval_sample": Formula("true with several teams, or else as validation finds")},
-        why="Some tasks need a mixed strategy.",
-    ),
-    Rule(
-        "compiling",
-        Stage.TRAINING,
-        when="auto",
-        sets={"train.compile": Formula("true for about 15,000 updates or more")},
-        why="A first compilation takes up to a minute.",
-    ),
-    Rule(
-        "the hardware",
-        Stage.TRAINING,
-        when="auto; null",
-        sets={
-            "device": Formula("a GPU from 50 million multiplications an update"),
-            "train.threads": Formula("one for each 100 million, up to 8"),
-        },
-        why="A small update is quickest on one core.",
-    ),
+    _auto("agent.encoder", "nature from 64x64 pixels up, or small", "Large strides need room."),
+    _auto("agent.gumbel_temperature", "an expectation if cheap, or 0.3", "That is exact.", "null"),
+    _auto("env.isolated", "true if instances disturb each other", "Scores would be wrong.", "null"),
+    _auto("train.eval_sample", "true with opponents, or by validation", "Bluffs can pay.", "null"),
+    _auto("train.compile", "true from about 15,000 updates", "Compiling takes up to a minute."),
+    _auto("device", "a GPU from 50 million multiplications an update", "Less gains nothing there."),
+    _auto("train.threads", "one for each 100 million, up to 8", "Threads have a cost.", "null"),
 ]

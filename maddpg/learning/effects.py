@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from maddpg.core.spaces.layout import Agent
+from maddpg.core.user_code import resolve
 
 
 class Needs(NamedTuple):
@@ -25,9 +26,15 @@ def _acts(continuous: bool, reason: str) -> Needs:
     )
 
 
+def _actor_has_layers(settings: Any) -> bool:
+    """A `TeamPolicy` builds its layers from the same keys."""
+    own = settings.actor_network
+    return not own or hasattr(resolve(own, "agent.actor_network"), "decide")
+
+
 def _has_layers(settings: Any, critic_key: str = "") -> bool:
     critic = not (getattr(settings, "critic_network", True) or getattr(settings, critic_key, None))
-    return critic or not settings.actor_network or getattr(settings, "infer_policies", False)
+    return critic or getattr(settings, "infer_policies", False) or _actor_has_layers(settings)
 
 
 BOXES, CHOICES = _acts(True, "no action is a Box"), _acts(False, "no action is discrete")
@@ -56,4 +63,4 @@ OU = Needs(
     lambda s, _: s.noise.kind == "ou", "it needs agent.noise.kind=ou", ("theta", "sigma", "reset")
 )
 HIDDEN = Needs(lambda s, _: _has_layers(s, "critic_hidden"), REPLACED)
-ACTOR_LAYERS = Needs(lambda s, _: not s.actor_network, REPLACED)
+ACTOR_LAYERS = Needs(lambda s, _: _actor_has_layers(s), REPLACED)

@@ -49,7 +49,7 @@ class Settings(BaseModel):
     actor_norm: Annotated[Norm, effects.ACTOR_LAYERS] = "none"
     # The share of hidden units that an update drops.
     dropout: Annotated[float, Field(ge=0, lt=1), effects.LAYERS] = 0.0
-    actor_network: Code | None = None  # a module of your own in place of those layers
+    actor_network: Code | None = None  # a module of your own for those layers, or a TeamPolicy
     # What reads the observations. auto: images get nature from 64x64 up, and small below.
     encoder: Annotated[Encoder, effects.IMAGES, effects.PLANES] = "auto"
     entity_width: Annotated[Width, effects.ENTITIES] = 32  # the size of the entity encoder's layers

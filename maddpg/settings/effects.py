@@ -9,7 +9,7 @@ from maddpg.core.schedules import Schedule
 from maddpg.core.spaces.layout import Agent
 from maddpg.core.user_code import name_of
 from maddpg.settings.config import Config, LoggerConfig
-from maddpg.settings.teams import Team, team_settings
+from maddpg.settings.teams import Team, seat_of, team_settings
 
 # Each team that learns, with its agents once they are known. None stands for all with no entry.
 Learners = Mapping[Any, Sequence[Agent]]
@@ -54,6 +54,15 @@ def refuse_unused(
         if all(why and not any(name in why for name in pending) for why in reasons):
             reason = reasons[0] if reasons else "no team that learns takes it"
             raise MaddpgError(f"{key} would have no effect: {reason}. Leave it out.")
+
+
+def refuse_unused_so_far(config: Config, pending: Collection[str]) -> None:
+    """Before the agents are known, and the frozen policies, which may have a memory, are loaded."""
+    seats = {team: seat_of(own, team) for team, own in config.teams.items()}
+    everyone_is_set = config.env.teams and config.env.teams.keys() <= seats.keys()
+    learners = [None] * (not everyone_is_set) + [team for team in seats if seats[team].learns]
+    frozen = any(seat.run for seat in seats.values())
+    refuse_unused(config, dict.fromkeys(learners, ()), frozen, pending)
 
 
 def refuse_empty_blocks(config: Config, names: Sequence[str]) -> None:

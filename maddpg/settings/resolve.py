@@ -35,7 +35,7 @@ from maddpg.settings.layers import (
     with_default_env,
 )
 from maddpg.settings.migrations import upgrade_settings
-from maddpg.settings.teams import SEAT_KEYS, Team, seat_of, team_settings
+from maddpg.settings.teams import SEAT_KEYS, Team, seat_of
 
 IDENTITY = ("name", "algorithm")  # what an agent preset is, as against how it is tuned
 
@@ -97,17 +97,11 @@ def configure(
     if keys := [*choosing.key_layers(new, probe, layout), *earlier]:
         new = _merged(recipe, [*chosen, *keys])
 
-    # A key is refused early, unless a rule may yet give it an effect.
-    waiting = [r for r in RULES if r.stage in (Stage.PROBE, Stage.SPACES) and not layout]
-    pending = {key for rule in waiting for key in rule.sets if key.startswith("agent.")}
+    # A key is refused early, unless a rule may yet give it an effect, or pick another preset.
     if layout or new.init is None or choosing.names_preset(new):
-        plans = {team: team_settings(new, team) for team in new.teams}
-        learners = {team: () for team, plan in plans.items() if plan.seat.learns}
-        everyone_is_set = bool(new.env.teams) and new.env.teams.keys() <= plans.keys()
-        frozen_memory = any(plan.seat.run for plan in plans.values())  # perhaps, until loaded
-        effects.refuse_unused(
-            new, ({} if everyone_is_set else {None: ()}) | learners, frozen_memory, pending
-        )
+        waiting = (r for r in RULES if r.stage in (Stage.PROBE, Stage.SPACES) and not layout)
+        pending = {key for rule in waiting for key in rule.sets if key.startswith("agent.")}
+        effects.refuse_unused_so_far(new, pending)
 
     changes = {name: getattr(new, name) for name in ("agent", "teams", "choices", "origins")}
     for name in ("env", "train"):  # the caller may have changed other keys of these
@@ -122,7 +116,7 @@ def _merged(recipe: Recipe, chosen: Sequence[Layer] = ()) -> Config:
     layers, interpolate = list(recipe.layers), recipe.interpolate
     if preset := next((layer.values[PRESET] for layer in chosen if PRESET in layer.values), None):
         place = max((n + 1 for n, layer in enumerate(layers) if layer.group == "env"), default=0)
-        layers[place:place] = shipped("agent", preset)
+        layers[place:place] = shipped("agent", str(preset))
     layers = [*chosen, *layers]
     everything = lay((layer, layer.values) for layer in tuned(layers))
     values = merge(plain(Config()), everything.values)

@@ -12,6 +12,7 @@ from maddpg.core import files
 from maddpg.core.automatic import RULES, Stage
 from maddpg.core.checks import Key, flatten, nest, split
 from maddpg.core.spaces.layout import Layout
+from maddpg.core.variables import as_stored
 from maddpg.envs.factory import make_batched, probed
 from maddpg.envs.protocol import BatchedEnv
 from maddpg.envs.registry import Builder
@@ -86,7 +87,7 @@ def as_before(config: Config, folder: Path) -> Config:
     if not (file := folder / FILE).exists():
         return config
     with files.reading(file):
-        stored = dict(flatten(json.loads(file.read_bytes())))
+        stored = dict(flatten(as_stored(json.loads(file.read_bytes()))))
     # The file may be a stranger's, so it sets only what a rule can.
     allowed = {key for rule in RULES if rule.stage <= Stage.SPACES for key in rule.sets}
     chosen = {key: x for key, x in stored.items() if key in allowed - {"agent"} or key == PRESET}

@@ -1,7 +1,7 @@
 """One setting trained on several seeds, and scored by their mean.
 
 The seeds take turns, from one evaluation to the next. So the mean is known all along, and a sweep
-can stop a poor trial early without judging it by one seed.
+can stop a poor trial early on more than one seed's evidence.
 """
 
 import json
