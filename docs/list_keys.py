@@ -97,7 +97,7 @@ def entries(settings: Any, prefix: str = "") -> Iterator[tuple[str, Entry]]:
         meaning = comments(kind).get(name, "")
         if is_dataclass(value) or isinstance(value, BaseModel):
             if kind is not Config:
-                yield f"{prefix}{name}", Entry(meaning, "", "")
+                yield f"{prefix}{name}", Entry(meaning or inspect.getdoc(value), "", "")
             yield from entries(value, f"{prefix}{name}.")
         else:
             yield prefix + name, Entry(meaning, json.dumps(value).replace('"', ""), allowed(own))
