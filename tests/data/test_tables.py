@@ -378,7 +378,7 @@ def test_a_rule_needs_no_more_replay_than_its_size_and_the_budget_allow(agent, k
     Path("rule.py").write_text("def off(seen):\n    return {name: [0] for name in seen}\n")
     keys = keys | {"init": "rule.py:off", "env.num_envs": 1, "train.steps": 200}
     parts = build(Plant, keys, agent)
-    while parts.pretraining.wants_lesson(parts.context.progress.steps / 200, 0):
+    while parts.pretraining.wants_demonstrations(parts.context.progress.steps / 200, 0):
         parts.step()
     assert parts.context.replay.written[0] <= parts.context.replay.capacity == rows
 
