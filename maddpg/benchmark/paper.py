@@ -113,10 +113,9 @@ def run_of(matchup: Matchup, seed: int, config: BenchmarkConfig) -> Config:
     keys = ("batch_size", "update_every", "buffer_size", "warmup_steps")
     if not all(key in run.agent for key in keys):
         raise MaddpgError(f"what=paper needs an agent with a replay, and {config.agent} has none.")
-    agent = run.agent | {key: matchup.members * run.agent[key] for key in keys}
-    return replace(
-        run, agent=agent, train=replace(run.train, steps=matchup.members * run.train.steps)
-    )
+    scaled = {f"agent.{key}": run.agent[key] for key in keys} | {"train.steps": run.train.steps}
+    settings |= {key: matchup.members * value for key, value in scaled.items()}
+    return resolve.compose(matchup.env, config.agent, None, settings)
 
 
 def _train(root: str, matchup: Matchup, config: BenchmarkConfig, seed: int) -> Path:
