@@ -1,5 +1,6 @@
 """Costs, and the limits on them."""
 
+import json
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,6 +20,7 @@ from tests.helpers import (
     first_algorithm,
     metrics,
     quick_train,
+    summary,
     weights,
     whole_and_part,
 )
@@ -160,7 +162,28 @@ def test_a_broken_limit_and_a_cost_that_never_comes_are_said(capsys):
     command("evaluate", "run=run", task[0], "episodes=2")
     for printed in (trained, capsys.readouterr().out):
         assert "The limit of -1 was NOT kept" in printed
-        assert "'haet': these episodes never reported it" in printed
+        assert "'haet': an episode never reported it" in printed
+
+
+@pytest.mark.parametrize(
+    ("agent", "odd", "share"),
+    [("maddpg", np.inf, 0.3), ("mappo", np.nan, 0.3), ("maddpg", np.nan, 1), ("mappo", -np.inf, 1)],
+)
+def test_a_limited_metric_that_is_not_finite_spoils_nothing(agent, odd, share):
+    class Broken(Wear):
+        def infos(self):
+            first, second = super().infos()
+            return [first, {"metrics": {"wear": odd}} if self.rng.random() < share else second]
+
+    keys = {"env.limits.wear": 20, "train.eval_every": 64, "train.eval_kwargs.cost_unit": 2}
+    keys |= {"agent.rollout_steps": 32} if agent == "mappo" else {}
+    run = quick_train(Broken, 160, keys | {"train.baseline": half}, agent=agent).run_dir
+    texts = [file.read_text() for file in run.rglob("*.json")]
+    for text in texts + (run / "metrics.jsonl").read_text().splitlines():
+        json.loads(text, parse_constant=pytest.fail)
+    result = summary(run)
+    assert result["costs"]["wear"]["kept"] is None and np.isfinite(result["eval_score"])
+    assert any("'wear' is missing, NaN or infinite" in line for line in result["warnings"])
 
 
 def test_value_learners_refuse_limits():

@@ -101,6 +101,13 @@ def test_a_nan_pixel_stops_the_run(frames):
         quick_train(Blank, 8, BRIEF | {"env.frame_stack": frames})
 
 
+@pytest.fixture
+def probed_while_healthy():
+    """A probe is remembered, so a fault that is set later strikes only in training."""
+    quick_train(Fragile, 64, BRIEF)
+
+
+@pytest.mark.usefixtures("probed_while_healthy")
 def test_an_environment_that_exits_fails_the_run_after_a_save(monkeypatch):
     monkeypatch.setenv("FAULT", "exit:5")
     with pytest.raises(MaddpgError, match=r"in step\(\).*SystemExit"):
@@ -108,6 +115,7 @@ def test_an_environment_that_exits_fails_the_run_after_a_save(monkeypatch):
     assert (summary("run")["status"], summary("run")["checkpoint_steps"]) == ("failed", 8)
 
 
+@pytest.mark.usefixtures("probed_while_healthy")
 @pytest.mark.parametrize("workers", [0, 1])
 def test_sigterm_saves_though_the_environment_is_stuck(workers, monkeypatch):
     monkeypatch.setenv("FAULT", "hang:5")

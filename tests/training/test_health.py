@@ -24,11 +24,16 @@ TEAMS = {"env.teams": {"us": ["a"], "them": ["b"]}}
 OFTEN = {"train.log_every": 200, "train.eval_every": 400, "agent.warmup_steps": 200}
 
 
+def of_learning(warnings):
+    """A probe task has nine different episodes, so its test rightly warns that they repeat."""
+    return [warning for warning in warnings if "list them in env.scenarios" not in warning]
+
+
 def warnings_of(env, steps, overrides, **arguments):
     result = maddpg.train(
         env, steps, overrides=OFTEN | {"agent.update_every": 4} | overrides, quiet=True, **arguments
     )
-    return result.summary["warnings"]
+    return of_learning(result.summary["warnings"])
 
 
 class Hopeless(probes.Probe):
@@ -51,7 +56,8 @@ def test_a_policy_no_better_than_random_play_is_named(capsys):
     assert "no better than random play" in warning and "train.steps" in warning
     shown = "".join(capsys.readouterr())
     assert shown.count(warning) == 1
-    assert f"random {result.summary['random_score']:.3f}" in shown
+    assert f"against {result.summary['random_score']:.4g}" in warning  # on the test's episodes
+    assert f"random {metrics(result.run_dir)[-1]['random_score']:.3f}" in shown  # on validation's
 
 
 @pytest.mark.slow
@@ -180,9 +186,10 @@ def test_a_finding_stays_a_warning_and_that_of_no_update_lasts_until_there_is_on
             return observations, {"a": rewards["a"]}, *rest
 
     run = quick_train(Unpaid, 8)
-    found, idle = summary(run.run_dir)["warnings"]
+    found, idle = of_learning(summary(run.run_dir)["warnings"])
     assert "'b' acted but got no reward" in found and "before the first update of 'a'" in idle
-    assert maddpg.train(Unpaid, 80, resume=run.run_dir, quiet=True).summary["warnings"] == [found]
+    resumed = maddpg.train(Unpaid, 80, resume=run.run_dir, quiet=True)
+    assert of_learning(resumed.summary["warnings"]) == [found]
 
 
 def test_a_callbacks_odd_values_do_not_fail_the_run():
