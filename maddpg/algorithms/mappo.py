@@ -18,7 +18,6 @@ from maddpg.core.errors import refuse_if
 from maddpg.data.rollout import Steps
 from maddpg.learning.actors import Policies
 from maddpg.learning.algorithm import Algorithm
-from maddpg.learning.context import join
 from maddpg.learning.critics import Critics
 from maddpg.learning.diagnostics import DIAGNOSTICS
 from maddpg.learning.effects import BOXES, CHOICES
@@ -120,7 +119,7 @@ class Mappo(Algorithm):
     def losses(self, nets: Nets, batch: Steps, noise: RandomGenerator, due: Due) -> Metrics:
         (values,) = nets.live.critic(batch.observations, batch.actions[:, :0]).twins
         policy = nets.live.actor(batch.observations, actions=batch.actions)
-        change, bonus = _log_ratios(policy, batch), policy.discrete_entropy()
+        change, bonus = self._log_ratios(policy, batch), policy.discrete_entropy()
         returns = [own.returns for own in batch.groups]
         metrics = {
             "critic_loss": self.by_group(self.critic_loss, batch, values, returns),
@@ -128,9 +127,8 @@ class Mappo(Algorithm):
         }
         with torch.no_grad():
             if self.settings.actor_network:  # its dropout's noise is no move of the policy
-                change = _log_ratios(
-                    nets.fixed.actor(batch.observations, actions=batch.actions), batch
-                )
+                fixed = nets.fixed.actor(batch.observations, actions=batch.actions)
+                change = self._log_ratios(fixed, batch)
             acted = self.agent_groups.take(batch.weights)
             shares = acted / acted.sum(1, keepdim=True).clamp(min=1)
             kl = ((change.exp() - 1 - change) * shares).sum(1)
@@ -179,9 +177,8 @@ class Mappo(Algorithm):
     def state(self) -> dict:
         return super().state() | {"pace": self.actor_lr_factor}
 
-
-def _log_ratios(policy: Policies, batch: Steps) -> Tensor:
-    """(N, B): log pi(a) - log pi_old(a), and 0 for an agent that did not act."""
-    change = policy.log_probability([own.actions for own in batch.groups])
-    change = change - join([own.log_probabilities for own in batch.groups])
-    return (change * join([own.weights for own in batch.groups]).sign()).clamp(max=MOST_LOG_RATIO)
+    def _log_ratios(self, policy: Policies, batch: Steps) -> Tensor:
+        """(N, B): log pi(a) - log pi_old(a), and 0 for an agent that did not act."""
+        take, played = self.agent_groups.take, [own.actions for own in batch.groups]
+        change = policy.log_probability(played) - take(batch.log_probabilities)
+        return (change * take(batch.weights).sign()).clamp(max=MOST_LOG_RATIO)

@@ -22,7 +22,7 @@ from maddpg.networks.distribution import Distribution
 from maddpg.networks.network import Network
 
 LOG_TEMPERATURE_RANGE = (-12.0, 3.0)  # a target that cannot be met must not send it to infinity
-DRAWN = Needs(lambda *_: False, "MASAC's actors sample their own actions")
+SAMPLED = Needs(lambda *_: False, "MASAC's actors sample their own actions")
 
 
 class Temperatures(nn.ModuleList):
@@ -53,8 +53,8 @@ class Masac(Maddpg):
         box_entropy: Annotated[float, BOXES] = -1.0  # the target entropy of each number in a Box
         # The target entropy of discrete actions, as a share of uniform play's.
         choice_entropy: Annotated[Fraction, CHOICES] = 0.5
-        noise: Annotated[Noise, DRAWN] = Field(default_factory=Noise)
-        target_noise: Annotated[NonNegative, DRAWN] = 0.0
+        noise: Annotated[Noise, SAMPLED] = Field(default_factory=Noise)
+        target_noise: Annotated[NonNegative, SAMPLED] = 0.0
 
     def build(self) -> None:
         super().build()

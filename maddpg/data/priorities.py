@@ -10,11 +10,11 @@ BLOCK = 64
 
 @dataclass(config=CHECKED)
 class PrioritySettings:
-    enabled: bool = False  # draw steps by their TD errors
+    enabled: bool = False  # sample steps by their TD errors
     alpha: Fraction = 0.6  # the exponent of those errors
     beta: Fraction = 0.4  # the importance exponent; it rises to 1 over `beta_steps`
     beta_steps: Count = 100_000  # the steps in which `beta` reaches 1
-    floor: Positive = 1e-3  # added to each error, so that every step can be drawn
+    floor: Positive = 1e-3  # added to each error, so that every step can be sampled
 
 
 class Priorities:
@@ -37,7 +37,7 @@ class Priorities:
             self.highest[0] = max(self.highest[0], values.max())
             self.set(rows, values)
 
-    def draw(
+    def sample(
         self, count: int, steps: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """Rows in proportion to their priority, and importance weights with a maximum of 1."""

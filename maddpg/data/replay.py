@@ -105,14 +105,14 @@ class Replay:
 
     def add(self, trajectory: Trajectory) -> None:
         links, rows = self.links, self.latest
-        for observation, age, draws, actions, step, costs, expert_actions in trajectory:
+        for observation, age, members, actions, step, costs, expert_actions in trajectory:
             if (first := age == 0).any():
                 begun = {k: a[first] for k, a in vars(observation).items() if a is not None}
-                own_draws = None if draws is None else draws[first]
-                rows[first] = self._add(Observation(**begun), own_draws)
+                own_members = None if members is None else members[first]
+                rows[first] = self._add(Observation(**begun), own_members)
             expert = NO_EXPERT_ACTIONS if expert_actions is None else expert_actions
             self._write(rows, {"actions": actions, EXPERT_ACTIONS: expert})
-            following = self._add(step.observation, draws)
+            following = self._add(step.observation, members)
             links.rewards[rows], links.forward[rows] = step.rewards, following
             links.back[following] = rows
             if costs is not None:
@@ -126,12 +126,12 @@ class Replay:
                 priorities.set(rows, priorities.highest[0])
             rows[:] = following
 
-    def load(self, log: Log, draws: np.ndarray | None) -> None:
+    def load(self, log: Log, members: np.ndarray | None) -> None:
         """Take in logged episodes, before any that are played. They are the demonstrations."""
         seen = log.observation
         if seen.masks is None:  # a BatchedEnv may give them for Boxes too
             seen = replace(seen, masks=np.ones(1, bool))
-        links, rows = self.links, self._add(seen, draws)
+        links, rows = self.links, self._add(seen, members)
         self._write(rows, {"actions": log.actions, EXPERT_ACTIONS: log.expert_actions})
         links.status[rows], links.rewards[rows] = log.status, log.rewards
         links.costs[rows] = log.costs
@@ -153,7 +153,7 @@ class Replay:
         latest: int | None = None,
         actors: np.ndarray | None = None,
     ) -> np.ndarray:
-        """Rows with a step, drawn from all of them or from the `latest` written.
+        """Rows with a step, sampled from all of them or from the `latest` written.
 
         With `actors`, rows in which one of those agents acts come first.
         """
@@ -161,8 +161,8 @@ class Replay:
         wanted = count if actors is None else SPARE_ROWS * count
         while len(rows) < wanted:
             ages = rng.integers(span, size=wanted + wanted // 4)
-            drawn = (self.written[0] - 1 - ages) % self.capacity
-            rows = np.concatenate([rows, drawn[self.links.forward[drawn] != self.links.none]])
+            sampled = (self.written[0] - 1 - ages) % self.capacity
+            rows = np.concatenate([rows, sampled[self.links.forward[sampled] != self.links.none]])
         if actors is not None:
             idle = (self.links.status[rows][:, actors] != ACTING).all(1)
             rows = rows[idle.argsort(kind="stable")]
@@ -224,7 +224,7 @@ class Replay:
         elif self.packed:
             self.packed[np.arange(len(self))] = stored("replay/features").numpy()
 
-    def _add(self, observation: Observation, draws: np.ndarray | None) -> np.ndarray:
+    def _add(self, observation: Observation, members: np.ndarray | None) -> np.ndarray:
         links = self.links
         rows = (self.written[0] + np.arange(len(observation.features))) % self.capacity
         self.written += len(rows)
@@ -238,7 +238,7 @@ class Replay:
         )
         for priorities in self.priorities:
             priorities.set(rows, 0)
-        columns = vars(observation) | {"member_draws": draws}
+        columns = vars(observation) | {"member_draws": members}
         if observation.pixels is not None and self.frame_stack > 1:
             ends = np.cumsum(self._frame_widths) * self.frame_stack
             newest = zip(ends - self._frame_widths, ends, strict=True)

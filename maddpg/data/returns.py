@@ -114,7 +114,7 @@ class Links:
         """Go on from `rows` until each learner that acted stops waiting.
 
         They may stop at different rows, and a sample has one next observation. So it keeps one
-        learner, drawn at random, and those who stop with it, weighted to make up for the rest.
+        learner, chosen at random, and those who stop with it, weighted to make up for the rest.
         """
         samples, learning = np.arange(len(rows)), np.zeros(acted.shape[1], bool)
         learning[rule.learners] = True

@@ -123,8 +123,8 @@ class Engine:
         copies = [x.clone() for x in live] + [x.contiguous() for x in list(places)[len(live) :]]
 
         def flat(*tensors: Tensor) -> Metrics:
-            state, rates, own, drawn = _swap(given, lambda x: tensors[places[x]])
-            return step.take(plan, state, rates, own, RandomGenerator(noise.generator, drawn))
+            state, rates, own, noises = _swap(given, lambda x: tensors[places[x]])
+            return step.take(plan, state, rates, own, RandomGenerator(noise.generator, noises))
 
         trace = make_fx(flat, {} if on_gpu else CPU_KERNELS, "fake", _allow_non_fake_inputs=True)
         graph = trace(*copies)

@@ -72,9 +72,8 @@ class Critics(nn.Module):
         self.current = not local and len(agent_groups.names) > 1 and boxes[own].any()
         self.current &= getattr(settings, "teammate_actions", "played") == "current"
         asks = actions and not (local or getattr(settings, "infer_policies", False))
-        self.outsiders = (
-            {*self.view.seen} - {*agent_groups.names} if asks else ()
-        )  # for `next_actions`
+        # Those whose `next_actions` a batch must hold.
+        self.outsiders = {*self.view.seen} - {*agent_groups.names} if asks else ()
         self.networks: dict[str, Network] = dict(self.view.networks)
         self.each: list[list[Critic]] = []  # by group, then by twin
         for place, plan in zip(agent_groups.groups, plans, strict=True):
@@ -113,10 +112,10 @@ class Critics(nn.Module):
             encoded = [critic.encode(q.seen.detach(), joint) for critic, *_ in self.each]
         groups = []
         for index, ((critic, *_), parts) in enumerate(zip(self.each, encoded, strict=True)):
-            parts, drawn = [part.detach() for part in parts], policy and policy.groups[index]
-            cheap = drawn and (critic.options_at_once or drawn.head.width <= MOST_OPTIONS)
-            if drawn and drawn.head.is_one_choice and cheap:
-                chances, options = drawn.chances(), critic.of_options(parts, joint)
+            parts, group = [part.detach() for part in parts], policy and policy.groups[index]
+            cheap = group and (critic.options_at_once or group.head.width <= MOST_OPTIONS)
+            if group and group.head.is_one_choice and cheap:
+                chances, options = group.chances(), critic.of_options(parts, joint)
                 value = (chances * options).sum(2)
                 groups.append(
                     value + _revival(chances, options) if critic.options_at_once else value

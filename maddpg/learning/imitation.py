@@ -81,7 +81,7 @@ class Imitation(AddOn):
 
 
 class BehaviourCloning:
-    """The first updates, in which an algorithm's actors only copy the expert's actions."""
+    """The first updates, in which an algorithm's actors only clone the expert's actions."""
 
     def __init__(self, learner: Any) -> None:
         self.learner, self.temperature = learner, learner.temperature

@@ -10,7 +10,7 @@ from dataclasses import replace
 from torch import Tensor, nn
 
 from maddpg.data.batch import Batch
-from maddpg.learning.context import AgentGroups, Context, join
+from maddpg.learning.context import AgentGroups, Context
 from maddpg.learning.settings import Settings
 from maddpg.networks.actor import Actor, Architecture
 from maddpg.networks.critic_input import CriticInput
@@ -34,6 +34,7 @@ class Mixer(nn.Module):
     ) -> None:
         super().__init__()
         self.kind, self.networks = settings.mixer, dict[str, Network]()
+        self.agent_groups = agent_groups
         self.views: dict[str, CriticInput] = {}
         if self.kind == "monotonic":
             self.view = view = new_view(
@@ -50,16 +51,14 @@ class Mixer(nn.Module):
     def forward(self, values: Tensor, batch: Batch) -> Tensor:
         if self.kind == "none":
             return values
-        return self._mix(
-            values, join([own.weights for own in batch.groups]) > 0, batch.observations
-        )
+        return self._mix(values, self.agent_groups.take(batch.weights) > 0, batch.observations)
 
     def next(self, values: Tensor, batch: Batch) -> Tensor:
         if self.kind == "none":
             return values
-        acts = join([own.acts_next for own in batch.groups]) > 0
+        acts = self.agent_groups.take(batch.acts_next) > 0
         # A team that is cut off while its opponents play on is valued as if it played on too.
-        acts = acts | ~acts.any(0) & (join([own.continues for own in batch.groups]) > 0)
+        acts = acts | ~acts.any(0) & (self.agent_groups.take(batch.continues) > 0)
         return self._mix(values, acts, batch.next_observations)
 
     def _mix(self, values: Tensor, counts: Tensor, joint: Observations) -> Tensor:

@@ -10,12 +10,7 @@ from maddpg.learning.settings import Settings
 from maddpg.networks.network import Network
 
 MOMENTUM, EPSILON = 0.9, 1e-8
-ADAM: dict = {
-    "eps": EPSILON,
-    "weight_decay": 0,
-    "amsgrad": False,
-    "maximize": False,
-}
+ADAM: dict = {"eps": EPSILON, "weight_decay": 0, "amsgrad": False, "maximize": False}
 
 
 class Weights(NamedTuple):

@@ -78,7 +78,7 @@ class ReplaySource(BatchSource):
             rows, importance = self.recent_rows(size, self.remembered(), rng), None
         else:
             steps = self.learner.context.progress.steps
-            rows, importance = self.priorities.draw(self._sequences_in(size), steps, rng)
+            rows, importance = self.priorities.sample(self._sequences_in(size), steps, rng)
             rows = self._widen(rows, rng)
             importance = np.broadcast_to(importance, rows.shape).ravel()
         self._rows, batch = rows.ravel(), self.batch_at(rows, self.learner.rule, rng, importance)

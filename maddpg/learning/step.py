@@ -57,10 +57,8 @@ class Step:
         weights = [optimizer.weights for optimizer in self.optimizers]
         self.state = State(weights, [network.flat for network in networks_in(target)], buffers)
         self.live = FunctionalModule(nets, buffers, training=True, learns=True)
-        self.fixed, self.target = (
-            FunctionalModule(nets, buffers, False),
-            FunctionalModule(target, buffers, True),
-        )
+        self.fixed = FunctionalModule(nets, buffers, training=False)
+        self.target = FunctionalModule(target, buffers, training=True)
 
     def apply(
         self, plan: Plan, state: State, rates: Tensor, batch: Any, noise: RandomGenerator

@@ -100,7 +100,7 @@ class Assembly:
 
 
 def global_generators(device: torch.device) -> list[torch.Generator]:
-    """Those that dropout, and anything random in a user's module, draw from."""
+    """Those that dropout, and anything random in a user's module, use."""
     if device.type != "cuda":
         return [torch.default_generator]
     index = torch.cuda.current_device() if device.index is None else device.index
@@ -152,7 +152,7 @@ def assemble(
     )
     expert = find_expert(config, layout, players.agents_of(*learning), payers, saved)
     seen = first_observation(env, layout, config)
-    example, ensembles = seen or blank_rows(layout, env.num_envs), players.have_ensembles()
+    example = seen or blank_rows(layout, env.num_envs)
     context = _context(config, layout, teams, device, example, players, expert)
 
     algorithms = {}
@@ -165,7 +165,7 @@ def assemble(
     context.behaviours += players.behaviours(algorithms, context)
 
     rule = expert.rule if expert else None
-    collector = Collector(env, config, context, example, ensembles, payers, rule)
+    collector = Collector(env, config, context, example, payers, rule)
     pretraining = Pretraining([*algorithms.values()], collector, expert.log) if expert else None
     random = players.agents_of(*rivals) if config.train.eval_opponent == "random" else []
     return Assembly(

@@ -24,7 +24,7 @@ from maddpg.settings.resolve import resolve
 from maddpg.settings.stored import CONFIG, read_config, retraining
 from maddpg.training import session
 
-AFRESH = {"callbacks": [], "baseline": None}
+AFRESH: dict[str, Any] = {"callbacks": [], "baseline": None}
 
 
 def best_response(config: BestResponseConfig) -> dict[str, Any]:

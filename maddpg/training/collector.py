@@ -30,7 +30,6 @@ class Collector:
         config: Config,
         context: Context,
         example: Observation,
-        ensembles: bool,
         payers: np.ndarray,
         rule: Rule | None,
     ) -> None:
@@ -45,6 +44,7 @@ class Collector:
         self.started = np.zeros(1, np.int64)
         self.log = log = episodes.EpisodeLog(layout, num_envs)
         self.lengths, self.history = log.lengths, log.history
+        ensembles = "member_draws" in context.replay.tables
         self.member_draws = np.zeros((num_envs, agents), np.int32) if ensembles else None
         # Actions that were chosen for a step that then failed are played when the run resumes.
         self.actions = np.zeros((num_envs, layout.width("actions")), np.float32)
@@ -120,10 +120,8 @@ class Collector:
             if self.demonstration and expert_actions is not None:
                 self.demonstration.apply(expert_actions, current.masks, self.actions)
             self.chosen[0], self.played[:] = True, np.nan
-        played = np.where(
-            np.isnan(self.played), self.line_up.in_env_units(self.actions), self.played
-        )
-        self.played[:] = played
+        unknown = np.isnan(played := self.played)
+        played[unknown] = self.line_up.in_env_units(self.actions)[unknown]
         with blame_env(f"in step() at step {progress.steps + 1}"):
             step = self.env.step(played.copy())
         episodes.check_step(self.layout, step, f"at step {progress.steps + 1}")
@@ -143,14 +141,14 @@ class Collector:
         )
         step = Step(episodes.copy_of(step.observation), rewards, terminated, truncated)
         actions = self.actions * (current.acting[:, self._owners] & self.seen_actions)
-        draws = None if self.member_draws is None else self.member_draws.copy()
+        members = None if self.member_draws is None else self.member_draws.copy()
         transition = Transition(
-            current, self.lengths.copy(), draws, actions, step, costs, expert_actions
+            current, self.lengths.copy(), members, actions, step, costs, expert_actions
         )
         self.log.add(played, step.rewards)
         finished = self.log.returns[over := self.current.over]
-        for length, was_cut in zip(self.lengths[over], truncated.any(1)[over], strict=True):
-            progress.count_episode(int(length), bool(was_cut))
+        for env in np.flatnonzero(over):
+            progress.count_episode(int(self.lengths[env]), bool(truncated[env].any()))
         progress.steps += self.env.num_envs
         return transition, finished
 

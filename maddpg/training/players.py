@@ -32,7 +32,9 @@ class Players:
             "No team learns: each is frozen, scripted, random or a pool. Use evaluate instead.",
         )
         seats = {team: plan.seat for team, plan in plans.items() if not plan.seat.learns}
-        self.pools = {team: seat for team, seat in seats.items() if seat.pool is not None}
+        self.pools: dict[str, Any] = {
+            team: seat for team, seat in seats.items() if seat.pool is not None
+        }
         self.frozen: dict[str, Policy] = {}  # by team
         self.fixed: dict[str, Player] = {}  # by agent. A pool's is random play, for evaluation
         for team, seat in seats.items():

@@ -69,7 +69,7 @@ def _rule_rows(config: Config, layout: Layout, resumed: bool) -> int:
 
 def take_over(config: Config, algorithm: Algorithm) -> None:
     try:
-        algorithm.start_from(Policy.load(config.init, actor_networks(config)))
+        algorithm.start_from(Policy.load(str(config.init), actor_networks(config)))
     except MaddpgError as error:
         raise MaddpgError(f"init={config.init}: {error}") from error
 

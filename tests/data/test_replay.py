@@ -76,7 +76,7 @@ def test_n_step_returns_stop_at_episode_ends_and_survive_the_wrap(
     batch = sample(replay, rows, n_step)
     starts = batch.observations.features[:, 0].tolist()
     assert sorted(starts) == sorted(n for n in taken if n > replay.written[0] - capacity)
-    assert set(replay.priorities[0].draw(2000, 1, rng)[0]) == set(rows)
+    assert set(replay.priorities[0].sample(2000, 1, rng)[0]) == set(rows)
     for row, number in enumerate(starts):
         first, total = taken[number], np.zeros(2)
         for k in range(n_step):
@@ -103,7 +103,7 @@ def test_priorities_draw_in_proportion_and_weigh_in_inverse():
         np.array([3, 64, 65, 499]),
     )
     priorities.learn(rows, np.array([0, -3, 8, 15]))  # priorities 1, 2, 3, 4
-    drawn, weights = priorities.draw(40_000, 0, np.random.default_rng(0))
+    drawn, weights = priorities.sample(40_000, 0, np.random.default_rng(0))
     np.testing.assert_allclose(
         [(drawn == row).mean() for row in rows], [0.1, 0.2, 0.3, 0.4], atol=0.01
     )

@@ -67,7 +67,7 @@ def test_the_average_weighs_update_k_by_its_square():
 
 
 @pytest.mark.parametrize(
-    ("agent", "steps", "most"), [slow("mappo", 80_000, 0.25), ("maddpg", 22_000, 0.25)]
+    ("agent", "steps", "most"), [slow("mappo", 80_000, 0.25), ("maddpg", 12_000, 0.25)]
 )
 def test_a_mixed_equilibrium_is_approached(agent, steps, most):
     """Uniform play gives up 1/3 a round, and any one move 1 or 2."""

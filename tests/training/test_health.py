@@ -24,16 +24,12 @@ TEAMS = {"env.teams": {"us": ["a"], "them": ["b"]}}
 OFTEN = {"train.log_every": 200, "train.eval_every": 400, "agent.warmup_steps": 200}
 
 
-def of_learning(warnings):
-    """A probe task has nine different episodes, so its test rightly warns that they repeat."""
-    return [warning for warning in warnings if "list them in env.scenarios" not in warning]
-
-
 def warnings_of(env, steps, overrides, **arguments):
     result = maddpg.train(
         env, steps, overrides=OFTEN | {"agent.update_every": 4} | overrides, quiet=True, **arguments
     )
-    return of_learning(result.summary["warnings"])
+    # These tasks have nine different episodes, so a run rightly warns that its test repeats them.
+    return [line for line in result.summary["warnings"] if "list them in env.scenarios" not in line]
 
 
 class Hopeless(probes.Probe):
@@ -185,11 +181,10 @@ def test_a_finding_stays_a_warning_and_that_of_no_update_lasts_until_there_is_on
             observations, rewards, *rest = super().step(actions)
             return observations, {"a": rewards["a"]}, *rest
 
-    run = quick_train(Unpaid, 8)
-    found, idle = of_learning(summary(run.run_dir)["warnings"])
+    run = quick_train(Unpaid, 8, {"train.eval_episodes": 0})
+    found, idle = summary(run.run_dir)["warnings"]
     assert "'b' acted but got no reward" in found and "before the first update of 'a'" in idle
-    resumed = maddpg.train(Unpaid, 80, resume=run.run_dir, quiet=True)
-    assert of_learning(resumed.summary["warnings"]) == [found]
+    assert maddpg.train(Unpaid, 80, resume=run.run_dir, quiet=True).summary["warnings"] == [found]
 
 
 def test_a_callbacks_odd_values_do_not_fail_the_run():
