@@ -9,7 +9,8 @@ from maddpg.core.fingerprint import fingerprint
 # Our attributes that change between updates, and that none of our losses reads.
 CHANGING = {"updates", "returns", "scale", "scales", "replay", "source", "clock", "actor_lr_factor"}
 CHANGING |= {"latest", "logged", "nets", "target", "lagrange"}
-LINKS = {"_logging", "active_add_ons", "learner"}  # these lead to what is looked at anyway
+# These lead to what is looked at anyway, or to weights.
+LINKS = {"_logging", "active_add_ons", "learner", "actors"}
 
 
 def traced_state(algorithm: Any) -> Any:

@@ -67,12 +67,13 @@ def test_the_average_weighs_update_k_by_its_square():
 
 
 @pytest.mark.parametrize(
-    ("agent", "steps", "most"), [slow("mappo", 80_000, 0.25), ("maddpg", 12_000, 0.25)]
+    ("agent", "steps", "most"), [slow("mappo", 80_000, 0.25), ("maddpg", 22_000, 0.25)]
 )
 def test_a_mixed_equilibrium_is_approached(agent, steps, most):
     """Uniform play gives up 1/3 a round, and any one move 1 or 2."""
     keys = TEAMS | {"train.eval_episodes": 0, "agent.hidden": [32]}
-    keys |= {"agent.rollout_steps": 512, "env.num_envs": 32} if agent == "mappo" else {}
+    on_policy = {"agent.rollout_steps": 512, "env.num_envs": 32}
+    keys |= on_policy if agent == "mappo" else {"agent.update_every": 32, "agent.batch_size": 128}
     policy = maddpg.train(Lopsided, steps, agent=agent, overrides=keys, quiet=True).policy
     for chances in policy.probabilities({"a": 0, "b": 0}).values():
         assert (PAYOFFS @ chances).max() < most
