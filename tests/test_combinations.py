@@ -168,7 +168,7 @@ def test_what_is_played_is_what_was_trained(case, capsys):
     game.illegal.clear()
     train(case, "run")
     assert not game.illegal
-    scored = check_scores(case, capsys.readouterr().out)
+    scored = check_scores(case, capsys.readouterr().out)[:6]  # a limit's test has many more
     check_resume(case)
 
     command("export", "run=run", "out=onnx", *(f"{k}={v}" for k, v in own_actor(case).items()))

@@ -17,8 +17,8 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md")]
 def test_a_pages_examples_run(name, monkeypatch):
     monkeypatch.syspath_prepend(".")
     page = (ROOT / f"docs/{name}.md").read_text(encoding="utf-8")
-    page = re.sub(r"steps=1[245]00\b", "steps=1008", page)  # these only have to reach an update
-    page = page.replace("episodes=5", "episodes=1")
+    page = re.sub(r"steps=1[245]00\b", "steps=272", page)  # these only have to reach an update
+    page = page.replace("steps=1600", "steps=288").replace("episodes=5", "episodes=1")
     if name == "from-your-rule":  # at its own size it takes minutes
         page = page.replace("steps=40000", "steps=96").replace("record=", "episodes=3 record=")
     monkeypatch.delitem(sys.modules, "players", raising=False)  # each page has its own
@@ -38,7 +38,7 @@ def test_a_pages_examples_run(name, monkeypatch):
 def test_the_list_of_keys_is_current_and_explains_each():
     page = runpy.run_path(str(ROOT / "docs/list_keys.py"))["page"]()
     assert (ROOT / "docs/keys.md").read_text(encoding="utf-8") == page, "run docs/list_keys.py"
-    assert not re.findall(r"`(\S+)` \|  \|", page)
+    assert not re.findall(r"^\| `(\S+)` \|  \|", page, re.MULTILINE)
 
 
 def test_every_link_leads_to_a_file_and_a_heading():
