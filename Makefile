@@ -17,6 +17,7 @@ $(BIN)/pip:
 
 .venv/installed: setup.cfg constraints.txt | $(BIN)/pip
 	$(INSTALL) ".[test]"
+	$(BIN)/pip install $(PIP_FLAGS) --no-deps citylearn==2.1.2
 	touch $@ .venv/installed-core
 
 train: .venv/installed-core

@@ -21,6 +21,7 @@ BUILT_IN = {
     "tennis": "maddpg.envs.tasks.tennis:Tennis",
     "tennis_versus": "maddpg.envs.tasks.tennis:TennisVersus",
     "reacher": "maddpg.envs.tasks.reacher:Reacher",
+    "citylearn": "maddpg.envs.tasks.citylearn:District",
     "deception": "maddpg.envs.tasks.particles.tasks:Deception",
     "magent/battle": "maddpg.envs.tasks.battle:Battle",
 }
