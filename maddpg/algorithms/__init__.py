@@ -9,18 +9,20 @@ from maddpg.algorithms.dqn import Dqn
 from maddpg.algorithms.maddpg import Maddpg
 from maddpg.algorithms.mappo import Mappo
 from maddpg.algorithms.masac import Masac
+from maddpg.algorithms.masvg import Masvg
 from maddpg.core.code import is_code
 from maddpg.core.errors import MaddpgError, suggest
 from maddpg.core.user_code import name_of, resolve
 from maddpg.learning.algorithm import Algorithm
 
-__all__ = ["Dqn", "Maddpg", "Mappo", "Masac"]
+__all__ = ["Dqn", "Maddpg", "Mappo", "Masac", "Masvg"]
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
     "maddpg": Maddpg,
     "dqn": Dqn,
     "mappo": Mappo,
     "masac": Masac,
+    "masvg": Masvg,
 }
 
 

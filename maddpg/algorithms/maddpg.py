@@ -123,14 +123,17 @@ class Maddpg(OffPolicy):
     def actor_loss(self, batch: Batch, values: Tensor, actions: Tensor, logits: Tensor) -> Tensor:
         """The mean of penalty * logits^2 - Q(x, a_i = mu_i(o_i)). (G, B), 2 x (G, B, A) -> (G,)."""
         settings, head = self.settings, self.heads[batch.agents[0]]
-        if (on_boxes := settings.logit_penalty) == "auto":
-            on_boxes = automatic.logit_penalty(batch.spent, self.context.imitates)
-        penalty = head.penalty(logits, on_boxes, settings.discrete_penalty)
+        penalty = head.penalty(logits, self.logit_penalty(batch), settings.discrete_penalty)
         if variety := settings.discrete_variety:
             acted = batch.weights[..., None]
             shares = (acted * actions).sum(1) / acted.sum(1).clamp(min=1)
             penalty = penalty + variety * shares.square() @ head.choices[:, None]
         return (batch.weights * (penalty - values)).mean(1)
+
+    def logit_penalty(self, batch: Batch) -> Tensor | float:
+        if (weight := self.settings.logit_penalty) == "auto":
+            return automatic.logit_penalty(batch.spent, self.context.imitates)
+        return weight
 
     def soft_value(
         self, nets: Nets, values: Tensor, policy: Policies, actions: list[Tensor]

@@ -97,6 +97,10 @@ class Run:
     def only_discrete(self) -> bool:
         return all(isinstance(agent.action.space, spaces.Discrete) for agent in self.agents)
 
+    @property
+    def only_boxes(self) -> bool:
+        return all(agent.action.continuous.all() for agent in self.agents)
+
 
 class Formula(NamedTuple):
     text: str  # for the manual
@@ -193,6 +197,15 @@ LARGE = f"{LARGE_TEAM} or more teammates have the same spaces"
 # A rule that sets "agent" goes first, since the others read the settings of the preset.
 RULES = [
     Rule(
+        "a start from a rule or a log, with Box actions",
+        Stage.SPACES,
+        when="`init` is a script or a table, all actions are Boxes, and no `agent=` is named",
+        holds=lambda run: run.imitates and run.only_boxes,
+        sets={"agent": "masvg"},
+        why="A critic is too coarse for gains of a few percent, and a model needs fewer steps.",
+        follows=["init"],
+    ),
+    Rule(
         "self-play with MADDPG",
         Stage.SETTINGS,
         when=f"{OPPOSED}, with MADDPG or MASAC",
@@ -245,6 +258,15 @@ RULES = [
         },
         why="What is left to gain is small, so actors move slowly and explore widely.",
         follows=["init"],
+    ),
+    Rule(
+        "a team that improves on its rule",
+        Stage.SPACES,
+        when="`init` is a script or a table, with MASVG, Box actions and a horizon",
+        holds=lambda run: run.imitates and run["agent.horizon"] and run.only_boxes,
+        sets={"agent.team_reward": True},
+        why="Agents that each climb their own reward can end below a rule that serves them all.",
+        follows=["init", "agent.horizon"],
     ),
     Rule(
         "a short game",
@@ -501,6 +523,12 @@ RULES = [
         "agent.logit_penalty",
         "falls from 0.01 to 0.0005, where it starts after a rule or a log",
         why="Early actors stay off the bounds, and late ones can reach them.",
+    ),
+    _auto(
+        "agent.horizon",
+        "up to 96 steps, as far as the model passes its tests on held-out steps; 0 if that is "
+        "under 16",
+        why="A poor model misleads more than a critic does.",
     ),
     _auto(
         "agent.random_warmup",

@@ -1,0 +1,4 @@
+# @package _global_
+agent:
+  name: masvg
+  algorithm: masvg

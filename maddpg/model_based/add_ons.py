@@ -1,0 +1,71 @@
+"""Limits and imitation, as they work on imagined steps."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from maddpg.data.batch import Batch, Extras
+from maddpg.learning.imitation import Imitation, cloning_weight
+from maddpg.learning.limits import QLimits
+from maddpg.learning.step import Metrics, Nets
+from maddpg.model_based.dynamics import Dynamics
+from maddpg.model_based.source import GRADIENTS
+
+MARGIN = 0.03  # of a bound, by which it aims below
+SMOOTHING, PROPORTIONAL, INTEGRAL = 0.3, 1.0, 0.1  # for each unrolling
+START, REACH = 2.0, 7.0  # of a multiplier's logarithm, around where a cost weighs as the reward
+
+
+class ModelLimits(QLimits):
+    """The multipliers follow the costs that the model expects, and need not wait for episodes."""
+
+    def build(self) -> None:
+        super().build()
+        self.excess = np.zeros(len(self.parts))
+        self.integral = np.full(len(self.parts), np.nan)
+
+    def steer(self, rates: np.ndarray, model: Dynamics) -> np.ndarray:
+        """The multipliers, now that an imagined step costs so much on average."""
+        lagrange, progress = self.lagrange, self.context.progress
+        length = lagrange.length[0] or progress.time_limit or progress.steps / len(lagrange.counted)
+        size = np.abs(lagrange.bounds)
+        over = rates * length + lagrange.allowance - lagrange.bounds + MARGIN * size
+        self.excess += SMOOTHING * (over / np.maximum(size, np.abs(over) + 1e-300) - self.excess)
+        even = (model.reward_std.mean() / model.cost_std[:, 0]).log().cpu().numpy()
+        moved = np.where(
+            np.isnan(self.integral), even - START, self.integral + INTEGRAL * self.excess
+        )
+        self.integral[:] = moved.clip(even - REACH, even + REACH)
+        return self.multipliers()
+
+    def multipliers(self) -> np.ndarray:
+        return np.nan_to_num(np.exp(self.integral + PROPORTIONAL * self.excess))
+
+    def loss_terms(self, nets: Nets, batch: Batch, *rest: Any) -> Metrics:
+        return {} if GRADIENTS in batch.extras else super().loss_terms(nets, batch, *rest)
+
+    def metrics(self) -> dict[str, float]:
+        own = zip(self.lagrange.names, self.multipliers().tolist(), strict=True)
+        return super().metrics() | {f"price/{k}": x for k, x in own if self.learner.horizon}
+
+    def state(self) -> dict:
+        return super().state() | {"model_excess": self.excess, "model_integral": self.integral}
+
+
+class ModelImitation(Imitation):
+    """Actors that follow a model go free, unless a validation has found them below their start."""
+
+    def prepare(self, batch: Batch) -> dict:
+        extras, progress = super().prepare(batch), self.context.progress
+        if GRADIENTS in batch.extras:
+            extras["cloning_weight"] -= cloning_weight(replace(progress, setback=0))
+        return extras
+
+    def loss_terms(self, nets: Nets, batch: Batch, *rest: Any) -> Metrics:
+        if GRADIENTS in batch.extras:
+            if not self.context.progress.setback:
+                return {}
+            real = batch.observations._replace(features=batch.extras["real_features"])
+            batch = batch._replace(observations=real, extras=Extras(batch.extras))
+        return super().loss_terms(nets, batch, *rest)
