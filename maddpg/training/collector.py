@@ -120,8 +120,8 @@ class Collector:
             if self.demonstration and expert_actions is not None:
                 self.demonstration.apply(expert_actions, current.masks, self.actions)
             self.chosen[0], self.played[:] = True, np.nan
-        unknown = np.isnan(played := self.played)
-        played[unknown] = self.line_up.in_env_units(self.actions)[unknown]
+        converted = self.line_up.in_env_units(self.actions)
+        self.played[:] = played = np.where(np.isnan(self.played), converted, self.played)
         with blame_env(f"in step() at step {progress.steps + 1}"):
             step = self.env.step(played.copy())
         episodes.check_step(self.layout, step, f"at step {progress.steps + 1}")
