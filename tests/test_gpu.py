@@ -4,10 +4,11 @@ import torch
 from gymnasium import spaces
 
 import maddpg
+from maddpg.benchmark.bands import Cooling
 from tests import probes
 from tests.algorithms.test_algorithms import train
 from tests.algorithms.test_learning import mean_return
-from tests.helpers import build, first_algorithm, quick_train, weights, whole_and_part
+from tests.helpers import build, first_algorithm, metrics, quick_train, weights, whole_and_part
 from tests.learning import test_compile
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -99,3 +100,10 @@ def test_a_rule_and_a_limit_run_on_the_gpu(agent):
 
 def test_self_play_runs_on_the_gpu():
     assert train("classic/tictactoe", "dqn", 400, device="cuda").summary["updates"]
+
+
+@pytest.mark.parametrize("limits", [{}, {"env.limits.outside": 2.0}])
+def test_a_model_is_unrolled_on_the_gpu(limits):
+    keys = {"train.eval_episodes": 0, "train.log_every": 100} | limits
+    run = maddpg.train(Cooling, 1200, init=Cooling.heuristic, device="cuda", overrides=keys).run_dir
+    assert metrics(run)[-1]["horizon"] > 0
