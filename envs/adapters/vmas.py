@@ -35,8 +35,8 @@ class VmasEnv(BatchedEnv):
             raise MaddpgError(f"VMAS has no scenario '{scenario}'. {suggest(scenario, known)}")
         if scenario in SHARED_GOAL:
             raise MaddpgError(
-                f"VMAS's '{scenario}' keeps its goal when one environment is reset, so agents "
-                f"would only memorise it. Use mpe2's version, mpe/{scenario}."
+                f"VMAS's '{scenario}' samples no new goal when one environment is reset, so "
+                f"agents would only memorise it. Use mpe2's version, mpe/{scenario}."
             )
         self._shared_streams = vmas.simulator.environment.Environment.vmas_random_state
         self._streams = _seeded_streams(0)
