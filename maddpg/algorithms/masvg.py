@@ -15,6 +15,7 @@ from maddpg.algorithms.maddpg import Maddpg
 from maddpg.core.errors import refuse_if
 from maddpg.data.batch import Batch
 from maddpg.data.returns import WAITING
+from maddpg.learning.add_on import AddOn
 from maddpg.learning.context import join
 from maddpg.learning.step import Due, Metrics, Nets, Plan
 from maddpg.model_based.add_ons import ModelImitation, ModelLimits
@@ -27,6 +28,7 @@ MOST_FEATURES, MOST_ACTIONS = 256, 32  # of one agent
 ACTOR_BATCH, ACTOR_UPDATES = 256, 4  # from one unrolling, at the least
 STEPS_AN_UPDATE = 6  # of a horizon, for each update that its unrolling serves
 FITS = 1.5  # of the model, for each update of the actors
+CATCH_UP_FITS = 500
 EAGER_UPDATES = 4096  # after which a model needs half the work
 # Actors that start from a rule have a low rate, since critics are coarse. A model is not.
 SPEEDUP, RISE = 10, 320
@@ -44,13 +46,8 @@ class Masvg(Maddpg):
 
     def build(self) -> None:
         super().build()
-        wanted, self.obstacle = self.settings.horizon, self._obstacle()
-        refuse_if(
-            self.obstacle and wanted not in (0, "auto"),
-            f"agent.horizon={wanted} cannot be used, since {self.obstacle}. Leave it at auto.",
-        )
-        self.imagination = ModelSource(self) if wanted and not self.obstacle else None
-        self.next_review = np.zeros(1, np.int64)
+        wanted = self.settings.horizon and not self._obstacle()
+        self.imagination = ModelSource(self) if wanted else None
 
     @property
     def horizon(self) -> int:
@@ -60,11 +57,13 @@ class Masvg(Maddpg):
         if source := self.imagination:
             source.world.experiments.note(self.nets.actor, fewest=1 if self.horizon else 64)
             while self.clock.due() > self.updates[0]:
-                if self.updates[0] >= self.next_review[0]:
+                if self.updates[0] >= source.next_review[0]:
                     self._review(source)
                 if not self.horizon:
                     break
                 self._follow_model(source)
+        elif self.settings.horizon and not self.updates[0]:
+            self.context.announce(f"Actors learn through their critics: {self._obstacle()}.")
         if self.clock.due() > self.updates[0]:
             super().update_round()
 
@@ -95,22 +94,24 @@ class Masvg(Maddpg):
         return record and record | {"horizon": self.horizon}
 
     def state(self) -> dict:
-        own = {"model": self.imagination and self.imagination.state(), "review": self.next_review}
-        return super().state() | own
+        return super().state() | {"model": self.imagination and self.imagination.state()}
 
     def _review(self, source: ModelSource) -> None:
+        """Choose the horizon, and when to do so again."""
         world, updates, before = source.world, int(self.updates[0]), self.horizon
-        # A model that is not in use is not fitted either, so it catches up here.
-        trusted = world.review(world.rng(), 0 if before else 500)
-        if (self.replay.links.status[: len(self.replay)] == WAITING).any():
-            trusted = 0
-        source.horizon[0] = trusted if self.settings.horizon == "auto" else self.settings.horizon
+        if obstacle := self._obstacle(played=True):
+            source.horizon[0] = 0
+        else:
+            # A model that is not in use is not fitted either, so it catches up here.
+            trusted = world.review(world.rng(), 0 if before else CATCH_UP_FITS)
+            is_auto = self.settings.horizon == "auto"
+            source.horizon[0] = trusted if is_auto else self.settings.horizon
         pause = max(512, updates // 8) if self.horizon else max(1000, updates)
-        self.next_review[0] = updates + pause
+        source.next_review[0] = updates + pause
         if not updates or bool(before) != bool(self.horizon):
-            how = f"a model, for {self.horizon} steps" if self.horizon else "their critics"
-            why = "" if self.horizon else ": the model cannot yet tell what actions do"
-            self.context.announce(f"Actors learn through {how}{why}.")
+            why = obstacle or "the model cannot yet tell what actions do"
+            how = f"a model, for {self.horizon} steps" if self.horizon else f"their critics: {why}"
+            self.context.announce(f"Actors learn through {how}.")
 
     def _follow_model(self, source: ModelSource) -> None:
         """Fit the model, unroll it once, and move the critics and the actors a few times."""
@@ -118,6 +119,7 @@ class Masvg(Maddpg):
         count = max(ACTOR_UPDATES, self.horizon // STEPS_AN_UPDATE)
         self.measure()
         self.set_rates()
+        self.source.forget()
         scale = settings.lr_scale.value(context.progress, self.updates[0])
         rise = min(1, (self.updates[0] + 1) / RISE) * (SPEEDUP if context.imitates else 1)
         for index, optimizer in enumerate(self.engine.step.optimizers):
@@ -131,17 +133,19 @@ class Masvg(Maddpg):
             if index % at_once == 0:
                 sampled = self.source.sample(at_once * settings.batch_size, context.rng)
                 real = self.prepare(sampled).split(at_once)
-            plan = Plan(self.objective, (("critic",),), settings.tau)
+            follows = self.updates[0] // stride % settings.target_every == 0
+            plan = Plan(self.objective, (("critic",),), settings.tau * bool(follows))
             self.source.learned(self.update(plan, real[index % at_once]))
             self.update(Plan(self.objective, (("actor",),)), batch)
             self.updates += stride - self.updates % stride
+            self.after_update()
             if index < count - 1:
                 self.measure()
         for add_on in self.each_add_on:
             add_on.after_updates()
 
-    def _obstacle(self) -> str | None:
-        """Why no model can be unrolled, if that is so."""
+    def _obstacle(self, played: bool = False) -> str | None:
+        """Why no model can be unrolled, if that is so. Some reasons show once steps are `played`."""
         settings, layout = self.settings, self.context.layout
         widest = {k: max(a.widths[k] for a in layout.agents) for k in ("features", "actions")}
         reasons = {
@@ -155,12 +159,24 @@ class Masvg(Maddpg):
             "agent.ensemble is set": settings.ensemble > 1,
             "agent.mixer is set": settings.mixer != "none",
             "agent.curiosity is set": settings.curiosity,
+            "an add-on gives a reward bonus": any(
+                type(add_on).reward_bonus is not AddOn.reward_bonus for add_on in self.each_add_on
+            ),
             "agent.infer_policies is set": settings.infer_policies,
             "agent.batch_of is agents": settings.batch_of == "agents",
             "agent.encoder is entities or grid": settings.encoder in ("entities", "grid"),
             "the actors decide together": not self.actors[0].independent,
         }
-        return next((reason for reason, holds in reasons.items() if holds), None)
+        if played:
+            waits = self.replay.links.status[: len(self.replay)] == WAITING
+            reasons["agents take turns or wait"] = waits.any()
+            reasons["another team has a memory"] = self.source.burn_in is not None
+        found = next((reason for reason, holds in reasons.items() if holds), None)
+        refuse_if(
+            found and settings.horizon != "auto",
+            f"agent.horizon={settings.horizon} cannot be used, since {found}. Leave it at auto.",
+        )
+        return found
 
 
 def local_value(logits: Tensor, imagined: Tensor, gradients: Tensor, sizes: Tensor) -> Tensor:

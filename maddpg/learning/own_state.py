@@ -8,7 +8,7 @@ from maddpg.core.fingerprint import fingerprint
 
 # Our attributes that change between updates, and that none of our losses reads.
 CHANGING = {"updates", "returns", "scale", "scales", "replay", "source", "clock", "actor_lr_factor"}
-CHANGING |= {"latest", "logged", "nets", "target", "lagrange"}
+CHANGING |= {"latest", "logged", "nets", "target", "lagrange", "imagination"}
 # These lead to what is looked at anyway, or to weights.
 LINKS = {"_logging", "active_add_ons", "learner", "actors"}
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from maddpg.data.batch import Batch, Extras
+from maddpg.data.batch import Batch
 from maddpg.learning.imitation import Imitation, cloning_weight
 from maddpg.learning.limits import QLimits
 from maddpg.learning.step import Metrics, Nets
@@ -50,7 +50,7 @@ class ModelLimits(QLimits):
         return super().metrics() | {f"price/{k}": x for k, x in own if self.learner.horizon}
 
     def state(self) -> dict:
-        return super().state() | {"model_excess": self.excess, "model_integral": self.integral}
+        return super().state() | {"excess": self.excess, "model_integral": self.integral}
 
 
 class ModelImitation(Imitation):
@@ -58,14 +58,15 @@ class ModelImitation(Imitation):
 
     def prepare(self, batch: Batch) -> dict:
         extras, progress = super().prepare(batch), self.context.progress
-        if GRADIENTS in batch.extras:
-            extras["cloning_weight"] -= cloning_weight(replace(progress, setback=0))
-        return extras
+        if GRADIENTS not in batch.extras:
+            return extras
+        extras["cloning_weight"] -= cloning_weight(replace(progress, setback=0))
+        return extras if progress.setback else {}
 
     def loss_terms(self, nets: Nets, batch: Batch, *rest: Any) -> Metrics:
-        if GRADIENTS in batch.extras:
-            if not self.context.progress.setback:
-                return {}
+        if "cloning_weight" not in batch.extras:
+            return {}
+        if GRADIENTS in batch.extras:  # the expert's actions are for the real observations
             real = batch.observations._replace(features=batch.extras["real_features"])
-            batch = batch._replace(observations=real, extras=Extras(batch.extras))
+            batch = batch._replace(observations=real)
         return super().loss_terms(nets, batch, *rest)

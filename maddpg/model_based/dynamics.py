@@ -51,7 +51,7 @@ class Dynamics(Network):
     reward_std: Tensor
     cost_mean: Tensor  # (limits, 1)
     cost_std: Tensor
-    shared: Tensor  # 1 if the learners all get one reward
+    shared: Tensor  # (N, 1): 1 for those who get the one reward that all learners get, if they do
 
     def __init__(
         self,
@@ -72,9 +72,8 @@ class Dynamics(Network):
         self.outcome = Regressor(agents, inputs, 2 + limits, generator)
         for shape, buffers in [
             ((agents, 1, width), "mean std change_std controlled"),
-            ((agents, 1), "reward_mean reward_std"),
+            ((agents, 1), "reward_mean reward_std shared"),
             ((limits, 1), "cost_mean cost_std"),
-            ((), "shared"),
         ]:
             for name in buffers.split():
                 self.register_buffer(name, torch.zeros(shape))
@@ -104,12 +103,15 @@ class Dynamics(Network):
         """Take the units of inputs and outputs from these steps."""
         now, after = (self.by_agent(x, self.features) for x in steps[:3:2])
         acting, rewards = steps.acting.T[self.agents], steps.rewards.T[self.agents]
-        self.mean[:], self.std[:] = _moments(after, acting[..., None])
+        # An episode's last observation is often blank, and with one step there is no other.
+        seen = torch.where(2 * after.std(1, keepdim=True) < now.std(1, keepdim=True), now, after)
+        self.mean[:], self.std[:] = _moments(seen, acting[..., None])
         self.change_std[:] = _moments((after - now) / self.std, acting[..., None])[1]
         self.reward_mean[:], self.reward_std[:] = _moments(rewards, acting)
         costs = steps.costs.T
         self.cost_mean[:], self.cost_std[:] = _moments(costs.nan_to_num(), ~costs.isnan())
-        self.shared.fill_(learners > 1 and bool((rewards[:learners] == rewards[0]).all()))
+        same = (rewards == rewards[0]).all(1, keepdim=True)
+        self.shared[:] = same & same[:learners].all() & (learners > 1)
 
     def read(self, steps: Steps) -> Rows:
         rewards, acting, ends = (x.T[self.agents] for x in (steps.rewards, *steps[-2:]))
@@ -139,9 +141,10 @@ class Dynamics(Network):
 
     def outcomes(self, outputs: Tensor, acting: Tensor) -> Outcomes:
         """What the team has in common is a sum of its agents' parts."""
-        total = (outputs * acting[..., None]).sum(0).T / len(outputs) ** 0.5
-        rewards = self.reward_mean + self.reward_std * outputs[..., 0].lerp(total[0], self.shared)
-        costs = self.cost_mean + self.cost_std * total[2:]
+        parts, size = outputs * acting[..., None], len(outputs) ** 0.5
+        common = (parts[..., 0] * self.shared).sum(0) / size
+        rewards = self.reward_mean + self.reward_std * outputs[..., 0].lerp(common, self.shared)
+        costs = self.cost_mean + self.cost_std * (parts[..., 2:].sum(0).T / size)
         return Outcomes(rewards, costs, outputs[..., 1] + RARELY)
 
     def errors(self, rows: Rows) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -27,6 +27,7 @@ class ModelSource(BatchSource):
     def __init__(self, learner: Any) -> None:
         super().__init__(learner)
         self.world, self.horizon = World(learner), np.zeros(1, np.int64)
+        self.next_review = np.zeros(1, np.int64)  # the update at which the horizon is chosen again
         self.learners = len(learner.names)  # they come first among the model's agents
         self.gradient_sizes = torch.zeros_like(self.world.experiments.noise[:, :1])
 
@@ -59,7 +60,7 @@ class ModelSource(BatchSource):
         )
 
     def state(self) -> dict:
-        own = {"horizon": self.horizon, "gradient_sizes": self.gradient_sizes}
+        own = {name: getattr(self, name) for name in ("horizon", "next_review", "gradient_sizes")}
         return own | self.world.state()
 
     def _gradients(self, run: Unrolled, nudges: Tensor, rng: np.random.Generator) -> Tensor:
@@ -85,7 +86,7 @@ class ModelSource(BatchSource):
         if learner.as_team:
             team = torch.isin(model.agents, self.replay.send(learner.rule.team))
             total = returns[team].sum(0) + later.sum(0) / acting
-        elif model.shared:
+        elif model.shared.any():
             total = (returns[:learners] + later).sum(0) / acting
         else:
             # One backward pass serves all: under random signs, others' returns cancel on average.

@@ -17,6 +17,7 @@ from maddpg.model_based.unroll import Unrolled
 
 RATE, BATCH, BATCHES_AT_ONCE = 4e-3, 128, 16
 FIRST_FITS, LATER_FITS = 1000, 200  # updates, once the units have been measured
+MOST_FITS_A_STEP = 4
 MEASURED_STEPS, RECENT_SHARE = 8192, 0.3
 HELD_OUT_EVERY, HELD_OUT_STEPS = 10, 16  # one such stretch in so many is never fitted
 LEAST_EFFECT = 0.08  # a correlation with the noise, from which a feature is controlled
@@ -30,11 +31,8 @@ TEST_WINDOWS, TEST_NOISE = 64, 0.1
 class World:
     def __init__(self, learner: Any) -> None:
         context, own = learner.context, learner.agent_groups.names
-        self.learner, self.replay, self.seed = (
-            learner,
-            learner.replay,
-            context.rng.bit_generator.seed_seq.entropy,
-        )
+        self.learner, self.replay = learner, learner.replay
+        self.seed = context.rng.bit_generator.seed_seq.entropy
         names = [*own, *(name for name in context.layout.names if name not in own)]
         generator = torch.Generator().manual_seed(int(self.rng().integers(2**62)))
         self.model = Dynamics(context.layout, names, len(context.limits), generator, learner.device)
@@ -61,7 +59,7 @@ class World:
             tested = self.model.read(self._read(self.experiments.steps()))
             self.responds[0] = self._find_controlled(tested)
         self.range.measure(self.model.read(steps))
-        self.fit(fits, 1, rng)
+        self.fit(min(fits, MOST_FITS_A_STEP * len(self.replay)), 1, rng)
         if is_new and self.responds[0]:
             self.responds[0] = not self._misses_an_effect(tested)
         return self._trusted_steps(rng) if self.responds[0] else 0
@@ -104,6 +102,7 @@ class World:
     def _sample(
         self, count: int, rng: np.random.Generator, latest: int = 0, held_out: bool = False
     ) -> np.ndarray:
+        latest = latest and max(latest, 4 * len(self.replay.latest))  # the last have no step yet
         rows = self.replay.uniform((HELD_OUT_EVERY if held_out else 2) * count, rng, latest)
         stretch = rows // (HELD_OUT_STEPS * len(self.replay.latest))
         wanted = rows[(stretch % HELD_OUT_EVERY == 1) == held_out]
@@ -131,8 +130,10 @@ class World:
         features, rewards, *_ = self.model.errors(rows)
         errors = torch.cat([features, rewards[..., None]], 2)
         effects = self.experiments.effects(rows.features, rows.acting, errors)[:, 1:]
+        # With no controlled feature to carry it, the model has none of a late effect.
+        least = MISSED_EFFECT if self.model.controlled.any() else LEAST_EFFECT
         # An error that is tiny is of no harm, however well it correlates.
-        return bool(((effects > MISSED_EFFECT) & (errors.std(1, keepdim=True) > 0.1)).any())
+        return bool(((effects > least) & (errors.std(1, keepdim=True) > 0.1)).any())
 
     @torch.no_grad()
     def _trusted_steps(self, rng: np.random.Generator) -> int:
