@@ -24,7 +24,7 @@ class BenchmarkConfig:
     peers: dict[str, str] = field(default_factory=dict)  # name -> command line
     steps: list[Count] = field(default_factory=lambda: [100_000, 1_000_000])
     env: str = "mpe/spread"
-    agent: str = "maddpg"
+    agent: str | None = None  # null: what a user gets who names none
     seeds: list[Seed] = field(default_factory=list)  # empty: five for what=suite, and else one
     jobs: Count = 1  # runs at a time, for what=paper, suite and algorithms
     tasks: list[str] = field(default_factory=list)  # for those three; empty for all

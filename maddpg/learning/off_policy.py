@@ -132,13 +132,16 @@ class OffPolicy(Algorithm):
         if self.updates[0] in DELAY_MEASURED_AT and self.settings.n_step == "auto":
             self.returns.measure_delay()
         if self.updates[0] % STANDARDIZE_EVERY == 0:
-            self.team_actors.standardize(self.context)
+            self.standardize_actors()
             self.standardize_critics()
         if self.updates[0] % RESCALE_EVERY == 0:
             self.returns.measure_rewards()
             if self.settings.reward_scale == "auto" or len(self.scales) > 1:
                 latest = self.source.remembered()
                 self.measure_returns(self.replay.uniform(RESCALE_SAMPLES, self.context.rng, latest))
+
+    def standardize_actors(self) -> None:
+        self.team_actors.standardize(self.context)
 
     def batch_agents(self) -> tuple[Layout, list[list[str]]]:
         """With batch_of=agents, the first stands for all of them."""
