@@ -39,8 +39,10 @@ def episode_ids(
         if split == "train":  # in a new order each time, so that no season is learned last
             place = np.random.default_rng([seed, lap]).permutation(len(listed))[place]
         scenario = listed[place]
-        is_seed = isinstance(scenario, int)
-        ids.append(scenario if is_seed else own_seed + SEEDS * (1 + everything.index(scenario)))
+        if isinstance(scenario, int):
+            ids.append(scenario)
+        else:
+            ids.append(own_seed + SEEDS * (1 + everything.index(scenario)))
     return np.array(ids, np.int64)
 
 

@@ -112,7 +112,8 @@ class _Player:
             self._on_step()
             views = [_row(seen, index) for index in range(env.num_envs)]
             features = seen.features[own, :: 1 + seen.features.shape[1] // COMPARED]
-            row = [not (over := seen.over)[own], zlib.crc32(digest(views[own])), features, *outcome]
+            over = seen.over
+            row: list[Any] = [not over[own], zlib.crc32(digest(views[own])), features, *outcome]
             yield np.nan_to_num(np.hstack(row, dtype=np.float64), posinf=1e30, neginf=-1e30)
             if over[own]:
                 return

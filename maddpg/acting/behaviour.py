@@ -80,7 +80,7 @@ def random_actor(agents: Sequence[Agent], device: torch.device = CPU) -> Actor:
     return Actor(agents, Architecture(random=True), device=device)
 
 
-class LineUp:
+class JointBehaviour:
     """Behaviours that play together in parallel environments, and their carries."""
 
     def __init__(

@@ -29,7 +29,7 @@ class Exploration(NamedTuple):
     is_lost: Callable[[], bool] | None = None  # whether there is nothing yet to learn from
 
 
-class Slips:
+class NoisyExpert:
     """A rule's actions with enough slips to show what the others do, and how it recovers."""
 
     def __init__(self, names: Sequence[str], layout: Layout, rng: np.random.Generator) -> None:

@@ -43,7 +43,7 @@ class Scripted(Behaviour):
     def act(self, joint: Observations, carry: Carry) -> tuple[Tensor, Carry]:
         arrays = joint.features, joint.acting, joint.pixels, joint.masks
         seen = Observation(*(None if x is None else x.cpu().numpy() for x in arrays))  # type: ignore[arg-type]
-        rows = torch.from_numpy(self.rule.advise(seen)).nan_to_num()
+        rows = torch.from_numpy(self.rule.expert_actions(seen)).nan_to_num()
         return self.columns.take(rows.to(joint.features.device)), carry
 
     def exact(self) -> np.ndarray:
@@ -79,14 +79,14 @@ class Rule:
         for env in envs.tolist():
             self._instances.pop(env, None)
 
-    def advise(self, seen: Observation) -> np.ndarray:
+    def expert_actions(self, seen: Observation) -> np.ndarray:
         """(E, A) actions as networks give them, and NaN for an agent that gets none."""
         before = fingerprint(self.script, LARGE)
-        first = self._advise(seen, range(1), {})[0] if self._changes else None
-        rows = self._advise(seen, range(len(seen.features)), self._instances)
+        first = self._expert_actions(seen, range(1), {})[0] if self._changes else None
+        rows = self._expert_actions(seen, range(len(seen.features)), self._instances)
         self._changes = before != fingerprint(self.script, LARGE)  # perhaps only a log or a cache
         if first is not None:
-            again = self._advise(seen, range(1), {})[0]
+            again = self._expert_actions(seen, range(1), {})[0]
             self._signs += not np.array_equal(first, again, equal_nan=True)
         if self._signs >= SIGNS_OF_STATE:
             raise UserCodeError(
@@ -118,7 +118,9 @@ class Rule:
             raise UserCodeError(f"{self._label} needs a method __call__(self, observations).")
         return instance
 
-    def _advise(self, seen: Observation, envs: range, instances: dict[int, Script]) -> np.ndarray:
+    def _expert_actions(
+        self, seen: Observation, envs: range, instances: dict[int, Script]
+    ) -> np.ndarray:
         layout, acting, features = self.layout, seen.acting.tolist(), seen.features
         pixels = features if seen.pixels is None else seen.pixels
         rows = np.full((len(features), layout.width("actions")), np.nan)

@@ -34,7 +34,8 @@ def reward_delay(replay: Replay, layout: Layout, learners: np.ndarray) -> int:
 
     rows = rng.permutation(usable)[:SAMPLES]
     paid = np.hstack([links.rewards[rows][:, learners], np.nan_to_num(links.costs[rows])])
-    left = _residuals(*read(rows), _standardized(paid), PRESENT_FEATURES)
+    seen, actions = read(rows)
+    left = _residuals(seen, actions, _standardized(paid), PRESENT_FEATURES)
     delay = 0
     for lag in range(1, LONGEST + 1):
         rows = links.back[rows]

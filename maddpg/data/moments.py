@@ -71,7 +71,9 @@ class Moments:
         np.minimum.at(low, pools, ends[0])
         np.maximum.at(high, pools, ends[1])
         low, high = np.where(low <= high, [low, high], 0)
-        sums, inner = ([np.bincount(pools, row, size) for row in x[:LOW]] for x in (sums, inner))
+        sums, inner = np.array(
+            [[np.bincount(pools, row, size) for row in x[:LOW]] for x in (sums, inner)]
+        )
         usual, width = _mean_and_variance(inner)[0].clip(low, high), high - low
 
         # Only an input with two values has the largest variance that its mean and range allow.

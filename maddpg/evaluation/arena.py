@@ -159,8 +159,10 @@ class Arena:
             workers = 0 if self.decided_by == "global" else self.task.workers
             task = replace(self.task, num_envs=copies, workers=workers)
             env: Any = make_batched(task, self._builder)
-            self._envs[copies] = _SeededGlobals(env) if self.decided_by == "global" else env
             self._layout = self._layout or [Layout.of(env)]
+            if self.decided_by == "global":
+                env = _SeededGlobals(env)
+            self._envs[copies] = env
         return self._envs[copies]
 
     def _ends_later(self, seats: Seats, ids: np.ndarray, options: dict) -> bool:

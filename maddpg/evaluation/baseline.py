@@ -43,7 +43,7 @@ class Baseline:
     def has_played(self) -> bool:
         return not self.rule or bool(self.rule.answered & {*self.names})
 
-    def line_up(self, seats: Seats) -> dict[str, Any]:
+    def players(self, seats: Seats) -> dict[str, Any]:
         """The arguments of `Arena.episodes`, from the seats that the policy played in."""
         if self.rule is None:
             return {"seats": {**seats, **dict.fromkeys(self.names, self.player)}}

@@ -155,7 +155,7 @@ def _play(
         recorder = Recorder(arena.layout, len(ids)) if config.record else None
         side = {"seats": seats, "takeover": fallback}
         sides = [side | {"recorder": recorder, "count_unfamiliar": True}]
-        played, *rest = arena.both(ids, *sides, *([baseline.line_up(seats)] if baseline else []))
+        played, *rest = arena.both(ids, *sides, *([baseline.players(seats)] if baseline else []))
         theirs = rest[0] if rest else None
         for warning in arena.warnings.values():
             print(printable(f"Warning: {warning}"), file=sys.stderr)
@@ -233,16 +233,16 @@ def _plot(
 ) -> None:
     episode = beside.seed if isinstance(beside, trace.Kept) else int(arena.ids()[0])
 
-    def follow(line_up: dict[str, Any]) -> trace.Trace:
+    def follow(players: dict[str, Any]) -> trace.Trace:
         recorder = Recorder(arena.layout, 1, observations=False)
-        arena.episodes(**line_up, ids=[episode], recorder=recorder)
+        arena.episodes(**players, ids=[episode], recorder=recorder)
         return trace.trace_of(recorder, names)
 
     traces = {"policy": follow(side)}
     if isinstance(beside, trace.Kept):
         traces[f"baseline: {beside.name}"] = beside.trace
     elif beside:
-        traces[f"baseline: {beside.name}"] = follow(beside.line_up(side["seats"]))
+        traces[f"baseline: {beside.name}"] = follow(beside.players(side["seats"]))
     notes = [f"Over {result['episodes']} episodes:", *lines] if (lines := verdict(result)) else []
     given = ", ".join(f"{k}={x}" for k, x in reset_arguments(arena.task.scenarios, episode).items())
     trace.draw(traces, shorten(printable(f"The episode of reset({given})"), 70), notes, file)

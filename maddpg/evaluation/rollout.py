@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from maddpg.acting.behaviour import LineUp
+from maddpg.acting.behaviour import JointBehaviour
 from maddpg.acting.policy import Policy
 from maddpg.acting.policy_mapping import Seats, behaviours_of
 from maddpg.acting.script import Rule
@@ -92,7 +92,7 @@ def play(
 ) -> Episodes:
     """One episode for each id, every one to its end, so that short ones are not favoured."""
     layout, count = Layout.of(env), len(ids)
-    line_up = LineUp(behaviours_of(seats, layout), layout, env.num_envs, CPU)
+    joint_behaviour = JointBehaviour(behaviours_of(seats, layout), layout, env.num_envs, CPU)
     draws, owners = member_draws(ids, len(layout.names)), layout.owners("actions")
     falls_back = bool(takeover and takeover.only_unfamiliar)
     taken = np.isin(layout.names, takeover.names if takeover else [])
@@ -118,10 +118,10 @@ def play(
         if falls_back:  # the rule answers for a broken sensor
             shown.features[~np.isfinite(shown.features)] = 0
         check_finite(layout, shown, None, "in evaluation")
-        actions = line_up.in_env_units(line_up.act(shown, draws[playing % count]))
+        actions = joint_behaviour.in_env_units(joint_behaviour.act(shown, draws[playing % count]))
         if takeover:
             takeover.rule.start_episodes(begun)
-            answered = ~np.isnan(takeover.rule.advise(current))
+            answered = ~np.isnan(takeover.rule.expert_actions(current))
             replaced = (taken & (unfamiliar | (not falls_back)))[:, owners] & answered
             actions = np.where(replaced, takeover.rule.exact, actions)
         with blame_env("in step()"):
@@ -151,14 +151,14 @@ def play(
         started += len(begun)
         if (playing == count).all():
             break
-        line_up.start_episodes(begun)
+        joint_behaviour.start_episodes(begun)
         with blame_env("in reset()"):
             first = env.reset(begun, ids[playing[begun] % count])
         splice(current, begun, first)
         courses.start(playing[begun], first)
     units = courses.units(np.column_stack([returns, lengths, *costs.values()])[:-1])
     metrics, costs = ({name: x[:-1] for name, x in each.items()} for each in (metrics, costs))
-    rows = (each[:count] for each in (returns, lengths, cut, courses.starts, units, moves))
+    rows: Any = [x[:count] for x in (returns, lengths, cut, courses.starts, units, moves)]
     warnings = {kind: x.message for kind, x in findings.items() if x.severity >= Severity.WARNING}
     return Episodes(*rows, metrics=metrics, costs=costs, warnings=warnings)  # type: ignore[misc]
 

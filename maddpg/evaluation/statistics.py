@@ -20,10 +20,10 @@ CONCLUSIVE = 500  # episodes, which rule out a cost that comes in one of a hundr
 class Mean(NamedTuple):
     value: float
     error: float  # its standard error; infinite with one unit
-    count: int  # of units
+    units: int  # the independent values behind it
 
     def margin(self, level: float) -> float:
-        return float(stdtrit(self.count - 1, 1 - level) * self.error) if self.count > 1 else np.inf
+        return float(stdtrit(self.units - 1, 1 - level) * self.error) if self.units > 1 else np.inf
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -46,7 +46,7 @@ def estimate(values: np.ndarray, units: np.ndarray | None = None) -> Estimate:
 
 def sign_of(gains: np.ndarray, units: np.ndarray) -> int:
     """1 or -1 if the true mean is shown to be above or below 0, and otherwise 0."""
-    if not np.isfinite((mean := mean_of(gains, units)).value) or mean.count < FEWEST:
+    if not np.isfinite((mean := mean_of(gains, units)).value) or mean.units < FEWEST:
         return 0
     return int(np.sign(mean.value)) * (abs(mean.value) > mean.margin(GAIN_LEVEL))
 
@@ -59,11 +59,11 @@ def is_kept(costs: np.ndarray, bound: float, units: np.ndarray) -> bool | None:
     """
     if not np.isfinite((mean := mean_of(costs, units)).value):
         return None
-    missed, margin = 1 - 0.05 ** (1 / mean.count), mean.margin(LIMIT_LEVEL)
+    missed, margin = 1 - 0.05 ** (1 / mean.units), mean.margin(LIMIT_LEVEL)
     if mean.value > bound:
-        doubt = max(missed * (mean.value - min(costs.min(), 0)), margin if mean.count > 1 else 0)
+        doubt = max(missed * (mean.value - min(costs.min(), 0)), margin if mean.units > 1 else 0)
         return False if mean.value - doubt > bound else None
     if not costs.any():  # nothing shows how large a cost would be
-        return True if mean.count >= CONCLUSIVE else None
+        return True if mean.units >= CONCLUSIVE else None
     worst = max(UNSEEN_LIMITS * abs(bound), UNSEEN_WORST * costs.max())
     return True if mean.value + margin + missed * (worst - mean.value) <= bound else None

@@ -25,7 +25,7 @@ class TensorBoardLogger(Observer):
         place, metrics = folder / "tensorboard", folder / "metrics.jsonl"
         refuse_if(place.is_symlink(), f"{place} is a link. Remove it.")
         place.mkdir(exist_ok=True)
-        times = {}
+        times: dict[int, float] = {}
         for file in [file for file in place.iterdir() if OWN_FILE.fullmatch(file.name)]:
             times |= {x.step: x.wall_time for x in LegacyEventFileLoader(str(file)).Load()}
             file.unlink()

@@ -88,7 +88,7 @@ class Assembly:
         context = self.context
         return {
             "algorithms": {team: each.state() for team, each in self.algorithms.items()},
-            "behaviours": self.collector.line_up.state(),
+            "behaviours": self.collector.joint_behaviour.state(),
             "collector": self.collector.state(),
             "moments": context.moments.sums,
             "generator": context.generator,

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from maddpg.acting.behaviour import LineUp
-from maddpg.acting.exploration import Slips
+from maddpg.acting.behaviour import JointBehaviour
+from maddpg.acting.exploration import NoisyExpert
 from maddpg.acting.script import Rule, Scripted
 from maddpg.core.errors import EnvError
 from maddpg.core.text import printable
@@ -35,9 +35,11 @@ class Collector:
     ) -> None:
         """`payers` are the agents whose costs count, and `rule` gives the expert's actions."""
         self.meter, self.rule, layout = Meter(config.env.limits, payers), rule, context.layout
-        self.demonstration: Slips | None = None  # while the rule plays for the learners
+        self.demonstration: NoisyExpert | None = None  # while the rule plays for the learners
         self.env, self.layout, self.progress, self.seed = env, layout, context.progress, config.seed
-        self.line_up = LineUp(context.behaviours, layout, env.num_envs, context.device)
+        self.joint_behaviour = JointBehaviour(
+            context.behaviours, layout, env.num_envs, context.device
+        )
         num_envs, agents = env.num_envs, len(layout.names)
         self.current = episodes.copy_of(example)
         self._abandon(np.ones(num_envs, bool))
@@ -83,14 +85,16 @@ class Collector:
                 f"{too_long} unfinished episodes were too long for their actions to be kept "
                 f"({self.history.maxlen:,} steps at most), so they start afresh on resuming."
             )
-        scripts = [each.rule for each in self.line_up.behaviours if isinstance(each, Scripted)]
+        scripts = [
+            each.rule for each in self.joint_behaviour.behaviours if isinstance(each, Scripted)
+        ]
         rules = [rule for rule in (*scripts, self.rule) if rule and rule.remembers]
 
         def remind(started: np.ndarray, seen: Observation, is_last: bool) -> None:
             for rule in rules:  # an instance is not saved, so it lives its episode again
                 rule.start_episodes(started)
                 if not is_last or (self.chosen[0] and rule in scripts):
-                    rule.advise(seen)
+                    rule.expert_actions(seen)
 
         try:
             with blame_env("while episodes were restored"):
@@ -114,13 +118,13 @@ class Collector:
         self.strict |= progress.steps == 0
         if len(idle := np.flatnonzero(current.over)):
             self._start_episodes(idle)
-        expert_actions = self.rule.advise(current) if self.rule else None
+        expert_actions = self.rule.expert_actions(current) if self.rule else None
         if not self.chosen[0]:
-            self.actions[:] = self.line_up.act(current, self.member_draws)
+            self.actions[:] = self.joint_behaviour.act(current, self.member_draws)
             if self.demonstration and expert_actions is not None:
                 self.demonstration.apply(expert_actions, current.masks, self.actions)
             self.chosen[0], self.played[:] = True, np.nan
-        converted = self.line_up.in_env_units(self.actions)
+        converted = self.joint_behaviour.in_env_units(self.actions)
         self.played[:] = played = np.where(np.isnan(self.played), converted, self.played)
         with blame_env(f"in step() at step {progress.steps + 1}"):
             step = self.env.step(played.copy())
@@ -176,6 +180,6 @@ class Collector:
             self.member_draws[envs] = episodes.member_draws(seeds, len(self.layout.names))
         self.log.start(envs, seeds)
         self.started += len(envs)
-        self.line_up.start_episodes(envs)
+        self.joint_behaviour.start_episodes(envs)
         if self.rule:
             self.rule.start_episodes(envs)

@@ -222,7 +222,7 @@ class Evaluator:
     def side(self, policy: Policy | None, baseline: Baseline | None = None) -> dict[str, Any]:
         """`policy` plays for those who learn."""
         seats = dict.fromkeys(self.parts.context.layout.names, policy) | self.parts.opponents
-        return baseline.line_up(seats) if baseline else {"seats": seats}
+        return baseline.players(seats) if baseline else {"seats": seats}
 
     def play(
         self,

@@ -10,7 +10,7 @@ from itertools import compress
 
 import numpy as np
 
-from maddpg.acting.exploration import Slips
+from maddpg.acting.exploration import NoisyExpert
 from maddpg.core.errors import refuse_if
 from maddpg.data.columns import cost_column
 from maddpg.data.returns import ACTING
@@ -50,7 +50,7 @@ class Pretraining:
         self.stage.logged = self.context.replay.capacity if collector.rule else 0
         self._clonings = [BehaviourCloning(each) for each in algorithms]
         learners = [name for each in algorithms for name in each.names]
-        self._slips = Slips(learners, self.context.layout, self.context.rng)
+        self._noisy_expert = NoisyExpert(learners, self.context.layout, self.context.rng)
         if log:
             self._read(log)
 
@@ -95,7 +95,7 @@ class Pretraining:
         if rule and not self.stage.rows and (enough or (steps and (spent or full))):
             refuse_if(not rule.answered, "The script given as init acts for no agent that learns.")
             self.stage.rows = steps
-        self.collector.demonstration = None if self.stage.rows else self._slips
+        self.collector.demonstration = None if self.stage.rows else self._noisy_expert
         return not self.stage.rows
 
     def learn(self, timed: float) -> None:

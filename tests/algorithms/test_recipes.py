@@ -49,7 +49,7 @@ def noisy(**noise):
     settings = {"agent.noise": {"start": 1, "end": 1} | noise, "agent.warmup_steps": 0}
     parts = build(Crowd, settings | {"env.num_envs": 500}, steps=1)
     learner, collector = first_algorithm(parts), parts.collector
-    return learner, collector, lambda: collector.line_up.act(collector.current, None).mean()
+    return learner, collector, lambda: collector.joint_behaviour.act(collector.current, None).mean()
 
 
 def test_uniform_noise_drifts_one_way_until_an_update_resets_it():

@@ -51,7 +51,10 @@ def test_and_so_does_one_whose_agents_take_turns(name):
 
 def test_a_loss_on_the_opponents_move_reaches_the_move_before_it():
     parts = build("classic/tictactoe", ONE | {"agent.gamma": 0.5, "agent.n_step": 1})
-    env, moves = parts.collector.line_up, iter([0, 3, 1, 4, 2])  # the first player takes a row
+    env, moves = (
+        parts.collector.joint_behaviour,
+        iter([0, 3, 1, 4, 2]),
+    )  # the first player takes a row
     env.act = lambda *_: np.tile(np.eye(9, dtype=np.float32)[next(moves)], (1, 2))
     for _ in range(5):
         parts.step()

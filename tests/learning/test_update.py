@@ -371,13 +371,13 @@ def test_noise_has_its_spread_and_its_memory(kind, spread, memory):
         "env.num_envs": 200,
     }
     collector = build(Crowd, noise).collector
-    line_up, seen = collector.line_up, collector.current
-    draws = torch.stack([torch.tensor(line_up.act(seen, None)) for _ in range(40)])
+    joint_behaviour, seen = collector.joint_behaviour, collector.current
+    draws = torch.stack([torch.tensor(joint_behaviour.act(seen, None)) for _ in range(40)])
     draws -= draws.mean((0, 1))
     assert draws[-1].std().item() == pytest.approx(spread, rel=0.1)
     assert torch.corrcoef(draws[-2:].flatten(1))[0, 1].item() == pytest.approx(memory, abs=0.1)
-    line_up.start_episodes(np.arange(200))
-    assert not any(noise.any() for carry in line_up.carries for noise in carry.values())
+    joint_behaviour.start_episodes(np.arange(200))
+    assert not any(noise.any() for carry in joint_behaviour.carries for noise in carry.values())
 
 
 def test_observations_are_standardised_without_counting_absent_agents():
