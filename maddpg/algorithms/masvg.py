@@ -145,7 +145,7 @@ class Masvg(Maddpg):
             add_on.after_updates()
 
     def _obstacle(self, played: bool = False) -> str | None:
-        """Why no model can be unrolled, if that is so. Some reasons show once steps are `played`."""
+        """Why no model can be unrolled, if that is so. Some reasons need `played` steps."""
         settings, layout = self.settings, self.context.layout
         widest = {k: max(a.widths[k] for a in layout.agents) for k in ("features", "actions")}
         reasons = {

@@ -158,4 +158,7 @@ class World:
         failed = (~(disagreement < MOST_DISAGREEMENT)).nonzero()
         steps = int(failed[0]) if len(failed) else LONGEST
         proven = self.learner.horizon or disagreement[:SHORTEST].max() < FIRST_DISAGREEMENT
-        return steps if steps >= SHORTEST and proven else 0
+        if steps < SHORTEST or not proven:
+            return 0
+        # A longer horizon than such short episodes would only leave fewer windows in a batch.
+        return run.length if run.length < SHORTEST else steps
