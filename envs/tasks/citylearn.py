@@ -1,6 +1,6 @@
 """Five homes with solar panels and batteries, on the measured data of the CityLearn Challenge 2022.
 
-The simulator is CityLearn (Vázquez-Canteli et al., 2020; Nweye et al., 2022).
+The simulator and the data are CityLearn's (github.com/intelligent-environments-lab/CityLearn).
 """
 
 from contextlib import redirect_stderr

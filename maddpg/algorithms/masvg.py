@@ -32,9 +32,9 @@ CATCH_UP_FITS = 500
 EAGER_UPDATES = 4096  # after which a model needs half the work
 # Actors that start from a rule have a low rate, since critics are coarse. A model is not.
 SPEEDUP, RISE = 10, 320
-TRUST_RADIUS = 0.1  # how far a usual gradient moves an action, at most
+TRUST_RADIUS = 0.15  # how far a usual gradient moves an action, at most
 LEAST_SLOPE, LARGEST_LOGIT = 0.3, 2.5  # of tanh, for a step back from a bound; and before tanh
-INPUT_LASSO = 0.01
+INPUT_LASSO = 0.04
 
 
 class Masvg(Maddpg):
@@ -85,6 +85,11 @@ class Masvg(Maddpg):
         """The best action often lies at a bound, and a model can tell."""
         is_auto = self.settings.logit_penalty == "auto"
         return 0.0 if is_auto and GRADIENTS in batch.extras else super().logit_penalty(batch)
+
+    def standardize_actors(self) -> None:
+        """New statistics shift a policy a little, and late rates are too low to make up for it."""
+        if not (self.horizon and self.context.progress.share > 0.5):
+            super().standardize_actors()
 
     def metrics(self) -> dict[str, float]:
         record = super().metrics()

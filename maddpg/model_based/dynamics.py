@@ -51,7 +51,8 @@ class Dynamics(Network):
     reward_std: Tensor
     cost_mean: Tensor  # (limits, 1)
     cost_std: Tensor
-    shared: Tensor  # (N, 1): 1 for those who get the one reward that all learners get, if they do
+    counted: Tensor  # (N, 1): 1 for an agent whose rewards the learners climb, and so no rival
+    shared: Tensor  # 1 if those all get one reward
 
     def __init__(
         self,
@@ -72,8 +73,9 @@ class Dynamics(Network):
         self.outcome = Regressor(agents, inputs, 2 + limits, generator)
         for shape, buffers in [
             ((agents, 1, width), "mean std change_std controlled"),
-            ((agents, 1), "reward_mean reward_std shared"),
+            ((agents, 1), "reward_mean reward_std counted"),
             ((limits, 1), "cost_mean cost_std"),
+            ((), "shared"),
         ]:
             for name in buffers.split():
                 self.register_buffer(name, torch.zeros(shape))
@@ -99,7 +101,7 @@ class Dynamics(Network):
         order = columns.flatten().argsort()[int((columns < 0).sum()) :]
         return x.transpose(0, 1).flatten(1).index_select(1, order)
 
-    def measure(self, steps: Steps, learners: int) -> None:
+    def measure(self, steps: Steps) -> None:
         """Take the units of inputs and outputs from these steps."""
         now, after = (self.by_agent(x, self.features) for x in steps[:3:2])
         acting, rewards = steps.acting.T[self.agents], steps.rewards.T[self.agents]
@@ -110,8 +112,8 @@ class Dynamics(Network):
         self.reward_mean[:], self.reward_std[:] = _moments(rewards, acting)
         costs = steps.costs.T
         self.cost_mean[:], self.cost_std[:] = _moments(costs.nan_to_num(), ~costs.isnan())
-        same = (rewards == rewards[0]).all(1, keepdim=True)
-        self.shared[:] = same & same[:learners].all() & (learners > 1)
+        own = rewards[self.counted[:, 0] > 0]
+        self.shared.fill_(len(own) > 1 and bool((own == own[0]).all()))
 
     def read(self, steps: Steps) -> Rows:
         rewards, acting, ends = (x.T[self.agents] for x in (steps.rewards, *steps[-2:]))
@@ -141,10 +143,9 @@ class Dynamics(Network):
 
     def outcomes(self, outputs: Tensor, acting: Tensor) -> Outcomes:
         """What the team has in common is a sum of its agents' parts."""
-        parts, size = outputs * acting[..., None], len(outputs) ** 0.5
-        common = (parts[..., 0] * self.shared).sum(0) / size
-        rewards = self.reward_mean + self.reward_std * outputs[..., 0].lerp(common, self.shared)
-        costs = self.cost_mean + self.cost_std * (parts[..., 2:].sum(0).T / size)
+        total = (outputs * acting[..., None]).sum(0).T / len(outputs) ** 0.5
+        rewards = self.reward_mean + self.reward_std * outputs[..., 0].lerp(total[0], self.shared)
+        costs = self.cost_mean + self.cost_std * total[2:]
         return Outcomes(rewards, costs, outputs[..., 1] + RARELY)
 
     def errors(self, rows: Rows) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -152,7 +153,7 @@ class Dynamics(Network):
         transition, outcome = self.layers()
         *_, of_features, code = self.encode(rows, transition, outcome)
         rewards, costs, ending = self.outcomes(outcome.finish(code), rows.acting)
-        of_rewards = (rewards - rows.rewards) / self.reward_std * rows.acting
+        of_rewards = (rewards - rows.rewards) / self.reward_std * rows.acting * self.counted
         return of_features, of_rewards, ((costs - rows.costs) / self.cost_std).nan_to_num(), ending
 
     def loss(self, rows: Rows) -> Tensor:

@@ -79,19 +79,20 @@ class ModelSource(BatchSource):
         played = run.by_time(run.real.actions)[-1]
         actions = team_actions(learner.nets.actor, end, played) * run.acting[..., None]
         reached = Observations(end), model.joint(actions, model.actions)
-        later = last * self._value(learner.nets.critic, learner.scale, *reached)
-        acting = run.acting[:learners].sum(0).clamp(min=1)
+        values = self._value(learner.nets.critic, learner.scale, *reached)
+        # A team's value stays whole while any of its learners plays on.
+        shares = last / last.sum(0).clamp(min=1e-6) * last.amax(0)
 
         signs = torch.ones_like(returns)
         if learner.as_team:
-            team = torch.isin(model.agents, self.replay.send(learner.rule.team))
-            total = returns[team].sum(0) + later.sum(0) / acting
-        elif model.shared.any():
-            total = (returns[:learners] + later).sum(0) / acting
+            total = (returns * model.counted).sum(0) + (shares * values).sum(0)
+        elif model.shared:
+            acting = run.acting[:learners].sum(0).clamp(min=1)
+            total = (returns[:learners] + last * values).sum(0) / acting
         else:
             # One backward pass serves all: under random signs, others' returns cancel on average.
             signs = self.replay.send(rng.choice([-1, 1], returns.shape).astype("f4"))
-            total = (signs[:learners] * (returns[:learners] + later)).sum(0)
+            total = (signs[:learners] * (returns[:learners] + last * values)).sum(0)
         limits = learner.active_add_ons.get("limits")
         (gradients,) = torch.autograd.grad(total.sum(), nudges, retain_graph=limits is not None)
         gradients = gradients * signs[..., None]
@@ -102,9 +103,7 @@ class ModelSource(BatchSource):
             penalty = total.new_zeros(())
             for index, name in enumerate(limits.parts):
                 value = self._value(getattr(learner.nets, name), learner.scales[index], *reached)
-                penalty += (
-                    multipliers[index] * (spent[index] + (last * value).sum(0) / acting).sum()
-                )
+                penalty += multipliers[index] * (spent[index] + (shares * value).sum(0)).sum()
             gradients -= torch.autograd.grad(penalty, nudges)[0]
         return gradients / self._units(learner.scale)[..., None]
 

@@ -36,6 +36,8 @@ class World:
         names = [*own, *(name for name in context.layout.names if name not in own)]
         generator = torch.Generator().manual_seed(int(self.rng().integers(2**62)))
         self.model = Dynamics(context.layout, names, len(context.limits), generator, learner.device)
+        paid = learner.rule.team if learner.as_team else learner.rule.learners
+        self.model.counted[:, 0] = torch.isin(self.model.agents, self.replay.send(paid))
         self.optimizer = Optimizer(self.model, Settings(adam_decay=0.99), "model", RATE)
         self.experiments, self.range = Experiments(self.replay, self.model), Range(self.model)
         self.measured = np.zeros(1, np.int64)  # the rows that had been written then
@@ -55,7 +57,7 @@ class World:
         if is_new:
             fits = max(fits, LATER_FITS if self.measured[0] else FIRST_FITS)
             self.measured[0] = self.replay.written[0]
-            self.model.measure(steps, len(self.learner.names))
+            self.model.measure(steps)
             tested = self.model.read(self._read(self.experiments.steps()))
             self.responds[0] = self._find_controlled(tested)
         self.range.measure(self.model.read(steps))

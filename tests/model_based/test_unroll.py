@@ -70,7 +70,7 @@ def exact_learner(keys, shared=False):
     world = learner.imagination.world
     world.range.all[:] = torch.tensor([-99, 99, -99, 99]).view(4, 1, 1, 1)
     model = world.model
-    model.measure(read_all(learner), 2)
+    model.measure(read_all(learner))
     model.flat.zero_()
     model.controlled[..., 0] = 1
     level, push, outcome = 0, 2, model.outcome  # the places of those inputs
@@ -124,7 +124,7 @@ def true_gradients(learner, steps, critic, scale, outcome):
 def test_the_played_actions_give_back_the_real_episode():
     learner = collected(Linear, {"env.limits.wear": 9})  # even with a model that knows nothing
     model = learner.imagination.world.model
-    model.measure(read_all(learner), 2)
+    model.measure(read_all(learner))
     model.controlled[..., 0] = 1
 
     def as_played(run):
