@@ -88,7 +88,7 @@ class Masvg(Maddpg):
 
     def standardize_actors(self) -> None:
         """New statistics shift a policy a little, and late rates are too low to make up for it."""
-        if not (self.horizon and self.context.progress.share > 0.5):
+        if not (self.horizon and self.updates[0] and self.context.progress.share > 0.5):
             super().standardize_actors()
 
     def metrics(self) -> dict[str, float]:

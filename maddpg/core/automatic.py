@@ -526,8 +526,8 @@ RULES = [
     ),
     _auto(
         "agent.horizon",
-        "up to 96 steps, as far as the model passes its tests on held-out steps; 0 if that is "
-        "under 16",
+        "up to 96 steps, as far as the model passes its tests on held-out steps; 0 if it fails "
+        "within 16",
         why="A poor model misleads more than a critic does.",
     ),
     _auto(

@@ -67,6 +67,7 @@ class Dynamics(Network):
         self.agents = torch.tensor([layout.index[name] for name in names], device=device)
         self.features = _padded_columns(layout, names, "features").to(device)
         self.actions = _padded_columns(layout, names, "actions").to(device)
+        self.owners = torch.from_numpy(layout.owners("features")).to(device)
         agents, width = self.features.shape
         inputs = 2 * width + self.actions.shape[1]
         self.transition = Regressor(agents, inputs, width, generator)
@@ -101,13 +102,16 @@ class Dynamics(Network):
         order = columns.flatten().argsort()[int((columns < 0).sum()) :]
         return x.transpose(0, 1).flatten(1).index_select(1, order)
 
+    def filled(self, steps: Steps) -> Steps:
+        """An agent that ends keeps its features. The replay's blanks would give the ending away."""
+        ended = steps.ends[:, self.owners] > 0
+        return steps._replace(next_features=torch.where(ended, steps.features, steps.next_features))
+
     def measure(self, steps: Steps) -> None:
         """Take the units of inputs and outputs from these steps."""
         now, after = (self.by_agent(x, self.features) for x in steps[:3:2])
         acting, rewards = steps.acting.T[self.agents], steps.rewards.T[self.agents]
-        # An episode's last observation is often blank, and with one step there is no other.
-        seen = torch.where(2 * after.std(1, keepdim=True) < now.std(1, keepdim=True), now, after)
-        self.mean[:], self.std[:] = _moments(seen, acting[..., None])
+        self.mean[:], self.std[:] = _moments(after, acting[..., None])
         self.change_std[:] = _moments((after - now) / self.std, acting[..., None])[1]
         self.reward_mean[:], self.reward_std[:] = _moments(rewards, acting)
         costs = steps.costs.T
@@ -139,7 +143,7 @@ class Dynamics(Network):
         errors = (change - real) * controlled * rows.acting[..., None]
         places = self.moving[:, None] + inputs.shape[2] - self.features.shape[1]
         foreseen = inputs.scatter_add(2, places.expand_as(errors), errors.detach() * size)
-        return code, change, errors, outcome.encode(foreseen)
+        return code, change, errors * (1 - rows.ends[..., None]), outcome.encode(foreseen)
 
     def outcomes(self, outputs: Tensor, acting: Tensor) -> Outcomes:
         """What the team has in common is a sum of its agents' parts."""

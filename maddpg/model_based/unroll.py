@@ -38,7 +38,7 @@ class Unrolled:
     def __init__(self, model: Dynamics, replay: Replay, windows: Windows, rule: ReturnRule) -> None:
         self.model, self.length = model, len(windows.rows)
         self.rows = windows.rows.reshape(self.length, MEMBERS, -1).swapaxes(0, 1).ravel()
-        self.steps = read_steps(replay, self.rows, rule)
+        self.steps = model.filled(read_steps(replay, self.rows, rule))
         self.counts = replay.send(windows.real.astype("f4"))[:, None]  # (T, 1, B)
         self.real, self.moving = model.read(self.steps), model.moving
         self.acting = self.by_time(self.real.acting)[0]

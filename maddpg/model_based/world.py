@@ -99,7 +99,7 @@ class World:
         return own | model | self.experiments.state() | {"range": self.range.all}
 
     def _read(self, rows: np.ndarray) -> windows.Steps:
-        return windows.read_steps(self.replay, rows, self.learner.rule)
+        return self.model.filled(windows.read_steps(self.replay, rows, self.learner.rule))
 
     def _sample(
         self, count: int, rng: np.random.Generator, latest: int = 0, held_out: bool = False
