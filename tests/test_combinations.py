@@ -98,6 +98,16 @@ def label(case):
 
 RUNNING = cover(random.Random(0))
 SAMPLE = sample(RUNNING)
+# Most features keep MASVG from its model, so those that do not have cases of their own.
+PLAIN = {name: values[0] for name, values in FEATURES.items()} | {
+    "agent": "masvg",
+    "actions": "box",
+}
+MODELLED = [
+    PLAIN | {"teams": "one", "start": "rule", "leave": True, "limit": True},
+    PLAIN | {"teams": "two", "start": "log", "network": True, "limit": True},
+    PLAIN | {"teams": "pool", "leave": True, "network": True},
+]
 
 
 def settings(case):
@@ -113,6 +123,8 @@ def settings(case):
     else:
         keys |= {"agent.warmup_steps": 44, "agent.update_every": 12, "agent.batch_size": 8}
         keys |= {"agent.buffer_size": 100}
+    if case in MODELLED:
+        keys |= {"agent.horizon": 3, "agent.updates": 12}
     if case["start"] == "rule":
         keys |= {"init": f"tests.combination_game:{case['actions']}_rule"}
     if case["start"] == "log":
@@ -162,7 +174,7 @@ def test_a_pair_that_cannot_work_is_refused(pair):
 @pytest.mark.parametrize(
     "case",
     [pytest.param(case, id=f"sample-{label(case)}") for case in SAMPLE[1:]]
-    + [pytest.param(case, id=label(case), marks=pytest.mark.slow) for case in RUNNING],
+    + [pytest.param(case, id=label(case), marks=pytest.mark.slow) for case in RUNNING + MODELLED],
 )
 def test_what_is_played_is_what_was_trained(case, capsys):
     game.illegal.clear()

@@ -110,7 +110,8 @@ class Unrolled:
         """(B, joint width): where each window ends."""
         last = self.counts.sum(0, keepdim=True).long()[..., None] - 1
         real = self.by_time(self.steps.next_features[None])[-1, 0]
-        return self._shifted(real, self.shifts.take_along_dim(last, 0)[0])
+        ended = self.by_time(self.real.ends)[-1, ..., None]  # its next features are not known
+        return self._shifted(real, self.shifts.take_along_dim(last, 0)[0] * (1 - ended))
 
     @property
     def _changed_inputs(self) -> Tensor:

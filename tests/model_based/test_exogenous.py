@@ -79,4 +79,4 @@ def test_an_effect_that_no_observation_shows_leaves_it_to_the_critics(luck, monk
 
 
 def test_a_late_effect_that_a_feature_carries_is_modelled():
-    assert reviewed(Track, 600).horizon >= Track.length
+    assert reviewed(Track, 600).horizon == Track.length
