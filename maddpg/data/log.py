@@ -192,9 +192,10 @@ def _drop_unknown(sheet: Sheet, log: Log, rows: Rows, moments: Moments) -> Log:
     drop = ~last & (unplayed | unseen | np.roll(unseen, -1))
     if not drop.any():
         return log
-    count = (drop & (log.status == returns.ACTING).any(1)).sum() + int(missing.sum())
+    count = (drop & (log.status == returns.ACTING).any(1)).sum()
+    total = (~last & (missing == 0)).sum()  # a hole's own steps were never in the table
     dropped = (
-        f"Dropped {count:,} of the table's {int(lengths.sum()):,} transitions, for a blank cell or "
+        f"Dropped {count:,} of the table's {total:,} transitions, for a blank cell or "
         f"a hole. The first starts at row {sheet.key(ROW)[drop[rows.moment]].min()}."
     )
     log.status[drop[:, None] & (log.status == returns.ACTING)] = returns.TRUNCATED

@@ -306,7 +306,8 @@ def test_a_blank_cell_drops_only_the_transitions_that_it_touches(shape, column, 
 def test_a_hole_drops_only_the_transitions_that_it_touches(gone, lost):
     log = load([row for at, row in enumerate(plant(datetime.isoformat)) if at not in gone])
     assert starts(log) == {*range(HOURS - 1)} - lost
-    assert log.dropped.startswith(f"Dropped {len(lost)} of")
+    absent = sum(2 * hour in gone and 2 * hour + 1 in gone for hour in range(HOURS))
+    assert log.dropped.startswith(f"Dropped {len(lost) - absent} of the table's {59 - absent} ")
 
 
 def test_a_blank_last_action_does_not_move_the_termination():
@@ -365,7 +366,7 @@ def test_a_run_says_how_many_transitions_it_dropped_and_links_none_across_them()
     rows = plant(datetime.isoformat)
     load(rows[:20] + rows[22:])
     parts = build(Plant, {"init": "log.csv"})
-    assert parts.collector.findings["dropped transitions"].startswith("Dropped 2 of")
+    assert parts.collector.findings["dropped transitions"].startswith("Dropped 1 of")
     links = parts.context.replay.links
     assert links.forward[9] == links.back[10] == links.none
 
