@@ -9,7 +9,7 @@ from maddpg.acting.lookup import ActorLookup, ByAgent
 from maddpg.core.errors import MaddpgError
 from maddpg.core.spaces.layout import Agent
 from maddpg.core.spaces.masks import ALL_KEYS, share_out
-from maddpg.core.spaces.tree import assemble, leaves, pick
+from maddpg.core.spaces.tree import assemble, leaves, none_as_nan, pick
 from maddpg.networks.actor import Actor
 
 
@@ -21,8 +21,12 @@ def in_same_form(
     stack: Callable[[Agent, list[Any]], Any] = lambda _, values: np.stack(values),
 ) -> Any:
     """`ask` takes and gives lists by environment. The answer has the form of `observations`."""
+
+    def read(seen: ByAgent) -> ByAgent:
+        return {k: none_as_nan(lookup.agent(str(k)).observation.space, x) for k, x in seen.items()}
+
     if isinstance(observations, list) and all(isinstance(o, Mapping) for o in observations):
-        return ask(observations, infos or [None] * len(observations))
+        return ask([*map(read, observations)], infos or [None] * len(observations))
     if not isinstance(observations, Mapping):
         raise MaddpgError(
             "act needs a dict by agent. Unpack reset()'s observations and infos, and build an "
@@ -30,13 +34,13 @@ def in_same_form(
         )
     sizes = {_batch_size(lookup.find(str(key))[0], x) for key, x in observations.items()}
     if len(sizes) != 1 or not (num_envs := sizes.pop()):
-        return ask([observations], [infos])[0]
+        return ask([read(observations)], [infos])[0]
     batched = {
         key: {k: x for k, x in info.items() if k in ALL_KEYS or _is_batched(x, num_envs)}
         for key, info in share_out(infos or {}, list(observations)).items()
     }
     answers = ask(
-        [_of_env(observations, env) for env in range(num_envs)],
+        [read(_of_env(observations, env)) for env in range(num_envs)],
         [None if infos is None else _of_env(batched, env) for env in range(num_envs)],
     )
     return {k: stack(lookup.agent(str(k)), [each[k] for each in answers]) for k in observations}

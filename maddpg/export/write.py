@@ -118,6 +118,12 @@ def _serialise(program: Any, deployed: Deployed) -> bytes:
     graph = model.graph
     for part in (model, graph, *graph.node, *graph.input, *graph.output):
         part.ClearField("metadata_props")  # stack traces, with this machine's paths
+    types = {x.name: x.type.tensor_type.elem_type for x in (*graph.value_info, *graph.input)}
+    for node in graph.node:  # onnxruntime warns of each CastLike that it cannot fold
+        if node.op_type == "CastLike" and (kind := types.get(node.input[1])):
+            node.op_type = "Cast"
+            node.attribute.append(onnx.helper.make_attribute("to", kind))
+            del node.input[1]
     graph.ClearField("value_info")
     for port, declared in zip(deployed.inputs, graph.input, strict=True):
         if port.optional:  # in ONNX, a constant with an input's name is that input's default

@@ -195,7 +195,7 @@ def test_no_action_is_silently_nan():
 
 
 @pytest.mark.parametrize("draws", ["", slow("ab")])
-def test_an_exported_model_stays_within_its_bounds(draws):
+def test_an_exported_model_stays_within_its_bounds(draws, capfd):
     policy = having_seen(readings(300), memory=3, draws=draws)
     command("export", "run=policy", "out=onnx")
     rows = np.array([USUAL, *(changed(c, x) for c in range(5) for x in FAULTS), USUAL])
@@ -205,6 +205,7 @@ def test_an_exported_model_stays_within_its_bounds(draws):
     actions, memory, familiar = session.run(None, {"observation": rows, "memory": memory})
     assert all(map(STICK.contains, actions)) and (np.abs(memory) <= 1).all()
     assert familiar.tolist() == [*policy.familiar({"b": rows[:-1]})["b"], False]
+    assert "CastLike" not in capfd.readouterr().err
 
 
 @pytest.mark.slow
@@ -245,3 +246,17 @@ def test_the_shipped_policy_knows_its_court():
     assert policy._actors[0].range is not None
     assert share_familiar(policy, maddpg.envs.make("tennis"), 1) >= 0.99
     assert not policy.act({"player_1": np.full(24, -9999, np.float32)})["player_1"].any()
+
+
+def test_none_is_a_missing_reading():
+    def rule(observations):
+        return {name: [1, np.isnan(seen["x"][0])] for name, seen in observations.items()}
+
+    usual = {"x": [1.0, 2.0], "mode": 0}
+    policy = having_seen([usual], Dict(x=unbounded(2), mode=Discrete(2)), fallback=rule)
+    missing = [usual | {"x": [None, 2.0]}, usual | {"x": None}, None, usual | {"mode": None}]
+    envs = [{"a": each} for each in missing]
+    assert policy.familiar([{"a": usual}, *envs]) == [{"a": True}] + [{"a": False}] * 4
+    assert [each["a"].tolist() for each in policy.act(envs)] == [[1, 1]] * 3 + [[1, 0]]
+    batched = {"x": np.array([[1.0, 2.0], [None, 2.0]]), "mode": np.zeros(2, int)}
+    assert policy.familiar({"a": batched})["a"].tolist() == [True, False]

@@ -1,6 +1,8 @@
 """Walking nested Dict and Tuple spaces, and reading the values of their leaves."""
 
+import operator
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -65,6 +67,23 @@ def assemble(space: Space, values: Iterator[Any]) -> Any:
     if isinstance(space, spaces.Tuple):
         return tuple(assemble(child, values) for child in space.spaces)
     return next(values)
+
+
+def none_as_nan(space: Any, value: Any) -> Any:
+    """An observation, with NaN for each reading or whole part that is None."""
+    if value is None:
+        return assemble(space, (np.full(leaf.shape, np.nan) for _, leaf in leaves(space)))
+    if isinstance(value, dict):
+        known = space.spaces if isinstance(space, spaces.Dict) else {"observation": space}
+        return {k: none_as_nan(known[k], x) if k in known else x for k, x in value.items()}
+    if isinstance(space, spaces.Tuple) and isinstance(value, list | tuple):
+        parts = [*map(none_as_nan, space, value), *value[len(space) :]]
+        return value if all(map(operator.is_, parts, value)) else tuple(parts)
+    if isinstance(value, list | tuple) or getattr(value, "dtype", None) == np.dtype(object):
+        with suppress(TypeError, ValueError, RuntimeError):  # encoding it will say what is wrong
+            if any(x is None for x in np.array(value, object).flat):
+                return np.array(value, float)
+    return value
 
 
 def as_numbers(value: Any) -> np.ndarray:
