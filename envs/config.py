@@ -72,8 +72,12 @@ class Scenarios:
         return [each for each in earlier if self.train and not isinstance(each, int)]
 
     @property
+    def options(self) -> list[dict[str, Any]]:
+        return [x for x in self.train + self.validation + self.test if not isinstance(x, int)]
+
+    @property
     def has_options(self) -> bool:
-        return any(not isinstance(x, int) for x in self.train + self.validation + self.test)
+        return bool(self.options)
 
 
 def _canonical(value: Any) -> str:

@@ -27,10 +27,6 @@ def derive(seed: int, stream: Stream, number: int = 0) -> int:
     return int(sequence.generate_state(1)[0] >> 1)
 
 
-def episode_seeds(seed: int, stream: Stream, numbers: Iterable[int]) -> np.ndarray:
-    return np.array([derive(seed, stream, number) for number in numbers])
-
-
 def member_draws(seeds: np.ndarray, agents: int) -> np.ndarray:
     """(episodes, agents) numbers that choose who plays an episode for an ensemble."""
     numbers = [

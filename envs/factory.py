@@ -22,7 +22,7 @@ from maddpg.envs.contract import Watch
 from maddpg.envs.protocol import BatchedEnv
 from maddpg.envs.ray_workers import RayWorker
 from maddpg.envs.registry import Builder
-from maddpg.envs.scenarios import WithScenarios, episode_ids
+from maddpg.envs.scenarios import WithScenarios, example_ids
 from maddpg.envs.survey import MOST_REPLAYS, Plan, Probe, budget, probe
 from maddpg.envs.tasks import particles
 from maddpg.envs.workers import Worker, WorkerBatch
@@ -94,7 +94,7 @@ def make_batched(
                 env.close()
         mode, watch = "rgb_array" if render else None, Watch()
         envs = [make_parallel(config, builder, mode, watch) for _ in range(config.num_envs)]
-        return PettingZooBatch(envs, state, watch)
+        return PettingZooBatch(envs, state, watch, int(example_ids(config.scenarios, [0])[0]))
 
 
 def probed(
@@ -141,7 +141,7 @@ def _probe_once(
             partial(make_batched, replace(kind, **own, isolated=isolated), builder)
             for kind in kinds
         )
-        ids = episode_ids(config.scenarios, 0, "train", range(1 + MOST_REPLAYS)).tolist()
+        ids = example_ids(config.scenarios, range(1 + MOST_REPLAYS)).tolist()
         plan = Plan(build, scored[0] if scored else None, ids, budget(steps), config.limits)
         _probes[key] = code, probe(plan)
     return _probes[key][1]

@@ -8,9 +8,11 @@ from itertools import compress
 import numpy as np
 
 from maddpg.core.spaces.layout import Layout
+from maddpg.envs.config import Scenarios
 from maddpg.envs.contract import Watch
 from maddpg.envs.episodes import Stream, check_finite, check_step, derive
 from maddpg.envs.protocol import BatchedEnv, Observation, Step
+from maddpg.envs.scenarios import example_ids
 from maddpg.envs.survey import digest, random_actions
 
 STEPS, REPLAYED_STEPS, REPLAYED_EPISODES = 1000, 200, 3
@@ -20,8 +22,8 @@ WHEN = "in random play"
 class Inspector:
     """Inspects a `BatchedEnv` with `num_envs=1`."""
 
-    def __init__(self, env: BatchedEnv) -> None:
-        self.env, self.layout, self.watch = env, Layout.of(env), Watch()
+    def __init__(self, env: BatchedEnv, scenarios: Scenarios) -> None:
+        self.env, self.layout, self.watch, self._scenarios = env, Layout.of(env), Watch(), scenarios
         self.returns: list[np.ndarray] = []  # of each episode, by agent
         self.rewards: list[np.ndarray] = []  # of each step
 
@@ -52,7 +54,7 @@ class Inspector:
     def _play(self, seed: int) -> Iterator[tuple[bytes, Step]]:
         """Each step, after a digest of the episode so far. The actions follow from `seed` too."""
         rng = np.random.default_rng(derive(seed, Stream.NOISE))
-        seen = self.env.reset(np.array([0]), np.array([seed]))
+        seen = self.env.reset(np.array([0]), example_ids(self._scenarios, [seed]))
         check_finite(self.layout, seen, None, WHEN)
         episode = hashlib.sha256(digest(seen))
         while True:

@@ -46,6 +46,12 @@ def episode_ids(
     return np.array(ids, np.int64)
 
 
+def example_ids(scenarios: Scenarios, numbers: Iterable[int]) -> np.ndarray:
+    """Episodes that exist, for looking at an environment: those of the first split with a list."""
+    listed: list[Split] = [split for split in STREAMS if split and scenarios.played(split)]
+    return episode_ids(scenarios, 0, listed[0] if listed else "train", numbers)
+
+
 def reset_arguments(scenarios: Scenarios, episode_id: int) -> dict[str, Any]:
     number, seed = divmod(int(episode_id), SEEDS)
     if not number:
@@ -75,5 +81,7 @@ class WithScenarios(BaseParallelWrapper):
         self._scenarios = scenarios
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> Any:
-        given = {} if seed is None else reset_arguments(self._scenarios, seed)
-        return self.env.reset(**{"options": options} | given)
+        if seed is None:
+            return self.env.reset(options=options)
+        # Not None, which would get the first scenario's options, and they may be the test's.
+        return self.env.reset(**{"options": options or {}} | reset_arguments(self._scenarios, seed))

@@ -39,7 +39,11 @@ class _Columns(NamedTuple):
 
 class PettingZooBatch(BatchedEnv):
     def __init__(
-        self, copies: Sequence[ParallelEnv], state: bool = False, watch: Watch | None = None
+        self,
+        copies: Sequence[ParallelEnv],
+        state: bool = False,
+        watch: Watch | None = None,
+        example_id: int = 0,
     ) -> None:
         self.copies, self.num_envs, self._watch = copies, len(copies), watch or Watch()
         first = copies[0]
@@ -77,7 +81,7 @@ class PettingZooBatch(BatchedEnv):
         self.own_state = getattr(first, "own_state", False) is True
         self._in_doubt = getattr(first, "is_guess", False) is True  # until a step has been read
         if state:
-            first.reset(seed=0)
+            first.reset(seed=example_id)
             self._state_width = len(_state(first))
             self.state_space = spaces.Box(-np.inf, np.inf, (self._state_width,), np.float32)
 

@@ -29,8 +29,9 @@ EPYMARL = ("get_obs", "get_state", "get_avail_actions")
 
 def adapt(env: Any, config: EnvConfig, render_mode: str | None) -> Adapter:
     env = SpacesAlone(env) if _has_spaces_alone(env) else env
-    if config.options:
-        _give_options(env, config.options)
+    listed = config.scenarios.options
+    if config.options or (listed and hasattr(env, "reset") and older.takes(env.reset, "options")):
+        _give_options(env, config.options, listed[0] if listed else {})
     return _ranged(_convention(env, config)(env, render_mode), config)
 
 
@@ -39,15 +40,19 @@ def _ranged(adapter: AnyAdapter, config: EnvConfig) -> AnyAdapter:
     return adapter
 
 
-def _give_options(env: Any, usual: Mapping[str, Any]) -> None:
-    """To the environment's own `reset`, so that no call of it can miss them."""
+def _give_options(env: Any, usual: Mapping[str, Any], scenario: Mapping[str, Any]) -> None:
+    """To the environment's own `reset`, so that no call of it can miss them.
+
+    Adapters and wrappers reset it to see how it works. Those calls get the `scenario`.
+    """
     reset = getattr(env, "reset", None)
     if reset is None or not older.takes(reset, "options"):
         raise MaddpgError("env.options needs a reset() that takes options=. Use env.kwargs.")
 
     @wraps(reset)
     def with_options(*arguments: Any, options: dict | None = None, **keywords: Any) -> Any:
-        return reset(*arguments, options=deepcopy({**usual, **(options or {})}), **keywords)
+        given = {**usual, **(scenario if options is None else options)}
+        return reset(*arguments, options=deepcopy(given) or None, **keywords)
 
     env.reset = with_options
 

@@ -154,7 +154,11 @@ class Mappo(Algorithm):
         return (batch.weights * (penalty - gain - settings.entropy_bonus * entropy)).mean(1)
 
     def first_update(self) -> tuple[str, int]:
-        return "rollout_steps", self.source.rollout.rows.size
+        rows, wanted = self.source.rollout.rows, self.settings.rollout_steps
+        shortest = min(SHORTEST_ROLLOUT, wanted) * rows.shape[1]
+        least = {"agent.rollout_steps": wanted, "env.num_envs": shortest}
+        late = [key for key, steps in least.items() if steps > self.context.train.steps]
+        return " and ".join(late) or "agent.rollout_steps", rows.size
 
     def behaviours(self) -> list[Behaviour]:
         shared = self.context.layout, self.context.generator, self.source.rollout.remember

@@ -59,7 +59,8 @@ def _score_line(summary: dict[str, Any]) -> str:
     (low, high), random = summary["eval_interval"], summary["random_score"]
     count, distinct = summary["eval_episodes"], summary["eval_distinct_episodes"]
     played = f"{count} test episodes" + f", which count as {distinct}" * (distinct < count)
-    interval = f"No interval, since all {count} test episodes were one, which training shares"
+    interval = f"No interval, since all {count} test episodes were one"
+    interval += ", which training shares" * (not summary["scenarios"])
     if low is not None:
         interval = f"95% interval {low:.3f} to {high:.3f} over {played}"
     return (

@@ -29,17 +29,25 @@ def summarise(played: Episodes, agents: Sequence[str], score: Score) -> dict[str
 
 
 def costs_of(
-    played: Episodes, ids: np.ndarray, score: Score, limits: Mapping[str, float]
+    played: Episodes, ids: np.ndarray, score: Score, limits: Mapping[str, float], listed: bool
 ) -> dict[str, Any]:
-    """By name: each cost's estimate, its bound, and whether it was kept. None where unknown."""
+    """By name: each cost's estimate, its bound, and whether it was kept. None where unknown.
+
+    `listed` scenarios are a sample of all that may come, so each counts once, however it varies.
+    """
     spent, costs = played.spent(score.members, limits), {}
     # If all seeds gave one episode, each shows that nothing rare happened.
     units = ids if played.distinct == 1 else played.units
+    scenarios = scenario_of(ids)
+    if (count := len(np.unique(scenarios))) < len(np.unique(units)):
+        units = scenarios
     for name in dict.fromkeys([*limits, *spent]):
         values, bound = spent.get(name, played.lengths * np.nan), limits.get(name)
         own = estimate(values if np.isfinite(values).all() else values * np.nan, played.units)
         kept = None if bound is None or played.cut_off else is_kept(values, bound, units)
-        costs[name] = own | {"bound": bound, "kept": kept}
+        costs[name] = (
+            own | {"bound": bound, "kept": kept} | ({"scenarios": count} if listed else {})
+        )
     return costs
 
 

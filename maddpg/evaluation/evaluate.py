@@ -112,7 +112,7 @@ def evaluate_command(config: EvaluateConfig) -> dict[str, Any]:
         "sample": config.sample,
         "draws": [n for n, p in scene.seats.items() if isinstance(p, Policy) and p._draws_for(n)],
     } | scores
-    print(table(result), *verdict(result), sep="\n")
+    print(table(result), *_what_was_played(config, scene.task, result), *verdict(result), sep="\n")
     for file in filter(None, (config.record, config.plot)):
         print(f"Wrote {printable(file)}")
     if config.out:
@@ -122,6 +122,18 @@ def evaluate_command(config: EvaluateConfig) -> dict[str, Any]:
         video.record(scene, files.expanded(config.video), config.video_frames)
         print(f"Wrote {printable(config.video)}")
     return result
+
+
+def _what_was_played(config: EvaluateConfig, task: EnvConfig, result: dict[str, Any]) -> list[str]:
+    split = result["split"] or "test"
+    if not result["scenarios"]:
+        return [f"These are the episodes of split={split}."] if result["split"] else []
+    line = f"These are the scenarios of split={split}"
+    if not getattr(task.scenarios, split):
+        line += ", which has no list and so repeats those of the split before it"
+    if config.episodes not in (None, count := result["episodes"]):
+        line += f". Each is played equally often, so episodes={config.episodes} became {count}"
+    return [f"{line}."]
 
 
 def _play(
@@ -161,12 +173,12 @@ def _play(
             print(printable(f"Warning: {warning}"), file=sys.stderr)
         result = summarise(played, arena.layout.names, score) | {"split": arena.split}
         result["fallback"] = fallback and hide(short_name(name_of(fallback.rule.script)))
-        result["costs"] = costs_of(played, ids, score, arena.task.limits)
+        listed = bool(arena.task.scenarios.played(arena.split or "test"))
+        result["costs"] = costs_of(played, ids, score, arena.task.limits, listed)
         if baseline and theirs:
             refuse_if(not baseline.has_played, "The baseline acts for none of the team's agents.")
             paired = arena.are_paired(played, theirs)
             result["baseline"] = baseline.beside(played, theirs, score, paired)
-        listed = arena.task.scenarios.played(arena.split or "test")
         rows = by_scenario(arena.task.scenarios, ids, score, played, theirs) if listed else []
         result["scenarios"] = rows
         result["worst_scenario"] = worst_scenario(rows)["scenario"] if rows else None

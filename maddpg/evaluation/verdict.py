@@ -39,7 +39,8 @@ def table(result: Result) -> str:
 
 def verdict(result: Result) -> list[str]:
     """From the `baseline` and the `costs` of a summary, or of an evaluation."""
-    lines = _beside_baseline(result["baseline"]) if result.get("baseline") else []
+    over = [f"'{name}'" for name, cost in result["costs"].items() if is_over(cost)]
+    lines = _beside_baseline(result["baseline"], over) if result.get("baseline") else []
     cut = bool(result.get("cut_off") or result.get("eval_cut_off"))
     lines += [_cost_line(name, cost, cut) for name, cost in result["costs"].items()]
     return [printable(line) for line in lines]
@@ -78,6 +79,10 @@ def _name(row: Result) -> str:
     return " ".join(f"{key}={value}" for key, value in options.items())
 
 
+def is_over(cost: Result) -> bool:
+    return None not in (cost["mean"], cost["bound"]) and cost["mean"] > cost["bound"]
+
+
 def _cost_line(name: str, cost: Result, cut: bool) -> str:
     if cost["mean"] is None:
         unknown = ", so nothing shows that its limit was kept" * (cost["bound"] is not None)
@@ -90,17 +95,27 @@ def _cost_line(name: str, cost: Result, cut: bool) -> str:
         return f"{line} The {limit} was {'kept' if cost['kept'] else 'NOT kept'}."
     if cut:
         return f"{line} There is no verdict on the {limit}, since episodes were cut off."
-    if cost["mean"] > cost["bound"]:
+    if is_over(cost):
         return f"{line} That is OVER the {limit}, though it may be chance."
+    if count := cost.get("scenarios"):
+        these = "this one scenario" if count == 1 else f"these {count} scenarios"
+        return (
+            f"{line} That is within the {limit} on {these}, but another could have a rare, large "
+            f"cost. Ruling that out takes more scenarios, perhaps {CONCLUSIVE} or more."
+        )
     return (
         f"{line} That is within the {limit}, but the episodes are too few to rule out a rare, "
         f"large cost. That can take {CONCLUSIVE} or more."
     )
 
 
-def _beside_baseline(own: Result) -> list[str]:
+def _beside_baseline(own: Result, over: Sequence[str]) -> list[str]:
     how = ("not shown to be better than", "better than", "WORSE than")[own["sign"]]
-    lines = [f"The policy is {how} the baseline {own['name']}, which scores {own['baseline']:.3f}."]
+    head = f"The policy is {how} the baseline {own['name']}, which scores {own['baseline']:.3f}"
+    if over:
+        joint = "but" if own["sign"] > 0 else "and"
+        head += f", {joint} the policy did NOT keep its limit on {' or '.join(over)}"
+    lines = [f"{head}."]
     share = f", or {own['gain']['mean'] / abs(own['baseline']):+.2%}" if own["baseline"] else ""
     where = "on the same episodes" if own["paired"] else UNPAIRED
     lines.append(f"  score: {own['gain']['mean']:+.4g}{_interval(own['gain'])}{share}, {where}")

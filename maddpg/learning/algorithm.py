@@ -27,12 +27,14 @@ from maddpg.learning.imitation import Imitation
 from maddpg.learning.input_ranges import with_range
 from maddpg.learning.limits import Limits
 from maddpg.learning.optimizer import Optimizer
+from maddpg.learning.own_state import kept_parameters, refuse_kept
 from maddpg.learning.self_play import SelfPlay
 from maddpg.learning.step import Due, Metrics, Nets, Plan, Step
 from maddpg.learning.value_scale import ValueScale
 from maddpg.networks.actor import Actor, Draws
 from maddpg.networks.initial import redraw_by_fan_out
 from maddpg.networks.linear import keep_freed_memory
+from maddpg.networks.network import Network, networks_in
 from maddpg.networks.observations import Observations, Place
 from maddpg.networks.random_generator import RandomGenerator
 
@@ -92,6 +94,7 @@ class Algorithm(ABC):
         for add_on in self.each_add_on:
             add_on.build()
         self.nets.eval()
+        self._kept = kept_parameters(self)
         self.target: Any = self.new_target()
         self.engine = Engine(Step(self.nets, list(self.optimizers.values()), self.target), self)
 
@@ -126,7 +129,7 @@ class Algorithm(ABC):
         """The metrics of diagnostics.py."""
 
     def first_update(self) -> tuple[str, int]:
-        """The key that decides when it comes, and the step."""
+        """The keys that keep it from coming within the run, and its step."""
         return "", 0
 
     def observe(self, trajectory: Trajectory) -> None:
@@ -144,21 +147,42 @@ class Algorithm(ABC):
         return None
 
     def add(self, name: str, part: Any, role: str, lr: float | None = None, **options: Any) -> None:
-        """Make `part`, a module with named `networks`, `nets.NAME`. It moves when `role` is due."""
+        """Make the module `part` `nets.NAME`. It moves when `role` is due.
+
+        It has one optimiser, or one for each of its `networks` if it has such a dict.
+        """
         settings, critic = self.settings, role == "critic"
         refuse_if(role not in self.roles, f"A role is {' or '.join(self.roles)}, not '{role}'.")
         self.nets.add_module(name, part)
-        prefix = f"{name}/" * any(key in self.optimizers for key in part.networks)
+        named = part.networks if isinstance(getattr(part, "networks", None), dict) else {name: part}
+        networks = {key: self._packed(name, key, module) for key, module in named.items()}
+        prefix = f"{name}/" * any(key in self.optimizers for key in networks)
         self.views |= {prefix + key: view for key, view in getattr(part, "views", {}).items()}
         options["decay"] = settings.weight_decay * critic
         options["clipped"] = name != "actor" or getattr(settings, "grad_clip_of", "all") == "all"
         lr = lr or getattr(settings, f"{'critic' if critic else 'actor'}_lr", settings.critic_lr)
-        for key, network in part.networks.items():
+        for key, network in networks.items():
             if settings.weight_init == "fan_out":
                 redraw_by_fan_out(network, self.context.initializer)
             if settings.same_start:
                 network.flat[1:] = network.flat[0]
             self.optimizers[prefix + key] = Optimizer(network, settings, role, lr, **options)
+
+    def _packed(self, name: str, key: str, module: nn.Module) -> Network:
+        """A plain module stays what it is, and a `Network` beside it holds its weights."""
+        if isinstance(module, Network):
+            return module
+        own = {p for p in module.parameters() if p.requires_grad}
+        taken = {p for each in self.optimizers.values() for p in each.network.parameters()}
+        refuse_if(
+            own & taken or networks_in(module) or {p.dtype for p in own} != {torch.float32},
+            f"The module '{key}' must have float32 parameters to learn, and none of another part.",
+        )
+        holder: Any = Network()
+        holder.module, holder.changes_buffers = module, True
+        holder.pack(1, self.device)
+        self.nets.add_module(f"{name}/{key}", holder)
+        return holder
 
     def by_group(self, method: Callable[..., Tensor], batch: Any, *arguments: Any) -> Tensor:
         """(N,) from a loss that takes one group's part of the batch and of each argument."""
@@ -218,7 +242,9 @@ class Algorithm(ABC):
         for name, loss in losses.items():
             refuse_if(loss.shape != self._shares.shape, f"{name} needs a number for each learner.")
         logged = {name: torch.cat(values).mean() for name, values in self._logging.items()}
-        return (reduce(torch.add, losses.values()) * self._shares).sum(), metrics | logged
+        total = (reduce(torch.add, losses.values()) * self._shares).sum()
+        refuse_kept(total, self._kept)
+        return total, metrics | logged
 
     def update(self, plan: Plan, batch: Any) -> Metrics:
         metrics = self.engine(plan, batch)

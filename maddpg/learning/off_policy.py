@@ -125,7 +125,7 @@ class OffPolicy(Algorithm):
         return loss, metrics
 
     def first_update(self) -> tuple[str, int]:
-        return "warmup_steps", self.settings.warmup_steps + 1
+        return "agent.warmup_steps", self.settings.warmup_steps + 1
 
     def measure(self) -> None:
         """Now and then, bring the units of inputs and of values up to date."""

@@ -1,6 +1,7 @@
 """From settings and an environment to an algorithm or a fixed behaviour for each team."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,14 +9,13 @@ import numpy as np
 import psutil
 import torch
 
-from maddpg.acting.behaviour import Behaviour
 from maddpg.acting.policy import Policy
 from maddpg.acting.policy_mapping import Player
 from maddpg.core.code import names_table
 from maddpg.core.errors import EnvError, MaddpgError, refuse_if
 from maddpg.core.schedules import Progress
 from maddpg.core.spaces.layout import Layout
-from maddpg.core.user_code import blame, name_of
+from maddpg.core.user_code import blame
 from maddpg.data.moments import Moments
 from maddpg.data.replay import EXPERT_ACTIONS, Replay, table_spec
 from maddpg.envs.episodes import Stream, blank_rows, check_shapes, derive
@@ -26,6 +26,7 @@ from maddpg.envs.teams import Score, find_teams
 from maddpg.learning.algorithm import Algorithm
 from maddpg.learning.context import Context
 from maddpg.networks.devices import choose_device, free_memory
+from maddpg.networks.network import seeded_by
 from maddpg.settings.config import Config
 from maddpg.settings.teams import team_settings
 from maddpg.training.collector import Collector
@@ -59,15 +60,16 @@ class Assembly:
             self.context.moments.observe(transition.observation)
         self.context.replay.add(trajectory)
         for algorithm in self.algorithms.values():
-            for add_on in algorithm.each_add_on:
-                add_on.observe(trajectory)
-            if not self.collector.demonstration:
-                algorithm.observe(trajectory)
+            with _blame(algorithm, "observe()"):
+                for add_on in algorithm.each_add_on:
+                    add_on.observe(trajectory)
+                if not self.collector.demonstration:
+                    algorithm.observe(trajectory)
         return finished
 
     def learn(self) -> None:
         for algorithm in self.algorithms.values():
-            with blame(f"The update of {name_of(type(algorithm)).rpartition(':')[2]}", MaddpgError):
+            with _blame(algorithm, "The update"):
                 algorithm.learn()
         for behaviour in self.context.behaviours:
             behaviour.catch_up(self.context.progress)
@@ -75,19 +77,27 @@ class Assembly:
     def after_validation(self, scores: np.ndarray, costs: dict[str, float]) -> None:
         if self.pretraining:
             self.pretraining.watch(scores)
-        for add_on in self.algorithms[self.scored_team].each_add_on:
-            add_on.after_validation(costs)
+        with _blame(algorithm := self.algorithms[self.scored_team], "after_validation()"):
+            for add_on in algorithm.each_add_on:
+                add_on.after_validation(costs)
+
+    def ask(self, method: str) -> dict[str, Any]:
+        """What this method of each team's algorithm gives, with that of its add-ons."""
+        answers = {}
+        for team, algorithm in self.algorithms.items():
+            with _blame(algorithm, f"{method}()"):
+                answers[team] = getattr(algorithm, method)()
+        return answers
 
     def policy(self, env: Mapping[str, Any]) -> Policy:
-        sources: list[Algorithm | Behaviour] = [*self.algorithms.values(), *self.context.behaviours]
-        actors = [actor for each in sources for actor in each.policy()]
-        return Policy(actors, self.context.teams, env)
+        groups = [*self.ask("policy").values(), *(x.policy() for x in self.context.behaviours)]
+        return Policy([actor for group in groups for actor in group], self.context.teams, env)
 
     def state(self) -> dict[str, Any]:
         """All but the replay, whose size is known only once this is restored."""
         context = self.context
         return {
-            "algorithms": {team: each.state() for team, each in self.algorithms.items()},
+            "algorithms": self.ask("state"),
             "behaviours": self.collector.joint_behaviour.state(),
             "collector": self.collector.state(),
             "moments": context.moments.sums,
@@ -97,6 +107,10 @@ class Assembly:
             "written": context.replay.written,
             STAGE: self.pretraining and self.pretraining.stage,
         }
+
+
+def _blame(algorithm: Algorithm, what: str) -> AbstractContextManager[None]:
+    return blame(f"{what} of {type(algorithm).__qualname__}", MaddpgError)
 
 
 def global_generators(device: torch.device) -> list[torch.Generator]:
@@ -114,10 +128,13 @@ def wants_state(config: Config) -> bool:
 
 def first_observation(env: BatchedEnv, layout: Layout, config: Config) -> Observation | None:
     """An example that shows which arrays the environment gives. None, if it need not and cannot."""
-    envs = np.arange(env.num_envs)
+    envs, scenarios = np.arange(env.num_envs), config.env.scenarios
+    bare = scenarios.has_options and not scenarios.train
     try:
-        with blame_env("in reset()"):
-            example = env.reset(envs, episode_ids(config.env.scenarios, config.seed, "train", envs))
+        with blame_env(
+            "in reset()" + ", with no options since env.scenarios.train is empty" * bare
+        ):
+            example = env.reset(envs, episode_ids(scenarios, config.seed, "train", envs))
     except EnvError as error:
         if needs_no_simulator(config, error):
             return None
@@ -157,7 +174,8 @@ def assemble(
 
     algorithms = {}
     for team, plan in learning.items():
-        with blame(f"Building {plan.algorithm.__name__}", MaddpgError):
+        seeded = seeded_by(context.initializer.clone_state())  # for a user's plain modules
+        with blame(f"Building {plan.algorithm.__name__}", MaddpgError), seeded:
             algorithms[team] = plan.algorithm(plan.settings, players.members[team], context)
         if config.init is not None and saved is None and not expert:
             take_over(config, algorithms[team])

@@ -14,10 +14,10 @@ from maddpg.core.text import printable
 from maddpg.data.replay import bytes_needed, table_spec
 from maddpg.envs.adapters.batch import PettingZooBatch
 from maddpg.envs.adapters.view import ParallelView
-from maddpg.envs.episodes import Stream, episode_seeds
 from maddpg.envs.factory import blame_env, make_batched
 from maddpg.envs.inspector import Inspector
 from maddpg.envs.protocol import BatchedEnv, Finding, Severity
+from maddpg.envs.scenarios import example_ids
 from maddpg.envs.survey import Probe
 from maddpg.envs.teams import Score, find_teams, opposition
 from maddpg.evaluation.rollout import play
@@ -41,14 +41,15 @@ def check_env(config: Config) -> None:
         try:
             _describe_replay(assemble(config, env))  # which refuses what the algorithm cannot take
             _say(f"Timing it, for up to {TIMED_SECONDS} s...")
-            _say(f"Speed: {_speed(env, layout):,.1f} steps/s at random, {env.num_envs} at a time")
+            speed = _speed(env, layout, example_ids(config.env.scenarios, range(env.num_envs)))
+            _say(f"Speed: {speed:,.1f} steps/s at random, {env.num_envs} at a time")
         except EnvError as error:  # the inspector may know more
             failure = error
 
     _say(f"Checking its contract, for up to {INSPECTED_SECONDS} s...")
     one = replace(config.env, num_envs=1, workers=0, isolated=False, vectorized=False)
     with closing(make_batched(one, state=state)) as single:
-        inspector = Inspector(single)
+        inspector = Inspector(single, config.env.scenarios)
         try:
             with blame_env("in random play"):
                 _say(f"Checked {inspector.run(INSPECTED_SECONDS):,} steps.")
@@ -116,8 +117,7 @@ class _TimeIsUp(Exception):
     pass
 
 
-def _speed(env: BatchedEnv, layout: Layout) -> float:
-    seeds = episode_seeds(0, Stream.EVALUATION, range(env.num_envs))
+def _speed(env: BatchedEnv, layout: Layout, ids: np.ndarray) -> float:
     ticks: list[float] = []
 
     def tick() -> None:
@@ -126,6 +126,6 @@ def _speed(env: BatchedEnv, layout: Layout) -> float:
             raise _TimeIsUp
 
     with suppress(_TimeIsUp):
-        play(env, dict.fromkeys(layout.names), seeds, TIMED_STEPS, tick)
+        play(env, dict.fromkeys(layout.names), ids, TIMED_STEPS, tick)
         tick()
     return env.num_envs / float(np.diff(ticks).mean())

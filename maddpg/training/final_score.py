@@ -72,7 +72,8 @@ def _test(
         own.costs.setdefault(name, np.zeros_like(own.returns))
     result: dict[str, Any] = estimate(score(own.returns), own.units) | {"episodes": count}
     result |= {"distinct": own.distinct, "cut_off": own.cut_off}
-    result["costs"] = costs_of(own, ids, score, run.config.env.limits)
+    listed = bool(arena.task.scenarios.played("test"))
+    result["costs"] = costs_of(own, ids, score, run.config.env.limits, listed)
     result["shared"] = _overlap(run, evaluator, own)
     if arena.task.scenarios.test:
         result["scenarios"] = by_scenario(arena.task.scenarios, ids, score, own, theirs)

@@ -10,6 +10,7 @@ import numpy as np
 
 from maddpg.core.errors import EnvError
 from maddpg.envs.teams import is_zero_sum, opposition
+from maddpg.evaluation.verdict import is_over
 from maddpg.learning.algorithm import Algorithm
 from maddpg.settings.config import Config
 from maddpg.training.assembly import Assembly
@@ -109,7 +110,7 @@ class Health:
     ) -> None:
         """`random` play had the same episodes, so luck cancels in pairs."""
         self.run.withdraw("limits")
-        if over := [f"env.limits.{name}" for name, cost in costs.items() if _is_over(cost)]:
+        if over := [f"env.limits.{name}" for name, cost in costs.items() if is_over(cost)]:
             self.warn("limits", f"The mean cost of the test episodes is over {', '.join(over)}.")
         if random is None or not self._is_alone() or len(scores) < FEWEST_EPISODES:
             return
@@ -141,13 +142,9 @@ def too_short(config: Config, parts: Assembly) -> str | None:
         if steps > config.train.steps:
             return (
                 f"This run will end before its first update, at step {steps:,}. Raise train.steps, "
-                f"or lower agent.{key}."
+                f"or lower {key}."
             )
     return None
-
-
-def _is_over(cost: Mapping[str, Any]) -> bool:
-    return None not in (cost["mean"], cost["bound"]) and cost["mean"] > cost["bound"]
 
 
 def _largest(record: Mapping[str, Any], metric: str, names: Sequence[str]) -> tuple[str, float]:

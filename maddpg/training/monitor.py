@@ -51,7 +51,7 @@ class Monitor:
         if episodes := self.run.progress.episodes:
             means = self.recent[:episodes].mean(0).tolist()
             record |= {f"return/{name}": means[i] for name, i in parts.context.layout.index.items()}
-        teams = [algorithm.metrics() for algorithm in parts.algorithms.values()]
+        teams = parts.ask("metrics").values()
         for name in dict.fromkeys(name for metrics in teams for name in metrics):
             if name in record or name == "eval_score":
                 raise UserCodeError(f"A run logs '{name}' itself. Log yours by another name.")

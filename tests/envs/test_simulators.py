@@ -254,3 +254,12 @@ def test_a_battle_is_won_by_the_side_with_more_survivors():
         *_, infos = env.step(dict.fromkeys(env.agents, 6))
     expected = {"red_wins": 0, "blue_wins": 0, "red_survivors": 12, "blue_survivors": 12}
     assert infos["red_0"]["metrics"] == expected
+
+
+@pytest.mark.parametrize(
+    ("rollout", "num_envs", "keys"),
+    [(64, 8, "env.num_envs"), (128, 2, "agent.rollout_steps")],
+)
+def test_a_late_first_update_is_put_down_to_the_key_that_decides_it(rollout, num_envs, keys):
+    own = {"agent.rollout_steps": rollout, "env.num_envs": num_envs, "train.steps": 100}
+    assert first_algorithm(build(sims.Signs, own, "mappo")).first_update() == (keys, 128)

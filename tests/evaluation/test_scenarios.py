@@ -8,6 +8,7 @@ import pytest
 from gymnasium.spaces import Box
 
 import maddpg
+from maddpg.envs.survey import probe
 from tests.helpers import command, weights
 
 PLAYED = []
@@ -109,3 +110,58 @@ def test_a_run_with_no_test_list_says_that_it_repeats_scenarios():
     keys = {"env.scenarios.train": [{"week": 1}, {"week": 2}]}
     warnings = maddpg.train(Weeks, 8, overrides=keys, quiet=True).summary["warnings"]
     assert any("env.scenarios.test is empty" in warning for warning in warnings)
+
+
+class Days(gymnasium.Env):
+    """It cannot be reset without a day. Its Dict spaces make an adapter try a step."""
+
+    observation_space = action_space = gymnasium.spaces.Dict({"x": Box(0, 999, (1,))})
+
+    def reset(self, seed=None, options=None):
+        PLAYED.append(options)
+        self.seen = {"x": np.float32([options["day"]])}
+        return self.seen, {}
+
+    def step(self, action):
+        reward = self.seen["x"][0] / 7 + action["x"][0]
+        return self.seen, reward, False, True, {"cost": float(action["x"][0])}
+
+
+def doing(amount):
+    return lambda observations: {name: {"x": [amount]} for name in observations}
+
+
+nothing, much, DAYS = doing(0), doing(83), f"env.id={__name__}:Days"
+
+
+def days_to_test(count):
+    return f"env.scenarios.test=[{','.join(f'{{day:{day}}}' for day in range(count))}]"
+
+
+def test_check_env_resets_with_a_scenario_and_training_never_borrows_the_tests(capsys):
+    PLAYED.clear()
+    command("check_env", DAYS, "env.scenarios.train=[{day:9}]", days_to_test(1), "env.num_envs=1")
+    assert "Ready to train" in capsys.readouterr().out
+    assert all(options == {"day": 9} for options in PLAYED)
+    with pytest.raises(maddpg.MaddpgError, match="train is empty"):
+        maddpg.train(Days, 8, overrides={"env.scenarios.test": [{"day": 0}]}, quiet=True)
+
+
+def test_a_verdict_names_its_split_and_a_broken_limit(capsys, monkeypatch):
+    monkeypatch.setattr("maddpg.envs.factory.probe", probe)
+    players = f"run={__name__}:much", f"baseline={__name__}:nothing"
+    command("evaluate", *players, DAYS, days_to_test(6), "env.limits.cost=1", "episodes=3")
+    out = capsys.readouterr().out
+    (headline,) = (line for line in out.splitlines() if line.startswith("The policy is better"))
+    assert headline.endswith("but the policy did NOT keep its limit on 'cost'.")
+    assert "on the same episodes" in out and "split=test" in out and "episodes=3 became 6" in out
+
+
+@pytest.mark.parametrize(
+    ("count", "said"),
+    [(1, "on this one scenario"), (20, "on these 20 scenarios"), (500, "limit of 1 was kept")],
+)
+def test_a_limit_is_shown_by_scenarios_and_not_by_their_repeats(count, said, capsys):
+    keys = days_to_test(count), "env.limits.cost=1", "episodes=500"
+    command("evaluate", f"run={__name__}:nothing", DAYS, *keys)
+    assert said in capsys.readouterr().out

@@ -216,7 +216,14 @@ def test_the_command_reports_a_limited_metric_that_is_not_finite(wait, capsys):
     keys = [f"baseline={__name__}:idle", f"env.scenarios.test={[*range(12)]}", "out=out.json"]
     command("evaluate", "run=random", *task, *keys)
     cost = json.loads(Path("out.json").read_text())["costs"]["wait"]
-    assert cost == {"mean": None, "low": None, "high": None, "bound": 50, "kept": None}
+    assert cost == {
+        "mean": None,
+        "low": None,
+        "high": None,
+        "bound": 50,
+        "kept": None,
+        "scenarios": 12,
+    }
     assert "nothing shows that its limit was kept" in capsys.readouterr().out
 
 

@@ -56,6 +56,15 @@ def extended(base, *add_ons):
     return type("Extended", (base,), {"add_ons": (*base.add_ons, *add_ons)})
 
 
+def learned(add_on, compiled=False):
+    keys = QUICK | {"agent.algorithm": extended(Maddpg, add_on), "agent.hidden": [4]}
+    parts = build(Budget, keys | {"train.compile": compiled, "env.num_envs": 4}, steps=16)
+    for _ in range(3):
+        parts.step()
+        parts.learn()
+    return first_algorithm(parts)
+
+
 @pytest.mark.parametrize(
     ("base", "keys"),
     [(Maddpg, {"agent.patient_actors": False}), (Mappo, {"agent.rollout_steps": 32})],
@@ -79,17 +88,9 @@ def test_it_changes_what_is_learned_and_resumes(base, keys):
 def test_it_compiles_unless_its_loss_reads_what_changes(monkeypatch):
     monkeypatch.setattr(torch, "compile", lambda function, **_: function)  # the trace decides
 
-    def learn(add_on):
-        keys = QUICK | {"agent.algorithm": extended(Maddpg, add_on), "agent.hidden": [4]}
-        parts = build(Budget, keys | {"train.compile": True, "env.num_envs": 4}, steps=16)
-        for _ in range(3):
-            parts.step()
-            parts.learn()
-        return first_algorithm(parts).engine
-
-    assert len(learn(Calm)._kernels) == 1
+    assert len(learned(Calm, compiled=True).engine._kernels) == 1
     with pytest.raises(maddpg.MaddpgError, match="a number that changes"):
-        learn(Frozen)
+        learned(Frozen, compiled=True)
 
 
 def test_a_subclass_takes_the_place_of_a_built_in_one():
@@ -107,3 +108,59 @@ def test_a_subclass_takes_the_place_of_a_built_in_one():
         return first_algorithm(parts).actors[0].flat
 
     assert not actors(extended(Maddpg, Ignored)).equal(actors(Maddpg))
+
+
+class Head(AddOn):
+    """A plain module learns to give 1."""
+
+    def build(self):
+        layers = torch.nn.Linear(1, 4), torch.nn.BatchNorm1d(4), torch.nn.Linear(4, 1)
+        self.learner.add("head", torch.nn.Sequential(*layers), role="critic", lr=0.05)
+
+    def head(self, nets):
+        return nets.live.head
+
+    def loss_terms(self, nets, batch, policy, noise):
+        seen = batch.groups[0].observations.features
+        error = (self.head(nets)(seen.reshape(-1, 1)).view(2, -1) - 1).square().mean(1)
+        self.learner.log("head_error", error)
+        return {"head_loss": error}
+
+
+@pytest.mark.parametrize(("base", "keys"), [(Maddpg, {}), (Mappo, {"agent.rollout_steps": 32})])
+def test_a_plain_module_learns_from_a_seeded_start_and_resumes(base, keys):
+    own = {"agent.algorithm": extended(base, Head)}
+    keys = keys | own | {"env.num_envs": 2, "train.eval_episodes": 0}
+    whole, part = whole_and_part(lambda: quick_train(Budget, 200, keys, agent=base.family), 120)
+    maddpg.train(Budget, 200, resume=part, overrides=own, quiet=True)
+    assert metrics(part)[-1]["head_error"] == metrics(whole)[-1]["head_error"] < 0.05
+
+
+def test_a_plain_module_is_traced_and_has_a_target(monkeypatch):
+    monkeypatch.setattr(torch, "compile", lambda function, **_: function)
+    learner = learned(Head, compiled=True)
+    live, target = (nets.head[2].bias for nets in (learner.nets, learner.target))
+    assert learner.engine._kernels and not live.equal(target)
+
+
+@pytest.mark.parametrize("added", [False, True])
+def test_a_module_that_would_never_learn_is_refused(added):
+    class Kept(Head):
+        def build(self):
+            self.layer = torch.nn.Linear(1, 1)
+            if added:
+                self.learner.add("layer", self.layer, role="critic")
+
+        def head(self, nets):
+            return self.layer
+
+    with pytest.raises(maddpg.MaddpgError, match=r"self\.layer, which would never learn"):
+        learned(Kept)
+
+
+@pytest.mark.parametrize("hook", ["observe", "metrics", "state", "policy", "after_validation"])
+def test_a_mistake_in_any_hook_is_one_line(hook):
+    faulty = type("Faulty", (AddOn,), {hook: lambda *_: 1 / 0})
+    keys = {"agent.algorithm": extended(Maddpg, faulty), "env.num_envs": 4, "agent.hidden": [4]}
+    with pytest.raises(maddpg.MaddpgError, match=rf"{hook}\(\) of Extended failed: ZeroDivision"):
+        quick_train(Budget, 80, keys | {"train.eval_every": 40})
