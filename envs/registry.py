@@ -25,6 +25,7 @@ BUILT_IN = {
     "deception": "maddpg.envs.tasks.particles.tasks:Deception",
     "magent/battle": "maddpg.envs.tasks.battle:Battle",
 }
+BUILT_IN_RULES = ("maddpg.envs.tasks.citylearn:rule",)  # a stored run may name these unasked
 FAMILIES = {  # each takes what follows the slash
     "vmas": "maddpg.envs.adapters.vmas:VmasEnv",
     "openspiel": "maddpg.envs.adapters.openspiel:OpenSpiel",

@@ -19,6 +19,7 @@ from maddpg.core.errors import MaddpgError
 from maddpg.core.presets import dump_yaml, load_yaml
 from maddpg.core.variables import as_stored, references_in, reveal
 from maddpg.envs.config import EnvConfig
+from maddpg.envs.registry import BUILT_IN_RULES
 from maddpg.settings.config import Config, env_with_references, plain, shown, with_references
 from maddpg.settings.layers import Layer, shipped, typed
 from maddpg.settings.migrations import upgrade_settings
@@ -193,7 +194,7 @@ def code_keys(values: Mapping[str, Any]) -> list[Key]:
         key
         for key, value in flatten(values)
         if (CODE_KEY.fullmatch(key) and is_code(str(value)))  # whatever type a stranger gave it
-        or (key in (INIT, BASELINE) and names_script(str(value)))
+        or (key in (INIT, BASELINE) and names_script(str(value)) and value not in BUILT_IN_RULES)
     ]
 
 

@@ -29,7 +29,7 @@ def with_hydra(*arguments):
 def test_every_env_preset_trains_saves_loads_and_evaluates(env, capsys):
     if env == "sumo/cologne8":
         pytest.importorskip("sumo")
-    kwargs = {"map_size": 12} if env == "magent/battle" else {}
+    kwargs = {"magent/battle": {"map_size": 12}, "citylearn": {"homes": 1}}.get(env, {})
     keys = SHORT | {f"env.kwargs.{key}": x for key, x in kwargs.items()}
     result = quick_train(env, 48, keys, agent="dqn" if env == "atari/pong" else None)
     assert result.summary["updates"] >= 4
