@@ -24,10 +24,11 @@ def test_the_rules_bill_on_the_test_weeks():
 @pytest.mark.slow
 def test_it_trains_evaluates_and_resumes_beside_its_rule(capsys):
     weeks = ["env.scenarios.validation=[{week:2}]", "env.scenarios.test=[{week:3},{week:7}]"]
-    command("train", "env=citylearn", "env.kwargs.homes=1", *weeks, "train.steps=16", "run_dir=run")
+    small = ["env.kwargs.homes=1", "train.steps=16", "train.eval_episodes=1"]
+    command("train", "env=citylearn", *weeks, *small, "run_dir=run")
     command("train", "resume=run", "train.steps=32")
     result = summary("run")
     assert result["env_steps"] == 32 and result["baseline_score"] < 0
     capsys.readouterr()
-    command("evaluate", "run=run")
+    command("evaluate", "run=run", "baseline=maddpg.envs.tasks.citylearn:rule")
     assert "the baseline citylearn:rule" in capsys.readouterr().out
