@@ -76,7 +76,8 @@ class Masvg(Maddpg):
             known = batch.actions, batch.extras[GRADIENTS], batch.extras["gradient_sizes"]
             imagined, gradients, sizes = map(place.actions.take, known)
             values.append(local_value(logits, imagined, gradients, sizes))
-            lassos.append(INPUT_LASSO * sizes[:, 0].mean(1) * inputs_in_use(actor))
+            exogenous = place.features.take(batch.extras["exogenous"])[:, 0]
+            lassos.append(INPUT_LASSO * sizes[:, 0].mean(1) * inputs_in_use(actor, exogenous))
         actions = policy.sample(noise)
         loss = self.by_group(self.actor_loss, batch, join(values), actions, policy.logits)
         return {"actor_loss": loss, "lasso_loss": join(lassos), "policy": policy}
@@ -199,9 +200,12 @@ def local_value(logits: Tensor, imagined: Tensor, gradients: Tensor, sizes: Tens
     return (push * slope * (logits - logits.detach()) - 0.1 * sizes * beyond).sum(2)
 
 
-def inputs_in_use(actor: Actor) -> Tensor:
-    """A group lasso that no scale changes. Without it, actors learn a few real weeks by heart."""
+def inputs_in_use(actor: Actor, exogenous: Tensor) -> Tensor:
+    """A group lasso that no scale changes. Without it, actors learn a few real weeks by heart.
+
+    It spares the controlled inputs: a policy with no feedback would drift with the model's errors.
+    """
     if not isinstance(actor.body, Mlp):
         return actor.flat.new_zeros(())
     norms = actor.body.first.weight.norm(dim=2)
-    return norms.sum(1) / norms.norm(dim=1)
+    return (norms * exogenous).sum(1) / norms.norm(dim=1)

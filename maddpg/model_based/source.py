@@ -22,7 +22,7 @@ FEWEST_WINDOWS, FADING, OVERFLOW = 8, 24, 1e6
 
 
 class ModelSource(BatchSource):
-    """Its extras also hold "gradient_sizes", (B, A), and the "real_features" of each step."""
+    """Its extras also hold "gradient_sizes", which inputs are "exogenous", and "real_features"."""
 
     def __init__(self, learner: Any) -> None:
         super().__init__(learner)
@@ -50,6 +50,7 @@ class ModelSource(BatchSource):
         extras = {
             GRADIENTS: model.joint(gradients, model.actions),
             "gradient_sizes": model.joint(sizes, model.actions).expand(size, -1),
+            "exogenous": model.joint(1 - model.controlled, model.features).expand(size, -1),
             "real_features": batch.observations.features,
         }
         features = run.by_row(run.features.detach()[:, None])[0, index]
