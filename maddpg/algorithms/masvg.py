@@ -30,8 +30,8 @@ STEPS_AN_UPDATE = 6  # of a horizon, for each update that its unrolling serves
 FITS = 1.5  # of the model, for each update of the actors
 CATCH_UP_FITS = 500
 EAGER_UPDATES = 4096  # after which a model needs half the work
-# Actors that start from a rule have a low rate, since critics are coarse. A model is not.
-SPEEDUP, RISE = 10, 320
+RISE = 320  # updates, over which the actors' rate rises
+CAUTION = 0.1  # of that rate, for actors that start from a rule and have only coarse critics
 TRUST_RADIUS = 0.15  # how far a usual gradient moves an action, at most
 LEAST_SLOPE, LARGEST_LOGIT = 0.3, 2.5  # of tanh, for a step back from a bound; and before tanh
 INPUT_LASSO = 0.04
@@ -87,6 +87,11 @@ class Masvg(Maddpg):
         is_auto = self.settings.logit_penalty == "auto"
         return 0.0 if is_auto and GRADIENTS in batch.extras else super().logit_penalty(batch)
 
+    def set_rates(self, actor_lr_factor: float = 1) -> None:
+        only_boxes = not any(actor.head.has_discrete for actor in self.actors)
+        is_cautious = self.context.imitates and self.settings.horizon and only_boxes
+        super().set_rates(actor_lr_factor * (CAUTION if is_cautious else 1))
+
     def standardize_actors(self) -> None:
         """New statistics shift a policy a little, and late rates are too low to make up for it."""
         if not (self.horizon and self.updates[0] and self.context.progress.share > 0.5):
@@ -127,7 +132,7 @@ class Masvg(Maddpg):
         self.set_rates()
         self.source.forget()
         scale = settings.lr_scale.value(context.progress, self.updates[0])
-        rise = min(1, (self.updates[0] + 1) / RISE) * (SPEEDUP if context.imitates else 1)
+        rise = min(1, (self.updates[0] + 1) / RISE)
         for index, optimizer in enumerate(self.engine.step.optimizers):
             if optimizer.role == "actor":
                 self.engine.step.rates[index] = optimizer.lr * scale * rise

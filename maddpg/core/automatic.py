@@ -264,8 +264,14 @@ RULES = [
         Stage.SPACES,
         when="`init` is a script or a table, with MASVG, Box actions and a horizon",
         holds=lambda run: run.imitates and run["agent.horizon"] and run.only_boxes,
-        sets={"agent.team_reward": True},
-        why="Agents that each climb their own reward can end below a rule that serves them all.",
+        sets={
+            "agent.team_reward": True,
+            "agent.actor_lr": Formula(
+                "0.001 for a script, 0.003 for a table; a tenth applies while the horizon is 0",
+                lambda run: 1e-3 if run.start == "script" else 3e-3,
+            ),
+        },
+        why="Selfish agents can end below a rule that serves them all, and a model is precise.",
         follows=["init", "agent.horizon"],
     ),
     Rule(
