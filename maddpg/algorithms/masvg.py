@@ -191,7 +191,7 @@ class Masvg(Maddpg):
 
 
 def local_value(logits: Tensor, imagined: Tensor, gradients: Tensor, sizes: Tensor) -> Tensor:
-    """(G, B), with the gradient of g * (a - a0) - |g| * (a - a0)^2 / (2 * radius), at a = tanh.
+    """(G, B): g * (a - a0) - |g| * (a - a0)^2 / (2 * radius), at a = tanh.
 
     The square keeps several updates near the `imagined` actions a0, where g holds. Toward the
     middle, tanh's slope has a floor, or an action that has reached a bound could not come back.
@@ -199,10 +199,11 @@ def local_value(logits: Tensor, imagined: Tensor, gradients: Tensor, sizes: Tens
     with torch.no_grad():
         actions = logits.tanh()
         push = gradients - sizes * (actions - imagined) / TRUST_RADIUS
+        gain = (actions - imagined) * (gradients + push) / 2
         slope = 1 - actions.square()
         slope = torch.where(push * actions < 0, slope.clamp(min=LEAST_SLOPE), slope)
     beyond = (logits.abs() - LARGEST_LOGIT).relu().square()
-    return (push * slope * (logits - logits.detach()) - 0.1 * sizes * beyond).sum(2)
+    return (gain + push * slope * (logits - logits.detach()) - 0.1 * sizes * beyond).sum(2)
 
 
 def inputs_in_use(actor: Actor, exogenous: Tensor) -> Tensor:
