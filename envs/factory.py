@@ -17,7 +17,7 @@ from maddpg.envs.adapters.batch import PettingZooBatch
 from maddpg.envs.adapters.older import takes
 from maddpg.envs.adapters.recognise import adapt
 from maddpg.envs.adapters.view import ParallelView
-from maddpg.envs.config import MOST_WORKERS, TRAINING_KEYS, EnvConfig
+from maddpg.envs.config import MOST_WORKERS, TRAINING_KEYS, EnvConfig, Scenarios
 from maddpg.envs.contract import Watch
 from maddpg.envs.protocol import BatchedEnv
 from maddpg.envs.ray_workers import RayWorker
@@ -94,7 +94,9 @@ def make_batched(
                 env.close()
         mode, watch = "rgb_array" if render else None, Watch()
         envs = [make_parallel(config, builder, mode, watch) for _ in range(config.num_envs)]
-        return PettingZooBatch(envs, state, watch, int(example_ids(config.scenarios, [0])[0]))
+        # Without scenarios it is 0, which does not use up the one seed that SMACv2 takes.
+        example = example_ids(config.scenarios, [0])[0] if config.scenarios != Scenarios() else 0
+        return PettingZooBatch(envs, state, watch, int(example))
 
 
 def probed(
