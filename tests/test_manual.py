@@ -20,7 +20,7 @@ def test_a_pages_examples_run(name, monkeypatch):
     page = re.sub(r"steps=1[245]00\b", "steps=272", page)  # these only have to reach an update
     page = page.replace("steps=1600", "steps=288").replace("episodes=5", "episodes=1")
     if name == "from-your-rule":  # at its own size it takes minutes
-        page = page.replace("steps=8000", "steps=96").replace("record=", "episodes=3 record=")
+        page = page.replace("steps=40000", "steps=96").replace("record=", "episodes=3 record=")
     monkeypatch.delitem(sys.modules, "players", raising=False)  # each page has its own
     blocks = re.findall(r"(?:`(\w+\.py)`:\n\n)?```(python|sh)\n(.*?)```", page, re.DOTALL)
     assert len(blocks) >= 2

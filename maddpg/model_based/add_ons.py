@@ -13,9 +13,9 @@ from maddpg.learning.step import Metrics, Nets
 from maddpg.model_based.dynamics import Dynamics
 from maddpg.model_based.source import GRADIENTS
 
-MARGIN = 0.02  # of a bound, by which it aims below
+MARGIN = 0.03  # of a bound, by which it aims below
 MEMORY, PRIOR_EPISODES = 1 / 3, 2  # of the calibration: a share of the run, and its first weight
-SMOOTHING, PROPORTIONAL, INTEGRAL = 0.3, 1.0, 0.2  # for each unrolling
+SMOOTHING, PROPORTIONAL, INTEGRAL = 0.3, 1.0, 0.1  # for each unrolling
 START, REACH = 2.0, 7.0  # of a multiplier's logarithm, around where a cost weighs as the reward
 
 

@@ -18,6 +18,7 @@ from maddpg.networks.observations import Observations
 GRADIENTS = "action_gradients"  # (B, A) in `extras`, in the critic's units. It marks such a batch
 DISTRUST = 3.0  # deviations of a reward, that are paid for going one beyond the data
 LONGEST_GRADIENT = 20  # times the median window's: a chaotic one must not drown them
+RECENT_SHARE, FEWEST_ROWS = 0.3, 1000
 FEWEST_WINDOWS, FADING, OVERFLOW = 8, 24, 1e6
 
 
@@ -35,7 +36,9 @@ class ModelSource(BatchSource):
         """Of `size` steps, from windows that hold about so many."""
         model, replay, horizon = self.world.model, self.replay, int(self.horizon[0])
         count = MEMBERS * max(size // horizon // MEMBERS, FEWEST_WINDOWS)
-        run = self.world.unroll(windows.around(replay, replay.uniform(count, rng), horizon, rng))
+        run = self.world.unroll(
+            windows.around(replay, replay.uniform(count, rng, self._latest()), horizon, rng)
+        )
         nudges = torch.zeros_like(run.by_time(run.real.actions), requires_grad=True)
         run.play(self.learner.nets.actor, nudges, self.world.range)
         gradients = run.by_row(self._tamed(self._gradients(run, nudges, rng), run))
@@ -64,13 +67,18 @@ class ModelSource(BatchSource):
         own = {name: getattr(self, name) for name in ("horizon", "next_review", "gradient_sizes")}
         return own | self.world.state()
 
+    def _latest(self) -> int | None:
+        """The rows that windows come from. Random play leaves states that will never come again."""
+        if self.learner.context.warm_start:
+            return None
+        return max(int(RECENT_SHARE * len(self.replay)), FEWEST_ROWS, 4 * len(self.replay.latest))
+
     def _gradients(self, run: Unrolled, nudges: Tensor, rng: np.random.Generator) -> Tensor:
         """(T, N, B, A): of each learner's return by its own actions."""
         learner, model, learners = self.learner, self.world.model, self.learners
         rewards, costs, ending = run.outcomes()
-        rewards = rewards - DISTRUST * model.reward_std * run.by_time(
-            self.world.excess(run.imagined)
-        )
+        excess = run.by_time(self.world.excess(run.imagined))
+        rewards = rewards - DISTRUST * model.reward_std * excess
         # The score is not discounted. gamma=auto only keeps a critic's targets short.
         gamma = 1 if self.settings.gamma == "auto" else self.settings.gamma
         goes_on = torch.where(run.counts > 0, gamma * (-ending).sigmoid(), 1).cumprod(0)
@@ -99,7 +107,12 @@ class ModelSource(BatchSource):
         gradients = gradients * signs[..., None]
         if limits:
             spent = (weights[:, :learners].amax(1, keepdim=True) * costs).sum(0)
-            rates = (costs * run.counts).sum((0, 2)) / run.counts.sum()
+            # One window that runs wild, far from the data, must not set the level.
+            known = run.counts * (excess.amax(1, keepdim=True) < 1)
+            known = known if known.any() else run.counts
+            seen = self.replay.links.costs[: len(self.replay)]
+            ends = (self.replay.send(x(np.nan_to_num(seen), 0))[:, None] for x in (np.min, np.max))
+            rates = (costs.clamp(*ends) * known).sum((0, 2)) / known.sum()
             multipliers = limits.steer(rates.detach().cpu().numpy(), model)
             penalty = total.new_zeros(())
             for index, name in enumerate(limits.parts):

@@ -64,7 +64,7 @@ class World:
         self.fit(min(fits, MOST_FITS_A_STEP * len(self.replay)), 1, rng)
         if is_new and self.responds[0]:
             self.responds[0] = not self._misses_an_effect(tested)
-        return self._trusted_steps(rng) if self.responds[0] else 0
+        return min(self._trusted_steps(rng), self._longest()) if self.responds[0] else 0
 
     def fit(self, updates: int, rate_scale: float, rng: np.random.Generator) -> None:
         """Each member gets batches of its own, half of them from recent steps."""
@@ -97,6 +97,13 @@ class World:
         own = {name: getattr(self, name) for name in ("measured", "responds", "errors")}
         model = {"live": self.model.state(), "optimizer": self.optimizer.state()}
         return own | model | self.experiments.state() | {"range": self.range.all}
+
+    def _longest(self) -> int:
+        """Short windows give more gradients, which actors that start from nothing need."""
+        context, progress = self.learner.context, self.learner.context.progress
+        share = 1 if context.warm_start else max(1 / 4, progress.share**2)
+        episode = progress.time_limit or (not progress.lengths_vary and progress.first_length)
+        return min(round(LONGEST * share), episode or LONGEST)
 
     def _read(self, rows: np.ndarray) -> windows.Steps:
         return self.model.filled(windows.read_steps(self.replay, rows, self.learner.rule))
