@@ -18,7 +18,6 @@ from maddpg.networks.observations import Observations
 GRADIENTS = "action_gradients"  # (B, A) in `extras`, in the critic's units. It marks such a batch
 DISTRUST = 3.0  # deviations of a reward, that are paid for going one beyond the data
 LONGEST_GRADIENT = 20  # times the median window's: a chaotic one must not drown them
-RECENT_SHARE, FEWEST_ROWS = 0.3, 1000
 FEWEST_WINDOWS, FADING, OVERFLOW = 8, 24, 1e6
 
 
@@ -36,9 +35,10 @@ class ModelSource(BatchSource):
         """Of `size` steps, from windows that hold about so many."""
         model, replay, horizon = self.world.model, self.replay, int(self.horizon[0])
         count = MEMBERS * max(size // horizon // MEMBERS, FEWEST_WINDOWS)
-        run = self.world.unroll(
-            windows.around(replay, replay.uniform(count, rng, self._latest()), horizon, rng)
-        )
+        # Random play leaves states that will never come again.
+        latest_rows = None if self.learner.context.warm_start else self.world.recent_rows()
+        rows = replay.uniform(count, rng, latest_rows)
+        run = self.world.unroll(windows.around(replay, rows, horizon, rng))
         nudges = torch.zeros_like(run.by_time(run.real.actions), requires_grad=True)
         run.play(self.learner.nets.actor, nudges, self.world.range)
         gradients = run.by_row(self._tamed(self._gradients(run, nudges, rng), run))
@@ -66,12 +66,6 @@ class ModelSource(BatchSource):
     def state(self) -> dict:
         own = {name: getattr(self, name) for name in ("horizon", "next_review", "gradient_sizes")}
         return own | self.world.state()
-
-    def _latest(self) -> int | None:
-        """The rows that windows come from. Random play leaves states that will never come again."""
-        if self.learner.context.warm_start:
-            return None
-        return max(int(RECENT_SHARE * len(self.replay)), FEWEST_ROWS, 4 * len(self.replay.latest))
 
     def _gradients(self, run: Unrolled, nudges: Tensor, rng: np.random.Generator) -> Tensor:
         """(T, N, B, A): of each learner's return by its own actions."""
@@ -110,8 +104,8 @@ class ModelSource(BatchSource):
             # One window that runs wild, far from the data, must not set the level.
             known = run.counts * (excess.amax(1, keepdim=True) < 1)
             known = known if known.any() else run.counts
-            seen = self.replay.links.costs[: len(self.replay)]
-            ends = (self.replay.send(x(np.nan_to_num(seen), 0))[:, None] for x in (np.min, np.max))
+            seen = np.nan_to_num(self.replay.links.costs[: len(self.replay)])
+            ends = (self.replay.send(end)[:, None] for end in (seen.min(0), seen.max(0)))
             rates = (costs.clamp(*ends) * known).sum((0, 2)) / known.sum()
             multipliers = limits.steer(rates.detach().cpu().numpy(), model)
             penalty = total.new_zeros(())

@@ -18,7 +18,7 @@ from maddpg.model_based.unroll import Unrolled
 RATE, BATCH, BATCHES_AT_ONCE = 4e-3, 128, 16
 FIRST_FITS, LATER_FITS = 1000, 200  # updates, once the units have been measured
 MOST_FITS_A_STEP = 4
-MEASURED_STEPS, RECENT_SHARE = 8192, 0.3
+MEASURED_STEPS, RECENT_SHARE, FEWEST_RECENT = 8192, 0.3, 1000
 HELD_OUT_EVERY, HELD_OUT_STEPS = 10, 16  # one such stretch in so many is never fitted
 LEAST_EFFECT = 0.08  # a correlation with the noise, from which a feature is controlled
 MISSED_EFFECT = 0.35  # one of the model's later errors, from which it is no use
@@ -68,18 +68,22 @@ class World:
 
     def fit(self, updates: int, rate_scale: float, rng: np.random.Generator) -> None:
         """Each member gets batches of its own, half of them from recent steps."""
-        model, optimizer, replay = self.model, self.optimizer, self.replay
+        model, optimizer = self.model, self.optimizer
         rate = model.flat.new_tensor(RATE * rate_scale)
-        recent = self.learner.context.progress.steps and max(RECENT_SHARE * len(replay), 1000)
+        recent = self.learner.context.progress.steps and self.recent_rows()
         for done in range(0, updates, BATCHES_AT_ONCE):
             count = min(BATCHES_AT_ONCE, updates - done)
-            halves = (self._sample(count * MEMBERS * BATCH // 2, rng, int(x)) for x in (0, recent))
+            halves = (self._sample(count * MEMBERS * BATCH // 2, rng, x) for x in (0, recent))
             rows = model.read(self._read(np.column_stack([*halves])))
             for batch in map(Rows, *(x.chunk(count, 1) for x in rows)):
                 weights = [*model.trainable.values()]
                 gradients = torch.autograd.grad(model.loss(batch), weights, materialize_grads=True)
                 after = optimizer.step(optimizer.weights, model.join(iter(gradients)), rate)
                 torch._foreach_copy_(optimizer.weights, after)
+
+    def recent_rows(self) -> int:
+        """How many of the latest rows count as recent. The very last have no step yet."""
+        return max(int(RECENT_SHARE * len(self.replay)), FEWEST_RECENT, 4 * len(self.replay.latest))
 
     def unroll(self, stretches: windows.Windows) -> Unrolled:
         return Unrolled(self.model, self.replay, stretches, self.learner.rule)
