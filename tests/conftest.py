@@ -7,7 +7,7 @@ os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["SDL_VIDEODRIVER"] = "dummy"
 os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
-os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.path.join(tempfile.gettempdir(), "maddpg-tests")
+os.environ["XDG_CACHE_HOME"] = os.path.join(tempfile.gettempdir(), "maddpg-tests")
 
 import pytest
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from maddpg.learning.settings import Settings
+from maddpg.native.tracing import is_tracing
 from maddpg.networks.network import Network
 
 MOMENTUM, EPSILON = 0.9, 1e-8
@@ -57,7 +58,7 @@ class Optimizer:
         first, second = (
             (self.momentum, settings.adam_decay) if adam else [settings.rmsprop_decay] * 2
         )
-        if adam and type(flat) is Tensor:  # not being traced: one kernel does all that follows
+        if adam and not is_tracing():  # one kernel does all that follows
             flat, mean, square = flat.clone(), mean.clone(), square.clone()
             tensors = [flat], [gradient], [mean], [square], list[Tensor](), [count]
             torch._fused_adam_(*tensors, lr=lr, beta1=first, beta2=second, **ADAM)

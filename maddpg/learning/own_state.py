@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 from maddpg.core.errors import refuse_if
 from maddpg.core.fingerprint import fingerprint
+from maddpg.native.tracing import is_tracing
 
 # Our attributes that change between updates, and that none of our losses reads.
 CHANGING = {"updates", "returns", "scale", "scales", "replay", "source", "clock", "actor_lr_factor"}
@@ -67,7 +68,7 @@ def kept_parameters(algorithm: Any) -> dict[Tensor, str]:
 
 def refuse_kept(loss: Tensor, kept: dict[Tensor, str]) -> None:
     """An update moves only the stand-ins in `nets.live`, so these would never learn."""
-    if kept and type(loss) is Tensor:  # not being traced
+    if kept and not is_tracing():
         gradients = torch.autograd.grad(loss, [*kept], retain_graph=True, allow_unused=True)
         for name, gradient in zip(kept.values(), gradients, strict=True):
             refuse_if(

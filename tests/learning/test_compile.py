@@ -1,5 +1,7 @@
 """The compiled update: when it is chosen, and that it is the same update."""
 
+import random
+
 import numpy as np
 import pytest
 import torch
@@ -59,7 +61,6 @@ def assert_both_learn_alike(env, agent, overrides):
     assert_close(*states, atol=2e-4, rtol=1e-3)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_eager_and_compiled_updates_agree(case):
     assert_both_learn_alike(*CASES[case])
@@ -70,20 +71,20 @@ def train(steps=200, overrides=None, **arguments):
     return maddpg.train(probes.MaskInInfo, steps, overrides=settings, **arguments).run_dir
 
 
-@pytest.mark.slow
 def test_a_long_run_is_compiled_to_the_same_update_and_keeps_that_on_resume(monkeypatch, capsys):
     assert_both_learn_alike(probes.MaskInInfo, "maddpg", {})
     eager = train()
     assert capsys.readouterr().out.count("Updates run eagerly: the run is too short") == 1
     with monkeypatch.context() as patch:
-        patch.setattr(compiling, "ENOUGH_UPDATES", 10)
+        patch.setitem(compiling.ENOUGH_UPDATES, "cpu", 10)
+        patch.setattr(compiling, "EAGER_UPDATES", 4)
         whole = train()
         with ending_at(120):
             part = train()
-        assert capsys.readouterr().out.count("Compiling the update") == 2
+        assert "eagerly" not in capsys.readouterr().out
     train(resume=part)
     assert weights(part) == weights(whole) != weights(eager)
-    assert not [file for file in part.rglob("*") if file.suffix in (".so", ".py", ".cpp")]
+    assert not [file for file in part.rglob("*") if file.suffix in (".so", ".py", ".c")]
 
 
 class Branching(Maddpg):
@@ -147,13 +148,19 @@ class Tabled(Maddpg):
         return super().critic_loss(batch, values, float(self.table[0]) * targets)
 
 
-CHANGING = Annealed, Remembering, Fading, Global, Tabled
+class Gambling(Maddpg):
+    def critic_loss(self, batch, values, targets):
+        return super().critic_loss(batch, values, targets) + random.random()
+
+
+CHANGING = Annealed, Remembering, Fading, Global, Tabled, Gambling
 
 
 @pytest.mark.parametrize(
     ("algorithm", "compiler", "reason"),
     [
         (Maddpg, "no-such-compiler", "no C++ compiler"),
+        (Maddpg, "false", "false failed"),
         (Branching, "g++", "cannot be traced"),
         *((each, "g++", "a number that changes") for each in CHANGING),
     ],
@@ -162,8 +169,8 @@ def test_what_cannot_be_compiled_runs_eagerly_or_is_refused(
     algorithm, compiler, reason, monkeypatch, capsys
 ):
     monkeypatch.setenv("CXX", compiler)
-    monkeypatch.setattr(compiling, "ENOUGH_UPDATES", 1)
-    monkeypatch.setattr(torch, "compile", lambda function, **_: function)  # the trace decides
+    monkeypatch.setitem(compiling.ENOUGH_UPDATES, "cpu", 1)
+    monkeypatch.setattr(compiling, "EAGER_UPDATES", 1)
     own = {"agent.algorithm": algorithm}
     eager, automatic = (train(96, own | {"train.compile": wanted}) for wanted in (False, "auto"))
     (line,) = (x for x in capsys.readouterr().out.splitlines() if "eagerly" in x)
@@ -174,17 +181,3 @@ def test_what_cannot_be_compiled_runs_eagerly_or_is_refused(
     with pytest.raises(MaddpgError, match="cannot be compiled") as refusal:
         train(96, own | {"train.compile": True})
     assert reason in str(refusal.value)
-
-
-@pytest.mark.parametrize("shape", [(40, 1, 30), (40, 30, 1), (40, 30, 5), (40, 30, 20)])
-def test_the_faster_kernels_give_the_same_numbers(shape):
-    from torch.fx.experimental.proxy_tensor import make_fx
-
-    def layer(bias, a, b):
-        return torch.baddbmm(bias, a, b).tanh()
-
-    rows, inner, columns = shape
-    given = torch.randn(3, 1, columns), torch.randn(3, rows, inner), torch.randn(3, inner, columns)
-    traced = make_fx(layer, compiling.CPU_KERNELS)(*given)
-    assert "baddbmm" not in traced.code
-    assert_close(traced(*given), layer(*given), atol=1e-5, rtol=0)
