@@ -7,6 +7,12 @@ agent:
   critic: mlp
   critic_norm: none
   actor_norm: none
+  atoms: null
+  twin_critics: false
+  policy_delay: 1
+  choice_entropy: null
+  critic_lr: 2.0e-3
+  tau: 0.05
   target_actor: true
   lr_scale: {end: 1.0}
   patient_actors: false

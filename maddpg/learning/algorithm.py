@@ -165,7 +165,8 @@ class Algorithm(ABC):
             if settings.weight_init == "fan_out":
                 redraw_by_fan_out(network, self.context.initializer)
             if settings.same_start:
-                network.flat[1:] = network.flat[0]
+                sets = network.flat.unflatten(0, (getattr(network, "twins", 1), -1))
+                sets[:, 1:] = sets[:, :1]
             self.optimizers[prefix + key] = Optimizer(network, settings, role, lr, **options)
 
     def _packed(self, name: str, key: str, module: nn.Module) -> Network:

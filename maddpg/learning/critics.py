@@ -75,6 +75,16 @@ class Critics(nn.Module):
         # Those whose `next_actions` a batch must hold.
         self.outsiders = {*self.view.seen} - {*agent_groups.names} if asks else ()
         self.networks: dict[str, Network] = dict(self.view.networks)
+        self._build(settings, context, agent_groups, plans, twins)
+
+    def _build(
+        self,
+        settings: Any,
+        context: Context,
+        agent_groups: AgentGroups,
+        plans: Sequence[Architecture],
+        twins: int,
+    ) -> None:
         self.each: list[list[Critic]] = []  # by group, then by twin
         for place, plan in zip(agent_groups.groups, plans, strict=True):
             self.each.append(
@@ -93,6 +103,9 @@ class Critics(nn.Module):
         ]
         return Values(seen, [*map(join, zip(*groups, strict=True))], [own[0] for own in encoded])
 
+    def played(self, batch: Batch) -> Values:
+        return self(batch.observations, batch.actions)
+
     def with_own(
         self, q: Values, batch: Batch, own: Sequence[Tensor], policy: Policies | None = None
     ) -> Tensor:
@@ -101,14 +114,8 @@ class Critics(nn.Module):
         The others act as they played, unless teammates' Boxes are `current`: then as in `own`.
         With a `policy`, a choice among few options is valued by its exact expectation instead.
         """
-        joint, encoded = batch.actions, q.encoded
+        joint, encoded = self.teammates_actions(batch, own), q.encoded
         if self.current:
-            joint = joint.clone()
-            for place, actions in zip(self.places, own, strict=True):
-                place.actions.put(joint, actions.detach())
-            # Discrete ones stay as played: redrawing them kept a speaker from learning.
-            redone = (batch.weights > 0).index_select(1, self.owners) & self.continuous
-            joint = torch.where(redone, joint, batch.actions)
             encoded = [critic.encode(q.seen.detach(), joint) for critic, *_ in self.each]
         groups = []
         for index, ((critic, *_), parts) in enumerate(zip(self.each, encoded, strict=True)):
@@ -123,6 +130,17 @@ class Critics(nn.Module):
             else:
                 groups.append(critic.with_own(parts, joint, own[index]))
         return join(groups)
+
+    def teammates_actions(self, batch: Batch, own: Sequence[Tensor]) -> Tensor:
+        """(B, A): the joint action among which an actor tries its own."""
+        if not self.current:
+            return batch.actions
+        joint = batch.actions.clone()
+        for place, actions in zip(self.places, own, strict=True):
+            place.actions.put(joint, actions.detach())
+        # Discrete ones stay as played: redrawing them kept a speaker from learning.
+        redone = (batch.weights > 0).index_select(1, self.owners) & self.continuous
+        return torch.where(redone, joint, batch.actions)
 
     def joint_actions(self, batch: Batch, own: Sequence[Tensor]) -> Tensor:
         """(B, A) at the next observations: the team's `own`, and what is expected of the others."""
@@ -163,17 +181,7 @@ class Critics(nn.Module):
         alike = (
             settings.team_reward and settings.share_parameters and not (local or view.with_actions)
         )
-        architecture = CriticArchitecture(
-            hidden=settings.critic_hidden or settings.hidden,
-            activation=settings.activation,
-            norm=settings.critic_norm,
-            dropout=settings.dropout,
-            action_layer=getattr(settings, "action_layer", 0),
-            shared=settings.share_parameters,
-            agent_id=bool(actor.identities),
-            local=local,
-            heads=settings.has_heads(),
-        )
+        architecture = architecture_of(settings, actor)
         refuse_if(
             architecture.action_layer
             >= (1 if settings.is_invariant() else len(architecture.hidden)),
@@ -191,6 +199,20 @@ class Critics(nn.Module):
             )
             return OptionCritic(*parts)
         return InvariantCritic(*parts) if settings.critic == "invariant" else MlpCritic(*parts)
+
+
+def architecture_of(settings: Any, actor: Architecture) -> CriticArchitecture:
+    return CriticArchitecture(
+        hidden=settings.critic_hidden or settings.hidden,
+        activation=settings.activation,
+        norm=settings.critic_norm,
+        dropout=settings.dropout,
+        action_layer=getattr(settings, "action_layer", 0),
+        shared=settings.share_parameters,
+        agent_id=bool(actor.identities),
+        local=settings.is_local(),
+        heads=settings.has_heads(),
+    )
 
 
 def _revival(chances: Tensor, options: Tensor) -> Tensor:

@@ -30,7 +30,9 @@ class Returns:
 
     def rule(self) -> ReturnRule:
         steps, until_paid = getattr(self.settings, "n_step", 1), False
-        if steps == "auto":
+        if steps == "shortest":
+            steps = 1 + int(self.delay[0])
+        elif steps == "auto":
             known = self.context.progress, self.settings.epsilon.end, int(self.delay[0])
             steps, until_paid = automatic.return_steps(*known)
         return self._rule._replace(n_step=steps, gamma=self.gamma(), until_paid=until_paid)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from maddpg.core.code import is_code
 from maddpg.core.spaces.layout import Agent
 from maddpg.core.user_code import resolve
 
@@ -37,6 +38,25 @@ def _has_layers(settings: Any, critic_key: str = "") -> bool:
     return critic or getattr(settings, "infer_policies", False) or _actor_has_layers(settings)
 
 
+def overrides(algorithm: Any, *methods: str) -> bool:
+    """Whether `agent.algorithm` is a user's class with its own form of one of these."""
+    if not (callable(algorithm) or is_code(str(algorithm))):
+        return False
+    own = resolve(algorithm, "agent.algorithm")
+    return any(not getattr(own, name).__module__.startswith("maddpg.") for name in methods)
+
+
+def _allows_atoms(s: Any, _: Sequence[Agent]) -> bool:
+    plain = s.critic in ("heads", "mlp") and s.critic_norm != "batch" and not s.action_layer
+    scalar = s.mixer != "none" or s.critic_network or s.infer_policies or s.reward_scale != "auto"
+    return plain and not scalar and not overrides(s.algorithm, "critic_loss", "next_values")
+
+
+ATOMS = Needs(
+    _allows_atoms,
+    "critics are scalar with a mixer, a fixed agent.reward_scale, a network or a critic_loss of "
+    "your own, agent.critic=invariant or options, batch norm, action_layer or infer_policies",
+)
 BOXES, CHOICES = _acts(True, "no action is a Box"), _acts(False, "no action is discrete")
 MEMORY, ENTITIES = needs("memory", "gru"), needs("encoder", "entities")
 REPLACED = "your own network replaces those layers"

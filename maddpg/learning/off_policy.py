@@ -129,7 +129,7 @@ class OffPolicy(Algorithm):
 
     def measure(self) -> None:
         """Now and then, bring the units of inputs and of values up to date."""
-        if self.updates[0] in DELAY_MEASURED_AT and self.settings.n_step == "auto":
+        if self.updates[0] in DELAY_MEASURED_AT and isinstance(self.settings.n_step, str):
             self.returns.measure_delay()
         if self.updates[0] % STANDARDIZE_EVERY == 0:
             self.standardize_actors()

@@ -142,8 +142,8 @@ class ReplaySettings(Settings):
     critic_lr: Positive = 2e-3
     lr_scale: Falling = Field(default_factory=Falling)
 
-    # The steps in an n-step return. auto: up to 3, or as many as a late reward takes.
-    n_step: Steps | Literal["auto"] = "auto"
+    # The steps in an n-step return. shortest: 1, or as many as a late reward takes. auto: up to 3.
+    n_step: Steps | Literal["shortest", "auto"] = "auto"
     # Multiplies the rewards. auto: values are standardised.
     reward_scale: Positive | Literal["auto"] = "auto"
     # The Polyak rate of the target networks. 1 is a hard copy.

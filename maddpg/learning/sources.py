@@ -17,6 +17,8 @@ from maddpg.data.trajectory import Trajectory
 from maddpg.learning.step import Metrics
 from maddpg.networks.actor import MEMORY
 
+ALIKE = "alike"  # in `extras`, it marks a batch whose outcomes are the same for every learner
+
 
 class BatchSource(ABC):
     prefers_acting = False  # rows in which a learner acts are sampled first
@@ -72,6 +74,8 @@ class ReplaySource(BatchSource):
             self.one_at_a_time = True
         # Once a batch is `uneven`, all are treated so, and one compiled graph serves them.
         self.uneven = np.zeros(1, bool)
+        # Whether one value serves all learners. It ends for good when their outcomes first differ.
+        self.alike = np.zeros(1, bool)
 
     def sample(self, size: int, rng: np.random.Generator) -> Batch:
         if self.priorities is None:
@@ -83,6 +87,11 @@ class ReplaySource(BatchSource):
             importance = np.broadcast_to(importance, rows.shape).ravel()
         self._rows, batch = rows.ravel(), self.batch_at(rows, self.learner.rule, rng, importance)
         self.uneven |= batch.uneven
+        if self.alike[0]:
+            outcomes = batch.outcomes[..., self.learner.rule.learners]
+            self.alike[0] = bool((outcomes == outcomes[..., :1]).all()) and not batch.uneven
+        if self.alike[0]:
+            batch = batch._replace(extras=Extras(batch.extras | {ALIKE: True}))
         return batch._replace(uneven=bool(self.uneven[0]))
 
     def batch_at(
@@ -129,7 +138,8 @@ class ReplaySource(BatchSource):
             self.priorities.learn(rows[known], np.where(idle, 0, errors)[known])
 
     def state(self) -> dict:
-        return {"uneven": self.uneven, "priorities": self.priorities and self.priorities.state()}
+        priorities = self.priorities and self.priorities.state()
+        return {"uneven": self.uneven, "alike": self.alike, "priorities": priorities}
 
     @torch.no_grad()
     def _outsiders_actions(self, batch: Batch) -> Tensor:

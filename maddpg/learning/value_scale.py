@@ -8,6 +8,7 @@ from maddpg.data.returns import Outcomes
 
 SMOOTHING = 0.1  # the weight of each new measurement
 OUTLIER = 10  # the largest return lies at most this many standard deviations from the mean
+LAST_ATOM = 5.0  # a categorical critic's values lie within so many of them
 
 
 class ValueScale:
@@ -43,12 +44,25 @@ class ValueScale:
                 known = self.std[pool] + share * (std - self.std[pool])
                 self.std[pool] = np.maximum(known, std / OUTLIER)
 
+    def cover(self, outcomes: Outcomes) -> None:
+        """Widen the units until these rewards and endings fit within the atoms.
+
+        Cut off at the last atom, a rare prize or disaster would count for too little.
+        """
+        reach = np.abs(self._deviations(outcomes) * (outcomes.weights > 0)).max(0)
+        for pool in self.pools:
+            if (std := reach[pool].max() / LAST_ATOM) > 1e-6 * abs(self.mean[pool[0]]):
+                self.std[pool] = np.maximum(self.std[pool], std)
+
     def unit(self) -> np.ndarray:
         """Until returns are seen to vary, their own size stands in for their `std`."""
         return np.where(self.std > 0, self.std, np.where(self.mean, np.abs(self.mean), 1))
 
     def to_critic_units(self, outcomes: Outcomes) -> np.ndarray:
-        return (outcomes.returns + (outcomes.discounts - 1) * self.mean) / self.unit()
+        return self._deviations(outcomes) / self.unit()
 
     def state(self) -> dict:
         return {"mean": self.mean, "spread": self.std}
+
+    def _deviations(self, outcomes: Outcomes) -> np.ndarray:
+        return outcomes.returns + (outcomes.discounts - 1) * self.mean

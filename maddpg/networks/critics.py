@@ -93,7 +93,7 @@ class MlpCritic(Critic):
         super().__init__(view, names, plan)
         self.action_layer, sets = plan.action_layer, 1 if plan.shared or plan.heads else len(names)
         self.heads = len(names) if plan.heads else 1
-        observations, actions, own = _inputs(view, names, plan)
+        observations, actions, own = inputs_of(view, names, plan)
         # Where inputs need reordering, separate critics too all read them by the first set's
         # weights. Stored runs have trained no others.
         readers = 1 if plan.heads else len(names)
@@ -149,7 +149,7 @@ class UserCritic(Critic):
         factory: Factory,
     ) -> None:
         super().__init__(view, names, plan)
-        observations, actions, own = _inputs(view, names, plan)
+        observations, actions, own = inputs_of(view, names, plan)
         self.columns = Columns(observations, view.device), Columns(actions, view.device)
         self.own_inputs = torch.from_numpy(observations.shape[1] + own[:, None]).to(view.device)
         agents, inputs = len(names), observations.shape[1] + actions.shape[1]
@@ -214,7 +214,7 @@ def _rows(own: np.ndarray, inputs: int, sets: int, device: torch.device) -> Tens
     return torch.from_numpy(own + inputs * (np.arange(len(own)) % sets)[:, None]).to(device)
 
 
-def _inputs(
+def inputs_of(
     view: CriticInput, names: Sequence[str], plan: CriticArchitecture
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each agent: its observation columns, its action columns, and which of those are its own.

@@ -61,6 +61,10 @@ class Mlp(nn.Module):
     def first(self) -> Linear:
         return self._layers[0]
 
+    @property
+    def last(self) -> Linear:
+        return self._layers[-1]
+
     def tell_apart(self, agents: int, generator: torch.Generator | None) -> None:
         """Give each of the `agents` that share a set its own first-layer bias."""
         self.identity = uniform((self.sets, agents, self.sizes[1]), IDENTITY_BOUND, generator)
@@ -79,18 +83,25 @@ class Mlp(nn.Module):
 
     def finish(self, x: Tensor, start: int = 0, stop: int | None = None) -> Tensor:
         """From the output of layer `start` to that of layer `stop`, by default the last."""
-        agents, layers = x.shape[0], self._layers
-        given = x = regroup(x, self.sets)
-        following = layers[start + 1 : None if stop is None else stop + 1]
-        for norm, layer in zip(self._norms[start:], following, strict=False):
-            if norm is not None:
+        stop = len(self._layers) - 1 if stop is None else stop
+        if stop <= start:
+            return x
+        hidden = self.last_hidden(regroup(x, self.sets), start, stop)
+        return regroup(self._layers[stop].forward(hidden), x.shape[0])
+
+    def last_hidden(self, x: Tensor, start: int = 0, stop: int | None = None) -> Tensor:
+        """As `finish` for (sets, B, width), but only as far as the input of layer `stop`."""
+        for index in range(start, len(self._layers) - 1 if stop is None else stop):
+            given = x
+            if index > start:
+                x = self._layers[index].forward(x)
+            if (norm := self._norms[index]) is not None:
                 x = norm.forward(x)
             # In place where that is safe, which saves a large batch an allocation.
             x = x.relu_() if self.activation is F.relu and x is not given else self.activation(x)
             if self.dropout:
                 x = F.dropout(x, self.dropout, self.training)
-            x = layer.forward(x)
-        return regroup(x, agents)
+        return x
 
 
 def tanh(x: Tensor) -> Tensor:

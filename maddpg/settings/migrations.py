@@ -39,6 +39,8 @@ BEFORE_THE_SETTING: dict[str, Any] = {
         "adam_decay": 0.999,
         "patient_actors": False,
         "self_play": False,
+        "atoms": None,
+        "choice_entropy": None,
         "noise": {"draws": "normal", "reset": "episode", "stored": "clipped"},
     },
     "train": {
@@ -83,12 +85,22 @@ TEAM_PRESETS: dict[str, dict[str, Any]] = {
     | {"normalize_observations": False, "critic_norm": "none", "teammate_actions": "played"}
     | {"gumbel_temperature": 1.0, "agent_id": False, "random_warmup": False}
     | {"critic": "mlp", "critic_hidden": None, "actor_norm": "none", "target_actor": True}
-    | {"lr_scale": _CONSTANT, "forget": 0.0, "patient_actors": False, "adam_decay": 0.999},
+    | {"lr_scale": _CONSTANT, "forget": 0.0, "patient_actors": False, "adam_decay": 0.999}
+    | {"twin_critics": False, "policy_delay": 1, "atoms": None, "choice_entropy": None},
 }
 
 
 def upgrade_settings(values: Mapping[str, Any]) -> dict[str, Any]:
     """Stored settings, or just their `env`, with every value as it was given."""
+    values = _with_missing_keys(values)
+    for agent in (values["agent"], *values["teams"].values()):
+        # Format 2 stored every algorithm's keys, and only MASAC then had an entropy target.
+        if "gae_lambda" in agent and "masac" not in (agent.get("name"), agent.get("algorithm")):
+            agent["choice_entropy"] = None
+    return values
+
+
+def _with_missing_keys(values: Mapping[str, Any]) -> dict[str, Any]:
     teams = values.get("teams", {})
     sections = [teams, *(values.get(name, {}) for name in ("env", "agent", "train"))]
     if not all(type(x) is dict for x in sections) or any(type(teams[t]) is not dict for t in teams):
@@ -99,11 +111,11 @@ def upgrade_settings(values: Mapping[str, Any]) -> dict[str, Any]:
         train["compile"] = True
     values = {**values, "train": train}
     if since_format_3:
-        added = {name: _since_format_4(own) for name, own in teams.items() if "algorithm" in own}
+        added = {name: _since_format_3(own) for name, own in teams.items() if "algorithm" in own}
         # A paper's team of format 2 that format 3 stored again holds only what its preset set.
         papers = (name for name in added if teams[name].get("agent") == "maddpg_paper")
         added |= {name: merge(TEAM_PRESETS["maddpg_paper"], added[name]) for name in list(papers)}
-        before = {"agent": _since_format_4(values.get("agent", {})), "teams": added}
+        before = {"agent": _since_format_3(values.get("agent", {})), "teams": added}
         return from_json(merge(BEFORE_THE_SETTING | before, values))
     values = from_json(merge(BEFORE_THE_SETTING, values))
     if "twin" in values["env"]:
@@ -111,10 +123,11 @@ def upgrade_settings(values: Mapping[str, Any]) -> dict[str, Any]:
     return values | {"teams": {name: _team(values["agent"], teams[name]) for name in teams}}
 
 
-def _since_format_4(agent: Mapping[str, Any]) -> dict[str, Any]:
+def _since_format_3(agent: Mapping[str, Any]) -> dict[str, Any]:
     """The earlier values of those keys, each of which is in use wherever an older one is."""
     older = {"forget": "buffer_size", "patient_actors": "twin_critics", "adam_decay": "optimizer"}
     older |= {"huber": "double_dqn", "self_play": "critic_scope"}
+    older |= {"atoms": "twin_critics", "choice_entropy": "twin_critics"}
     return {key: BEFORE_THE_SETTING["agent"][key] for key in older if older[key] in agent}
 
 

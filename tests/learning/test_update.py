@@ -55,6 +55,8 @@ class Crowd(probes.Probe):
 def learner_on(env, agent=None, **settings):
     plain = {"normalize_observations": False, "reward_scale": 1, "critic_norm": "none"}
     plain |= {"hidden": [64, 64], "actor_norm": "none"}
+    if agent is None:  # one scalar critic, which its actors climb in every update
+        plain |= {"twin_critics": False, "policy_delay": 1}
     if agent in ("dqn", "qmix") or "critic_network" in settings:
         del plain["critic_norm"]
     overrides = {f"agent.{key}": value for key, value in (plain | settings).items()}
