@@ -141,6 +141,8 @@ def _can_share(old: View, new: View, copy: int, steps: list[Step], uses: dict) -
     users = uses[new.buffer]
     if old.buffer.storage is None or new.buffer.storage is not None or old[1:] != new[1:]:
         return False
+    if old.buffer.size != new.buffer.size:  # `new` is only a part of what its loops write
+        return False
     if any(users[0] < each <= users[-1] and each != copy for each in uses[old.buffer]):
         return False
     first, *_ = loops = [step for each in users if isinstance(step := steps[each], Loop)]
