@@ -12,7 +12,7 @@ def targets_of(learner):
 
 
 def first_critic(learner):
-    return learner.nets.critic.each[0][0]
+    return next(x for name, x in learner.nets.critic.networks.items() if name.startswith("critic/"))
 
 
 def batch_at(learner, rows, **rule):

@@ -560,7 +560,7 @@ RULES = [
     _auto("agent.gumbel_temperature", "an expectation if cheap, or 0.3", "That is exact.", "null"),
     _auto("env.isolated", "true if instances disturb each other", "Scores would be wrong.", "null"),
     _auto("train.eval_sample", "true with opponents, or by validation", "Bluffs can pay.", "null"),
-    _auto("train.compile", "true from about 15,000 updates", "Compiling takes up to a minute."),
+    _auto("train.compile", "true from 1,000 updates, or 15,000 on a GPU", "Compiling takes time."),
     _auto("device", "a GPU from 50 million multiplications an update", "Less gains nothing there."),
     _auto("train.threads", "one for each 100 million, up to 8", "Threads have a cost.", "null"),
 ]

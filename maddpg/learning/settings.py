@@ -168,6 +168,8 @@ class ReplaySettings(Settings):
     update_clock: Annotated[Literal["run", "episode"], needs("update_every")] = "run"
     update_every_episodes: Count | None = None  # episodes between rounds; the two add up
     updates: Count = 1  # the updates in a round
+    # The next actions are chosen before a round of updates, which then runs beside the simulator.
+    overlap: bool = True
     # The chance that a discrete action is sampled uniformly (ε-greedy).
     epsilon: Annotated[Epsilon, effects.CHOICES] = Field(default_factory=Epsilon)
 

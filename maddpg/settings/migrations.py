@@ -40,6 +40,7 @@ BEFORE_THE_SETTING: dict[str, Any] = {
         "patient_actors": False,
         "self_play": False,
         "atoms": None,
+        "overlap": False,
         "choice_entropy": None,
         "noise": {"draws": "normal", "reset": "episode", "stored": "clipped"},
     },
@@ -86,7 +87,8 @@ TEAM_PRESETS: dict[str, dict[str, Any]] = {
     | {"gumbel_temperature": 1.0, "agent_id": False, "random_warmup": False}
     | {"critic": "mlp", "critic_hidden": None, "actor_norm": "none", "target_actor": True}
     | {"lr_scale": _CONSTANT, "forget": 0.0, "patient_actors": False, "adam_decay": 0.999}
-    | {"twin_critics": False, "policy_delay": 1, "atoms": None, "choice_entropy": None},
+    | {"twin_critics": False, "policy_delay": 1, "atoms": None, "choice_entropy": None}
+    | {"overlap": False},
 }
 
 
@@ -127,7 +129,7 @@ def _since_format_3(agent: Mapping[str, Any]) -> dict[str, Any]:
     """The earlier values of those keys, each of which is in use wherever an older one is."""
     older = {"forget": "buffer_size", "patient_actors": "twin_critics", "adam_decay": "optimizer"}
     older |= {"huber": "double_dqn", "self_play": "critic_scope"}
-    older |= {"atoms": "twin_critics", "choice_entropy": "twin_critics"}
+    older |= {"atoms": "twin_critics", "choice_entropy": "twin_critics", "overlap": "buffer_size"}
     return {key: BEFORE_THE_SETTING["agent"][key] for key in older if older[key] in agent}
 
 

@@ -27,7 +27,7 @@ def test_a_time_limit_may_count_as_the_end(time_limits, target):
 
 def test_hidden_weights_may_start_by_fan_out_and_alike_for_all():
     settings = {"agent.hidden": [100, 4], "agent.weight_init": "fan_out", "agent.same_start": True}
-    learner = first_algorithm(build(Crowd, settings))
+    learner = first_algorithm(build(Crowd, settings | {"agent.atoms": None}))
     for network in (learner.actors[0], first_critic(learner)):
         tensors = network.state()
         largest = [tensors[f"body.layers.{n}.weight"].abs().max().item() for n in range(3)]

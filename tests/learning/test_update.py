@@ -185,6 +185,7 @@ def test_the_invariant_critic_ignores_the_order_of_teammates_but_not_what_they_d
 @pytest.mark.parametrize(("scope", "sees"), [("own", "a"), ("team", "ac"), ("everyone", "abc")])
 def test_a_critics_scope(scope, sees):
     teams = {"env.teams": {"us": ["a", "c"], "them": ["b", "odd"]}, "agent.critic_scope": scope}
+    teams |= {"agent.atoms": None}
     parts = build(Crowd, teams, steps=5)
     critic, batch, layout = (
         first_critic(first_algorithm(parts)),

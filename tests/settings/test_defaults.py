@@ -25,9 +25,9 @@ def clock(progress, **keys):
 
 @pytest.mark.parametrize(
     ("keys", "expected"),
-    [({}, [0, 100, 5000, 5100]), ({"update_every": 4}, [0, 25, 1250, 1350])],
+    [({"update_every": "auto"}, [0, 100, 5000, 5100]), ({}, [0, 50, 2500, 2700])],
 )
-def test_updates_come_after_every_step_at_first(keys, expected):
+def test_updates_fall_due_after_the_warm_up(keys, expected):
     own, found = clock(progress := Progress(), **keys), []
     for progress.steps in (1000, 1100, 6000, 6400):
         found.append(own.due())
@@ -49,6 +49,7 @@ def test_updates_come_after_every_step_at_first(keys, expected):
     ],
 )
 def test_actors_wait_for_their_critics(updates, progress, keys, pace):
+    keys = {"patient_actors": True} | keys
     assert clock(progress, **keys).actor_lr_factor(updates) == pytest.approx(pace)
 
 
@@ -188,7 +189,7 @@ def test_agents_with_one_critic_network_learn_from_their_own_rewards():
     "keys", [{}, {"share_parameters": True}, {"share_parameters": True, "critic": "invariant"}]
 )
 def test_a_choice_is_valued_by_its_exact_expectation(keys):
-    keys = {"agent": keys | {"discrete_penalty": 0.0, "hidden": [8, 8]}}
+    keys = {"agent": keys | {"discrete_penalty": 0.0, "hidden": [8, 8], "choice_entropy": None}}
     learner = first_algorithm(build(probes.MaskInInfo, keys, steps=8))
     for network in (first_critic(learner), learner.actors[0]):
         network.flat.normal_(0, 0.7, generator=torch.Generator().manual_seed(0))
@@ -200,7 +201,8 @@ def test_a_choice_is_valued_by_its_exact_expectation(keys):
             own, actions = slice(agent * options, (agent + 1) * options), batch.actions.clone()
             actions[:, own] = torch.eye(options)[option]
             chances = logits[agent].masked_fill(~batch.observations.masks[:, own], -1e9).softmax(1)
-            values = learner.nets.critic(batch.observations, actions).twins[0][agent]
+            twins = learner.nets.critic(batch.observations, actions).twins
+            values = (torch.minimum(*twins) if learner.categorical else twins[0])[agent]
             expected[agent] -= (chances[:, option] * values).mean()
     torch.testing.assert_close(figures_for(learner, batch)["actor_loss"], expected)
 
