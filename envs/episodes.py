@@ -9,9 +9,10 @@ import numpy as np
 
 from maddpg.core.errors import EnvError
 from maddpg.core.spaces.layout import Layout
-from maddpg.envs.protocol import BatchedEnv, Observation, Step
+from maddpg.envs.protocol import Array, Observation, Step
+from maddpg.envs.tensors import WIDE, OnHost, clone, is_tensor, like, on_host, to_numpy
 
-FLOAT32_MAX = np.finfo(np.float32).max
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 MAX_HISTORY, MAX_HISTORY_BYTES = 100_000, 256 * 10**6  # of the actions kept for a replay
 
 
@@ -60,27 +61,28 @@ def splice(current: Observation, indices: np.ndarray, rows: Observation) -> None
     """Put the `rows` of a reset into the observation of all environments."""
     for name, values in vars(current).items():
         if values is not None:
-            values[indices] = getattr(rows, name)
+            values[indices] = like(getattr(rows, name), values)
 
 
 def copy_of(observation: Observation) -> Observation:
-    return Observation(**{k: a.copy() for k, a in vars(observation).items() if a is not None})
+    return Observation(**{k: clone(a) for k, a in vars(observation).items() if a is not None})
 
 
 class EpisodeLog:
     """The seeds and actions of the unfinished episodes, from which they can be replayed."""
 
-    def __init__(self, layout: Layout, num_envs: int) -> None:
+    def __init__(self, layout: Layout, num_envs: int, tensors: bool = False) -> None:
         self.seeds, self.lengths = np.zeros((2, num_envs), np.int64)
         self.returns = np.zeros((num_envs, len(layout.names)))
-        # In `history` a choice takes one column: its option counted from 1, or 0 for none.
+        # A choice is kept in one column: its option counted from 1, or 0 for none. Tensors are
+        # kept whole, on their device, until they are saved.
         parts = [part for agent in layout.agents for part in agent.action.segments]
         widths = [w for k, a, b in parts for w in ([b - a] if k == "choice" else [1] * (b - a))]
         self._widths = np.array(widths)
         self._starts = self._widths.cumsum() - self._widths
         self._options = np.concatenate([np.arange(1, w + 1, dtype=np.float32) for w in widths])
-        limit = min(MAX_HISTORY, MAX_HISTORY_BYTES // (4 * num_envs * len(widths)))
-        self.history: deque[np.ndarray] = deque(maxlen=limit)
+        step_bytes = 4 * num_envs * (sum(widths) if tensors else len(widths))
+        self.history: deque[Array] = deque(maxlen=min(MAX_HISTORY, MAX_HISTORY_BYTES // step_bytes))
 
     @property
     def kept(self) -> np.ndarray:
@@ -91,12 +93,16 @@ class EpisodeLog:
         self.seeds[indices], self.lengths[indices], self.returns[indices] = seeds, 0, 0
         self._forget()
 
-    def add(self, actions: np.ndarray, rewards: np.ndarray) -> None:
-        self.history.append(self._compact(actions))
+    def add(self, actions: Array, rewards: np.ndarray) -> None:
+        self.history.append(clone(actions) if is_tensor(actions) else self._compact(actions))
         self.returns += rewards
         self.lengths += 1
         if self.lengths.max() > len(self.history):
             self._forget()
+
+    def saved(self) -> np.ndarray:
+        """(steps, E, columns): the history, for `load`."""
+        return np.array([self._compact(to_numpy(a)) if is_tensor(a) else a for a in self.history])
 
     def load(self, history: Iterable[np.ndarray]) -> None:
         """Checkpoints of formats 1 and 2 hold whole rows."""
@@ -105,7 +111,7 @@ class EpisodeLog:
 
     def replay(
         self,
-        env: BatchedEnv,
+        env: OnHost,
         observation: Observation,
         watch: Callable[[np.ndarray, Observation, bool], None] = lambda *_: None,
     ) -> np.ndarray:
@@ -116,9 +122,10 @@ class EpisodeLog:
         """
         if not (same := ~observation.over & self.kept).any():
             return same
-        lengths, history = self.lengths * same, list(self.history)
+        lengths, history = self.lengths * same, self.saved()
         longest, indices = lengths.argmax(), np.arange(len(lengths))
         restart: np.ndarray = np.ones(len(lengths), bool)
+        observation = on_host(observation)
         reached, earned = copy_of(observation), np.zeros_like(self.returns)
         for remaining in range(lengths[longest], -1, -1):
             sources = np.where(lengths >= remaining, indices, longest)
@@ -157,6 +164,7 @@ class EpisodeLog:
 
 def check_shapes(layout: Layout, observation: Observation, count: int) -> None:
     """Catch a `BatchedEnv` whose arrays do not match its spaces."""
+    tensors = is_tensor(observation.features)
     for name, kind, dtype in (
         ("features", "features", np.float32),
         ("acting", "agents", bool),
@@ -167,10 +175,14 @@ def check_shapes(layout: Layout, observation: Observation, count: int) -> None:
         array, shape = getattr(observation, name), (count, layout.width(kind))
         if array is None and (name in ("masks", "present") or not shape[1]):
             continue
-        if not isinstance(array, np.ndarray) or (array.shape, array.dtype) != (shape, dtype):
-            found = f"{getattr(array, 'dtype', type(array).__name__)} {np.shape(array)}"
+        kinds = isinstance(array, np.ndarray) or (tensors and is_tensor(array))
+        found = str(getattr(array, "dtype", type(array).__name__)).removeprefix("torch.")
+        if tensors and name in WIDE and not is_tensor(array):
+            raise EnvError(f"Observation.{name} must be a tensor, as the features are.")
+        if not kinds or (tuple(np.shape(array)), found) != (shape, np.dtype(dtype).name):
             raise EnvError(
-                f"Observation.{name} must be a {np.dtype(dtype)} {shape} array, not {found}."
+                f"Observation.{name} must be a {np.dtype(dtype)} {shape} array, not "
+                f"{found}{' tensor' * is_tensor(array)} {tuple(np.shape(array))}."
             )
 
 
@@ -182,7 +194,7 @@ def check_step(layout: Layout, step: Step, when: str) -> None:
     for name in (name for name, costs in step.costs.items() if np.shape(costs) != shape):
         raise EnvError(f"Step.costs['{name}'] must be a {shape} array.")
     check_finite(layout, step.observation, step.rewards, when)
-    if (stays := np.logical_and(step.done, step.observation.in_world)).any():
+    if np.count_nonzero(stays := np.logical_and(step.done, step.observation.in_world)):
         raise EnvError(
             f"'{layout.names[stays.any(0).argmax()]}' is terminated or truncated {when}, but is "
             "still acting or present. A BatchedEnv must not reset an environment by itself."
@@ -197,9 +209,16 @@ def check_finite(
         ("reward", rewards, "agents"),
         ("state", observation.state, None),
     ):
-        # Past float32's range a number would be stored as infinity. NaN fails the test too.
-        if values is not None and not (fine := np.abs(values) <= FLOAT32_MAX).all():
+        if values is not None and not _is_finite(values):
+            values = np.asarray(to_numpy(values), float)
+            fine = np.abs(values) <= FLOAT32_MAX
             column = fine.all(0).argmin()
             whose = f"'{layout.names[layout.owners(kind)[column]]}'" if kind else "the environment"
             value = values[fine[:, column].argmin(), column]
             raise EnvError(f"The {what} of {whose} is {value} {when}. Fix the environment.")
+
+
+def _is_finite(values: Array) -> bool:
+    """Past float32's range a number would be stored as infinity. NaN fails the test too."""
+    sizes = values.abs() if is_tensor(values) else np.abs(values)
+    return 0 in sizes.shape or float(sizes.max()) <= FLOAT32_MAX

@@ -14,6 +14,7 @@ from maddpg.envs.episodes import Stream, check_finite, check_step, derive
 from maddpg.envs.protocol import BatchedEnv, Observation, Step
 from maddpg.envs.scenarios import example_ids
 from maddpg.envs.survey import digest, random_actions
+from maddpg.envs.tensors import OnHost
 
 STEPS, REPLAYED_STEPS, REPLAYED_EPISODES = 1000, 200, 3
 WHEN = "in random play"
@@ -23,7 +24,8 @@ class Inspector:
     """Inspects a `BatchedEnv` with `num_envs=1`."""
 
     def __init__(self, env: BatchedEnv, scenarios: Scenarios) -> None:
-        self.env, self.layout, self.watch, self._scenarios = env, Layout.of(env), Watch(), scenarios
+        self.env, self.layout, self.watch = OnHost(env), Layout.of(env), Watch()
+        self._scenarios = scenarios
         self.returns: list[np.ndarray] = []  # of each episode, by agent
         self.rewards: list[np.ndarray] = []  # of each step
 

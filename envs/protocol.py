@@ -3,16 +3,22 @@
 Shapes use E for parallel environments and N for agents. A joint row holds every agent's
 value, flattened as by `gymnasium.spaces.flatten` (so a Discrete is one-hot), side by side in the
 order of `agents`.
+
+A simulator that is written in torch may give tensors, on any device, in place of NumPy's arrays.
+If its features are tensors, so are the actions that it gets.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space
+
+Array = Any  # a NumPy array, or a tensor
+CONSECUTIVE = 2**31  # seeds that are asked for in order lie above this, and all others below
 
 
 @dataclass
@@ -23,11 +29,11 @@ class Observation:
     and collects its rewards until it next acts. An episode is over when nobody is present.
     """
 
-    features: np.ndarray  # (E, F) float32: joint observations, without their images
+    features: Array  # (E, F) float32: joint observations, without their images
     acting: np.ndarray  # (E, N) bool: who must act now
-    pixels: np.ndarray | None = None  # (E, P) uint8: joint images, each channels first
-    masks: np.ndarray | None = None  # (E, A) bool: which joint action columns are allowed
-    state: np.ndarray | None = None  # (E, S) float32: global state, for critics only
+    pixels: Array | None = None  # (E, P) uint8: joint images, each channels first
+    masks: Array | None = None  # (E, A) bool: which joint action columns are allowed
+    state: Array | None = None  # (E, S) float32: global state, for critics only
     present: np.ndarray | None = None  # (E, N) bool: who is in the world, besides those who act
     unmasked: np.ndarray | None = None  # (E, N) bool: whose `masks` only stand in for no mask
     paused: np.ndarray | None = None  # (E, 1) bool: nobody is present, but some will come back
@@ -59,13 +65,13 @@ class Step:
     """The outcome of one joint action in every environment."""
 
     observation: Observation  # for an episode that just ended, its true last observation
-    rewards: np.ndarray  # (E, N) float
+    rewards: Array  # (E, N) float
     terminated: np.ndarray  # (E, N) bool: the agent left for good; its value is zero
     truncated: np.ndarray  # (E, N) bool: the agent was cut off; its value is bootstrapped
     # (E,) each: task metrics of the episode so far. They are read when it ends.
     metrics: dict[str, np.ndarray] = field(default_factory=dict)
     findings: dict[str, Finding] = field(default_factory=dict)  # broken promises so far, by kind
-    costs: dict[str, np.ndarray] = field(default_factory=dict)  # (E, N) each, of this step alone
+    costs: dict[str, Array] = field(default_factory=dict)  # (E, N) each, of this step alone
 
     @property
     def done(self) -> np.ndarray:
@@ -82,6 +88,8 @@ class BatchedEnv(ABC):
     action_spaces: Mapping[str, Space]
     state_space: Space | None = None
     render_fps: float = 15
+    # Training's seeds count up by one, so that it can prepare many episodes at once.
+    consecutive_seeds = False
 
     @abstractmethod
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> Observation:
@@ -91,7 +99,7 @@ class BatchedEnv(ABC):
         """
 
     @abstractmethod
-    def step(self, actions: np.ndarray) -> Step:
+    def step(self, actions: Array) -> Step:
         """Play `actions`, (E, A) float32 joint rows in the action spaces' own units."""
 
     def lengthen(self, steps: int) -> None:  # noqa: B027 (optional for subclasses)

@@ -14,6 +14,7 @@ from pettingzoo.utils import BaseParallelWrapper
 
 from maddpg.envs.config import SEEDS, Scenarios
 from maddpg.envs.episodes import Stream, derive
+from maddpg.envs.protocol import CONSECUTIVE
 
 Split = Literal["train", "validation", "test"]
 STREAMS: dict[Split | None, Stream] = {
@@ -44,6 +45,15 @@ def episode_ids(
         else:
             ids.append(own_seed + SEEDS * (1 + everything.index(scenario)))
     return np.array(ids, np.int64)
+
+
+def training_ids(
+    scenarios: Scenarios, seed: int, numbers: np.ndarray, consecutive: bool
+) -> np.ndarray:
+    """`consecutive` is as a `BatchedEnv` asks."""
+    if consecutive and not scenarios.train:
+        return CONSECUTIVE + (derive(seed, Stream.TRAINING) + numbers) % CONSECUTIVE
+    return episode_ids(scenarios, seed, "train", numbers)
 
 
 def example_ids(scenarios: Scenarios, numbers: Iterable[int]) -> np.ndarray:

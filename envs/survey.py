@@ -20,6 +20,7 @@ from maddpg.core.errors import EnvError
 from maddpg.core.spaces.layout import Layout
 from maddpg.envs.episodes import seed_globals
 from maddpg.envs.protocol import BatchedEnv, Observation
+from maddpg.envs.tensors import OnHost
 from maddpg.envs.workers import Subprocess
 
 Build = Callable[[], BatchedEnv]
@@ -43,6 +44,7 @@ class Probe(NamedTuple):
     # `random` and NumPy; how many episodes the instance has played; or none of these.
     decided_by: Literal["seed", "global", "order", "chance"] = "seed"
     crashed: bool = False  # or hung, before the probe's end
+    tensors: bool = False  # it is a batched simulator that gives tensors
 
 
 class Plan(NamedTuple):
@@ -85,7 +87,7 @@ class _Player:
 
     def __init__(self, env: BatchedEnv, plan: Plan, on_step: Callable[[], None]) -> None:
         self.env, self.layout, self.plan, self._on_step = env, Layout.of(env), plan, on_step
-        self._episodes = 0
+        self.simulator, self._episodes = OnHost(env), 0
 
     def table(self, steps: int, other: "_Player | None" = None, turn: int = 0) -> np.ndarray:
         """The start of the replayed episode, while `other` plays its `turn` of the others."""
@@ -106,7 +108,7 @@ class _Player:
         seeds[own] = episode
         rngs = [np.random.default_rng(seed) for seed in seeds]
         seed_globals(episode)
-        seen = env.reset(np.arange(env.num_envs), seeds[: env.num_envs])
+        seen = self.simulator.reset(np.arange(env.num_envs), seeds[: env.num_envs])
         outcome: list = [np.zeros(len(env.agents)), 0, 0]
         while True:
             self._on_step()
@@ -118,9 +120,9 @@ class _Player:
             if over[own]:
                 return
             for index in np.flatnonzero(over):
-                views[index] = env.reset(np.array([index]), seeds[[index]])
+                views[index] = self.simulator.reset(np.array([index]), seeds[[index]])
             actions = map(partial(random_actions, self.layout), views, rngs)
-            step = env.step(np.concatenate(list(actions)))
+            step = self.simulator.step(np.concatenate(list(actions)))
             seen, limited = step.observation, {*self.plan.limits} & {*step.metrics}
             costs = [*step.costs.values(), *(step.metrics[name] for name in sorted(limited))]
             sums = (sum(np.nansum(x[own]) for x in xs) for xs in (costs, step.metrics.values()))
@@ -168,7 +170,7 @@ def _alone(player: _Player) -> tuple[np.ndarray, Probe]:
     alone, now = np.array(tables), _generator_states()
     found = Probe(
         length if length <= plan.steps else None, len(env.agents), getattr(env, "own_state", False)
-    )
+    )._replace(tensors=player.simulator.gives_tensors)
     if (alone != alone[0])[..., :-1].any() or now[2:] != untouched[2:]:  # no seed reaches torch's
         return alone, found._replace(decided_by="chance")
     return alone, found._replace(decided_by="seed" if now == untouched else "global")

@@ -19,8 +19,10 @@ import numpy as np
 from maddpg.core.errors import EnvError, MaddpgError, describe
 from maddpg.envs import pickling
 from maddpg.envs.protocol import BatchedEnv, Observation, Step
+from maddpg.envs.tensors import OnHost
 
-DESCRIPTION = ("agents", "observation_spaces", "action_spaces", "state_space", "render_fps")
+DESCRIPTION = ["agents", "observation_spaces", "action_spaces", "state_space"]
+DESCRIPTION += ["render_fps", "consecutive_seeds"]
 POLL_SECONDS = 0.2
 CLOSE_SECONDS = 2
 # Schedulers signal every process of a job, and the trainer needs its workers until it has saved.
@@ -216,14 +218,16 @@ class Host:
     """A worker's own side. The first message builds its batch, and the rest are calls to it."""
 
     env: Any = None
+    simulator: OnHost
 
     def answer(self, message: tuple) -> tuple[str | None, Any]:
         """What went wrong, or else the result."""
         first, *arguments = message
         try:
             if self.env is not None:
-                return None, getattr(self.env, first)(*arguments)
+                return None, getattr(self.simulator, first)(*arguments)
             self.env = pickle.loads(first)(*arguments)
+            self.simulator = OnHost(self.env)
             return None, {name: getattr(self.env, name) for name in DESCRIPTION}
         except (Exception, SystemExit) as error:
             return str(error) if isinstance(error, MaddpgError) else describe(error), None

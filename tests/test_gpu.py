@@ -8,6 +8,7 @@ from maddpg.benchmark.bands import Cooling
 from tests import probes
 from tests.algorithms.test_algorithms import train
 from tests.algorithms.test_learning import mean_return
+from tests.envs.test_tensors import InTorch
 from tests.helpers import build, first_algorithm, metrics, quick_train, weights, whole_and_part
 from tests.learning import test_compile
 
@@ -107,3 +108,13 @@ def test_a_model_is_unrolled_on_the_gpu(limits):
     keys = {"train.eval_episodes": 0, "train.log_every": 100} | limits
     run = maddpg.train(Cooling, 1200, init=Cooling.heuristic, device="cuda", overrides=keys).run_dir
     assert metrics(run)[-1]["horizon"] > 0
+
+
+@pytest.mark.parametrize("agent", ["maddpg", "mappo"])
+@pytest.mark.parametrize("env", [InTorch, "vmas/balance"])
+@pytest.mark.parametrize("device", ["cuda", "cpu"])
+def test_a_simulator_on_the_gpu_trains_and_resumes_exactly(agent, env, device):
+    keys = {"env.kwargs.device": "cuda", "env.num_envs": 64, "train.compile": False}
+    whole, part = whole_and_part(lambda: train(env, agent, 4096, keys, device=device), 2048)
+    maddpg.train(env, resume=part, quiet=True)
+    assert weights(part) == weights(whole)

@@ -12,6 +12,7 @@ from maddpg.core.spaces.layout import Agent, Layout
 from maddpg.envs.adapters.older import refuse_options
 from maddpg.envs.costs import COST
 from maddpg.envs.protocol import BatchedEnv, Observation
+from maddpg.envs.tensors import OnHost
 from maddpg.envs.window import Window
 
 
@@ -21,7 +22,7 @@ class ParallelView(ParallelEnv):
     convention = "maddpg's BatchedEnv"
 
     def __init__(self, env: BatchedEnv, render_mode: str | None = None) -> None:
-        self.batched = env
+        self.batched, self._simulator = env, OnHost(env)
         self.layout = Layout.of(env)
         self.metadata = {
             "name": type(env).__name__.lower(),
@@ -50,7 +51,7 @@ class ParallelView(ParallelEnv):
         else:
             self._seeds = np.random.default_rng(seed)
         self._present = np.zeros(len(self.possible_agents), bool)
-        return self._show(self.batched.reset(np.array([0]), np.array([seed])))
+        return self._show(self._simulator.reset(np.array([0]), np.array([seed])))
 
     def step(self, actions: dict[str, Any]) -> tuple[dict, dict, dict, dict, dict]:
         if not self.agents:
@@ -59,7 +60,7 @@ class ParallelView(ParallelEnv):
         for name in self.agents:
             flat: Any = spaces.flatten(self.action_space(name), actions[name])
             row[0, self.layout.span("actions", name)] = flat
-        step = self.batched.step(row)
+        step = self._simulator.step(row)
         observations, infos = self._show(step.observation)
         for name, info in infos.items() if step.costs else ():
             info[COST] = {key: x[0, self.layout.index[name]] for key, x in step.costs.items()}

@@ -10,7 +10,8 @@ from torch import Tensor
 from maddpg.core.errors import EnvError
 from maddpg.core.schedules import Progress
 from maddpg.core.spaces.layout import Agent, Layout
-from maddpg.envs.protocol import Observation
+from maddpg.envs.protocol import Array, Observation
+from maddpg.envs.tensors import like, to_numpy
 from maddpg.networks.actor import Actor, Architecture
 from maddpg.networks.network import CPU, Carry
 from maddpg.networks.observations import Columns, Observations, Place
@@ -89,28 +90,34 @@ class JointBehaviour:
         # Scripts go first: if one raises, nothing has been sampled yet, so a resume is exact.
         self.behaviours = sorted(behaviours, key=lambda behaviour: behaviour.predictable)
         self.carries = [behaviour.initial_carry(num_envs) for behaviour in self.behaviours]
-        self._layout = layout
+        self._scale, self._offset = layout.scale, layout.offset
         self._joint = torch.zeros(num_envs, layout.width("actions"), device=device)
         self._unproven = {layout.index[n]: n for each in behaviours for n in each.masked}
 
     @torch.inference_mode()
-    def act(self, current: Observation, member_draws: np.ndarray | None) -> np.ndarray:
-        """(E, A) joint actions as networks give them. The next call overwrites them."""
+    def act(self, current: Observation, member_draws: np.ndarray | None) -> Array:
+        """(E, A) joint actions as networks give them. The next call overwrites them.
+
+        They are a tensor if the features are.
+        """
         self._check_masks(current)
-        arrays = current.features, current.pixels, current.masks, member_draws
-        joint = Observations.of(self._joint.device, *arrays, None, current.acting)
+        arrays = current.features, current.pixels, current.masks, member_draws, None, current.acting
+        tensors: list[Array] = [x if x is None else like(x, self._joint) for x in arrays]
+        joint = Observations(*tensors)
         for behaviour, carry in zip(self.behaviours, self.carries, strict=True):
             actions, carried = behaviour.act(joint, carry)
             behaviour.columns.put(self._joint, actions)
             for name, value in carried.items():
                 carry[name].copy_(value)
-        return self._joint.cpu().numpy()
+        return like(self._joint, current.features)
 
-    def in_env_units(self, actions: np.ndarray) -> np.ndarray:
+    def in_env_units(self, actions: Array) -> Array:
         """What the environment is given for the latest result of `act`."""
-        played = self._layout.to_env_units(actions.clip(-1, 1))  # see agent.noise.stored
+        scale, offset = like(self._scale, actions), like(self._offset, actions)
+        played = actions.clip(-1, 1) * scale + offset  # see agent.noise.stored
         for exact in (behaviour.exact() for behaviour in self.behaviours):
-            played = played if exact is None else np.where(np.isnan(exact), played, exact)
+            if exact is not None:
+                played = like(np.where(np.isnan(exact), to_numpy(played), exact), actions)
         return played
 
     def _check_masks(self, current: Observation) -> None:

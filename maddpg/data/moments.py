@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from maddpg.core.spaces.layout import Layout
-from maddpg.envs.protocol import Observation
+from maddpg.envs.protocol import Array, Observation
+from maddpg.envs.tensors import is_tensor, like, to_numpy
 from maddpg.networks.input_range import ERROR_CODE
 
 LOW, HIGH = 3, 4  # the rows of the extremes
@@ -25,29 +26,32 @@ class Moments:
         self.forget_extremes()
 
     def observe(self, observation: Observation) -> None:
-        split, present = len(self._owners), observation.acting
-        self.sums[0, :split] += present.sum(0)[self._owners]
-        self.sums[0, split:] += len(present)
-        self.observe_extremes(observation.features, present)
-        x = observation.features.astype(float)
-        if not present.all():
-            x *= present[:, self._owners]
-        if self.sums.shape[1] > split and observation.state is not None:
-            x = np.hstack([x, observation.state])
-        self.sums[1] += x.sum(0)
-        self.sums[2] += (x * x).sum(0)
+        split, acting = len(self._owners), observation.acting
+        found = self._summary(observation.features, acting)
+        self.sums[0, :split] += acting.sum(0).take(self._owners)
+        self.sums[1:LOW, :split] += found[:2]
+        self.widen(slice(split), *found[2:])
+        if self.sums.shape[1] > split:
+            self.sums[0, split:] += len(acting)
+            if observation.state is not None:
+                self.sums[1:LOW, split:] += self._summary(observation.state)[:2]
 
-    def observe_extremes(self, features: np.ndarray, acting: np.ndarray) -> None:
-        if not acting.all():
-            features = np.where(acting[:, self._owners], features, np.nan)
-        low, high = np.fmin.reduce(features), np.fmax.reduce(features)
-        self.widen(slice(len(self._owners)), low, high)
+    def observe_extremes(self, features: Array, acting: np.ndarray) -> None:
+        self.widen(slice(len(self._owners)), *self._summary(features, acting)[2:])
+
+    def _summary(self, rows: Array, acting: np.ndarray | None = None) -> list[np.ndarray]:
+        """Each column's sums of x and x^2, and its extremes. Only these leave the rows' device."""
+        xp: Any = torch if is_tensor(rows) else np
+        x = low = high = xp.asarray(rows, dtype=xp.float64)
+        if acting is not None and np.count_nonzero(acting) < acting.size:
+            counts = like(acting.take(self._owners, 1), x)
+            x, low, high = (xp.where(counts, x, blank) for blank in (0, np.inf, -np.inf))
+        return [*map(to_numpy, (x.sum(0), (x * x).sum(0), xp.amin(low, 0), xp.amax(high, 0)))]
 
     def widen(self, columns: np.ndarray | slice, low: np.ndarray, high: np.ndarray) -> None:
         """Extremes that are NaN stay so: they were not counted from the run's start."""
-        sums = self.sums
-        sums[LOW, columns] = np.where(low < sums[LOW, columns], low, sums[LOW, columns])
-        sums[HIGH, columns] = np.where(high > sums[HIGH, columns], high, sums[HIGH, columns])
+        self.sums[LOW, columns] = np.minimum(self.sums[LOW, columns], low)
+        self.sums[HIGH, columns] = np.maximum(self.sums[HIGH, columns], high)
 
     def forget_extremes(self) -> None:
         self.sums[LOW:] = [[np.inf], [-np.inf]]

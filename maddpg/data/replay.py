@@ -22,6 +22,7 @@ from maddpg.data.priorities import Priorities
 from maddpg.data.returns import ACTING, TRUNCATED, WAITING, Links, Outcomes
 from maddpg.data.trajectory import Log, Trajectory
 from maddpg.envs.protocol import Observation
+from maddpg.envs.tensors import to_numpy
 from maddpg.networks.devices import free_memory
 from maddpg.networks.observations import History, Observations
 
@@ -106,7 +107,7 @@ class Replay:
     def add(self, trajectory: Trajectory) -> None:
         links, rows = self.links, self.latest
         for observation, age, members, actions, step, costs, expert_actions in trajectory:
-            if (first := age == 0).any():
+            if len(first := (age == 0).nonzero()[0]):
                 begun = {k: a[first] for k, a in vars(observation).items() if a is not None}
                 own_members = None if members is None else members[first]
                 rows[first] = self._add(Observation(**begun), own_members)
@@ -115,9 +116,9 @@ class Replay:
             following = self._add(step.observation, members)
             links.rewards[rows], links.forward[rows] = step.rewards, following
             links.back[following] = rows
-            if costs is not None:
+            if costs is not None and costs.size:
                 links.costs[rows] = costs
-            if (done := step.done).any():
+            if np.count_nonzero(done := step.done):
                 links.halts[following] = done.any(1)
                 cut_off = step.truncated & ~step.terminated & ~step.observation.in_world
                 links.status[following] += np.int8(TRUNCATED) * cut_off
@@ -226,12 +227,14 @@ class Replay:
 
     def _add(self, observation: Observation, members: np.ndarray | None) -> np.ndarray:
         links = self.links
-        rows = (self.written[0] + np.arange(len(observation.features))) % self.capacity
-        self.written += len(rows)
-        links.back[links.forward[rows]] = links.none  # what is overwritten has no successor
-        links.forward[rows] = links.back[rows] = links.none
-        links.halts[rows] = False
-        links.status[rows] = (
+        start, count = int(self.written[0]) % self.capacity, len(observation.features)
+        rows = np.arange(start, start + count) % self.capacity
+        at = slice(start, start + count) if start + count <= self.capacity else rows
+        self.written[0] += count
+        links.back[links.forward[at]] = links.none  # what is overwritten has no successor
+        links.forward[at] = links.back[at] = links.none
+        links.halts[at] = False
+        links.status[at] = (
             observation.acting  # which as a number is ACTING or GONE
             if observation.present is None
             else np.where(observation.acting, ACTING, WAITING * observation.present)
@@ -243,17 +246,18 @@ class Replay:
             ends = np.cumsum(self._frame_widths) * self.frame_stack
             newest = zip(ends - self._frame_widths, ends, strict=True)
             columns["pixels"] = np.hstack([observation.pixels[:, a:b] for a, b in newest])
-        self._write(rows, columns)
+        self._write(rows if self.packed else at, columns)
         return rows
 
-    def _write(self, rows: np.ndarray, columns: dict[str, Any]) -> None:
+    def _write(self, rows: Any, columns: dict[str, Any]) -> None:
         for name, values in columns.items():
             if name == "features" and self.packed:
-                self.packed[rows] = values
-            elif name in self._arrays:
+                self.packed[rows] = to_numpy(values)
+            elif name in self._arrays and isinstance(values, np.ndarray):
                 self._arrays[name][rows] = values
-            elif name in self.tables:
-                self.tables[name][self.send(rows)] = self.send(values).to(self.tables[name].dtype)
+            elif (table := self.tables.get(name)) is not None:
+                at, sent = (self.send(x) if type(x) is np.ndarray else x for x in (rows, values))
+                table[at] = sent.to(table)
 
     def send(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(array)

@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from maddpg.envs.protocol import Observation, Step
+from maddpg.envs.protocol import Array, Observation, Step
 
 
 class Transition(NamedTuple):
-    """One moment of every environment."""
+    """One moment of every environment. Features and actions are tensors if the simulator's are."""
 
     observation: Observation
     age: np.ndarray  # (E,): the steps of the episode before this one
     member_draws: np.ndarray | None  # (E, N): for ensembles, the same all through an episode
-    actions: np.ndarray  # (E, A) as networks give them; zero for who did not act, or is scripted
+    actions: Array  # (E, A) as networks give them; zero for who did not act, or is scripted
     step: Step  # the rewards, who is done, and the next observation
     costs: np.ndarray | None = None  # (E, limits): what the team spent of each
     expert_actions: np.ndarray | None = None  # (E, A): a rule's; NaN where it did not say

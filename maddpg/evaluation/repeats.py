@@ -1,20 +1,29 @@
 """Telling which episodes are the same: within one evaluation, and between it and training."""
 
+from typing import Any
+
 import numpy as np
+import torch
 
 from maddpg.envs.protocol import Observation, Step
+from maddpg.envs.tensors import is_tensor, like, to_numpy
 
 STEPS_APART = 8  # the first steps of an episode are kept apart, and the rest are summed
 FEW_AMOUNTS = 8
 KEPT_BITS = 20  # a network's last bits depend on the row of the batch
+SUM_BITS = 40  # and a sum's on where it was taken
 MOST_STARTS = 4096
 
 
 def summed(seen: Observation) -> np.ndarray:
     """(E, 2): each row's observations summed plainly, and with weights that tell them apart."""
-    rows = seen.features if seen.pixels is None else np.hstack([seen.features, seen.pixels[:, ::7]])
-    rows = np.nan_to_num(rows).astype(float)
-    return np.column_stack([rows.sum(1), (rows * np.sqrt(2 + np.arange(rows.shape[1]))).sum(1)])
+    parts = [seen.features] if seen.pixels is None else [seen.features, seen.pixels[:, ::7]]
+    if is_tensor(seen.features):
+        rows: Any = torch.hstack(parts).nan_to_num().double()
+    else:
+        rows = np.nan_to_num(np.hstack(parts)).astype(float)
+    weights = like(np.sqrt(2 + np.arange(rows.shape[1])), rows)
+    return np.column_stack([to_numpy(rows.sum(1)), to_numpy((rows * weights).sum(1))])
 
 
 class Courses:
@@ -54,9 +63,9 @@ def by_chance(rows: np.ndarray) -> bool:
     return is_round and 1 < len(np.unique(cents.round())) <= FEW_AMOUNTS + 1
 
 
-def _rounded(values: np.ndarray) -> np.ndarray:
+def _rounded(values: np.ndarray, bits: int = KEPT_BITS) -> np.ndarray:
     mantissas, exponents = np.frexp(values)
-    return np.ldexp((mantissas * 2**KEPT_BITS).round(), exponents - KEPT_BITS) + 0.0
+    return np.ldexp((mantissas * 2**bits).round(), exponents - bits) + 0.0
 
 
 class Starts:
@@ -77,4 +86,4 @@ def shared(starts: np.ndarray, earlier: np.ndarray) -> int:
     distinct = np.unique(starts, axis=0)
     if len(distinct) < 2 or by_chance(distinct[:, :1]) or np.ptp(distinct[:, 0]) == 0:
         return 0
-    return int(np.isin(starts[:, 1], earlier).sum())
+    return int(np.isin(_rounded(starts[:, 1], SUM_BITS), _rounded(earlier, SUM_BITS)).sum())

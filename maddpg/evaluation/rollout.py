@@ -14,6 +14,7 @@ from maddpg.core.spaces.layout import Layout
 from maddpg.envs.episodes import check_finite, copy_of, member_draws, splice
 from maddpg.envs.factory import blame_env
 from maddpg.envs.protocol import BatchedEnv, Finding, Observation, Severity
+from maddpg.envs.tensors import OnHost
 from maddpg.evaluation.config import MAX_STEPS
 from maddpg.evaluation.record import Recorder
 from maddpg.evaluation.repeats import Courses
@@ -91,7 +92,7 @@ def play(
     count_unfamiliar: bool = False,
 ) -> Episodes:
     """One episode for each id, every one to its end, so that short ones are not favoured."""
-    layout, count = Layout.of(env), len(ids)
+    layout, count, simulator = Layout.of(env), len(ids), OnHost(env)
     joint_behaviour = JointBehaviour(behaviours_of(seats, layout), layout, env.num_envs, CPU)
     draws, owners = member_draws(ids, len(layout.names)), layout.owners("actions")
     falls_back = bool(takeover and takeover.only_unfamiliar)
@@ -106,7 +107,7 @@ def play(
     playing, started = np.arange(env.num_envs).clip(max=count), env.num_envs
     begun: np.ndarray = np.arange(env.num_envs)
     with blame_env("in reset()"):
-        current = copy_of(env.reset(begun, ids[playing % count]))
+        current = copy_of(simulator.reset(begun, ids[playing % count]))
     courses.start(playing, current)
     while True:
         on_step()
@@ -125,7 +126,7 @@ def play(
             replaced = (taken & (unfamiliar | (not falls_back)))[:, owners] & answered
             actions = np.where(replaced, takeover.rule.exact, actions)
         with blame_env("in step()"):
-            step = env.step(actions.copy())
+            step = simulator.step(actions.copy())
         after = shown if falls_back else step.observation
         check_finite(layout, after, step.rewards, "in evaluation")
         findings |= step.findings
@@ -153,7 +154,7 @@ def play(
             break
         joint_behaviour.start_episodes(begun)
         with blame_env("in reset()"):
-            first = env.reset(begun, ids[playing[begun] % count])
+            first = simulator.reset(begun, ids[playing[begun] % count])
         splice(current, begun, first)
         courses.start(playing[begun], first)
     units = courses.units(np.column_stack([returns, lengths, *costs.values()])[:-1])

@@ -14,8 +14,9 @@ from maddpg.envs import episodes
 from maddpg.envs.contract import TWO_MASKS
 from maddpg.envs.costs import Meter
 from maddpg.envs.factory import blame_env
-from maddpg.envs.protocol import BatchedEnv, Observation, Severity, Step
-from maddpg.envs.scenarios import episode_ids
+from maddpg.envs.protocol import CONSECUTIVE, BatchedEnv, Observation, Severity, Step
+from maddpg.envs.scenarios import training_ids
+from maddpg.envs.tensors import WIDE, OnHost, clone, is_tensor, like, on_host, to_numpy
 from maddpg.evaluation.repeats import Starts
 from maddpg.learning.context import Context
 from maddpg.settings.config import Config
@@ -41,16 +42,18 @@ class Collector:
             context.behaviours, layout, env.num_envs, context.device
         )
         num_envs, agents = env.num_envs, len(layout.names)
-        self.current = episodes.copy_of(example)
+        self._simulator = OnHost(env, but=WIDE, example=example)
+        self.current = episodes.copy_of(on_host(example, but=WIDE))
         self._abandon(np.ones(num_envs, bool))
         self.started = np.zeros(1, np.int64)
-        self.log = log = episodes.EpisodeLog(layout, num_envs)
+        self.log = log = episodes.EpisodeLog(layout, num_envs, is_tensor(example.features))
         self.lengths, self.history = log.lengths, log.history
         ensembles = "member_draws" in context.replay.tables
         self.member_draws = np.zeros((num_envs, agents), np.int32) if ensembles else None
         # Actions that were chosen for a step that then failed are played when the run resumes.
-        self.actions = np.zeros((num_envs, layout.width("actions")), np.float32)
-        self.played = np.full_like(self.actions, np.nan)  # those in the environment's units
+        blank = np.zeros((num_envs, layout.width("actions")), np.float32)
+        self.actions = like(blank, example.features)
+        self.played = self.actions * np.nan  # those in the environment's units
         self.chosen = np.zeros(1, bool)
         self.scenarios, self.starts, self.logged_starts = config.env.scenarios, Starts(), Starts()
         self._owners = layout.owners("actions")
@@ -70,6 +73,9 @@ class Collector:
 
     def collect(self, steps: int = 1) -> tuple[Trajectory, np.ndarray]:
         """`steps` in each environment, and the (episodes, agents) returns of those that ended."""
+        if steps == 1:
+            transition, ended = self._step()
+            return [transition], ended
         trajectory, finished = zip(*(self._step() for _ in range(steps)), strict=True)
         return list(trajectory), np.concatenate(finished)
 
@@ -98,11 +104,13 @@ class Collector:
 
         try:
             with blame_env("while episodes were restored"):
-                restored = self.log.replay(self.env, self.current, remind)
+                restored = self.log.replay(OnHost(self.env), self.current, remind)
         except EnvError:  # such as an action that is no longer legal
             restored = np.zeros_like(kept)
         self._abandon(~restored)
         self.chosen &= (restored == unfinished).all()
+        if self.chosen[0] and np.isnan(to_numpy(self.played)).all():  # older checkpoints lack them
+            self.played[:] = self.joint_behaviour.in_env_units(self.actions)
         return int((unfinished & kept & ~restored).sum())
 
     def state(self) -> dict:
@@ -114,52 +122,64 @@ class Collector:
         return arrays | {"progress": self.progress, "current": vars(self.current)}
 
     def _step(self) -> tuple[Transition, np.ndarray]:
-        current, progress = self.current, self.progress
-        self.strict |= progress.steps == 0
-        if len(idle := np.flatnonzero(current.over)):
+        progress = self.progress
+        if not progress.steps:
+            self.strict[0] = True
+        if len(idle := self.current.over.nonzero()[0]):
             self._start_episodes(idle)
-        expert_actions = self.rule.expert_actions(current) if self.rule else None
+        current = self.current
+        expert_actions = self.rule.expert_actions(on_host(current)) if self.rule else None
         if not self.chosen[0]:
-            self.actions[:] = self.joint_behaviour.act(current, self.member_draws)
-            if self.demonstration and expert_actions is not None:
-                self.demonstration.apply(expert_actions, current.masks, self.actions)
-            self.chosen[0], self.played[:] = True, np.nan
-        converted = self.joint_behaviour.in_env_units(self.actions)
-        self.played[:] = played = np.where(np.isnan(self.played), converted, self.played)
-        with blame_env(f"in step() at step {progress.steps + 1}"):
-            step = self.env.step(played.copy())
-        episodes.check_step(self.layout, step, f"at step {progress.steps + 1}")
+            self._choose(expert_actions)
+        when = f"at step {progress.steps + 1}"
+        with blame_env(f"in step() {when}"):
+            step = self._simulator.step(clone(self.played))
+        episodes.check_step(self.layout, step, when)
         costs = self.meter.read(step)
+        self._note_findings(step)
+        self.note_masks(step.observation)
+
+        # An environment may reuse its arrays.
+        self.current, self.chosen[0] = episodes.copy_of(step.observation), False
+        rewards, terminated = np.array(step.rewards), np.array(step.terminated)
+        step = Step(self.current, rewards, terminated, np.array(step.truncated))
+        counted = current.acting.take(self._owners, 1) & self.seen_actions
+        actions = self.actions * like(counted, self.actions)
+        members = None if self.member_draws is None else self.member_draws.copy()
+        transition = Transition(
+            current, self.lengths.copy(), members, actions, step, costs, expert_actions
+        )
+        self.log.add(self.played, step.rewards)
+        if len(ended := self.current.over.nonzero()[0]):
+            cut_off = np.asarray(step.truncated[ended].any(1))
+            for episode in zip(self.lengths[ended].tolist(), cut_off.tolist(), strict=True):
+                progress.count_episode(*episode)
+        progress.steps += self.env.num_envs
+        return transition, self.log.returns.take(ended, 0)
+
+    def _choose(self, expert_actions: np.ndarray | None) -> None:
+        actions = self.joint_behaviour.act(self.current, self.member_draws)
+        if self.demonstration and expert_actions is not None:
+            actions = to_numpy(actions)
+            self.demonstration.apply(expert_actions, to_numpy(self.current.masks), actions)
+        self.actions[:] = like(actions, self.actions)
+        self.played[:], self.chosen[0] = self.joint_behaviour.in_env_units(self.actions), True
+
+    def _note_findings(self, step: Step) -> None:
         for kind, (message, severity) in step.findings.items():
             if severity == Severity.FATAL and self.strict[0]:
                 raise EnvError(printable(message))
             if severity > Severity.HARMLESS and kind not in self.findings:
                 self.findings[kind] = printable(message)
-        self.note_masks(step.observation)
-        self.two_masks |= TWO_MASKS in step.findings
-
-        # An environment may reuse its arrays, and the next reset changes `self.current`.
-        self.current, self.chosen[0] = episodes.copy_of(step.observation), False
-        rewards, terminated, truncated = map(
-            np.array, (step.rewards, step.terminated, step.truncated)
-        )
-        step = Step(episodes.copy_of(step.observation), rewards, terminated, truncated)
-        actions = self.actions * (current.acting[:, self._owners] & self.seen_actions)
-        members = None if self.member_draws is None else self.member_draws.copy()
-        transition = Transition(
-            current, self.lengths.copy(), members, actions, step, costs, expert_actions
-        )
-        self.log.add(played, step.rewards)
-        finished = self.log.returns[over := self.current.over]
-        for env in np.flatnonzero(over):
-            progress.count_episode(int(self.lengths[env]), bool(truncated[env].any()))
-        progress.steps += self.env.num_envs
-        return transition, finished
+            self.two_masks |= kind == TWO_MASKS
 
     def note_masks(self, seen: Observation) -> None:
-        lacking = seen.masks is None if seen.unmasked is None else seen.unmasked
-        self.with_mask |= (seen.acting & np.logical_not(lacking)).any(0)
-        self.without_mask |= (seen.acting & lacking).any(0)
+        if seen.unmasked is None:
+            noted = self.without_mask if seen.masks is None else self.with_mask
+            noted |= seen.acting.any(0)
+        else:
+            self.with_mask |= (seen.acting > seen.unmasked).any(0)
+            self.without_mask |= (seen.acting & seen.unmasked).any(0)
 
     def _abandon(self, envs: np.ndarray) -> None:
         """Environments where nobody is present are reset before the next step."""
@@ -169,12 +189,17 @@ class Collector:
 
     def _start_episodes(self, envs: np.ndarray) -> None:
         numbers = self.started[0] + np.arange(len(envs))
-        seeds = episode_ids(self.scenarios, self.seed, "train", numbers)
+        # A run from an older checkpoint goes on with the kind of seeds that it began with.
+        consecutive = self.env.consecutive_seeds and (
+            not self.started[0] or self.log.seeds[0] >= CONSECUTIVE
+        )
+        seeds = training_ids(self.scenarios, self.seed, numbers, consecutive)
         with blame_env(f"in reset() at step {self.progress.steps}"):
-            first = self.env.reset(envs, seeds)
+            first = self._simulator.reset(envs, seeds)
         episodes.check_finite(self.layout, first, None, f"at step {self.progress.steps}")
         self.note_masks(first)
         self.starts.add(first)
+        self.current = episodes.copy_of(self.current)  # the latest transition holds it too
         episodes.splice(self.current, envs, first)
         if self.member_draws is not None:
             self.member_draws[envs] = episodes.member_draws(seeds, len(self.layout.names))

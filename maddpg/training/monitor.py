@@ -23,17 +23,25 @@ class Monitor:
 
     def count(self, finished: np.ndarray) -> None:
         """Take in the (episodes, agents) returns of those that have just ended."""
+        if not len(finished):
+            return
         run, state, threshold = self.run, self.run.state, self.run.config.env.solved_score
         ended = range(run.progress.episodes - len(finished) + 1, run.progress.episodes + 1)
+        if threshold is None or state.solved_episode is not None:
+            self.recent[(np.array(ended[-WINDOW:]) - 1) % WINDOW] = finished[-WINDOW:]
+        else:
+            self._count_until_solved(ended, finished, threshold)
+        self.health.check_episodes(ended, self.recent[: ended[-1]])
+
+    def _count_until_solved(self, ended: range, finished: np.ndarray, threshold: float) -> None:
+        run, state = self.run, self.run.state
         for episode, returns in zip(ended, finished, strict=True):
             self.recent[(episode - 1) % WINDOW] = returns
-            if threshold is None or state.solved_episode is not None or episode < WINDOW:
+            if state.solved_episode is not None or episode < WINDOW:
                 continue
             if run.parts.score(self.recent).mean() >= threshold:
                 state.solved_episode, state.solved_seconds = episode, round(run.clock(), 2)
                 run.note(f"Solved at episode {episode}, after {state.solved_seconds:.1f} s")
-        if ended:
-            self.health.check_episodes(ended, self.recent[: ended[-1]])
 
     def counters(self) -> dict[str, Any]:
         parts, state, episodes = self.run.parts, self.run.state, self.run.progress.episodes

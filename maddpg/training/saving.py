@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from maddpg.core.errors import MaddpgError, NotFiniteError
 from maddpg.runs.checkpoint import Checkpoint
 from maddpg.training.monitor import Monitor
@@ -42,7 +40,7 @@ class Saver:
                 raise NotFiniteError(f"The weights of {names} are not finite at step {steps}.")
         run.state.saved, replay = steps, parts.context.replay
         run.folder.sync_metrics()
-        sized = {"history": np.array(parts.collector.history), "packed": replay.packed_state()}
+        sized = {"history": parts.collector.log.saved(), "packed": replay.packed_state()}
         self.checkpoint.save(self._state() | {"replay": replay.state()} | sized)
         policy.save(run.folder.policies / "last")
         if not self.selection.evaluator.count and steps > run.state.evaluated:

@@ -5,8 +5,12 @@ import pytest
 import torch
 from gymnasium import spaces
 
+import maddpg
 from maddpg.core.errors import EnvError, MaddpgError
-from maddpg.envs.adapters.vmas import VmasEnv
+from maddpg.envs.adapters.vmas import ONE_BY_ONE, SHARED_GOAL, VmasEnv
+from maddpg.envs.adapters.vmas_starts import BLOCK
+from maddpg.envs.protocol import CONSECUTIVE
+from tests.helpers import build, quick_train, weights, whole_and_part
 
 vmas = pytest.importorskip("vmas")
 
@@ -18,7 +22,7 @@ def start(scenario, seeds, **options):
 
 def constant_actions(env, value=0.5):
     width = sum(spaces.flatdim(space) for space in env.action_spaces.values())
-    return np.full((env.num_envs, width), value, np.float32)
+    return torch.full((env.num_envs, width), float(value))
 
 
 def joined(observations):
@@ -58,7 +62,7 @@ def test_matches_vmas_stepped_directly(scenario, options, kind):
     for turn in range(4):
         played = [(s, [s.sample(), s.sample()]) for s in env.action_spaces.values()]
         rows = np.hstack([[spaces.flatten(s, action) for action in pair] for s, pair in played])
-        step = env.step(rows.astype(np.float32))
+        step = env.step(torch.tensor(rows).float())
         observations, rewards, *_ = direct.step([torch.tensor(np.array(p)) for _, p in played])
         np.testing.assert_array_equal(step.observation.features, joined(observations))
         np.testing.assert_array_equal(step.rewards, torch.stack(rewards, 1).numpy())
@@ -67,13 +71,15 @@ def test_matches_vmas_stepped_directly(scenario, options, kind):
         assert (step.observation.acting == (turn < 3)).all()
 
 
-def test_an_episode_depends_on_its_seed_alone():
-    env, first = start("navigation", [1, 2, 3], max_steps=3, n_agents=2)
-    untouched, _ = start("navigation", [1, 2, 3], max_steps=3, n_agents=2)
+@pytest.mark.parametrize("base", [0, CONSECUTIVE])
+def test_an_episode_depends_on_its_seed_alone(base):
+    seeds = base + np.array([1, 2, 3 * BLOCK])
+    env, first = start("navigation", seeds, max_steps=3, n_agents=2)
+    untouched, _ = start("navigation", seeds, max_steps=3, n_agents=2)
     actions = constant_actions(env)
     opening = env.step(actions)
     env.step(actions)
-    again = env.reset(np.array([2]), np.array([1]))
+    again = env.reset(np.array([2]), seeds[:1])
     step = env.step(actions)
     expected = [untouched.step(actions) for _ in range(3)][-1]
 
@@ -83,6 +89,54 @@ def test_an_episode_depends_on_its_seed_alone():
     np.testing.assert_allclose(features[2], opening.observation.features[0], atol=1e-6)
     np.testing.assert_allclose(features[:2], expected.observation.features[:2], atol=1e-6)
     assert step.truncated[:, 0].tolist() == [True, True, False]
+
+
+COMMON = ["balance", "navigation", "transport", "simple_tag"]
+OTHERS = {*vmas.scenarios, *vmas.mpe_scenarios} - {*COMMON, *ONE_BY_ONE, *SHARED_GOAL}
+
+
+@pytest.mark.parametrize(
+    "scenario", [*COMMON, *(pytest.param(x, marks=pytest.mark.slow) for x in sorted(OTHERS))]
+)
+def test_a_start_from_a_block_plays_as_it_would_in_vmas(scenario):
+    number, rows = CONSECUTIVE // BLOCK + 1, np.array([700, 3])
+    env, _ = start(scenario, [0, 1])
+    for _ in range(4):  # so that there is something to forget
+        env.step(constant_actions(env))
+    first = env.reset(np.arange(2), number * BLOCK + rows)
+    direct = vmas.make_env(scenario, BLOCK, clamp_actions=True)
+    np.testing.assert_array_equal(first.features, joined(direct.reset(seed=number))[rows])
+    for _ in range(2):
+        step = env.step(constant_actions(env))
+        actions = [torch.full((BLOCK, *space.shape), 0.5) for space in direct.action_space]
+        observations, rewards, *_ = direct.step(actions)
+        np.testing.assert_allclose(step.observation.features, joined(observations)[rows], atol=1e-4)
+        np.testing.assert_allclose(step.rewards, torch.stack(rewards, 1)[rows], atol=1e-3)
+
+
+MANY = {"env.id": "vmas/balance", "env.num_envs": 64, "env.kwargs.max_steps": 5}
+
+
+def test_many_environments_are_never_reset_one_by_one(monkeypatch):
+    collector = build("custom", MANY | {"env.isolated": False}).collector
+    monkeypatch.setattr(vmas.simulator.environment.Environment, "_reset_at", None)
+    collector.collect(11)
+    assert collector.progress.episodes == 128
+    assert len(np.unique(collector.starts.sums[:192])) == 192
+
+
+def test_a_run_that_began_with_scattered_seeds_goes_on_with_them():
+    collector = build("custom", MANY | {"env.isolated": False}, steps=5).collector
+    collector.log.seeds[:] = np.arange(64)
+    collector.collect()
+    assert (collector.log.seeds < CONSECUTIVE).all()
+
+
+def test_a_run_with_many_environments_resumes_exactly():
+    keys = MANY | {"agent.update_every": 64, "train.eval_episodes": 0}
+    whole, part = whole_and_part(lambda: quick_train("custom", 768, keys), 448)
+    maddpg.train(resume=part, quiet=True)
+    assert weights(part) == weights(whole)
 
 
 def test_success_on_the_last_step_terminates_and_does_not_truncate():

@@ -60,8 +60,8 @@ class Layout:
             for kind in agents[0].widths
         }
         self.has_discrete = not all(agent.action.continuous.all() for agent in agents)
-        self._scale = np.concatenate([agent.action.scale for agent in agents])
-        self._offset = np.concatenate([agent.action.offset for agent in agents])
+        self.scale = np.concatenate([agent.action.scale for agent in agents])
+        self.offset = np.concatenate([agent.action.offset for agent in agents])
 
     @staticmethod
     def of(env: Any) -> "Layout":
@@ -99,7 +99,7 @@ class Layout:
         return groups
 
     def to_env_units(self, actions: np.ndarray) -> np.ndarray:
-        return actions * self._scale + self._offset
+        return actions * self.scale + self.offset
 
     def from_env_units(self, actions: np.ndarray) -> np.ndarray:
-        return ((actions - self._offset) / np.where(self._scale, self._scale, 1)).clip(-1, 1)
+        return ((actions - self.offset) / np.where(self.scale, self.scale, 1)).clip(-1, 1)
