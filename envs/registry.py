@@ -48,8 +48,8 @@ def find(env_id: str | None) -> Builder:
     if family in FAMILIES:
         return partial(_load_callable(FAMILIES[family]), name)
     if family == "mamujoco":
-        mamujoco = require("gymnasium_robotics.envs.multiagent_mujoco.mamujoco_v1", "mujoco")
-        return partial(mamujoco.parallel_env, name)
+        require("gymnasium_robotics", "mujoco")
+        return partial(_load_callable("maddpg.envs.tasks.mamujoco:make"), name)
     if family == "mpe":
         require("mpe2", "mpe")
     if env_id.startswith(("Foraging-", "rware-")):

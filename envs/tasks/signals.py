@@ -10,7 +10,7 @@ from pettingzoo import ParallelEnv
 from pettingzoo.utils import AgentSelector
 from PIL import Image, ImageDraw
 
-from maddpg.core.errors import MaddpgError, require, suggest
+from maddpg.core.errors import MaddpgError, refuse_if, require, suggest
 from maddpg.envs.adapters.older import refuse_options
 
 NETWORKS = ("cologne1", "cologne3", "cologne8", "ingolstadt1", "ingolstadt7", "ingolstadt21")
@@ -19,7 +19,7 @@ NEAR, PICTURE = 50, 640  # metres before a stop line; pixels
 
 
 class Signals(ParallelEnv):
-    """Every 5 s each junction picks its next green phase, and pays for the time lost before it.
+    """At each step a junction picks its next green phase, and pays for the time lost before it.
 
     A seed delays each trip of the recorded hour by up to `jitter` seconds. With `fixed_time`, the
     network's own plan runs and actions are ignored.
@@ -33,7 +33,10 @@ class Signals(ParallelEnv):
         jitter: float = 120,
         fixed_time: bool = False,
         render_mode: str | None = None,
+        step_seconds: int = 5,
+        yellow_seconds: int = 2,
     ) -> None:
+        refuse_if(not 0 < yellow_seconds < step_seconds, "yellow_seconds must be within a step.")
         if network not in NETWORKS:
             raise MaddpgError(f"There is no network '{network}'. {suggest(network, NETWORKS)}")
         os.environ.update(SUMO_HOME=require("sumo", "sumo").SUMO_HOME, LIBSUMO_AS_TRACI="1")
@@ -42,6 +45,8 @@ class Signals(ParallelEnv):
         self.render_mode = render_mode
         warnings.filterwarnings("ignore", "The base environment `sumo_rl")
         self._roads = getattr(sumo_rl, network)(
+            delta_time=step_seconds,
+            yellow_time=yellow_seconds,
             sumo_warnings=False,
             add_system_info=False,
             add_per_agent_info=False,
