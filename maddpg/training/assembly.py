@@ -21,7 +21,7 @@ from maddpg.data.replay import EXPERT_ACTIONS, Replay, table_spec
 from maddpg.envs.episodes import Stream, blank_rows, check_shapes, derive
 from maddpg.envs.factory import blame_env
 from maddpg.envs.protocol import BatchedEnv, Observation
-from maddpg.envs.scenarios import episode_ids
+from maddpg.envs.scenarios import training_ids
 from maddpg.envs.teams import Score, find_teams
 from maddpg.learning.algorithm import Algorithm
 from maddpg.learning.context import Context
@@ -134,7 +134,8 @@ def first_observation(env: BatchedEnv, layout: Layout, config: Config) -> Observ
         with blame_env(
             "in reset()" + ", with no options since env.scenarios.train is empty" * bare
         ):
-            example = env.reset(envs, episode_ids(scenarios, config.seed, "train", envs))
+            ids = training_ids(scenarios, config.seed, envs, env.consecutive_seeds)
+            example = env.reset(envs, ids)
     except EnvError as error:
         if needs_no_simulator(config, error):
             return None

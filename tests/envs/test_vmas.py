@@ -118,9 +118,8 @@ MANY = {"env.id": "vmas/balance", "env.num_envs": 64, "env.kwargs.max_steps": 5}
 
 
 def test_many_environments_are_never_reset_one_by_one(monkeypatch):
-    collector = build("custom", MANY | {"env.isolated": False}).collector
     monkeypatch.setattr(vmas.simulator.environment.Environment, "_reset_at", None)
-    collector.collect(11)
+    collector = build("custom", MANY | {"env.isolated": False}, steps=11).collector
     assert collector.progress.episodes == 128
     assert len(np.unique(collector.starts.sums[:192])) == 192
 
