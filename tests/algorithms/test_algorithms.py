@@ -113,7 +113,8 @@ class DiscreteLeaver(OneLeaves):
 
 @pytest.mark.parametrize(("agent", "env"), [("vdn", DiscreteLeaver), ("maddpg", OneLeaves)])
 def test_a_summed_value_counts_only_those_who_act(agent, env):
-    learner = first_algorithm(build(env, PLAIN | {"agent.mixer": "sum"}, agent, steps=3))
+    keys = {"agent.mixer": "sum"} | ({} if agent == "vdn" else {"agent.twin_critics": False})
+    learner = first_algorithm(build(env, PLAIN | keys, agent, steps=3))
     network = learner.actors[0] if agent == "vdn" else first_critic(learner)
     fix_output(network, [[[1.0]], [[4.0]]])
     fix_output(targets_of(learner)[network], [[[100.0]], [[10.0]]])

@@ -67,7 +67,7 @@ def learned(add_on, compiled=False):
 
 @pytest.mark.parametrize(
     ("base", "keys"),
-    [(Maddpg, {"agent.patient_actors": False}), (Mappo, {"agent.rollout_steps": 32})],
+    [(Maddpg, {"agent.policy_delay": 1, "agent.critic_lr": 0.01}), (Mappo, {"agent.rollout_steps": 32})],
 )
 def test_it_changes_what_is_learned_and_resumes(base, keys):
     own = {"agent.algorithm": extended(base, Calm)}
@@ -88,7 +88,7 @@ def test_it_changes_what_is_learned_and_resumes(base, keys):
 def test_it_compiles_unless_its_loss_reads_what_changes(monkeypatch):
     monkeypatch.setattr(torch, "compile", lambda function, **_: function)  # the trace decides
 
-    assert len(learned(Calm, compiled=True).engine._kernels) == 1
+    assert len(learned(Calm, compiled=True).engine._kernels) == 2  # with and without the actors
     with pytest.raises(maddpg.MaddpgError, match="a number that changes"):
         learned(Frozen, compiled=True)
 

@@ -21,7 +21,7 @@ def first_targets(env, steps, next_value, **settings):
     """Each agent's target for the first step, and the joint action that its target critic saw."""
     overrides = {f"agent.{key}": value for key, value in settings.items()}
     plain = {"env.num_envs": 1, "agent.reward_scale": 1, "agent.gamma": 0.5}
-    plain |= {"agent.twin_critics": False}
+    plain |= {"agent.twin_critics": False, "agent.choice_entropy": None}
     learner = first_algorithm(build(env, plain | overrides, steps=steps))
     target = targets_of(learner)[first_critic(learner)]
     target.state()["body.layers.2.weight"].zero_()

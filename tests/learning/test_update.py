@@ -416,7 +416,8 @@ def test_an_update_is_a_pure_function_that_never_reads_a_value_back_to_the_host(
     before = copy.deepcopy(step.state)
     with Spy():
         first = step.apply(*given, noise)
+        again = step.apply(*given, RandomGenerator(None, noise.tensors))
     assert not calls & {"_local_scalar_dense", "nonzero", "masked_select", "equal", "lift_fresh"}
-    assert_close(step.apply(*given, RandomGenerator(None, noise.tensors)), first, atol=0, rtol=0)
+    assert_close(again, first, atol=0, rtol=0)
     assert_close(step.state, before, atol=0, rtol=0)
     assert "baddbmm" in calls and not first[0].targets[0].equal(before.targets[0])
