@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from maddpg.data.trajectory import Trajectory
+from maddpg.envs.tensors import on_host
 from maddpg.learning.actors import Actors, Policies
 from maddpg.learning.add_on import AddOn
 from maddpg.learning.context import join
@@ -61,7 +62,7 @@ class SelfPlay(AddOn):
     def observe(self, trajectory: Trajectory) -> None:
         """Count an agent's moves, and how often the first meets one situation twice at once."""
         layout, first = self.context.layout, self._agents[0]
-        for seen in (transition.observation for transition in trajectory):
+        for seen in (on_host(transition.observation) for transition in trajectory):
             self.moves += seen.acting[:, self._agents].mean(1).sum()
             if seen.pixels is None:  # images are taken to differ
                 own = layout.span("features", layout.names[first])
