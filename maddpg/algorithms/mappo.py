@@ -97,7 +97,7 @@ class Mappo(Algorithm):
         """All the epochs over one rollout."""
         settings, context, source = self.settings, self.context, self.source
         size, factor = source.rollout.rows.size, self.actor_lr_factor
-        self.engine.decide(context.train.steps / size * settings.epochs * settings.minibatches, 1)
+        self.engine.decide(context.train.steps / size * settings.epochs * settings.minibatches)
         self.returns.measure_rewards()
         self.standardize_critics()
         minibatches = source.assess()

@@ -55,7 +55,7 @@ class RolloutSource(BatchSource):
         learner.measure_returns(rng.choice(rollout.rows.ravel(), RESCALE_SAMPLES))
         # In a random order, since a bonus for novelty is measured against the rest of each part.
         self._parts = rollout.deal(self._runs, self.settings.minibatches, rng)
-        log_probabilities, bonus = self._by_step(self._play_again)
+        log_probabilities, bonus = self._by_step(self._play_again, self._parts)
         rewards = links.paid(rollout.rows, rule) + (1 - rule.gamma) * scale.unit() * bonus
         values, returns = self.estimate(learner.nets.critic, rewards, scale)
 
@@ -78,8 +78,16 @@ class RolloutSource(BatchSource):
     ) -> tuple[np.ndarray, np.ndarray]:
         """A critic's values and the lambda-returns: (T, E, agents), in the environment's units."""
         rollout, rule = self.rollout, self.learner.rule
+        (now,) = self._by_step(partial(self._values, critic, False), self._parts)
+        # With no memory, most next observations have just been valued as the next step's own.
+        known, parts = rollout.goes_on & (self.burn_in is None), self._parts
+        if self.burn_in is None:
+            others = np.flatnonzero(~known)[None]
+            parts = np.array_split(others, -(-others.size // parts[0].size), 1)
+        (after,) = self._by_step(partial(self._values, critic, True), parts)
+        after = np.where(known[..., None], np.roll(now, -1, 0), after)
         # Until returns have varied, a critic's outputs are noise in no unit.
-        now, after = scale.mean + scale.std * self._by_step(partial(self._values, critic))
+        now, after = (scale.mean + scale.std * x for x in (now, after))
         status, trace = self.replay.links.status[rollout.following], self.settings.gae_lambda
         return now, lambda_returns(rewards, after, status, rollout.goes_on, rule, trace)
 
@@ -94,25 +102,28 @@ class RolloutSource(BatchSource):
             self._policy = learner.nets.actor(now, actions=actions)
             own = [place.actions.take(actions) for place in learner.agent_groups.groups]
             played = self._policy.log_probability(own)
-        reached = rollout.read_next(part, self.burn_in)
-        bonus = learner.reward_bonus(reached, rollout.acting(part, rollout.following))
+        bonus = None
+        if learner.active_add_ons:
+            reached = rollout.read_next(part, self.burn_in)
+            bonus = learner.reward_bonus(reached, rollout.acting(part, rollout.following))
         return [played, torch.zeros_like(played) if bonus is None else bonus[:, self._agents].T]
 
     @torch.no_grad()
-    def _values(self, critic: Critics, part: np.ndarray) -> list[Tensor]:
-        now, actions = self.rollout.read(part, self.burn_in)
-        both = now, self.rollout.read_next(part, self.burn_in)
-        return [critic(seen, actions[:, :0]).twins[0] for seen in both]
+    def _values(self, critic: Critics, following: bool, part: np.ndarray) -> list[Tensor]:
+        rollout, burn_in = self.rollout, self.burn_in
+        seen = rollout.read_next(part, burn_in) if following else rollout.read(part, burn_in)[0]
+        return [critic(seen, seen.features[:, :0]).twins[0]]
 
-    def _by_step(self, measure: Callable[[np.ndarray], list[Tensor]]) -> np.ndarray:
-        """Two (N, B) numbers for each part -> (2, T, E, agents)."""
+    def _by_step(
+        self, measure: Callable[[np.ndarray], list[Tensor]], parts: list[np.ndarray]
+    ) -> np.ndarray:
+        """K numbers of shape (N, B) for each part -> (K, T, E, agents)."""
         rows, agents = self.rollout.rows, len(self.learner.context.layout.names)
-        found = np.zeros((2, rows.size + 1, agents))  # padding goes to the last row
-        for part in self._parts:
-            found[:, part.reshape(-1, 1), self._agents] = (
-                torch.stack(measure(part)).mT.cpu().numpy()
-            )
-        return found[:, :-1].reshape(2, *rows.shape, agents)
+        measured = torch.cat([torch.stack(measure(part)) for part in parts], 2).mT.cpu().numpy()
+        numbers = np.concatenate([part.reshape(-1, 1) for part in parts])
+        found = np.zeros((len(measured), rows.size + 1, agents))  # padding goes to the last row
+        found[:, numbers, self._agents] = measured
+        return found[:, :-1].reshape(-1, *rows.shape, agents)
 
     def _diagnose(self, values: np.ndarray, returns: np.ndarray, acted: np.ndarray) -> None:
         """The logits are those of the last part."""
