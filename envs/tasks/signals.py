@@ -86,7 +86,11 @@ class Signals(ParallelEnv):
             self._sumo.simulationStep(roads.sim_step + roads.delta_time)
         else:
             roads._apply_actions(actions)
-            roads._run_steps()
+            # sumo-rl waits for an exact second, and hangs if another instance makes it miss that.
+            for _ in range(roads.delta_time):
+                self._sumo.simulationStep()
+                for signal in roads.traffic_signals.values():
+                    signal.update()
         observations, infos = self._observe()
         rewards = {name: -roads.delta_time * self._slowness(name) for name in names}
         if over := roads.sim_step >= roads.sim_max_time:
