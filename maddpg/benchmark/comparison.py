@@ -25,11 +25,6 @@ def _often(steps: int, every: int, episodes: int, **agent: Any) -> dict[str, Any
     return budget | {f"agent.{key}": value for key, value in agent.items()}
 
 
-def _foraging(name: str, enough: float) -> Task:
-    settings = _often(2_000_000, 100_000, 100) | {"env.id": name, "env.num_envs": 32}
-    return Task("foraging", ("mappo",), settings, enough)
-
-
 RECALL, TWO_STEP = (f"maddpg.benchmark.games:{name}" for name in ("Recall", "TwoStep"))
 SOLVE = {"train.stop_when_solved": True, "train.max_seconds": 300}
 CAR = "MountainCarContinuous-v0"
@@ -41,8 +36,6 @@ TASKS = {
     "tennis": Task("tennis", settings=SOLVE, episodes=32),
     "reacher": Task("reacher", ("ippo",), SOLVE | {"train.max_seconds": 900}, episodes=3),
     "spread": Task("mpe/spread", ("maddpg", "mappo", "masac", "facmac"), {"train.max_seconds": 60}),
-    "foraging": _foraging("Foraging-8x8-2p-2f-coop-v3", 0.97),
-    "foraging_sight_2": _foraging("Foraging-2s-8x8-2p-2f-coop-v3", 0.97),
     "mountain_car": Task(CAR, ("maddpg",), _often(200_000, 10_000, 5, curiosity=1), 92, 30),
     "mountain_car_no_curiosity": Task(CAR, ("maddpg",), _often(200_000, 10_000, 5), 92, 30),
 }

@@ -26,14 +26,17 @@ class BenchmarkConfig:
     env: str = "mpe/spread"
     agent: str | None = None  # null: what a user gets who names none
     seeds: list[Seed] = field(default_factory=list)  # empty: five for what=suite, and else one
-    jobs: Count = 1  # runs at a time, for what=paper, suite and algorithms
-    tasks: list[str] = field(default_factory=list)  # for those three; empty for all
+    jobs: Count = 1  # runs at a time, for what=paper, suite, scoreboard and algorithms
+    tasks: list[str] = field(default_factory=list)  # for those; empty for all
     algorithms: list[str] = field(default_factory=list)  # empty for each task's usual ones
     episodes: Count = 100
     target: float | None = None
     at: list[Positive] = field(default_factory=list)
     overrides: Dotted = field(default_factory=dict)
-    cells: str = "runs/suite"  # where what=suite keeps its finished runs' results
+    cells: str | None = None  # where what=suite and scoreboard keep runs. null: runs/ and its name
+    released: str | None = None  # another checkout of maddpg, to compare whole runs with
+    window: Positive = 15.0  # the seconds of training that what=vmas and cores time
+    stop_at: dict[str, Positive] = field(default_factory=dict)  # name -> a multiple of our time
     out: str | None = None
 
 

@@ -6,7 +6,18 @@ from dataclasses import replace
 
 import torch
 
-from maddpg.benchmark import adapters, comparison, paper, rule, runs, suite, throughput, updates
+from maddpg.benchmark import (
+    adapters,
+    comparison,
+    paper,
+    rule,
+    runs,
+    scoreboard,
+    speed,
+    suite,
+    throughput,
+    updates,
+)
 from maddpg.benchmark.config import BenchmarkConfig, check_known
 from maddpg.benchmark.timing import Row
 from maddpg.core import files
@@ -20,7 +31,9 @@ MEASURES: dict[str, Callable[[BenchmarkConfig], list[Row]]] = {
         *(throughput.loop, throughput.collect, throughput.workers, throughput.ray),
         *(adapters.adapters, throughput.mappo, comparison.algorithms),
         *(runs.start, runs.learning, runs.memory, runs.multirun),
-        *(paper.paper, paper.strangers, suite.suite, rule.rule),
+        *(paper.paper, paper.strangers, suite.suite, rule.rule, scoreboard.scoreboard),
+        *(speed.vmas, speed.balance, speed.tennis, speed.first_run, speed.cores),
+        *(speed.spread, speed.peak),
     )
 }
 

@@ -1,10 +1,13 @@
 """Training many cases on several seeds, `jobs` runs at a time."""
 
+import hashlib
+import inspect
 import multiprocessing
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,7 +15,9 @@ import torch
 
 from maddpg.acting.policy import Policy
 from maddpg.benchmark.config import BenchmarkConfig
+from maddpg.core.user_code import resolve
 from maddpg.evaluation.evaluate import evaluate
+from maddpg.settings.stored import code_keys
 from maddpg.training.api import Result, train
 
 Case = TypeVar("Case")
@@ -56,3 +61,13 @@ def evaluated(policy: Policy, episodes: int, vectorized: bool = False) -> Metric
     task = {"env.id": policy._env["id"], "env.vectorized": vectorized}
     report = evaluate(policy, episodes=episodes, overrides=task)
     return {"score": report.score} | report.metrics
+
+
+def code_digest(config: BenchmarkConfig) -> str:
+    """Of the package with its presets, and of the user's files that the overrides name."""
+    root = Path(__file__).parents[1]
+    folders = (folder for folder in root.iterdir() if folder.is_dir())  # two of them are links
+    own = sorted(f for folder in folders for f in folder.rglob("*") if f.suffix in (".py", ".yaml"))
+    named = (resolve(config.overrides[key], key) for key in code_keys(config.overrides))
+    sources = own + [Path(inspect.getfile(code)) for code in named]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in sources)).hexdigest()

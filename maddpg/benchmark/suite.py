@@ -1,27 +1,23 @@
 """How the default settings fare over many tasks and seeds, and what a change of them does."""
 
 import hashlib
-import inspect
 import json
 from dataclasses import replace
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from maddpg.benchmark.config import BenchmarkConfig, check_known
-from maddpg.benchmark.seeds import Metrics, over_seeds, train_until
+from maddpg.benchmark.seeds import Metrics, code_digest, over_seeds, train_until
 from maddpg.benchmark.suite_tasks import TASKS, Task
 from maddpg.benchmark.timing import Row
 from maddpg.core import files
 from maddpg.core.checks import flatten
 from maddpg.core.errors import MaddpgError, refuse_if
-from maddpg.core.user_code import resolve
 from maddpg.evaluation.evaluate import evaluate
 from maddpg.report.statistics import Estimate, gain_over, interquartile_mean
 from maddpg.runs.folder import versions
-from maddpg.settings.stored import code_keys
 
 SEEDS = 5
 DEFAULT, CHANGED = "default", "changed"
@@ -48,9 +44,8 @@ def suite(config: BenchmarkConfig) -> list[Row]:
     if len(config.seeds) < SEEDS:
         print(f"With fewer than {SEEDS} seeds, these results say little.")
     rows = [_row(name, side, found[name, side]) for name in names for side in sides]
-    scored = [name for name in names if TASKS[name].target is not None]
-    runs = {side: {name: found[name, side] for name in scored} for side in sides}
-    return rows + (overall(runs, config.seeds) if scored else [])
+    runs = {side: {name: found[name, side] for name in names} for side in sides}
+    return rows + overall(runs, config.seeds)
 
 
 def overall(runs: dict[str, dict[str, list[Metrics]]], seeds: list[int]) -> list[Row]:
@@ -74,9 +69,9 @@ def cell(case: Case, config: BenchmarkConfig, seed: int) -> Metrics:
     """One run's results, which are kept. Other settings, code or libraries make another cell."""
     name, config = case[0], replace(config, overrides=_overrides(config, case[1]))
     terms = {"task": name, "seed": seed, "agent": config.agent, "device": config.device}
-    terms |= {"overrides": repr(sorted(config.overrides.items())), "code": _code(config)}
+    terms |= {"overrides": repr(sorted(config.overrides.items())), "code": code_digest(config)}
     digest = hashlib.sha256(json.dumps(terms | versions()).encode()).hexdigest()
-    file = files.expanded(config.cells) / f"{name}-{seed}-{digest[:16]}.json"
+    file = files.expanded(config.cells or "runs/suite") / f"{name}-{seed}-{digest[:16]}.json"
     if not file.exists():
         file.parent.mkdir(parents=True, exist_ok=True)  # before the run, which would be lost
         files.write_json(file, terms | {"metrics": _attempt(TASKS[name], config, seed)})
@@ -104,8 +99,6 @@ def _attempt(task: Task, config: BenchmarkConfig, seed: int) -> Metrics:
     refuse_if(run.eval_score is None, "The run has no score: it needs train.eval_episodes.")
     keys = "env_steps", "seconds", "solved_episode"
     metrics = {"score": run.summary["eval_score"]} | {key: run.summary[key] for key in keys}
-    if task.target is None:
-        return metrics
     same = {k: x for k, x in (settings | config.overrides).items() if k.startswith("env.")}
     floor, target = (
         evaluate(player, task.env, overrides=same | run.summary["scored_with"]).score
@@ -128,25 +121,11 @@ def _overrides(config: BenchmarkConfig, side: str) -> dict[str, Any]:
     return {k: x for k, x in config.overrides.items() if side == CHANGED or k.startswith(TERMS)}
 
 
-def _code(config: BenchmarkConfig) -> str:
-    """A digest of the package with its presets, and of the user's files that the change names."""
-    root = Path(__file__).parents[1]
-    folders = (folder for folder in root.iterdir() if folder.is_dir())  # two of them are links
-    own = sorted(f for folder in folders for f in folder.rglob("*") if f.suffix in (".py", ".yaml"))
-    named = (resolve(config.overrides[key], key) for key in code_keys(config.overrides))
-    sources = own + [Path(inspect.getfile(code)) for code in named]
-    return hashlib.sha256(b"".join(file.read_bytes() for file in sources)).hexdigest()
-
-
 def _row(name: str, side: str, runs: list[Metrics]) -> Row:
-    row: Row = {"task": name, "settings": side}
-    if "target" in runs[0]:
-        scores = np.array([run["normalised"] for run in runs])
-        row |= {"met": _met(runs)} | _interval(interquartile_mean([scores]))
-        row |= {
-            "worst": float(scores.min()),
-            "target": f"{np.mean([r['target'] for r in runs]):.5g}",
-        }
+    scores = np.array([run["normalised"] for run in runs])
+    row: Row = {"task": name, "settings": side, "met": _met(runs)}
+    row |= _interval(interquartile_mean([scores]))
+    row |= {"worst": float(scores.min()), "target": f"{np.mean([r['target'] for r in runs]):.5g}"}
     seconds = float(np.median([run["seconds"] for run in runs]))
     return row | {"seconds": seconds, "by seed": _by_seed(runs)}
 

@@ -3,12 +3,10 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from maddpg.acting.script import Script
 from maddpg.benchmark.bands import Cooling, Towers
 from maddpg.benchmark.everyday import Batteries, Inventory, Traffic
-from maddpg.core.errors import require
 
 GAIN_SHARE, COST_MARGIN = 0.95, 0.03  # of a rule's gain over doing nothing, and of its cost
 WORST_COST = 0.5  # a cost so far above the rule's counts as no gain, whatever idling costs
@@ -17,7 +15,7 @@ WORST_COST = 0.5  # a cost so far above the rule's counts as no gain, whatever i
 class Task(NamedTuple):
     env: str
     steps: int
-    target: float | Script | None  # a score, or a player to match on the same episodes
+    target: float | Script  # a score, or a player to match on the same episodes
     settings: dict[str, Any] = {}
     idle: Script | None = None  # makes `target` a rule, and takes the place of random play
     enough: float = np.inf  # a validation score that leaves nothing to learn
@@ -29,14 +27,6 @@ class Task(NamedTuple):
             return floor, target
         bar = max(floor + GAIN_SHARE * (target - floor), target - COST_MARGIN * abs(target))
         return max(floor, target - WORST_COST * abs(target)), bar
-
-
-def _vmas_heuristic(observations: dict) -> dict:
-    player = require("vmas.scenarios.balance", "vmas").HeuristicPolicy(continuous_action=True)
-    return {
-        name: player.compute_action(torch.from_numpy(seen)[None], u_range=1.0)[0].numpy()
-        for name, seen in observations.items()
-    }
 
 
 def _everyday(task: Any) -> Task:
@@ -79,6 +69,4 @@ TASKS = {
     "traffic": _everyday(Traffic),
     "cooling": _everyday(Cooling),
     "towers": _everyday(Towers),
-    "balance": Task("vmas/balance", 30_000, _vmas_heuristic),
-    "multiwalker": Task("sisl/multiwalker", 150_000, None),
 }

@@ -9,13 +9,29 @@ from gymnasium import Wrapper, make
 from maddpg import envs
 from maddpg.benchmark.config import BenchmarkConfig
 from maddpg.benchmark.timing import Contender, Row, compare, peers, rate, spread, take_turns
-from maddpg.core.checks import merge
 from maddpg.envs.factory import make_batched
 from maddpg.settings import resolve
 from maddpg.training.assembly import Assembly, assemble
 
 EPISODE = 25  # spread's length. Timing whole episodes counts their resets
 SLOW_STEP_SECONDS = 0.005
+BENCHMARL_MAPPO = {
+    "env.id": "vmas/balance",
+    "env.kwargs.n_agents": 4,
+    "env.kwargs.max_steps": 100,
+    "env.num_envs": 10,
+    "agent.hidden": [256, 256],
+    "agent.activation": "tanh",
+    "agent.actor_norm": "none",
+    "agent.critic_norm": "none",
+    "agent.rollout_steps": 6000,
+    "agent.epochs": 45,
+    "agent.minibatches": 15,
+    "agent.max_kl": None,
+    "agent.share_parameters": True,
+    "agent.agent_id": False,
+    "agent.team_reward": True,
+}
 
 
 def loop(config: BenchmarkConfig) -> list[Row]:
@@ -26,12 +42,8 @@ def loop(config: BenchmarkConfig) -> list[Row]:
 
 def mappo(config: BenchmarkConfig) -> list[Row]:
     """Collection and updates together, on VMAS balance, with BenchMARL's default settings."""
-    task = {"id": "vmas/balance", "kwargs": {"n_agents": 4, "max_steps": 100}, "num_envs": 10}
-    layers = {"hidden": [256, 256], "activation": "tanh", "critic_norm": "none"}
-    rounds = {"rollout_steps": 6000, "epochs": 45, "minibatches": 15}
-    agent = layers | rounds | {"share_parameters": True, "agent_id": False, "team_reward": True}
-    settings = {"env": task, "agent": agent, "device": config.device, "train": {"compile": True}}
-    run = resolve.compose("custom", "mappo", None, merge(settings, config.overrides, dots=True))
+    settings = BENCHMARL_MAPPO | {"device": config.device, "train.compile": True}
+    run = resolve.compose("custom", "mappo", None, settings | config.overrides)
     parts, steps = assemble(run, make_batched(run.env)), run.agent["rollout_steps"]
     ours = _rate(parts, steps // run.env.num_envs, config, learn=True)
     return _beside_peers("MAPPO of", "mappo", ours, config)

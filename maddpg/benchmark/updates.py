@@ -20,7 +20,8 @@ def update(config: BenchmarkConfig) -> list[Row]:
     """The paper's unshared 64x64 networks on spread."""
     compiled: dict[str, Any] = {"train.compile": True} | config.overrides
     own = {"agent.actor_network": plain_mlp, "agent.critic_network": plain_mlp}
-    variants = {"ours": compiled, "ours, eager": {}, "ours, a user's MLP": compiled | own}
+    plainly = {"train.compile": False}
+    variants = {"ours": compiled, "ours, eager": plainly, "ours, a user's MLP": compiled | own}
     ours = {name: _learner(config, overrides) for name, overrides in variants.items()}
     eager = ours["ours, eager"]
     widths, rng = eager.context.layout.agents[0].widths, eager.context.rng

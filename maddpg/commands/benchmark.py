@@ -1,4 +1,4 @@
-"""Measure speed and memory on one thread, each beside something to compare it with.
+"""Measure speed, memory and learning, each beside something to compare it with.
 
 Examples
   maddpg benchmark
@@ -6,6 +6,8 @@ Examples
   maddpg benchmark what=learning env=tennis seeds=[0,1,2]
   maddpg benchmark what=learning env=mpe/spread target=-9.6 at=[45] overrides.train.max_seconds=45
   maddpg benchmark what=suite overrides.agent.n_step=3 jobs=2
+  maddpg benchmark what=scoreboard "tasks=[hopper,balance]" "seeds=[0,1,2]"
+  maddpg benchmark what=[vmas,tennis] released=../older-checkout
 
 Measures (what=NAME, or a list)
   update     one update, beside a plain per-agent MADDPG and the peers; share of the matmul peak
@@ -27,9 +29,22 @@ Measures (what=NAME, or a list)
              both sides get overrides.train.*. Finished runs are kept in cells=runs/suite
   rule       starting from a rule or a log, and keeping limits, for tasks=[...] and seeds=
   algorithms a table of algorithms=[...] by tasks=[...], with intervals over seeds=
+  scoreboard public tasks, or tasks=[...], beside their published results, for seeds= and jobs=.
+             It resumes, and adds up all runs in cells=runs/scoreboard as a page and a figure
+
+Measures of whole `train` commands, with their peak memory, beside released=CHECKOUT if given
+  vmas       steps/s of algorithms=[maddpg,mappo] on VMAS balance, over bare VMAS's
+  balance    seconds to a return of 45 there, for seeds=, beside the peers too
+  tennis     seconds to solve Tennis, for seeds=
+  first_run  `make train` with an empty compile cache, over a warm one; its longest pause
+  cores      steps/s on Ant 4x2 with two cores, over one; of this checkout alone
+  spread     the score of algorithms=[maddpg,mappo] on spread after 60 s, for seeds=
+  peak       the peak memory of short runs like those of tasks=[update,mappo,cores]
 
 Other keys
   agents=3  batch=1024  seconds=2  rounds=3  episodes=100  device=cpu  out=FILE.json
+  window=15            the seconds of training that vmas and cores time
+  stop_at.NAME=20      balance and tennis stop that contender at this multiple of our time
   peers.NAME=COMMAND   a driver for another library; docs/benchmarks.md gives its interface
 """
 

@@ -82,7 +82,8 @@ class Selection:
             return {}
         state.draws, score = result.samples, float(result.scores.mean())
         policy = evaluator.as_scored(policy, result.samples)
-        record = {"eval_score": score} | self._beside_baseline(policy, result.scores)
+        record = {"eval_score": score, "eval_length": float(result.played.lengths.mean())}
+        record |= self._beside_baseline(policy, result.scores)
         policy.save(run.folder.policies / "last")
         best = state.best_score
         if best is None or (-result.excess, score) >= (-state.best_excess, best):

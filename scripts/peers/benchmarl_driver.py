@@ -1,10 +1,13 @@
-"""BenchMARL's MADDPG on spread, or for `what=mappo` its MAPPO on VMAS balance, as it comes.
+"""BenchMARL's MADDPG on spread. On VMAS balance, `mappo` is its MAPPO as it comes, and `balance`
+its MADDPG with the settings that its authors tuned for VMAS (fine_tuned/vmas in their repository).
 
 With `--copies`, spread is VMAS's batched one, whose actions and rewards differ a little.
 """
 
+import json
 import math
 import tempfile
+import time
 from argparse import Namespace
 from contextlib import suppress
 from typing import Any
@@ -16,6 +19,7 @@ from benchmarl.experiment import Experiment, ExperimentConfig
 from benchmarl.experiment.callback import Callback
 from benchmarl.models.mlp import MlpConfig
 from stopwatch import STEPS_AN_UPDATE, Stopwatch, options
+from torchrl.envs.utils import ExplorationType, set_exploration_type
 
 EPISODE = 25
 
@@ -44,6 +48,43 @@ class Laps(Callback):
             raise TimeIsUp
 
 
+class Validations(Callback):
+    """Records the return without exploration after each round. That is not on its clock."""
+
+    def __init__(self, file: str) -> None:
+        super().__init__()
+        self.file = file
+
+    def on_setup(self) -> None:
+        self.began = time.perf_counter()
+
+    @torch.no_grad()
+    def on_train_end(self, *_: Any) -> None:
+        run, seconds = self.experiment, time.perf_counter() - self.began
+        with set_exploration_type(ExplorationType.DETERMINISTIC):
+            steps = run.test_env.rollout(run.max_steps, run.policy, break_when_any_done=False)
+        done = steps["next", "done"][..., 0].int()  # (episodes, steps)
+        in_first_episode = done.cumsum(1) - done == 0
+        rewards = steps["next", "agents", "reward"].mean((2, 3))
+        score = (rewards * in_first_episode).sum(1).mean().item()
+        with open(self.file, "a") as file:
+            record = {"env_steps": run.total_frames, "seconds": seconds, "eval_score": score}
+            print(json.dumps(record), file=file)
+        self.began = time.perf_counter() - seconds
+
+
+def learn_balance(given: Namespace, config: Any) -> None:
+    """The rest of the tuned settings are its defaults."""
+    task = VmasTask.BALANCE.get_from_yaml()
+    task.config["n_agents"], config.evaluation_episodes = 3, 32
+    config.gamma, config.off_policy_n_envs_per_worker = 0.9, 60
+    config.exploration_anneal_frames, config.max_n_frames = 1_000_000, 10_000_000
+    parts = task, MaddpgConfig.get_from_yaml(), MlpConfig.get_from_yaml()
+    callbacks = [Validations(given.records)]
+    with tempfile.TemporaryDirectory() as config.save_folder:
+        Experiment(*parts, seed=given.seed, config=config, callbacks=callbacks).run()
+
+
 def set_up_maddpg(given: Namespace, config: Any) -> tuple[Any, Any, Any]:
     if given.copies > 1:
         task = VmasTask.SIMPLE_SPREAD.get_from_yaml()
@@ -65,8 +106,10 @@ def set_up_maddpg(given: Namespace, config: Any) -> tuple[Any, Any, Any]:
 
 
 def main() -> None:
-    given, config = options(), ExperimentConfig.get_from_yaml()
+    given, config = options("mappo", "balance"), ExperimentConfig.get_from_yaml()
     config.loggers, config.create_json, config.evaluation = [], False, False
+    if given.what == "balance":
+        return learn_balance(given, config)
     on_policy, laps = given.what == "mappo", Laps(given)
     if on_policy:
         parts = tuple(each.get_from_yaml() for each in (VmasTask.BALANCE, MappoConfig, MlpConfig))

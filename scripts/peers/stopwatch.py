@@ -12,13 +12,15 @@ import torch
 STEPS_AN_UPDATE = 100
 
 
-def options() -> argparse.Namespace:
+def options(*more_measures: str) -> argparse.Namespace:
     parser = argparse.ArgumentParser()
-    parser.add_argument("--what", default="update")
+    parser.add_argument("--what", default="update", choices=["update", "e2e", *more_measures])
     parser.add_argument("--agents", type=int, default=3)
     parser.add_argument("--batch", type=int, default=1024)
     parser.add_argument("--seconds", type=float, default=2)
     parser.add_argument("--copies", type=int, default=1, help="for XuanCe, and BenchMARL on VMAS")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--records", help="the file to which `balance` appends its validations")
     torch.set_num_threads(1)
     return parser.parse_args()
 
