@@ -19,7 +19,7 @@ from maddpg.benchmark.timing import Row
 from maddpg.core import files
 from maddpg.core.errors import MaddpgError, describe
 from maddpg.envs.config import EnvConfig
-from maddpg.evaluation.arena import Arena
+from maddpg.evaluation.arena import OTHER_ENVS, Arena
 from maddpg.settings import resolve
 from maddpg.settings.stored import CONFIG
 from maddpg.training.api import Result, train
@@ -68,7 +68,10 @@ def attempt(name: str, config: BenchmarkConfig, seed: int, code: str) -> None:
 def final_figure(result: Result, family: Family, seed: int) -> float:
     """Of the policy that the run stands for, on episodes that had no part in choosing it."""
     task = EnvConfig(**result.policy._env)
-    with Arena(task, family.episodes, seed, split="test") as arena:
+    copies = task.num_envs if task.num_envs > OTHER_ENVS else None  # a batched simulator
+    # A mean needs no paired episodes, so the environment is not probed again.
+    arena = Arena(task, family.episodes, seed, split="test", copies=copies, decided_by="chance")
+    with arena:
         played = arena.episodes(dict.fromkeys(arena.layout.names, result.policy))
         (score,) = arena.scores.values()
     record = {"eval_score": score(played.returns), "eval_length": played.lengths}
