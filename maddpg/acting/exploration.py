@@ -1,6 +1,7 @@
 """How one group of agents departs from its greedy actions while it learns."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,12 +9,14 @@ import torch
 from torch import Tensor
 
 from maddpg.acting.behaviour import Greedy
+from maddpg.acting.play import Play
 from maddpg.core.schedules import Epsilon, Noise, Progress
 from maddpg.core.spaces.layout import Layout
 from maddpg.networks.actor import MEMORY, Actor
 from maddpg.networks.distribution import Distribution
 from maddpg.networks.network import Carry
 from maddpg.networks.observations import Observations, Place
+from maddpg.networks.random_generator import Source, random_like
 
 Choose = Callable[[Distribution, torch.Generator], Tensor]
 HOLD = 0.8  # the probability that an agent with nothing to learn from repeats its action
@@ -62,18 +65,23 @@ class OnPolicy(Greedy):
         remember: Callable[[Place, Tensor], None],
     ) -> None:
         super().__init__(actor, layout, generator, True)
-        self.remember = remember
+        self.remember, self.play = remember, Play(self._sample, generator)
 
     def act(self, joint: Observations, carry: Carry) -> tuple[Tensor, Carry]:
         if MEMORY in carry:
             self.remember(self.place, carry[MEMORY])
-        return super().act(joint, carry)
+        return self.play(joint, carry)
 
     def predict(self, joint: Observations) -> Tensor:
         return super().act(joint, self.initial_carry(len(joint.features)))[0]
 
     def policy(self) -> list[Actor]:
         return []  # its algorithm gives the actor
+
+    def _sample(self, joint: Observations, carry: Carry, noise: Source) -> tuple[Tensor, Carry]:
+        own = self.place.own(joint)
+        actions, _, carry = self.actor.act(own, carry, partial(self.actor.choose, own, noise, True))
+        return actions, carry
 
 
 class Explorer(Greedy):
@@ -90,7 +98,7 @@ class Explorer(Greedy):
     ) -> None:
         super().__init__(actor, layout, generator)
         self.exploration, self.progress, self.updates = exploration, progress, updates
-        self.expected, self.choose = expected, choose
+        self.expected, self.choose, self.play = expected, choose, Play(self._explore, generator)
 
     def predict(self, joint: Observations) -> Tensor:
         own, actor = self.place.own(joint), self.expected
@@ -111,29 +119,45 @@ class Explorer(Greedy):
         return carry
 
     def act(self, joint: Observations, carry: Carry) -> tuple[Tensor, Carry]:
-        _, epsilon, sample, random_steps, calm, is_lost = self.exploration
-        own = self.place.own(joint)
-        head, generator, device = self.actor.head, self.generator, self.actor.device
+        noise, epsilon, _, random_steps, _, is_lost = self.exploration
+        head, updates = self.actor.head, int(self.updates[0])
         if self.progress.steps < random_steps:
+            own = self.place.own(joint)
             blank = own.features.new_zeros(*own.features.shape[:2], head.width)
-            return head.random(blank, own.masks, generator), carry
+            return head.random(blank, own.masks, self.generator), carry
         if is_lost and is_lost():
-            actions = self._wander(own, carry["held"])
+            actions = self._wander(own := self.place.own(joint), carry["held"])
             return actions, self.actor.encode(own, carry)[1] | {"held": actions}
+        probability = head.has_discrete and epsilon.value(self.progress, updates)
+        numbers = {"scale": float(noise.value(self.progress, updates)), "updates": updates}
+        return self.play(
+            joint, carry, numbers | {"epsilon": float(probability)} if probability else numbers
+        )
+
+    def _explore(
+        self,
+        joint: Observations,
+        carry: Carry,
+        noise: Source,
+        scale: Tensor,
+        updates: Tensor,
+        epsilon: Tensor | None = None,
+    ) -> tuple[Tensor, Carry]:
+        own, head, calm = self.place.own(joint), self.actor.head, self.exploration.calm
 
         def choose(logits: Tensor) -> Tensor:
-            if sample:
-                return self.actor.distribution(logits, own).sample(generator)
+            if self.exploration.sample:
+                return self.actor.distribution(logits, own).sample(noise)
             return head.greedy(logits, own.masks)
 
         actions, logits, carried = self.actor.act(own, carry, choose)
         own_actions = actions
-        if head.has_discrete and (probability := epsilon.value(self.progress, self.updates[0])):
-            uniform = torch.rand((*logits.shape[:2], 1), generator=generator, device=device)
-            random = head.random(logits, own.masks, generator)
-            actions = torch.where((uniform < probability) & ~head.continuous, random, actions)
+        if epsilon is not None:
+            slips = random_like(torch.rand, logits[..., :1], noise) < epsilon
+            random = head.random(logits, own.masks, noise)
+            actions = torch.where(slips & ~head.continuous, random, actions)
         if head.has_box and self.actor.log_std is None:
-            actions, remembered = self._add_noise(actions, carry)
+            actions, remembered = self._add_noise(actions, carry, noise, scale, updates)
             carried = carried | remembered
         return actions if calm is None else torch.where(calm, own_actions, actions), carried
 
@@ -146,15 +170,16 @@ class Explorer(Greedy):
             keeps &= ~(held * ~own.masks).any(-1, keepdim=True)
         return torch.where(keeps, held, fresh)
 
-    def _add_noise(self, actions: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
-        noise, updates, remembered = self.exploration.noise, int(self.updates[0]), {}
-        random = torch.randn if noise.draws == "normal" else torch.rand
-        shift = random(actions.shape, generator=self.generator, device=actions.device)
+    def _add_noise(
+        self, actions: Tensor, carry: Carry, source: Source, scale: Tensor, updates: Tensor
+    ) -> tuple[Tensor, Carry]:
+        noise, remembered = self.exploration.noise, {}
+        shift = random_like(torch.randn if noise.draws == "normal" else torch.rand, actions, source)
         if noise.kind == "ou":
             kept = carry["noise"] * (1 - noise.theta)
             if noise.reset == "update":
                 kept *= carry["updates"] == updates
-                remembered["updates"] = torch.full_like(carry["updates"], updates)
+                remembered["updates"] = updates.expand_as(kept)
             remembered["noise"] = shift = kept.add_(shift, alpha=noise.sigma)
-        noisy = self.actor.head.perturb(actions, shift * noise.value(self.progress, updates))
+        noisy = self.actor.head.perturb(actions, shift * scale)
         return noisy.clamp_(-1, 1) if noise.stored == "clipped" else noisy, remembered

@@ -53,6 +53,9 @@ class Algorithm(ABC):
     actor_loss_scale = 1.0  # the size of its actors' loss, beside one in the critic's units
     add_ons: tuple[type[AddOn], ...] = (SelfPlay, Limits, Imitation, Curiosity)
 
+    overlaps = False  # its agents' next actions are chosen before a round of updates
+    unsettled = False  # updates may still be running
+
     Settings: Any = keys.Settings
     Source: Any  # the `BatchSource` that feeds it
 
@@ -127,6 +130,14 @@ class Algorithm(ABC):
     @abstractmethod
     def diagnose(self) -> dict[str, float]:
         """The metrics of diagnostics.py."""
+
+    def settle(self) -> None:
+        """Wait for the updates that `learn` left running, before anything reads their results."""
+        if self.unsettled:
+            self.unsettled = False
+            self.engine.stream.finish()
+            self.team_actors.catch_up()
+            self.check_finite()
 
     def first_update(self) -> tuple[str, int]:
         """The keys that keep it from coming within the run, and its step."""

@@ -36,9 +36,9 @@ class Engine:
     def __init__(self, step: Step, algorithm: Any) -> None:
         context: Context = algorithm.context
         self.step, self.context, self.algorithm = step, context, algorithm
-        subclassed = not type(algorithm).__module__.startswith("maddpg.algorithms.")
+        self.subclassed = not type(algorithm).__module__.startswith("maddpg.algorithms.")
         networks = (getattr(algorithm.settings, f"{x}_network", None) for x in ("actor", "critic"))
-        self.own_code, self._traced_with = subclassed or any(networks), False
+        self.own_code, self._traced_with = self.subclassed or any(networks), False
         self.wanted, self.on_gpu = context.train.compile, step.rates.is_cuda
         self.first = np.full(1, UNDECIDED)  # the update from which `auto` runs compiled
         self.stream, self._is_queueing = Stream(), False
@@ -77,6 +77,14 @@ class Engine:
         """Whether updates are compiled, or soon will be. Batches must then keep their shapes."""
         return 0 <= self.first[0] < NEVER if self.wanted == "auto" else self.wanted
 
+    @property
+    def has_switched(self) -> bool:
+        return self.compiles and (self.wanted is True or self.algorithm.updates[0] >= self.first[0])
+
+    def compiles_play(self) -> bool:
+        """Whether its actors' steps are compiled too. Only losses are watched for changes."""
+        return self.has_switched and self.step.rates.is_cpu and not self.own_code
+
     @contextmanager
     def queueing(self, wanted: bool) -> Iterator[None]:
         """Compiled updates inside may be left in the `stream`, with their metrics still to come."""
@@ -100,7 +108,7 @@ class Engine:
                 self._kernels[key] = self._compile(plan, batch)
             except Exception as error:
                 return self._fall_back(error, plan, batch)
-        if self.wanted == "auto" and self.algorithm.updates[0] < self.first[0]:
+        if not self.has_switched:
             return self._eagerly(plan, batch)
         try:
             metrics = self._kernels[key]([*tensors])

@@ -15,6 +15,7 @@ from maddpg.core.schedules import Noise
 from maddpg.core.spaces.layout import Layout
 from maddpg.data.batch import Batch
 from maddpg.data.trajectory import Trajectory
+from maddpg.learning.add_on import AddOn
 from maddpg.learning.algorithm import Algorithm
 from maddpg.learning.context import Context, join
 from maddpg.learning.diagnostics import compare, leaving_no_trace
@@ -46,45 +47,52 @@ class OffPolicy(Algorithm):
         self.clock = Clock(settings, context.progress)
         super().__init__(settings, names, context)
 
+    @property
+    def overlaps(self) -> bool:
+        return self.settings.overlap
+
     def learn(self) -> None:
         if self.clock.due() > self.updates[0]:
             self.update_round()
-            self.check_finite()
+            if not self.unsettled:
+                self.check_finite()
 
     def pretrain(self, updates: int) -> None:
         self.clock.pretrain(updates)
         self.learn()
 
     def update_round(self) -> None:
-        """All the updates that are due."""
+        """All the updates that are due. The round before may run on until its batch is sampled."""
         context, due = self.context, self.clock.due()
-        graphs = 1 + (self.settings.policy_delay * self.settings.target_every > 1)
-        expected = self.clock.expected(context.train.steps) + context.pretraining_updates
-        self.engine.decide(expected, graphs)
+        self.engine.decide(self.clock.expected(context.train.steps) + context.pretraining_updates)
+        self.returns.watch_lengths()
+        self.source.forget()
+        batches = self._sample()
+        self.settle()
+        context.before_updates()
         # Actors that come from `init` have a rise of their own.
         risen = np.inf if context.warm_start else self.updates[0]
         self.set_rates(self.clock.actor_lr_factor(risen))
-        self.returns.watch_lengths()
-        self.source.forget()
+        self.step(batches)
         while self.updates[0] < due:
             self.step()
         for add_on in self.each_add_on:
             add_on.after_updates()
 
-    def step(self) -> None:
-        """Sample once, for one update or for many of those that are due, and make them."""
-        self.measure()
-        count = self._updates_at_once()
-        batches = self.source.sample(count * self.settings.batch_size, self.context.rng)
-        # The last of a return's steps stands for them all.
-        if (bonus := self.reward_bonus(batches.next_observations, batches.continues)) is not None:
-            batches.returns.addcmul_(bonus, 1 - batches.discounts)
-        for batch in self.prepare(batches).split(count):
-            self.updates += 1
-            metrics = self.update(self.plan(), batch)
-            self.after_update()
-        self.team_actors.catch_up()
-        self.source.learned(metrics)
+    def step(self, batches: Sequence[Batch] = ()) -> None:
+        """An update on each batch, by default of one sample for many of those that are due."""
+        batches, in_background = batches or self._sample(), self._can_leave_running()
+        with self.engine.queueing(in_background):
+            for batch in batches:
+                self.updates += 1
+                metrics = self.update(self.plan(), batch)
+                self.after_update()
+        if in_background:
+            self.unsettled = True
+            self.engine.stream.start()
+        else:
+            self.team_actors.catch_up()
+            self.source.learned(metrics)
 
     def plan(self) -> Plan:
         """Critics move in every update. Actors and targets wait for their turns."""
@@ -132,6 +140,7 @@ class OffPolicy(Algorithm):
         if self.updates[0] in DELAY_MEASURED_AT and isinstance(self.settings.n_step, str):
             self.returns.measure_delay()
         if self.updates[0] % STANDARDIZE_EVERY == 0:
+            self.settle()
             self.standardize_actors()
             self.standardize_critics()
         if self.updates[0] % RESCALE_EVERY == 0:
@@ -231,6 +240,28 @@ class OffPolicy(Algorithm):
             noiseless = torch.tensor(self.noiseless_envs, device=self.device)[None, :, None]
         samples = self.draws != "nothing"
         return Exploration(noise, settings.epsilon, samples, steps, noiseless, is_lost)
+
+    def _sample(self) -> list[Batch]:
+        self.measure()
+        count = self._updates_at_once()
+        batches = self.source.sample(count * self.settings.batch_size, self.context.rng)
+        # The last of a return's steps stands for them all.
+        if (bonus := self.reward_bonus(batches.next_observations, batches.continues)) is not None:
+            batches.returns.addcmul_(bonus, 1 - batches.discounts)
+        return self.prepare(batches).split(count)
+
+    def _can_leave_running(self) -> bool:
+        """Whether nothing reads the weights or the metrics before `settle`."""
+        hooks = (
+            (type(x), name) for x in self.each_add_on for name in ("after_updates", "reward_bonus")
+        )
+        return (
+            self.context.plays_meanwhile
+            and not self.engine.subclassed
+            and type(self).update_round is OffPolicy.update_round
+            and not (self.source.one_at_a_time or getattr(self.settings, "infer_policies", False))
+            and all(getattr(kind, name) is getattr(AddOn, name) for kind, name in hooks)
+        )
 
     def _updates_at_once(self) -> int:
         if self.source.one_at_a_time or self.source.burn_in is not None:

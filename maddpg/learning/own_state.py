@@ -14,7 +14,7 @@ from maddpg.native.tracing import is_tracing
 
 # Our attributes that change between updates, and that none of our losses reads.
 CHANGING = {"updates", "returns", "scale", "scales", "replay", "source", "clock", "actor_lr_factor"}
-CHANGING |= {"latest", "logged", "nets", "target", "lagrange", "imagination"}
+CHANGING |= {"unsettled", "latest", "logged", "nets", "target", "lagrange", "imagination"}
 # These lead to what is looked at anyway, or to weights.
 LINKS = {"_logging", "_kept", "active_add_ons", "learner", "actors"}
 

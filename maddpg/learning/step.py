@@ -63,8 +63,11 @@ class Step:
     def apply(
         self, plan: Plan, state: State, rates: Tensor, batch: Any, noise: RandomGenerator
     ) -> tuple[State, Metrics]:
-        """The next state. What does not change comes back as the same tensor."""
-        weights, metrics = list(state.weights), Metrics()
+        """The next state. What does not change comes back as the same tensor.
+
+        A network that `idles` costs nothing in an update whose loss does not use it.
+        """
+        weights, metrics, idle = list(state.weights), Metrics(), set[int]()
         buffers = [
             x.clone() if own else x for x, own in zip(state.buffers, self._changes, strict=True)
         ]
@@ -72,14 +75,26 @@ class Step:
         for due in plan.phases:
             flats = [each.flat for each in weights]
             nets = Nets(self.live.bind(flats, buffers), self.fixed.bind(flats, buffers), target)
-            loss, found = plan.objective(nets, batch, noise, due)
-            metrics |= {name: value.detach() for name, value in found.items()}
+            loss, own_metrics = plan.objective(nets, batch, noise, due)
+            metrics |= {name: value.detach() for name, value in own_metrics.items()}
 
             moving = [index for index, each in enumerate(self.optimizers) if each.role in due]
             leaves = [leaf for index in moving for leaf in self.live.leaves[index]]
-            gradients = iter(torch.autograd.grad(loss, leaves, materialize_grads=True))
+            found = dict(
+                zip(leaves, torch.autograd.grad(loss, leaves, allow_unused=True), strict=True)
+            )
             for index in moving:
-                optimizer, old = self.optimizers[index], weights[index]
+                optimizer, old, own = (
+                    self.optimizers[index],
+                    weights[index],
+                    self.live.leaves[index],
+                )
+                if getattr(optimizer.network, "idles", False) and all(
+                    found[x] is None for x in own
+                ):
+                    idle.add(index)
+                    continue
+                gradients = (torch.zeros_like(x) if found[x] is None else found[x] for x in own)
                 new = optimizer.step(old, optimizer.network.join(gradients), rates[index])
                 # Losses can hold a role still with a metric, since they cannot branch on one.
                 if (rests := metrics.get(f"{optimizer.role}_rests")) is not None:
@@ -91,7 +106,8 @@ class Step:
         targets = state.targets
         if plan.tau:
             targets = [
-                old.lerp(new.flat, plan.tau) for old, new in zip(targets, weights, strict=True)
+                old if index in idle else old.lerp(new.flat, plan.tau)
+                for index, (old, new) in enumerate(zip(targets, weights, strict=True))
             ]
         return State(weights, targets, buffers), metrics
 

@@ -6,7 +6,7 @@ import threading
 from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -31,6 +31,7 @@ class Function:
         self.inputs = [x.clone(memory_format=torch.contiguous_format) for x in examples]
         steps, self.outputs = trace(lambda: function(*self.inputs), [*state, *self.inputs])
         self.program = Program(steps, kernels)
+        self.places = [(x.data_ptr(), x.nbytes) for x in (*self.inputs, *self.outputs.values())]
 
     def wait(self) -> None:
         """Until it is built."""
@@ -49,52 +50,59 @@ class Stream:
     def __init__(self) -> None:
         self._calls, self._programs = array("q"), set[Program]()
         self._tensors: list[Tensor] = []  # that the calls point to
-        self._running: Future | None = None
+        self._started: list[Future] = []
 
     def add(self, function: Function, inputs: Iterable[Tensor]) -> dict[str, Tensor]:
         copy, call, calls = function.addresses
         given = [x.contiguous() for x in inputs]
         results = {name: torch.empty_like(x) for name, x in function.outputs.items()}
-        for own, tensor in zip(function.inputs, given, strict=True):
-            self._calls.extend((copy, 3, own.data_ptr(), tensor.data_ptr(), own.nbytes))
+        for (address, size), tensor in zip(function.places, given, strict=False):
+            self._calls.extend((copy, 3, address, tensor.data_ptr(), size))
         self._calls.extend((call, 1, calls))
-        for own, tensor in zip(function.outputs.values(), results.values(), strict=True):
-            self._calls.extend((copy, 3, tensor.data_ptr(), own.data_ptr(), own.nbytes))
+        outputs = function.places[len(function.inputs) :]
+        for (address, size), tensor in zip(outputs, results.values(), strict=True):
+            self._calls.extend((copy, 3, tensor.data_ptr(), address, size))
         self._tensors += [*given, *results.values()]
         self._programs.add(function.program)
         return results
 
     def start(self) -> None:
         """Run what is queued on another core, if there is one."""
-        if any(program.is_random for program in self._programs):
-            self.finish()  # it draws from the global generator, as the caller may be about to
-        elif self._calls and not self._running and _cores() > 1:
-            begun = threading.Event()
-            self._running = self._thread.submit(self._run, begun.set)
-            begun.wait()  # or the thread would wait milliseconds for Python's lock
+        # Dropout draws from the global generator, as the caller may be about to.
+        if _cores() == 1 or any(program.is_random for program in self._programs):
+            self.finish()
+        elif self._calls:
+            is_idle, begun = all(each.done() for each in self._started), threading.Event()
+            self._started.append(self._thread.submit(self._job(), begun.set))
+            if is_idle:  # or the thread could wait milliseconds for Python's lock
+                begun.wait()
 
     def finish(self) -> None:
-        if not self._calls:
-            return
-        if self._running:
-            self._running.result()
-        else:
-            self._run()
-        programs, self._running = self._programs, None
-        self._calls, self._programs, self._tensors = array("q"), set(), []
-        for program in programs:
-            if program.failure:
-                raise program.failure
+        while self._started:
+            self._started.pop(0).result()
+        if self._calls:
+            self._job()(lambda: None)
 
-    def _run(self, on_start: Callable[[], None] = lambda: None) -> None:
-        run = next(iter(self._programs)).runtime.loaded.run
-        self._calls.append(0)
-        on_start()
-        run(ctypes.c_void_p(self._calls.buffer_info()[0]))
+    def _job(self) -> Callable[[Callable[[], None]], None]:
+        """It takes what is queued, and keeps that alive until it has run."""
+        job = partial(_run, self._calls, self._programs, self._tensors)
+        self._calls, self._programs, self._tensors = array("q"), set(), []
+        return job
 
     @cached_property
     def _thread(self) -> ThreadPoolExecutor:
         return ThreadPoolExecutor(1, "update", torch.init_num_threads)
+
+
+def _run(calls: array, programs: set[Program], _: list[Tensor], begin: Callable[[], None]) -> None:
+    run = next(iter(programs)).runtime.loaded.run
+    calls.append(0)
+    begin()
+    run(ctypes.c_void_p(calls.buffer_info()[0]))
+    for program in programs:
+        if failure := program.failure:
+            program.failure = None
+            raise failure
 
 
 def _cores() -> int:

@@ -9,6 +9,7 @@ import numpy as np
 import psutil
 import torch
 
+from maddpg.acting.exploration import Explorer, OnPolicy
 from maddpg.acting.policy import Policy
 from maddpg.acting.policy_mapping import Player
 from maddpg.core.code import names_table
@@ -55,6 +56,8 @@ class Assembly:
 
     def step(self) -> np.ndarray:
         """One step in every environment. Gives the (episodes, agents) returns of those ended."""
+        if not self.collector.chosen[0]:
+            self.settle()
         trajectory, finished = self.collector.collect()
         for transition in trajectory:
             self.context.moments.observe(transition.observation)
@@ -67,12 +70,26 @@ class Assembly:
                     algorithm.observe(trajectory)
         return finished
 
-    def learn(self) -> None:
-        for algorithm in self.algorithms.values():
+    def learn(self, plays_on: bool = True) -> None:
+        """If the run `plays_on`, the updates may still be running when this returns."""
+        context, algorithms = self.context, self.algorithms.values()
+        # A script could fail between a round's sample and its updates, where no resume can begin.
+        scripted = self.collector.rule or not all(x.predictable for x in context.behaviours)
+        overlaps = plays_on and not scripted and all(each.overlaps for each in algorithms)
+        if overlaps:
+            self.collector.start_episodes()
+        context.before_updates = self.collector.choose if overlaps else lambda: None
+        context.plays_meanwhile = overlaps and not self.rivals  # who would read its actors
+        for algorithm in algorithms:
             with _blame(algorithm, "The update"):
                 algorithm.learn()
         for behaviour in self.context.behaviours:
             behaviour.catch_up(self.context.progress)
+
+    def settle(self) -> None:
+        for algorithm in self.algorithms.values():
+            with _blame(algorithm, "The update"):
+                algorithm.settle()
 
     def after_validation(self, scores: np.ndarray, costs: dict[str, float]) -> None:
         if self.pretraining:
@@ -83,6 +100,7 @@ class Assembly:
 
     def ask(self, method: str) -> dict[str, Any]:
         """What this method of each team's algorithm gives, with that of its add-ons."""
+        self.settle()
         answers = {}
         for team, algorithm in self.algorithms.items():
             with _blame(algorithm, f"{method}()"):
@@ -180,7 +198,10 @@ def assemble(
             algorithms[team] = plan.algorithm(plan.settings, players.members[team], context)
         if config.init is not None and saved is None and not expert:
             take_over(config, algorithms[team])
-        context.behaviours += algorithms[team].behaviours()
+        for behaviour in algorithms[team].behaviours():
+            context.behaviours.append(behaviour)
+            if isinstance(behaviour, Explorer | OnPolicy):
+                behaviour.play.is_compiled = algorithms[team].engine.compiles_play
     context.behaviours += players.behaviours(algorithms, context)
 
     rule = expert.rule if expert else None

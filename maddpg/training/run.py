@@ -98,6 +98,7 @@ class Run:
 
         Inside, the global generators, which a user's code may use, are seeded for this step.
         """
+        self.parts.settle()
         context = self.parts.context
         seed = derive(self.config.seed, Stream.GLOBAL, 1 + self.progress.steps)
         with ExitStack() as after:
