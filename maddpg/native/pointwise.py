@@ -29,6 +29,7 @@ TEMPLATES = {
     "log": "log_({0})",
     "log1p": "log1p_({0})",
     "tanh": "tanh_({0})",
+    "atanh": "(log1p_({0}) - log1p_(-{0})) / 2",
     "tanh_backward": "{0} * (1 - {1} * {1})",
     "sigmoid": "sigmoid_({0})",
     "sigmoid_backward": "{0} * {1} * (1 - {1})",

@@ -70,12 +70,12 @@ class Assembly:
                     algorithm.observe(trajectory)
         return finished
 
-    def learn(self, plays_on: bool = True) -> None:
-        """If the run `plays_on`, the updates may still be running when this returns."""
+    def learn(self, overlap: bool = True) -> None:
+        """With `overlap`, the updates may still be running when this returns."""
         context, algorithms = self.context, self.algorithms.values()
         # A script could fail between a round's sample and its updates, where no resume can begin.
         scripted = self.collector.rule or not all(x.predictable for x in context.behaviours)
-        overlaps = plays_on and not scripted and all(each.overlaps for each in algorithms)
+        overlaps = overlap and not scripted and all(each.overlaps for each in algorithms)
         if overlaps:
             self.collector.start_episodes()
         context.before_updates = self.collector.choose if overlaps else lambda: None

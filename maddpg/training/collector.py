@@ -50,7 +50,7 @@ class Collector:
         self.lengths, self.history = log.lengths, log.history
         ensembles = "member_draws" in context.replay.tables
         self.member_draws = np.zeros((num_envs, agents), np.int32) if ensembles else None
-        # Actions that were chosen for a step that then failed are played when the run resumes.
+        # Actions that were chosen before a save are played when the run resumes.
         blank = np.zeros((num_envs, layout.width("actions")), np.float32)
         self.actions = like(blank, example.features)
         self.played = self.actions * np.nan  # those in the environment's units
@@ -122,15 +122,10 @@ class Collector:
         return arrays | {"progress": self.progress, "current": vars(self.current)}
 
     def _step(self) -> tuple[Transition, np.ndarray]:
-        progress = self.progress
-        if not progress.steps:
-            self.strict[0] = True
-        if len(idle := self.current.over.nonzero()[0]):
-            self._start_episodes(idle)
-        current = self.current
+        self.start_episodes()
+        current, progress = self.current, self.progress
         expert_actions = self.rule.expert_actions(on_host(current)) if self.rule else None
-        if not self.chosen[0]:
-            self._choose(expert_actions)
+        self.choose(expert_actions)
         when = f"at step {progress.steps + 1}"
         with blame_env(f"in step() {when}"):
             step = self._simulator.step(clone(self.played))
@@ -157,7 +152,17 @@ class Collector:
         progress.steps += self.env.num_envs
         return transition, self.log.returns.take(ended, 0)
 
-    def _choose(self, expert_actions: np.ndarray | None) -> None:
+    def start_episodes(self) -> None:
+        """In the environments whose episodes are over."""
+        if not self.progress.steps:
+            self.strict[0] = True
+        if len(idle := self.current.over.nonzero()[0]):
+            self._start_episodes(idle)
+
+    def choose(self, expert_actions: np.ndarray | None = None) -> None:
+        """The actions of the next step, unless those are chosen already."""
+        if self.chosen[0]:
+            return
         actions = self.joint_behaviour.act(self.current, self.member_draws)
         if self.demonstration and expert_actions is not None:
             actions = to_numpy(actions)

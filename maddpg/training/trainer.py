@@ -65,9 +65,9 @@ class Trainer(Run):
     def _loop(self) -> None:
         """Each stage catches up with the step count, so the loop can resume from any stage."""
         while True:
-            done = self._advance_schedules() or self.monitor.is_solved or self.only_scores
-            self.parts.learn(plays_on=not done)
-            done = self._report(done)
+            is_spent = self._advance_schedules()
+            self.parts.learn(overlap=not self.only_scores)
+            done = self._report(is_spent or self.monitor.is_solved or self.only_scores)
             self.saver.snapshot_if_due()
             if done:
                 break

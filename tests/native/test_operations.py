@@ -91,7 +91,7 @@ def test_values_and_gradients_are_torchs(cases):
 def test_curves_are_accurate_everywhere_and_keep_what_is_not_finite():
     sizes = torch.logspace(-30, math.log10(80), 4001)
     x = torch.cat([sizes, -sizes, torch.tensor([0, 1e30, -1e30, math.inf, -math.inf, math.nan])])
-    names = "exp", "log", "log1p", "tanh", "sigmoid", "relu", "rsqrt", "nan_to_num"
+    names = "exp", "log", "log1p", "tanh", "atanh", "sigmoid", "relu", "rsqrt", "nan_to_num"
     results = compiled(lambda x: {name: getattr(x, name)() for name in names}, x)(x)
     expected = {name: getattr(x.double(), name)().float() for name in names}
     expected["nan_to_num"] = x.nan_to_num()
