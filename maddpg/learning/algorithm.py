@@ -54,7 +54,7 @@ class Algorithm(ABC):
     add_ons: tuple[type[AddOn], ...] = (SelfPlay, Limits, Imitation, Curiosity)
 
     overlaps = False  # its agents' next actions are chosen before a round of updates
-    unsettled = False  # updates may still be running
+    unsettled: Metrics | None = None  # the `latest` of updates that may still be running
 
     Settings: Any = keys.Settings
     Source: Any  # the `BatchSource` that feeds it
@@ -133,11 +133,11 @@ class Algorithm(ABC):
 
     def settle(self) -> None:
         """Wait for the updates that `learn` left running, before anything reads their results."""
-        if self.unsettled:
-            self.unsettled = False
-            self.engine.stream.finish()
+        if metrics := self.unsettled:
+            self.unsettled = None
+            self.engine.stream.wait()
             self.team_actors.catch_up()
-            self.check_finite()
+            self.check_finite(metrics)
 
     def first_update(self) -> tuple[str, int]:
         """The keys that keep it from coming within the run, and its step."""
@@ -330,8 +330,9 @@ class Algorithm(ABC):
     def is_finite(self) -> bool:
         return all(each.network.flat.isfinite().all() for each in self.optimizers.values())
 
-    def check_finite(self) -> None:
-        if not (finite := np.isfinite(torch.stack([*self.latest.values()]).cpu().numpy())).all():
+    def check_finite(self, latest: Metrics | None = None) -> None:
+        metrics = torch.stack([*(latest or self.latest).values()])
+        if not (finite := np.isfinite(metrics.cpu().numpy())).all():
             kind, row = np.argwhere(~finite)[0]
             fixed = getattr(self.settings, "reward_scale", "auto") != "auto"
             raise NotFiniteError(

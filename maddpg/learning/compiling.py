@@ -86,9 +86,9 @@ class Engine:
         return self.has_switched and self.step.rates.is_cpu and not self.own_code
 
     @contextmanager
-    def queueing(self, wanted: bool) -> Iterator[None]:
-        """Compiled updates inside may be left in the `stream`, with their metrics still to come."""
-        self._is_queueing = wanted
+    def queueing(self) -> Iterator[None]:
+        """Compiled updates inside are left in the `stream`, with their metrics still to come."""
+        self._is_queueing = True
         try:
             yield
         finally:
@@ -103,7 +103,7 @@ class Engine:
         tensors: dict[Tensor, int] = {}
         key = plan, _swap(batch, lambda x: (tensors.setdefault(x, len(tensors)), x.shape, x.dtype))
         if key not in self._kernels:
-            self.stream.finish()
+            self.stream.wait()
             try:
                 self._kernels[key] = self._compile(plan, batch)
             except Exception as error:
@@ -132,7 +132,7 @@ class Engine:
         step, noise = self.step, self._rehearse(plan, batch)
         given = step.state, step.rates, batch, noise.tensors
         places = dict[Tensor, int]()
-        _swap(given[:2], lambda x: places.setdefault(x, len(places)))
+        _swap(step.state, lambda x: places.setdefault(x, len(places)))
         live = [tensor.detach() for tensor in places]
         _swap(given, lambda x: places.setdefault(x, len(places)))
         examples = [*places][len(live) :]
@@ -147,14 +147,14 @@ class Engine:
                 if self.on_gpu:
                     self.context.announce("Compiling the update. The first time takes a minute.")
                     compiled = compile_for_gpu(flat, live, examples)
-                    return lambda tensors: compiled(*tensors, *noise.again())
+                    return lambda tensors: compiled(step.rates, *tensors, *noise.again())
                 function = Function(partial(flat, *live), examples, live, self._built)
         finally:
             torch._foreach_copy_(live, before)
 
         def kernel(tensors: list[Tensor]) -> Metrics:
             function.wait()  # if that fails, no noise has been drawn
-            return self.stream.add(function, [*tensors, *noise.again()])
+            return self.stream.add(function, [step.rates.clone(), *tensors, *noise.again()])
 
         return kernel
 

@@ -39,8 +39,8 @@ class Context:
     entities: Blocks = field(default_factory=dict)
     behaviours: list[Behaviour] = field(default_factory=list)  # of every team
     announce: Callable[[str], None] = lambda message: None  # one line for the user
-    before_updates: Callable[[], None] = lambda: None  # of a round, once its batch is sampled
-    plays_meanwhile: bool = False  # the round may run on while the simulator steps
+    before_updates: Callable[[], None] = lambda: None  # it may read the weights
+    plays_meanwhile: bool = False  # updates may run on while the simulator steps
 
 
 class AgentGroups(NamedTuple):

@@ -62,35 +62,31 @@ class OffPolicy(Algorithm):
         self.learn()
 
     def update_round(self) -> None:
-        """All the updates that are due. The round before may run on until its batch is sampled."""
+        """All the updates that are due."""
         context, due = self.context, self.clock.due()
         self.engine.decide(self.clock.expected(context.train.steps) + context.pretraining_updates)
-        self.returns.watch_lengths()
-        self.source.forget()
-        batches = self._sample()
-        self.settle()
-        context.before_updates()
         # Actors that come from `init` have a rise of their own.
         risen = np.inf if context.warm_start else self.updates[0]
         self.set_rates(self.clock.actor_lr_factor(risen))
-        self.step(batches)
+        self.returns.watch_lengths()
+        self.source.forget()
         while self.updates[0] < due:
             self.step()
         for add_on in self.each_add_on:
             add_on.after_updates()
 
-    def step(self, batches: Sequence[Batch] = ()) -> None:
-        """An update on each batch, by default of one sample for many of those that are due."""
-        batches, in_background = batches or self._sample(), self._can_leave_running()
-        with self.engine.queueing(in_background):
-            for batch in batches:
-                self.updates += 1
-                metrics = self.update(self.plan(), batch)
-                self.after_update()
-        if in_background:
-            self.unsettled = True
+    def step(self) -> None:
+        """Sample once, for one update or for many of those that are due, and make them."""
+        batches = self._sample()
+        if self._can_leave_running():  # those before may be running still, so these are queued
+            with self.engine.queueing():
+                self._update_on(batches)
+            self._before_updates()
+            self.unsettled = dict(self.latest)
             self.engine.stream.start()
         else:
+            self._before_updates()
+            metrics = self._update_on(batches)
             self.team_actors.catch_up()
             self.source.learned(metrics)
 
@@ -139,15 +135,15 @@ class OffPolicy(Algorithm):
         """Now and then, bring the units of inputs and of values up to date."""
         if self.updates[0] in DELAY_MEASURED_AT and isinstance(self.settings.n_step, str):
             self.returns.measure_delay()
-        if self.updates[0] % STANDARDIZE_EVERY == 0:
-            self.settle()
-            self.standardize_actors()
-            self.standardize_critics()
         if self.updates[0] % RESCALE_EVERY == 0:
             self.returns.measure_rewards()
             if self.settings.reward_scale == "auto" or len(self.scales) > 1:
                 latest = self.source.remembered()
                 self.measure_returns(self.replay.uniform(RESCALE_SAMPLES, self.context.rng, latest))
+        if self.updates[0] % STANDARDIZE_EVERY == 0:
+            self.settle()
+            self.standardize_actors()
+            self.standardize_critics()
 
     def standardize_actors(self) -> None:
         self.team_actors.standardize(self.context)
@@ -250,6 +246,17 @@ class OffPolicy(Algorithm):
             batches.returns.addcmul_(bonus, 1 - batches.discounts)
         return self.prepare(batches).split(count)
 
+    def _before_updates(self) -> None:
+        self.settle()
+        self.context.before_updates()
+
+    def _update_on(self, batches: Sequence[Batch]) -> Metrics:
+        for batch in batches:
+            self.updates += 1
+            metrics = self.update(self.plan(), batch)
+            self.after_update()
+        return metrics
+
     def _can_leave_running(self) -> bool:
         """Whether nothing reads the weights or the metrics before `settle`."""
         hooks = (
@@ -257,7 +264,8 @@ class OffPolicy(Algorithm):
         )
         return (
             self.context.plays_meanwhile
-            and not self.engine.subclassed
+            and self.engine.has_switched
+            and not (self.engine.subclassed or self.engine.on_gpu)
             and type(self).update_round is OffPolicy.update_round
             and not (self.source.one_at_a_time or getattr(self.settings, "infer_policies", False))
             and all(getattr(kind, name) is getattr(AddOn, name) for kind, name in hooks)

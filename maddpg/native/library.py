@@ -22,7 +22,7 @@ if platform.machine().lower() in ("x86_64", "amd64"):
 
 
 class BuildError(Exception):
-    """The C compiler has failed."""
+    """No sound code could be made."""
 
 
 def compiler() -> str:

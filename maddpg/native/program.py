@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves
 from maddpg.native.codegen import Kernel, kernel
 from maddpg.native.fusion import fuse
 from maddpg.native.graph import Buffer, Loop, Product, Scalar, Step, TorchCall, View
-from maddpg.native.library import HERE, Library, runtime
+from maddpg.native.library import HERE, BuildError, Library, runtime
 
 ALIGNMENT = 64
 PARALLEL = 2**23  # multiplications, from which threads repay their start
@@ -94,6 +94,9 @@ class Program:
     def _place(self, view: View) -> tuple[torch.UntypedStorage, int]:
         """Its storage, and the byte at which it begins there."""
         start = view.offset * view.dtype.itemsize
+        reach = sum(stride * (n - 1) for stride, n in zip(view.strides, view.shape, strict=True))
+        if view.count and start + (reach + 1) * view.dtype.itemsize > view.buffer.size:
+            raise BuildError("a step would reach outside its tensor")  # which C would not notice
         if view.buffer.storage is not None:
             return view.buffer.storage, start
         return self._memory.untyped_storage(), self._offsets[view.buffer] + start

@@ -50,7 +50,7 @@ class Stream:
     def __init__(self) -> None:
         self._calls, self._programs = array("q"), set[Program]()
         self._tensors: list[Tensor] = []  # that the calls point to
-        self._started: list[Future] = []
+        self._running: Future | None = None
 
     def add(self, function: Function, inputs: Iterable[Tensor]) -> dict[str, Tensor]:
         copy, call, calls = function.addresses
@@ -72,14 +72,19 @@ class Stream:
         if _cores() == 1 or any(program.is_random for program in self._programs):
             self.finish()
         elif self._calls:
-            is_idle, begun = all(each.done() for each in self._started), threading.Event()
-            self._started.append(self._thread.submit(self._job(), begun.set))
-            if is_idle:  # or the thread could wait milliseconds for Python's lock
-                begun.wait()
+            self.wait()
+            begun = threading.Event()
+            self._running = self._thread.submit(self._job(), begun.set)
+            begun.wait()  # or the thread could wait milliseconds for Python's lock
+
+    def wait(self) -> None:
+        """For what was started."""
+        if running := self._running:
+            self._running = None
+            running.result()
 
     def finish(self) -> None:
-        while self._started:
-            self._started.pop(0).result()
+        self.wait()
         if self._calls:
             self._job()(lambda: None)
 

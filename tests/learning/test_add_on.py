@@ -67,7 +67,10 @@ def learned(add_on, compiled=False):
 
 @pytest.mark.parametrize(
     ("base", "keys"),
-    [(Maddpg, {"agent.policy_delay": 1, "agent.critic_lr": 0.01}), (Mappo, {"agent.rollout_steps": 32})],
+    [
+        (Maddpg, {"agent.policy_delay": 1, "agent.critic_lr": 0.01}),
+        (Mappo, {"agent.rollout_steps": 32}),
+    ],
 )
 def test_it_changes_what_is_learned_and_resumes(base, keys):
     own = {"agent.algorithm": extended(base, Calm)}

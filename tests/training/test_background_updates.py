@@ -51,7 +51,6 @@ def test_actions_lag_by_one_round_only_with_overlap(overlap):
     quiet = {"agent.noise.start": 0.0, "agent.noise.end": 0.0, "agent.random_warmup": False}
     fast = {"agent.normalize_observations": False, "agent.actor_lr": 0.1, "agent.overlap": overlap}
     parts = build("pendulum", QUICK | quiet | fast | {"agent.patient_actors": False}, steps=70)
-    (explorer,) = parts.context.behaviours
     parts.collector.start_episodes()
 
     def greedy():
