@@ -53,7 +53,6 @@ class Algorithm(ABC):
     actor_loss_scale = 1.0  # the size of its actors' loss, beside one in the critic's units
     add_ons: tuple[type[AddOn], ...] = (SelfPlay, Limits, Imitation, Curiosity)
 
-    overlaps = False  # its agents' next actions are chosen before a round of updates
     unsettled: Metrics | None = None  # the `latest` of updates that may still be running
 
     Settings: Any = keys.Settings

@@ -47,7 +47,7 @@ class Engine:
         if self.wanted is True and (missing := missing_compiler()):
             self._give_up(missing)
 
-    def decide(self, updates: float, graphs: int = 1) -> None:
+    def decide(self, updates: float) -> None:
         """Before the first of about so many `updates`."""
         train, progress, device = self.context.train, self.context.progress, self.context.device
         if self.wanted != "auto" or self.first[0] != UNDECIDED:

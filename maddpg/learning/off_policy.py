@@ -47,10 +47,6 @@ class OffPolicy(Algorithm):
         self.clock = Clock(settings, context.progress)
         super().__init__(settings, names, context)
 
-    @property
-    def overlaps(self) -> bool:
-        return self.settings.overlap
-
     def learn(self) -> None:
         if self.clock.due() > self.updates[0]:
             self.update_round()

@@ -69,7 +69,7 @@ class _Fusion:
             return view
         inputs = set(views_in(source.value))
         is_free = not inputs or isinstance(source.value, View)
-        once = self.readers[view.buffer] == 1 and view.count <= source.out.count
+        once = self.readers[view.buffer] == 1 and view.numel <= source.out.numel
         # A loop that writes by an index is not vectorised.
         pays = once and len(inputs) <= MOST_READS and not isinstance(reader.out, Indexed)  # type: ignore[union-attr]
         if not (is_free or pays) or not source.out.is_whole or source.out.dtype != view.dtype:

@@ -47,7 +47,7 @@ class View(NamedTuple):
         return View.of(tensor, Buffer(storage.nbytes(), storage))
 
     @property
-    def count(self) -> int:
+    def numel(self) -> int:
         return math.prod(self.shape)
 
     @property

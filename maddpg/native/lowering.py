@@ -44,7 +44,7 @@ def lower(func: Any, outs: list, arguments: list, reads: list[View]) -> list[Ste
             steps = [*RULES.get(f"{name}.{func._overloadname}", RULES[name])(*outs, *arguments)]
     except (KeyError, NotImplementedError):
         return None
-    return [step for step in steps if step.writes[0].count]
+    return [step for step in steps if step.writes[0].numel]
 
 
 def _store(out: View | Indexed, value: Expression, combine: str = "") -> Loop:
@@ -84,8 +84,8 @@ def _reduction(combine: str, out: View, x: View, axes: Any = None, *_: Any) -> S
 
 
 def _mean(out: View, x: View, axes: Any = None, *_: Any) -> Steps:
-    yield from _reduce(out, formula("{0} * {1}", x, out.count / max(x.count, 1)), x, axes)
-    _need(x.count)
+    yield from _reduce(out, formula("{0} * {1}", x, out.numel / max(x.numel, 1)), x, axes)
+    _need(x.numel)
 
 
 def _norm(out: View, x: View, order: float, axes: Any, *_: Any) -> Steps:
@@ -178,7 +178,7 @@ def _affine(out: View, bias: View, left: View, right: View, beta: float, alpha: 
 
 def _cat(out: View, parts: list[View], axis: int) -> Steps:
     start = 0
-    for part in (part for part in parts if part.count):
+    for part in (part for part in parts if part.numel):
         yield _store(out.through(Tensor.narrow, axis, start, part.shape[axis]), part)
         start += part.shape[axis]
 
@@ -208,7 +208,7 @@ def _along(index: View, axis: int, like: View) -> View:
 
 
 def _at(x: View, axis: int, index: View, shape: Sequence[int]) -> Indexed:
-    _need(x.shape and x.count)
+    _need(x.shape and x.numel)
     strides = [0 if own == axis % len(x.shape) else each for own, each in enumerate(x.strides)]
     start = x._replace(shape=tuple(shape), strides=tuple(strides))
     return Indexed(start, index, x.strides[axis], x.shape[axis])
@@ -260,7 +260,7 @@ def _index(out: View, x: View, indices: list[View | None]) -> Steps:
 
 def _index_put(out: View, x: View, indices: list, new: View, adds: bool, *_: Any) -> Steps:
     axis, index = _one_index(indices)
-    shape = (*x.shape[:axis], index.count, *x.shape[axis + 1 :])
+    shape = (*x.shape[:axis], index.numel, *x.shape[axis + 1 :])
     _need(len(new.shape) <= len(shape))
     index = _along(index, axis, x).expand(shape)
     yield from _scatter(SUM * adds, out, x, axis, index, new.expand(shape))

@@ -68,7 +68,7 @@ class Program:
     def _product(self, step: Product) -> list[int]:
         views = step.out, step.left, step.right
         sizes = *step.left.shape, step.out.shape[2]
-        threads = self.threads if step.left.count * sizes[-1] >= PARALLEL else 1
+        threads = self.threads if step.left.numel * sizes[-1] >= PARALLEL else 1
         return [
             *(x for view in views for x in (self._address(view), *view.strides)),
             *sizes,
@@ -95,7 +95,7 @@ class Program:
         """Its storage, and the byte at which it begins there."""
         start = view.offset * view.dtype.itemsize
         reach = sum(stride * (n - 1) for stride, n in zip(view.strides, view.shape, strict=True))
-        if view.count and start + (reach + 1) * view.dtype.itemsize > view.buffer.size:
+        if view.numel and start + (reach + 1) * view.dtype.itemsize > view.buffer.size:
             raise BuildError("a step would reach outside its tensor")  # which C would not notice
         if view.buffer.storage is not None:
             return view.buffer.storage, start

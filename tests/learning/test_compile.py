@@ -52,9 +52,8 @@ def assert_both_learn_alike(env, agent, overrides):
             parts.learn()
         assert bool(learner.engine._kernels) == wanted
         state = learner.engine.step.state
-        assert not any(
-            each.flat.equal(old) for each, old in zip(state.weights, before, strict=True)
-        )
+        pairs = zip(learner.engine.step.optimizers, before, strict=True)
+        assert all(hasattr(x.network, "idles") or not x.weights.flat.equal(y) for x, y in pairs)
         means = [each.mean for each in state.weights]
         states.append((means, state.targets, state.buffers, learner.latest))
     # Adam magnifies the rounding of a gradient that is nearly 0, and targets follow the weights.
@@ -64,6 +63,18 @@ def assert_both_learn_alike(env, agent, overrides):
 @pytest.mark.parametrize("case", CASES)
 def test_eager_and_compiled_updates_agree(case):
     assert_both_learn_alike(*CASES[case])
+
+
+def test_the_trace_for_a_gpu_is_the_same_update(monkeypatch):
+    init = compiling.Engine.__init__
+
+    def as_on_a_gpu(self, *arguments):
+        init(self, *arguments)
+        self.on_gpu = True
+
+    monkeypatch.setattr(compiling.Engine, "__init__", as_on_a_gpu)
+    monkeypatch.setattr(torch, "compile", lambda function, **_: function)
+    assert_both_learn_alike(probes.Unlike, "maddpg", {})
 
 
 def train(steps=200, overrides=None, **arguments):

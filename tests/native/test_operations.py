@@ -168,7 +168,7 @@ def test_a_chain_is_one_loop_that_writes_the_state_in_place():
         return {"total": new.sum()}
 
     steps = compiled(function, x, state=[mean]).steps
-    assert [step.combine for step in steps if step.writes[0].count == 100] == ["", "+"]
+    assert [step.combine for step in steps if step.writes[0].numel == 100] == ["", "+"]
     assert all(isinstance(step, Loop) for step in steps)
 
 
