@@ -31,6 +31,7 @@ CASES = {
     "qmix": (probes.MaskInInfo, "qmix", {"agent.priority.enabled": True, "agent.ensemble": 2}),
     "pixels": (probes.Pixels, "dqn", {"agent.optimizer": "rmsprop"}),
     "entities": ("mpe/spread", "maddpg", {"agent.nearest": 2, "env.num_envs": 8}),
+    "queued": ("pendulum", "maddpg", {"agent.overlap": True}),
     "inferred": (probes.Probe, "maddpg", {"agent.infer_policies": True}),
     "own networks": (Crowd, "maddpg", OWN),
     "shared own networks": (Crowd, "maddpg", OWN | {"agent.share_parameters": True}),
@@ -41,7 +42,8 @@ CASES = {
 
 
 def assert_both_learn_alike(env, agent, overrides):
-    settings = {"agent.rollout_steps": 32} if agent == "mappo" else QUICK
+    # Updates that are queued draw their noise before the actors do, and eager ones after.
+    settings = {"agent.rollout_steps": 32} if agent == "mappo" else QUICK | {"agent.overlap": False}
     states = []
     for wanted in (False, True):
         parts = build(env, settings | overrides | {"train.compile": wanted}, agent)
@@ -50,10 +52,12 @@ def assert_both_learn_alike(env, agent, overrides):
         while learner.updates[0] < 6:
             parts.step()
             parts.learn()
+        parts.settle()
         assert bool(learner.engine._kernels) == wanted
         state = learner.engine.step.state
         pairs = zip(learner.engine.step.optimizers, before, strict=True)
-        assert all(hasattr(x.network, "idles") or not x.weights.flat.equal(y) for x, y in pairs)
+        still = [x.network for x, old in pairs if x.weights.flat.equal(old)]
+        assert not [network for network in still if not hasattr(network, "idles")]
         means = [each.mean for each in state.weights]
         states.append((means, state.targets, state.buffers, learner.latest))
     # Adam magnifies the rounding of a gradient that is nearly 0, and targets follow the weights.
@@ -74,7 +78,7 @@ def test_the_trace_for_a_gpu_is_the_same_update(monkeypatch):
 
     monkeypatch.setattr(compiling.Engine, "__init__", as_on_a_gpu)
     monkeypatch.setattr(torch, "compile", lambda function, **_: function)
-    assert_both_learn_alike(probes.Unlike, "maddpg", {})
+    assert_both_learn_alike(probes.MaskInInfo, "maddpg", {})
 
 
 def train(steps=200, overrides=None, **arguments):
