@@ -3,15 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
-import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from maddpg.benchmark.config import BenchmarkConfig
 from maddpg.benchmark.plain import PlainMaddpg, plain_mlp
-from maddpg.benchmark.timing import Row, compare, median_seconds, milliseconds, peers, spread
+from maddpg.benchmark.timing import Row, compare, milliseconds, peers, spread
 from maddpg.core.checks import flatten
 from maddpg.learning.off_policy import OffPolicy
-from maddpg.networks.linear import linear
 
 TEAM_SIZES = (6, 12, 24, 48)
 
@@ -38,8 +36,7 @@ def update(config: BenchmarkConfig) -> list[Row]:
     rows = compare("update by", "ms", contenders, config)
     with FlopCounterMode(display=False) as counter:
         eager.step()
-    peak, flops = _matmul_peak(eager.device), counter.get_total_flops() / rows[0]["ms"] * 1e3
-    rows[0] |= {"peak GFLOP/s": peak / 1e9, "share of peak": flops / peak}
+    rows[0]["GFLOP/s"] = counter.get_total_flops() / rows[0]["ms"] / 1e6
     return rows
 
 
@@ -83,11 +80,3 @@ def _learner(config: BenchmarkConfig, overrides: dict, **options: Any) -> OffPol
 def _compare(title: str, learners: dict[Any, OffPolicy], config: BenchmarkConfig) -> list[Row]:
     contenders = {str(name): milliseconds(each.step, config) for name, each in learners.items()}
     return compare(title, "ms", contenders, config)
-
-
-def _matmul_peak(device: torch.device) -> float:
-    """fp32 FLOP/s of one large product, by the faster of our kernel and torch's."""
-    side = 8192 if device.type == "cuda" else 1024
-    x = torch.randn(1, side, side, device=device)
-    kernels = (lambda: x @ x, lambda: linear(x, x, x[:, :1]))
-    return 2 * side**3 / min(median_seconds(kernel, 0.2) for kernel in kernels)

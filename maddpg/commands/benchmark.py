@@ -10,7 +10,7 @@ Examples
   maddpg benchmark what=[vmas,tennis] released=../older-checkout
 
 Measures (what=NAME, or a list)
-  update     one update, beside a plain per-agent MADDPG and the peers; share of the matmul peak
+  update     one update, beside a plain per-agent MADDPG and the peers
   loop       steps/s on the paper's schedule, beside the peers
   collect    steps/s of collection, beside bare mpe2
   workers    two worker processes against one
