@@ -32,10 +32,10 @@ An algorithm's name stands for its presets too: `maddpg` for `ddpg`, `matd3` and
 AUTOMATIC = """# Automatic choices
 
 `python docs/list_keys.py` writes this page from the table in `maddpg/core/automatic.py`. A rule sets only keys that you and your presets left alone, and a later row wins.
-A key that you set changes no other, except as these tables say. The clock and the task's name decide nothing.
+A key that you set changes no other, except as these tables and [Configuration](configuration.md#keys-that-others-define) say. The clock and the task's name decide nothing.
 
 The *budget* is `train.steps`, or `train.max_seconds` at 3,300 steps a second if that is less. Steps count as *expensive* if episodes take 90 steps or more, and the budget is under 20,000 steps or 20 episodes.
-Episodes *vary in length* once more than two of them, and about one in twenty, differ from the rest.
+An effect gives the score with the rule and then without it, on one seed unless it says otherwise.
 """  # noqa: E501
 SHORTHANDS = {"the budget": BUDGET, "the teams": TEAMS}
 BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
@@ -148,20 +148,14 @@ def rule_row(rule: Rule) -> list[str]:
         for key in rule.follows
     }
     sets = "<br>".join(f"`{key}`: {text}" for key, text in values.items())
-    return [rule.name, rule.when, sets, rule.why, ", ".join(follows)]
+    return [rule.name, rule.when, sets, rule.why, rule.effect, ", ".join(follows)]
 
 
 def automatic_page() -> str:
-    columns = ["Chosen for", "When", "Sets", "Why", "Depends on"]
-    parts = {
-        "Before a run": ((Stage.SETTINGS, Stage.PROBE, Stage.SPACES), slice(0, 5)),
-        "Keys that others define": ((Stage.DEFINITION,), slice(1, 5)),
-        "During a run": ((Stage.TRAINING,), slice(1, 4)),
-    }
-    tables = (
-        table(title, columns[shown], [rule_row(r)[shown] for r in RULES if r.stage in stages])
-        for title, (stages, shown) in parts.items()
-    )
+    columns = ["Chosen for", "When", "Sets", "Why", "Effect", "Depends on"]
+    before = [rule_row(rule) for rule in RULES if rule.stage < Stage.TRAINING]
+    during = [rule_row(rule)[:-1] for rule in RULES if rule.stage == Stage.TRAINING]
+    tables = table("Before a run", columns, before), table("During a run", columns[:-1], during)
     return "\n".join([AUTOMATIC, *tables])
 
 

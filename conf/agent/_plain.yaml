@@ -11,7 +11,6 @@ agent:
   twin_critics: false
   policy_delay: 1
   choice_entropy: null
-  critic_lr: 2.0e-3
   tau: 0.05
   target_actor: true
   lr_scale: {end: 1.0}
@@ -30,5 +29,5 @@ agent:
   share_parameters: false
   agent_id: false
   random_warmup: false
-  noise: {unit: steps}
+  noise: {start: 0.3, unit: steps}
   epsilon: {start: 0.0, end: 0.0}

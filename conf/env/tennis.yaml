@@ -7,6 +7,7 @@ env:
   score: max
   solved_score: 0.5
 agent:
+  team_reward: true  # they keep the ball in play together
   share_parameters: true
   agent_id: false  # each player sees itself on the left
 train:

@@ -11,7 +11,6 @@ from pydantic import Field
 from torch import Tensor
 
 from maddpg.acting.behaviour import Behaviour
-from maddpg.core import automatic
 from maddpg.core.checks import Count, Fraction, Natural, NonNegative, Positive
 from maddpg.core.schedules import Noise
 from maddpg.data.batch import Batch
@@ -58,9 +57,8 @@ class Maddpg(OffPolicy):
         critic: Annotated[CriticKind, CRITIC_LAYERS] = "heads"
         critic_hidden: Annotated[Layers | None, CRITIC_LAYERS] = [128, 128]
         critic_norm: Annotated[Norm, CRITIC_LAYERS] = "layers"
-        logit_penalty: Annotated[NonNegative | Literal["auto"], BOXES] = "auto"  # type: ignore[assignment]
+        logit_penalty: Annotated[NonNegative | Literal["auto"], BOXES] = 1e-3  # type: ignore[assignment]
         n_step: Steps | Literal["shortest", "auto"] = "shortest"
-        critic_lr: Positive = 1e-3
         tau: Annotated[float, Field(gt=0, le=1)] = 0.1
         policy_delay: Count = 2
         update_every: Count | Literal["auto"] | None = 2
@@ -76,7 +74,7 @@ class Maddpg(OffPolicy):
         target_noise_clip: Annotated[NonNegative, needs("target_noise")] = 0.5  # its largest size
         # Teammates' Boxes in an actor's loss: from the replay, or from their actors.
         teammate_actions: Annotated[Literal["played", "current"], BOXES, TEAMMATES] = "current"
-        discrete_penalty: Annotated[NonNegative, CHOICES] = 1e-3  # the weight of squared logits
+        discrete_penalty: Annotated[NonNegative, CHOICES] = 0.0  # the weight of squared logits
         # The target entropy of discrete actions, as a share of uniform play's. null: none.
         choice_entropy: Annotated[Fraction | None, CHOICES] = 0.5
         # Entropy's first weight, in the critic's units.
@@ -142,7 +140,7 @@ class Maddpg(OffPolicy):
             policy = live.actor(batch.observations, q.seen)
             actions = policy.sample(noise, self.relaxation)
             values = fixed.critic.with_own(q, batch, actions, policy if self.exact else None)
-            mixed = fixed.mixer(self.soft_value(nets, values, policy, actions), batch)
+            mixed = fixed.mixer(self.with_entropy(nets, values, policy, actions), batch)
             loss = self.by_group(self.actor_loss, batch, mixed, actions, policy.logits)
             metrics |= {"actor_loss": loss, "policy": policy}
             metrics |= self.entropy_metrics(nets, batch, policy, actions) if self.soft else {}
@@ -201,13 +199,22 @@ class Maddpg(OffPolicy):
 
     def logit_penalty(self, batch: Batch) -> Tensor | float:
         if (weight := self.settings.logit_penalty) == "auto":
-            return automatic.logit_penalty(batch.spent, self.context.imitates)
+            return 5e-4 if self.context.imitates else 5e-4 + 1e-2 * (1 - batch.spent) ** 6
         return weight
 
     def soft_value(
         self, nets: Nets, values: Tensor, policy: Policies, actions: list[Tensor]
     ) -> Tensor:
-        """Q + alpha * H(pi(o)), in targets and to actors alike. With no entropy target, Q."""
+        """A next action's value in a target: here, its Q.
+
+        A bonus for the entropy to come would make agents put off the end of an episode.
+        """
+        return values
+
+    def with_entropy(
+        self, nets: Nets, values: Tensor, policy: Policies, actions: list[Tensor]
+    ) -> Tensor:
+        """Q + alpha * H(pi(o)), which actors climb. With no entropy target, Q."""
         if not self.soft:
             return values
         return values + nets.fixed.temperature().exp() * policy.entropy(actions)

@@ -1,6 +1,6 @@
 """Soft actor-critic (Haarnoja et al., 2018) with MADDPG's centralised critics.
 
-It is MADDPG whose actors sample their Boxes too, and earn a learned temperature for that entropy.
+It is MADDPG whose actors sample their Boxes too, and whose critics count the entropy to come.
 """
 
 from typing import Annotated
@@ -11,7 +11,9 @@ from torch import Tensor
 from maddpg.algorithms.maddpg import Maddpg
 from maddpg.core.checks import Fraction, NonNegative, Positive
 from maddpg.core.schedules import Noise
+from maddpg.learning.actors import Policies
 from maddpg.learning.effects import BOXES, CHOICES, Needs
+from maddpg.learning.step import Nets
 from maddpg.networks.distribution import Distribution
 
 SAMPLED = Needs(lambda *_: False, "MASAC's actors sample their own actions")
@@ -30,6 +32,11 @@ class Masac(Maddpg):
 
     def rewards_entropy(self) -> bool:
         return True
+
+    def soft_value(
+        self, nets: Nets, values: Tensor, policy: Policies, actions: list[Tensor]
+    ) -> Tensor:
+        return self.with_entropy(nets, values, policy, actions)
 
     def target_entropy(self, policy: Distribution) -> Tensor:
         boxes = self.settings.box_entropy * policy.head.continuous.sum()

@@ -5,6 +5,7 @@ It reads the values of the keys that it `follows`, and never whether a key was t
 name or the clock. Someone whose steps are expensive asks for few of them, so the budget tells.
 """
 
+import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -24,7 +25,6 @@ FIRST_UPDATE = 256  # steps, before which no budget brings it
 GAME_ENVS = {50: 128, 250: 32}  # by the longest episode for which so many pay
 LARGE_TEAM, AGENTS_AT_ONCE = 10, 512
 REPLAY_BYTES = 10**9
-EAGER_STEPS, LATER_EVERY = 5000, 4  # of update_every=auto
 
 
 class Stage(IntEnum):
@@ -33,8 +33,7 @@ class Stage(IntEnum):
     SETTINGS = 0
     PROBE = 1
     SPACES = 2
-    DEFINITION = 3
-    TRAINING = 4
+    TRAINING = 3
 
 
 @dataclass
@@ -105,6 +104,7 @@ class Run:
 class Formula(NamedTuple):
     text: str  # for the manual
     value: Callable[..., Any] | None = None  # of a `Run`, before training
+    stage: Stage = Stage.SETTINGS  # if it must know more than its rule's condition does
 
 
 class Rule(NamedTuple):
@@ -115,21 +115,32 @@ class Rule(NamedTuple):
     why: str
     holds: Callable[[Run], Any] = lambda run: False
     follows: Sequence[str] = ()  # patterns of the keys whose values it depends on
+    effect: str = "Not measured."  # scores with it, and then without
+
+    def waits(self, key: str) -> bool:
+        """Whether it decides this key before a run, but only once the environment is known."""
+        stage = max(self.stage, getattr(self.sets[key], "stage", self.stage))
+        return stage in (Stage.PROBE, Stage.SPACES)
 
 
-def _defined(sets: dict[str, str], when: str, why: str, follows: Sequence[str] = ()) -> Rule:
-    """A key that another defines, as the layers are merged in settings/."""
-    formulas = {key: Formula(text) for key, text in sets.items()}
-    return Rule("", Stage.DEFINITION, when, formulas, why, follows=follows)
+LEAVE: Any = ...  # from a formula: the key stays as it is
 
 
-def _auto(key: str, becomes: str, why: str, when: str = "auto") -> Rule:
-    """What is decided as a run goes on, by the functions below or where the key is read."""
-    return Rule("", Stage.TRAINING, when, {key: Formula(becomes)}, why)
+def _where(
+    condition: str, holds: Callable[[Run], Any], sets: Mapping[str, Any]
+) -> dict[str, Formula]:
+    """Keys that a rule sets only under a further condition, which may ask for the spaces."""
 
+    def formula(x: Any) -> Formula:
+        own = x if isinstance(x, Formula) else Formula(json.dumps(x).strip('"'), lambda _: x)
+        value: Any = own.value
+        return Formula(
+            f"{own.text}, {condition}",
+            lambda run: value(run) if holds(run) else LEAVE,
+            Stage.SPACES,
+        )
 
-def _parallel(run: Run, wanted: int) -> int:
-    return max(wanted, run["env.workers"], 1)
+    return {key: formula(x) for key, x in sets.items()}
 
 
 def _game_envs(run: Run) -> int:
@@ -137,12 +148,24 @@ def _game_envs(run: Run) -> int:
     return max(run["env.num_envs"], min(paying, run["train.steps"] // 400))
 
 
-def _most_envs(run: Run) -> int:
-    return min(AGENTS_AT_ONCE // run.probe.agents, run.steps // (2 * run.length))
+def _fewer_envs(run: Run) -> int:
+    most = run["env.num_envs"]
+    isolated = run.probe.shared if run["env.isolated"] is None else run["env.isolated"]
+    if isolated or run.expensive:
+        most = max(2, run["env.workers"])
+    if run.plays:
+        most = min(most, AGENTS_AT_ONCE // run.probe.agents, run.steps // (2 * run.length))
+    return LEAVE if most == run["env.num_envs"] else max(most, run["env.workers"], 1)
 
 
 def _validation_episodes(run: Run) -> int:
     return max(500 // run.length, 2)
+
+
+def _evaluation_share(run: Run) -> float:
+    asked = run["train.eval_every"] != 10_000
+    asked |= run["train.eval_episodes"] > _validation_episodes(run)
+    return LEAVE if asked else min(max(round(3000 / run.steps, 1), 0.1), 1.0)
 
 
 def _first_update(key: str, parts: int, parts_if_expensive: int) -> Formula:
@@ -156,7 +179,27 @@ def _first_update(key: str, parts: int, parts_if_expensive: int) -> Formula:
 
 def _suits_invariant_critic(run: Run) -> bool:
     unsuited = any(run[f"agent.{k}"] for k in ("critic_network", "infer_policies", "action_layer"))
-    return run["agent.share_parameters"] and run["agent.batch_of"] != "agents" and not unsuited
+    shared = run["agent.share_parameters"] and run["agent.batch_of"] != "agents"
+    return run.central and shared and not unsuited
+
+
+def _follows_model(run: Run) -> bool:
+    return bool(run["agent.horizon"] and run.teams) and run.only_boxes
+
+
+def _imitators_rate(run: Run) -> float:
+    rates = (1e-3, 3e-3) if _follows_model(run) else (1e-4, 3e-4)
+    return rates[run.start == "table"]
+
+
+def _fitting_replay(run: Run) -> int:
+    fitting = max(REPLAY_BYTES // run.row_bytes, 1000)
+    return LEAVE if run.layout.width("pixels") else min(run["agent.buffer_size"], fitting)
+
+
+def _encoder(run: Run) -> str:
+    planes = (shape for agent in run.agents for shape in agent.observation.planes)
+    return "grid" if any(min(shape[1:]) >= 16 for shape in planes) else LEAVE
 
 
 def discount(progress: Progress, is_game: bool) -> float:
@@ -166,33 +209,39 @@ def discount(progress: Progress, is_game: bool) -> float:
     return 1 - 1 / min(max(0.4 * progress.time_limit or 100, 10), 100)
 
 
-def return_steps(progress: Progress, last_epsilon: float, delay: int = 0) -> tuple[int, bool]:
-    """n_step=auto: the most steps in a return, and whether it ends at its first reward."""
-    steps = 1 if last_epsilon >= 0.5 else 3
-    return max(steps, delay + 1), steps > 1 and not (delay or progress.lengths_vary)
-
-
-def forgotten_share(progress: Progress, prioritised: bool) -> float:
-    """forget=auto."""
-    return 0 if progress.lengths_vary or prioritised else 0.5
-
-
-def logit_penalty(spent: Any, imitates: bool) -> Any:
-    """logit_penalty=auto, when this share of the run is `spent`."""
-    return 5e-4 if imitates else 5e-4 + 1e-2 * (1 - spent) ** 6
-
-
-def actor_patience(progress: Progress, updates: float, lr_scale: float) -> float:
-    """patient_actors: a factor of their rate. `lr_scale` is a share of its first value."""
-    return min(1, max(updates / 2000, progress.episodes / 50)) ** 2 * min(1, 2 * lr_scale)
-
-
 BUDGET = ("train.steps", "train.max_seconds", "env.max_steps")
 TEAMS = ("env.teams*", "teams.*.agent", "teams.*.run", "teams.*.script", "teams.*.pool")
-CRITICS = ("agent.critic_scope", "agent.mixer")
 OPPOSED = "two teams or more learn"
 EXPENSIVE = "steps are expensive"
-LARGE = f"{LARGE_TEAM} or more teammates have the same spaces"
+
+SELF_PLAY: dict[str, dict[str, Any]] = {  # by family: what only an opponent that learns calls for
+    "maddpg": {
+        "agent.self_play": True,
+        "agent.epsilon.start": 0.0,
+        "agent.epsilon.end": 0.0,
+        "agent.discrete_penalty": 0.0,
+        "agent.choice_entropy": None,
+    },
+    "mappo": {
+        "agent.self_play": True,
+        "agent.entropy_bonus": 0.0,
+        "agent.actor_norm": "layers",
+        "agent.lr_scale.end": 0.1,
+        "agent.lr_scale.unit": "run",
+        "agent.actor_lr": 2e-3,
+        "agent.critic_lr": 2e-3,
+        "agent.adam_decay": 0.95,
+        "agent.critic_hidden": [64, 64],
+        "agent.gae_lambda": 0.9,
+        "agent.epochs": 2,
+        "agent.minibatches": 2,
+    },
+}
+MANY_GAMES = {
+    "env.num_envs": Formula(
+        "up to 32 for episodes of at most 250 steps, or 128 for 50", _game_envs, Stage.PROBE
+    )
+}
 
 # A rule that sets "agent" goes first, since the others read the settings of the preset.
 RULES = [
@@ -210,88 +259,72 @@ RULES = [
         Stage.SETTINGS,
         when=f"{OPPOSED}, with MADDPG or MASAC",
         holds=lambda run: run.opposed and run.family == "maddpg",
-        sets={
-            "agent.self_play": True,
-            "agent.epsilon.start": 0.0,
-            "agent.epsilon.end": 0.0,
-            "agent.discrete_penalty": 0.0,
-            "agent.choice_entropy": None,
-        },
-        why="The log barrier explores. Any other exploration would shift the equilibrium.",
-        follows=TEAMS,
+        sets=SELF_PLAY["maddpg"]
+        | MANY_GAMES
+        | _where(
+            "for discrete actions with no rule or log",
+            lambda run: not (run.imitates or run.only_boxes),
+            {
+                "agent.batch_size": 256,
+                "agent.tau": 0.2,
+                "agent.policy_delay": 1,
+                "agent.actor_lr": 3e-3,
+                "agent.critic_lr": 3e-3,
+                "agent.update_every": Formula(
+                    "1/3,000 of the budget, from 16 to 64",
+                    lambda run: min(max(run.steps // 3000, 16), 64),
+                ),
+            },
+        ),
+        why="Other exploration than the log barrier's would shift the equilibrium, and since "
+        "opponents change, fresh episodes count for more than updates do.",
+        follows=(*TEAMS, *BUDGET, "init"),
     ),
     Rule(
         "self-play with MAPPO",
         Stage.SETTINGS,
         when=f"{OPPOSED}, with MAPPO",
         holds=lambda run: run.opposed and run.family == "mappo",
-        sets={
-            "agent.self_play": True,
-            "agent.entropy_bonus": 0.0,
-            "agent.actor_norm": "layers",
-            "agent.lr_scale.end": 0.1,
-            "agent.lr_scale.unit": "run",
-            "agent.actor_lr": 2e-3,
-            "agent.critic_lr": 2e-3,
-            "agent.adam_decay": 0.95,
-            "agent.critic_hidden": [64, 64],
-            "agent.gae_lambda": 0.9,
-            "agent.epochs": 2,
-            "agent.minibatches": 2,
-        },
+        sets=SELF_PLAY["mappo"] | MANY_GAMES,
         why="The log barrier explores, and rare positions must be learned as well as common ones.",
-        follows=TEAMS,
+        follows=(*TEAMS, *BUDGET),
     ),
     Rule(
         "a start from a rule or a log",
         Stage.SETTINGS,
-        when="`init` is a script or a table, with MADDPG or MASAC",
+        when="`init` is a script or a table, with MADDPG, MASAC or MASVG",
         holds=lambda run: run.imitates and run.family == "maddpg",
         sets={
             "agent.actor_lr": Formula(
-                "0.0001 for a script, 0.0003 for a table",
-                lambda run: 1e-4 if run.start == "script" else 3e-4,
+                "0.0001 for a script and 0.0003 for a table; ten times that with a model",
+                _imitators_rate,
             ),
             "agent.critic_lr": 1e-3,
             "agent.choice_entropy": None,
+            "agent.discrete_penalty": 1e-3,
             "agent.noise.start": 0.4,
             "agent.noise.end": 0.25,
-        },
-        why="What is left to gain is small, so actors move slowly and explore widely.",
-        follows=["init"],
-    ),
-    Rule(
-        "a team that improves on its rule",
-        Stage.SPACES,
-        when="`init` is a script or a table, with MASVG, Box actions and a horizon",
-        holds=lambda run: run.imitates and run["agent.horizon"] and run.only_boxes,
-        sets={
-            "agent.team_reward": True,
-            "agent.actor_lr": Formula(
-                "0.001 for a script, 0.003 for a table; a tenth applies while the horizon is 0",
-                lambda run: 1e-3 if run.start == "script" else 3e-3,
-            ),
-        },
-        why="Selfish agents can end below a rule that serves them all, and a model is precise.",
+        }
+        | _where("with a model", _follows_model, {"agent.team_reward": True}),
+        why="What is left to gain is small, so actors move slowly and explore widely. Selfish "
+        "agents can end below a rule that serves them all.",
         follows=["init", "agent.horizon"],
     ),
     Rule(
-        "a short game",
+        "costly environments",
         Stage.PROBE,
-        when=f"{OPPOSED}, not with DQN, and episodes take at most 250 steps",
-        holds=lambda run: run.opposed and run.family != "dqn",
-        sets={"env.num_envs": Formula("up to 32, or 128 for 50 steps or fewer", _game_envs)},
-        why="A mixed strategy is learned from many fresh episodes.",
-        follows=(*TEAMS, *BUDGET),
-    ),
-    Rule(
-        "isolated environments",
-        Stage.PROBE,
-        when="each environment has its own process",
-        holds=lambda run: run.probe.shared if run["env.isolated"] is None else run["env.isolated"],
-        sets={"env.num_envs": Formula("2, or `env.workers`", lambda run: _parallel(run, 2))},
-        why="Processes are slow to start and take memory.",
-        follows=["env.isolated", "env.workers"],
+        when=f"{EXPENSIVE}, each environment has its own process, one would not finish two "
+        f"episodes, or over {AGENTS_AT_ONCE} agents act",
+        holds=lambda run: _fewer_envs(run) is not LEAVE,
+        sets={
+            "env.num_envs": Formula(
+                "2 in the first two cases, and as few as the others need, but at least "
+                "`env.workers`",
+                _fewer_envs,
+            )
+        },
+        why="The ends of episodes must be seen, and processes take time and memory.",
+        follows=(*BUDGET, "env.isolated", "env.workers"),
     ),
     Rule(
         "expensive steps",
@@ -299,46 +332,25 @@ RULES = [
         when=EXPENSIVE,
         holds=lambda run: run.expensive,
         sets={
-            "env.num_envs": Formula("2, or `env.workers`", lambda run: _parallel(run, 2)),
             "train.eval_episodes": Formula("those in 500 steps, at least 2", _validation_episodes),
-            "train.log_every": Formula(
-                f"100 under {SMALL_BUDGET:,} steps",
-                lambda run: 100 if run.steps < SMALL_BUDGET else run["train.log_every"],
-            ),
-        },
-        why="Few steps must still make whole episodes.",
-        follows=(*BUDGET, "env.workers"),
-    ),
-    Rule(
-        "expensive evaluation",
-        Stage.PROBE,
-        when=f"{EXPENSIVE}, and you ask for no other interval and no more episodes",
-        holds=lambda run: (
-            run.expensive
-            and run["train.eval_every"] == 10_000
-            and run["train.eval_episodes"] <= _validation_episodes(run)
-        ),
-        sets={
             "train.eval_share": Formula(
-                "3,000 / the budget, from 0.1 to 1",
-                lambda run: min(max(round(3000 / run.steps, 1), 0.1), 1.0),
-            )
-        },
-        why="Evaluation would take longer than training.",
+                "3,000 / the budget, from 0.1 to 1, unless you ask for another interval or more "
+                "episodes",
+                _evaluation_share,
+            ),
+        }
+        | _where(
+            f"under {SMALL_BUDGET:,} steps",
+            lambda run: run.steps < SMALL_BUDGET,
+            {"train.log_every": 100},
+        )
+        | _where(
+            "under as many, with no images",
+            lambda run: run.steps < SMALL_BUDGET and not run.layout.width("pixels"),
+            {"agent.update_every": 1},
+        ),
+        why="Evaluation would take longer than training, and an update costs less than a step.",
         follows=(*BUDGET, "train.eval_every", "train.eval_episodes"),
-    ),
-    Rule(
-        "few episodes or many agents",
-        Stage.PROBE,
-        when=f"an environment would not finish two episodes, or over {AGENTS_AT_ONCE} agents act",
-        holds=lambda run: run.plays and _most_envs(run) < run["env.num_envs"],
-        sets={
-            "env.num_envs": Formula(
-                "fewer, but at least `env.workers`", lambda run: _parallel(run, _most_envs(run))
-            )
-        },
-        why="The ends of episodes must be seen, and a step must stay quick.",
-        follows=(*BUDGET, "env.workers"),
     ),
     Rule(
         "a global state",
@@ -360,45 +372,12 @@ RULES = [
         },
         why="A short run must learn too.",
         follows=BUDGET,
-    ),
-    Rule(
-        "few expensive steps",
-        Stage.SPACES,
-        when=f"{EXPENSIVE} and fewer than {SMALL_BUDGET:,}, with no images",
-        holds=lambda run: (
-            run.expensive and run.steps < SMALL_BUDGET and not run.layout.width("pixels")
-        ),
-        sets={"agent.update_every": 1},
-        why="An update costs less than a step.",
-        follows=BUDGET,
-    ),
-    Rule(
-        "mixed strategies",
-        Stage.SPACES,
-        when=f"{OPPOSED} discrete actions with MADDPG or MASAC, and not from a rule or a log",
-        holds=lambda run: (
-            run.opposed
-            and run.family == "maddpg"
-            and not run.imitates
-            and not all(agent.action.continuous.all() for agent in run.agents)
-        ),
-        sets={
-            "agent.batch_size": 256,
-            "agent.tau": 0.2,
-            "agent.actor_lr": 3e-3,
-            "agent.critic_lr": 3e-3,
-            "agent.update_every": Formula(
-                "1/3,000 of the budget, from 16 to 64",
-                lambda run: min(max(run.steps // 3000, 16), 64),
-            ),
-        },
-        why="Opponents change, so fresh steps count for more than updates do.",
-        follows=(*TEAMS, *BUDGET, "init"),
+        effect="Without it, a run that is shorter than the warm-up makes no update.",
     ),
     Rule(
         "a large team",
         Stage.SPACES,
-        when=LARGE,
+        when=f"{LARGE_TEAM} or more teammates have the same spaces",
         holds=lambda run: run.largest_group >= LARGE_TEAM,
         sets={
             "agent.share_parameters": True,
@@ -406,161 +385,73 @@ RULES = [
                 f"{AGENTS_AT_ONCE} / their number, at least 8",
                 lambda run: max(AGENTS_AT_ONCE // run.largest_group, 8),
             ),
-        },
-        why="One network learns from them all, and each sample holds them all.",
-        follows=TEAMS,
-    ),
-    Rule(
-        "a large team's critic",
-        Stage.SPACES,
-        when=f"{LARGE}, and their other keys allow this critic",
-        holds=lambda run: (
-            run.largest_group >= LARGE_TEAM and run.central and _suits_invariant_critic(run)
+        }
+        | _where(
+            "if the other keys allow",
+            _suits_invariant_critic,
+            {
+                "agent.critic": Formula(
+                    "options for `Discrete` actions with MADDPG or MASAC, and else invariant",
+                    lambda run: (
+                        "options" if run.family == "maddpg" and run.only_discrete else "invariant"
+                    ),
+                )
+            },
+        )
+        | _where(
+            "for `Discrete` actions and a centralised critic",
+            lambda run: run.central and run.only_discrete,
+            {"agent.epsilon.start": 1.0, "agent.epsilon.end": 0.05, "agent.epsilon.unit": "run"},
         ),
-        sets={
-            "agent.critic": Formula(
-                "options for `Discrete` actions with MADDPG or MASAC, and else invariant",
-                lambda run: (
-                    "options" if run.family == "maddpg" and run.only_discrete else "invariant"
-                ),
-            )
-        },
-        why="A critic that reads everyone side by side grows with the square of their number.",
+        why="A critic that reads everyone side by side grows with the square of their number. In "
+        "a crowd, agents that stop trying an action early never learn when it pays.",
         follows=(
             *TEAMS,
-            *CRITICS,
-            *("agent.share_parameters", "agent.batch_of", "agent.critic_network"),
-            *("agent.infer_policies", "agent.action_layer"),
+            *("agent.critic_scope", "agent.mixer", "agent.share_parameters", "agent.batch_of"),
+            *("agent.critic_network", "agent.infer_policies", "agent.action_layer"),
         ),
-    ),
-    Rule(
-        "a large team's exploration",
-        Stage.SPACES,
-        when=f"{LARGE}, `Discrete` actions and a centralised critic",
-        holds=lambda run: run.largest_group >= LARGE_TEAM and run.central and run.only_discrete,
-        sets={"agent.epsilon.start": 1.0, "agent.epsilon.end": 0.05, "agent.epsilon.unit": "run"},
-        why="In a crowd, agents that stop trying an action early never learn when it pays.",
-        follows=(*TEAMS, *CRITICS),
-    ),
-    Rule(
-        "wide planes",
-        Stage.SPACES,
-        when="an observation has planes of 16 cells a side or more",
-        holds=lambda run: any(
-            min(shape[1:]) >= 16 for agent in run.agents for shape in agent.observation.planes
-        ),
-        sets={"agent.encoder": "grid"},
-        why="On a CPU, smaller ones are learned sooner without it.",
-        follows=TEAMS,
     ),
     Rule(
         "wide observations",
         Stage.SPACES,
-        when="a replay with no images would take over 1 GB",
-        holds=lambda run: not run.layout.width("pixels"),
+        when="a replay with no images would take over 1 GB, or an observation has wide planes",
+        holds=lambda run: True,
         sets={
-            "agent.buffer_size": Formula(
-                "what 1 GB holds",
-                lambda run: min(run["agent.buffer_size"], max(REPLAY_BYTES // run.row_bytes, 1000)),
+            "agent.buffer_size": Formula("what 1 GB holds", _fitting_replay),
+            "agent.encoder": Formula("grid, for planes of 16 cells a side or more", _encoder),
+        },
+        why="The replay must fit in memory, and a flat network is slow to learn a wide grid.",
+        follows=TEAMS,
+    ),
+    Rule(
+        "the episodes' length",
+        Stage.TRAINING,
+        when="`agent.gamma=auto`",
+        sets={
+            "agent.gamma": Formula(
+                "a horizon 1 / (1 - gamma) of 40% of the time limit, from 10 to 100 steps; 0.99 "
+                "until an episode reaches that limit; 0.999 in self-play with no time limit and no "
+                "curiosity, if episodes take under 50 steps"
             )
         },
-        why="It must fit in memory.",
-    ),
-    _defined(
-        {"agent.critic_hidden": "the same"},
-        when="`agent.hidden` is given alone",
-        why="One key sizes both.",
-        follows=["agent.hidden"],
-    ),
-    _defined(
-        {"agent.*.unit": "steps, not run", "agent.*.decay": "null for a duration"},
-        when="you give a schedule a `duration` or a `decay`",
-        why="A schedule is either linear or exponential.",
-        follows=["agent.*.duration", "agent.*.decay"],
-    ),
-    _defined(
-        {"agent.*.end": "at most the start"},
-        when="you give only the `start` of a schedule over the whole run",
-        why="It rises only if you say so.",
-        follows=["agent.*.start"],
-    ),
-    _defined(
-        {"agent.*": "those that shape its actors", "env.entities": "its own"},
-        when="`init` is a run or a policy",
-        why="Its weights must fit.",
-        follows=["init"],
-    ),
-    _defined(
-        {"env.name": "tennis, with that preset's keys; with an `env.id`, custom"},
-        when="no `env=` is given",
-        why="Your environment should not inherit another's tuning.",
-        follows=["env.id"],
-    ),
-    _defined({"env.teams": "the game's"}, "an OpenSpiel game", "Its rules say so.", ["env.id"]),
-    _defined(
-        {"agent.mixer": "none", "agent.encoder": "auto"},
-        when="you set a key that the `env=` preset lists for it under `unless`",
-        why="The preset's value would be refused beside yours.",
-    ),
-    _auto(
-        "agent.gamma",
-        "a horizon 1 / (1 - gamma) of 40% of the time limit, from 10 to 100 steps; 0.99 until an "
-        "episode reaches that limit; 0.999 in self-play with no time limit and no curiosity, if "
-        "episodes take under 50 steps",
         why="A long horizon is slow to learn, but a discount changes a game's equilibrium.",
     ),
-    _auto(
-        "agent.n_step",
-        "3, but a return ends at its first reward until episodes vary in length; 1 if "
-        "`epsilon.end` is 0.5 or more; at least d + 1 if rewards come d steps late",
-        why="Long returns bring a crash back sooner, but hold what older policies did next.",
+    Rule(
+        "late rewards",
+        Stage.TRAINING,
+        when="`agent.n_step=shortest`",
+        sets={"agent.n_step": Formula("1, or d + 1 if rewards come d steps late")},
+        why="One-step returns cannot credit a delay that the observation hides.",
     ),
-    _auto(
-        "agent.forget",
-        "0.5 until episodes vary in length; 0 from then on, and with prioritised replay; in "
-        "self-play, all but the latest 3% to 20%",
-        why="Early blunders drown small differences, unless they warn of an early end.",
-    ),
-    _auto(
-        "agent.update_every",
-        f"1 for the first {EAGER_STEPS:,} steps, and then {LATER_EVERY}",
-        why="Early steps are each new.",
-    ),
-    _auto(
-        "agent.logit_penalty",
-        "falls from 0.01 to 0.0005, where it starts after a rule or a log",
-        why="Early actors stay off the bounds, and late ones can reach them.",
-    ),
-    _auto(
-        "agent.horizon",
-        "up to 96 steps, as far as the model passes its tests on held-out steps; 0 if it fails "
-        "within 16",
-        why="A poor model misleads more than a critic does.",
-    ),
-    _auto(
-        "agent.random_warmup",
-        "true, but false with `init`. With `reward_scale=auto` and no curiosity, play then stays "
-        "random, with held actions, until two returns differ",
+    Rule(
+        "rewards that never differ",
+        Stage.TRAINING,
+        when="`agent.random_warmup=auto`, with `reward_scale=auto`, no curiosity and no `init`",
+        sets={
+            "agent.random_warmup": Formula(
+                "play stays random, with held actions, until two returns differ"
+            )
+        },
         why="Until then there is nothing to learn, and fresh random actions cancel.",
     ),
-    _auto("agent.reward_scale", "returns are standardised", "Their size should not matter."),
-    _auto(
-        "agent.actor_lr",
-        "rises over 2,000 updates or 50 episodes, and falls faster once `lr_scale` has halved",
-        why="Actors that outrun their critics form poor habits early, and chase noise late.",
-        when="`agent.patient_actors`",
-    ),
-    _auto(
-        "agent.actor_lr",
-        "rises over 2,000 updates instead, or 200 with MAPPO",
-        why="New critics would spoil trained actors.",
-        when="`init` is given",
-    ),
-    _auto("agent.encoder", "nature from 64x64 pixels up, or small", "Large strides need room."),
-    _auto("agent.gumbel_temperature", "an expectation if cheap, or 0.3", "That is exact.", "null"),
-    _auto("env.isolated", "true if instances disturb each other", "Scores would be wrong.", "null"),
-    _auto("train.eval_sample", "true with opponents, or by validation", "Bluffs can pay.", "null"),
-    _auto("train.compile", "true from 1,000 updates, or 15,000 on a GPU", "Compiling takes time."),
-    _auto("device", "a GPU from 50 million multiplications an update", "Less gains nothing there."),
-    _auto("train.threads", "one for each 100 million, up to 8", "Threads have a cost.", "null"),
 ]

@@ -33,8 +33,9 @@ class Returns:
         if steps == "shortest":
             steps = 1 + int(self.delay[0])
         elif steps == "auto":
-            known = self.context.progress, self.settings.epsilon.end, int(self.delay[0])
-            steps, until_paid = automatic.return_steps(*known)
+            steps, delay = 1 if self.settings.epsilon.end >= 0.5 else 3, int(self.delay[0])
+            until_paid = steps > 1 and not (delay or self.context.progress.lengths_vary)
+            steps = max(steps, delay + 1)
         return self._rule._replace(n_step=steps, gamma=self.gamma(), until_paid=until_paid)
 
     def gamma(self) -> float:
@@ -58,8 +59,7 @@ class Returns:
         follows = "auto" in (self.settings.n_step, self.settings.forget)
         if before is False and self._lengths_varied and follows:
             self.context.announce(
-                "Episodes now vary in length, so n_step=auto and forget=auto change. See "
-                "docs/automatic.md."
+                "Episodes now vary in length, so n_step=auto and forget=auto change."
             )
 
     def measure_rewards(self) -> None:

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from maddpg.core.automatic import LATER_EVERY
 from maddpg.core.errors import MaddpgError
 from maddpg.data.batch import Batch
 from maddpg.data.returns import ReturnRule
@@ -21,6 +20,7 @@ from maddpg.data.trajectory import Trajectory
 from maddpg.learning.actors import Policies
 from maddpg.learning.add_on import AddOn
 from maddpg.learning.critics import Critics, Values
+from maddpg.learning.schedule import LATER_EVERY
 from maddpg.learning.step import Metrics, Nets
 from maddpg.learning.value_scale import ValueScale
 from maddpg.networks.random_generator import RandomGenerator

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from maddpg.core import automatic
-from maddpg.core.automatic import EAGER_STEPS, LATER_EVERY
 from maddpg.core.schedules import Falling, Progress
 from maddpg.data.trajectory import Trajectory
 from maddpg.learning.settings import ReplaySettings
+
+EAGER_STEPS, LATER_EVERY = 5000, 4  # of update_every=auto
 
 
 class Clock:
@@ -53,12 +53,13 @@ class Clock:
         scale = schedule.value(self.progress, self.due()) / schedule.start if schedule.start else 1
         if self.progress.first_length and schedule != Falling():
             scale = 1
-        return automatic.actor_patience(self.progress, updates, scale)
+        rise = min(1, max(updates / 2000, self.progress.episodes / 50))
+        return rise**2 * min(1, 2 * scale)
 
     def forgotten(self) -> float:
         """The oldest share of the run's steps, which is no longer sampled."""
         if (share := self.settings.forget) == "auto":
-            share = automatic.forgotten_share(self.progress, self.settings.priority.enabled)
+            share = 0 if self.progress.lengths_vary or self.settings.priority.enabled else 0.5
         return share * self.progress.share * (self.progress.steps > 0)
 
     def state(self) -> dict:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from maddpg.core import presets
-from maddpg.core.automatic import RULES, Formula, Run, Stage
+from maddpg.core.automatic import LEAVE, RULES, Formula, Run, Stage
 from maddpg.core.checks import Key, flatten, nest, split
 from maddpg.core.code import names_script, names_table
 from maddpg.core.spaces.layout import Layout
@@ -45,7 +45,10 @@ def key_layers(config: Config, probe: Any, layout: Layout | None) -> Iterator[La
                 continue
             for name in (name for name in rule.sets if name in run.settings):
                 value, key = rule.sets[name], split(name)
-                value = value.value(run) if isinstance(value, Formula) and value.value else value
+                if isinstance(value, Formula) and value.value:
+                    value = value.value(run) if _is_ready(value.stage, run) else LEAVE
+                if value is LEAVE:
+                    continue
                 if team and key.path[0] == "agent":
                     key = Key(("teams", team, *key.path[1:]))
                 if not is_open(config, key):
@@ -66,8 +69,9 @@ def by_origin(config: Config) -> list[tuple[Layer, dict[Key, Any]]]:
 
 
 def rule_stage(layer: Layer) -> Stage | None:
-    """None, if the layer is no rule's."""
-    return next((rule.stage for rule in RULES if rule.name == layer.name), None)
+    """By which all of its rule's keys are decided. None, if the layer is no rule's."""
+    rule = next((rule for rule in RULES if rule.name == layer.name), None)
+    return None if rule is None else Stage.SPACES if any(map(rule.waits, rule.sets)) else rule.stage
 
 
 def is_open(config: Config, key: str) -> bool:

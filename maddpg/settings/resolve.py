@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from maddpg import algorithms
-from maddpg.core.automatic import RULES, Stage
+from maddpg.core.automatic import RULES
 from maddpg.core.checks import Key, check, flatten, merge, nest
 from maddpg.core.code import names_script, names_table
 from maddpg.core.errors import MaddpgError, suggest
@@ -99,8 +99,8 @@ def configure(
 
     # A key is refused early, unless a rule may yet give it an effect, or pick another preset.
     if layout or new.init is None or choosing.names_preset(new):
-        waiting = (r for r in RULES if r.stage in (Stage.PROBE, Stage.SPACES) and not layout)
-        pending = {key for rule in waiting for key in rule.sets if key.startswith("agent.")}
+        waiting = (key for rule in RULES for key in rule.sets if not layout and rule.waits(key))
+        pending = {key for key in waiting if key.startswith("agent.")}
         effects.refuse_unused_so_far(new, pending)
 
     changes = {name: getattr(new, name) for name in ("agent", "teams", "choices", "origins")}

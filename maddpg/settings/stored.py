@@ -12,7 +12,7 @@ from typing import Any
 
 from maddpg.algorithms import ALGORITHMS
 from maddpg.core import files, presets
-from maddpg.core.automatic import RULES, Run
+from maddpg.core.automatic import SELF_PLAY
 from maddpg.core.checks import Key, check, flatten, merge, nest
 from maddpg.core.code import is_code, names_script, names_table, short_name
 from maddpg.core.errors import MaddpgError
@@ -162,9 +162,8 @@ def retraining(
 
 def _self_play_keys(agent: Mapping[str, Any]) -> list[str]:
     """Those of a stored run's `agent` keys that a rule of self-play set."""
-    run = Run({}, "mappo" if "rollout_steps" in agent else "maddpg", None, opposed=True)
-    rules = (rule for rule in RULES if "agent.self_play" in rule.sets and rule.holds(run))
-    chosen = next(rules).sets if agent.get("self_play") else {}
+    family = "mappo" if "rollout_steps" in agent else "maddpg"
+    chosen = SELF_PLAY[family] if agent.get("self_play") else {}
     return [key for key, value in flatten(agent) if chosen.get(f"agent.{key}", ...) == value]
 
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from maddpg.core.automatic import RULES, Stage
 from maddpg.core.checks import flatten
 from maddpg.core.errors import EnvError
 from maddpg.core.spaces.layout import Layout
@@ -80,8 +79,7 @@ def _describe_settings(config: Config, found: Probe) -> None:
             _say(f"Set by {layer.name}: {auto_config.as_arguments(values)}")
     for line in auto_config.notes(config, found):
         _say(line)
-    decided = {key for rule in RULES if rule.stage == Stage.TRAINING for key in rule.sets}
-    later = [key for key, value in flatten(plain(config)) if value == "auto" and key in decided]
+    later = [key for key, value in flatten(plain(config)) if value in ("auto", "shortest")]
     _say(f"Other keys have their defaults. Decided as it runs: {', '.join(later) or 'none'}")
 
 
