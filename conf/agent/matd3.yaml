@@ -1,8 +1,6 @@
 # @package _global_
-# MADDPG with TD3's twin critics, target smoothing and delayed actors.
+# MADDPG, whose twin critics and delayed actors are TD3's, with its target actors and smoothing.
 agent:
   name: matd3
-  twin_critics: true
   target_actor: true
   target_noise: 0.1
-  policy_delay: 2

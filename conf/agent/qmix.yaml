@@ -7,4 +7,4 @@ defaults:
 agent:
   name: qmix
   mixer: monotonic
-  n_step: auto
+  n_step: shortest

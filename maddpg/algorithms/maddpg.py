@@ -26,7 +26,6 @@ from maddpg.learning.effects import (
     HIDDEN,
     OU,
     TEAMMATES,
-    UNIFORM,
     needs,
     overrides,
 )
@@ -34,7 +33,7 @@ from maddpg.learning.inferred import InferredPolicies, fit_to_recent_steps
 from maddpg.learning.limits import QLimits
 from maddpg.learning.mixing import Mixer
 from maddpg.learning.off_policy import OffPolicy
-from maddpg.learning.settings import CriticKind, CriticSettings, Layers, Share, Steps
+from maddpg.learning.settings import CriticKind, CriticSettings, Layers
 from maddpg.learning.step import Due, Metrics, Nets
 from maddpg.learning.temperature import LOG_TEMPERATURE_RANGE, Temperatures
 from maddpg.networks.actor import Draws
@@ -57,12 +56,10 @@ class Maddpg(OffPolicy):
         critic: Annotated[CriticKind, CRITIC_LAYERS] = "heads"
         critic_hidden: Annotated[Layers | None, CRITIC_LAYERS] = [128, 128]
         critic_norm: Annotated[Norm, CRITIC_LAYERS] = "layers"
+        # The weight of a Box's squared outputs before tanh. auto: from 0.01 down to 0.0005.
         logit_penalty: Annotated[NonNegative | Literal["auto"], BOXES] = 1e-3  # type: ignore[assignment]
-        n_step: Steps | Literal["shortest", "auto"] = "shortest"
         tau: Annotated[float, Field(gt=0, le=1)] = 0.1
         policy_delay: Count = 2
-        update_every: Count | Literal["auto"] | None = 2
-        forget: Annotated[Share | Literal["auto"], UNIFORM] = 0.0
         patient_actors: bool = False  # the actors' rate rises at first, and falls sooner
         action_layer: Annotated[Natural, CRITIC_LAYERS] = 0  # the critic layer where actions join
         twin_critics: bool = True  # targets take the lower of two critics

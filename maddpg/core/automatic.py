@@ -221,6 +221,7 @@ SELF_PLAY: dict[str, dict[str, Any]] = {  # by family: what only an opponent tha
         "agent.epsilon.end": 0.0,
         "agent.discrete_penalty": 0.0,
         "agent.choice_entropy": None,
+        "agent.forget": "auto",
     },
     "mappo": {
         "agent.self_play": True,

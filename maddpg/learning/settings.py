@@ -143,7 +143,7 @@ class ReplaySettings(Settings):
     lr_scale: Falling = Field(default_factory=Falling)
 
     # The steps in an n-step return. shortest: 1, or as many as a late reward takes. auto: up to 3.
-    n_step: Steps | Literal["shortest", "auto"] = "auto"
+    n_step: Steps | Literal["shortest", "auto"] = "shortest"
     # Multiplies the rewards. auto: values are standardised.
     reward_scale: Positive | Literal["auto"] = "auto"
     # The Polyak rate of the target networks. 1 is a hard copy.
@@ -153,7 +153,8 @@ class ReplaySettings(Settings):
 
     buffer_size: Count = 200_000  # the joint observations that the replay holds
     # The oldest share of its steps that a run no longer samples, by its end.
-    forget: Annotated[Share | Literal["auto"], effects.UNIFORM] = "auto"
+    # auto: 80% to 97% in self-play, and otherwise half unless episodes vary in length.
+    forget: Annotated[Share | Literal["auto"], effects.UNIFORM] = 0.0
     batch_size: Annotated[int, Field(ge=2, le=2**20)] = 128  # the samples of an update
     batch_of: Literal["steps", "agents"] = "steps"  # agents: a sample is one agent's step
     # Prioritised replay.
@@ -163,7 +164,8 @@ class ReplaySettings(Settings):
     warmup_steps: Natural = 1000  # steps before the first update
     # The warm-up is played at random. auto: so is what follows, until two returns differ.
     random_warmup: Annotated[bool | Literal["auto"], needs("warmup_steps")] = "auto"
-    update_every: Count | Literal["auto"] | None = "auto"  # steps between rounds of updates
+    # Steps between rounds of updates. auto: 1 for the first 5,000, and then 4.
+    update_every: Count | Literal["auto"] | None = 2
     # Whether those steps count from the run's first, or from each episode's.
     update_clock: Annotated[Literal["run", "episode"], needs("update_every")] = "run"
     update_every_episodes: Count | None = None  # episodes between rounds; the two add up

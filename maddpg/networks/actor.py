@@ -25,6 +25,7 @@ from maddpg.networks.mlp import Activation, Mlp, Norm
 from maddpg.networks.network import CPU, Carry, Network
 from maddpg.networks.normalization import Standardizer
 from maddpg.networks.observations import Observations
+from maddpg.networks.random_generator import Source
 from maddpg.networks.user_network import Factory, UserNetwork
 
 Draws = Literal["nothing", "choices", "everything"]  # the parts of an action that are stochastic
@@ -175,9 +176,7 @@ class Actor(Network):
     def pruned(self, logits: Tensor, masks: Tensor | None) -> Tensor:
         return self.head.pruned(logits, masks, self.architecture.cutoff)
 
-    def choose(
-        self, own: Observations, generator: torch.Generator, sample: bool, logits: Tensor
-    ) -> Tensor:
+    def choose(self, own: Observations, generator: Source, sample: bool, logits: Tensor) -> Tensor:
         """Greedy or sampled actions. A stand-in plays uniformly."""
         if self.architecture.random:
             return self.head.random(logits, own.masks, generator)

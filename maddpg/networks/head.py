@@ -50,7 +50,7 @@ class ActionHead:
         uniform = random_like(torch.rand, logits, noise).clamp(min=1e-9)
         return self._squash(logits, masks, uniform, relaxation)
 
-    def random(self, like: Tensor, masks: Tensor | None, generator: torch.Generator) -> Tensor:
+    def random(self, like: Tensor, masks: Tensor | None, generator: Source) -> Tensor:
         """Uniform over the Boxes and over the allowed options."""
         options = self.sample(torch.zeros_like(like), masks, generator)
         return torch.where(

@@ -49,6 +49,8 @@ class Frozen(Calm):
     """A trace would hold the number that it reads."""
 
     def loss_terms(self, nets, batch, policy, noise):
+        if policy is None:
+            return {}
         return {"calm_loss": float(self.steps[0]) * policy.logits[0].mean((1, 2))}
 
 
@@ -88,9 +90,7 @@ def test_it_changes_what_is_learned_and_resumes(base, keys):
     assert calm < plain - 0.1
 
 
-def test_it_compiles_unless_its_loss_reads_what_changes(monkeypatch):
-    monkeypatch.setattr(torch, "compile", lambda function, **_: function)  # the trace decides
-
+def test_it_compiles_unless_its_loss_reads_what_changes():
     assert len(learned(Calm, compiled=True).engine._kernels) == 2  # with and without the actors
     with pytest.raises(maddpg.MaddpgError, match="a number that changes"):
         learned(Frozen, compiled=True)
@@ -139,8 +139,7 @@ def test_a_plain_module_learns_from_a_seeded_start_and_resumes(base, keys):
     assert metrics(part)[-1]["head_error"] == metrics(whole)[-1]["head_error"] < 0.05
 
 
-def test_a_plain_module_is_traced_and_has_a_target(monkeypatch):
-    monkeypatch.setattr(torch, "compile", lambda function, **_: function)
+def test_a_plain_module_is_traced_and_has_a_target():
     learner = learned(Head, compiled=True)
     live, target = (nets.head[2].bias for nets in (learner.nets, learner.target))
     assert learner.engine._kernels and not live.equal(target)

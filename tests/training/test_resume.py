@@ -189,8 +189,10 @@ def test_an_environment_that_is_not_deterministic_starts_its_episodes_afresh(mon
     ],
 )
 def test_a_number_that_is_not_finite_stops_the_run_and_spoils_nothing(fault, message, monkeypatch):
+    # With no evaluation, training meets it. Only a squared error can overflow.
+    keys = {"train.eval_episodes": 0} | ({"agent.atoms": None} if fault == "loss" else {})
     with ending_at(400):
-        run = quick_train(Fragile, 520, {"train.eval_episodes": 0}).run_dir  # so training meets it
+        run = quick_train(Fragile, 520, keys).run_dir
     before = saved_files(run)
     monkeypatch.setenv("FAULT", f"{fault}:12")  # past the steps that restoring replays
     with pytest.raises(MaddpgError, match=message):
