@@ -10,16 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from maddpg.benchmark.config import BenchmarkConfig, check_known
-from maddpg.benchmark.records import OURS, Record, Watched, watch_peer, watch_training
+from maddpg.benchmark.records import OURS, Record, Stop, Watched, watch_peer, watch_training
 from maddpg.benchmark.scoreboard_tasks import TASKS
 from maddpg.benchmark.throughput import BENCHMARL_MAPPO
 from maddpg.benchmark.timing import Row, median_seconds
 from maddpg.core import files
 from maddpg.core.errors import refuse_if, require
+from maddpg.training.monitor import WINDOW
 
 BARE_COPIES, EPISODE = 600, 100
 RETURN, EPISODES = 45, 32  # on balance, in a validation of so many episodes
 RELEASED_SECONDS = 240  # a budget that older code can spend, so that its schedules run out
+SOLVED = 0.5  # on Tennis
 STOP_AT = 20  # times our seconds
 ALGORITHMS = ["maddpg", "mappo"]
 
@@ -47,12 +49,12 @@ def balance(config: BenchmarkConfig) -> list[Row]:
         there = (x for x in run.records if x.get("eval_score", -math.inf) >= target)
         return next((record["seconds"] for record in there), None)
 
-    def training(checkout: Path, seed: int, stop: Any) -> Watched:
+    def training(checkout: Path, seed: int, stop: Stop) -> Watched:
         settings = TASKS["balance"].settings | {"train.eval_episodes": EPISODES}
         settings |= {} if checkout == OURS else {"train.max_seconds": RELEASED_SECONDS}
         return watch_training(checkout, _keys(config, settings, agent="maddpg", seed=seed), stop)
 
-    def peer(command: str, seed: int, stop: Any) -> Watched:
+    def peer(command: str, seed: int, stop: Stop) -> Watched:
         return watch_peer(command, ["--what", "balance", "--seed", str(seed)], stop)
 
     runners = {name: partial(training, path) for name, path in _checkouts(config).items()}
@@ -61,14 +63,17 @@ def balance(config: BenchmarkConfig) -> list[Row]:
 
 
 def tennis(config: BenchmarkConfig) -> list[Row]:
-    """Seconds until `make train` has solved its task."""
+    """Seconds until `make train` logs a solved task. `stop_when_solved` could delay compiling."""
 
-    def training(checkout: Path, seed: int, stop: Any) -> Watched:
-        keys = _keys(config, {"train.stop_when_solved": True}, env="tennis", seed=seed)
-        return watch_training(checkout, keys, stop)
+    def finish(run: Watched) -> float | None:
+        there = (x for x in run.records if x["episodes"] >= WINDOW and x["score"] >= SOLVED)
+        return next((record["seconds"] for record in there), None)
+
+    def training(checkout: Path, seed: int, stop: Stop) -> Watched:
+        return watch_training(checkout, _keys(config, {}, env="tennis", seed=seed), stop)
 
     runners = {name: partial(training, path) for name, path in _checkouts(config).items()}
-    return race(runners, lambda run: run.summary.get("solved_seconds"), config)
+    return race(runners, finish, config)
 
 
 def first_run(config: BenchmarkConfig) -> list[Row]:
