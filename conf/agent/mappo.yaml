@@ -5,5 +5,3 @@ agent:
   algorithm: mappo
 train:
   steps: 2000000
-  log_every: 10000
-  eval_every: 50000

@@ -25,6 +25,7 @@ FIRST_UPDATE = 256  # steps, before which no budget brings it
 GAME_ENVS = {50: 128, 250: 32}  # by the longest episode for which so many pay
 LARGE_TEAM, AGENTS_AT_ONCE = 10, 512
 REPLAY_BYTES = 10**9
+BATCHED_ENVS, ON_POLICY_ENVS, STEPS_AN_ENV = 512, 32, 2000
 
 
 class Stage(IntEnum):
@@ -88,6 +89,15 @@ class Run:
         return self.start in ("script", "table")
 
     @property
+    def isolated(self) -> bool:
+        return self.probe.shared if self["env.isolated"] is None else self["env.isolated"]
+
+    @property
+    def batched(self) -> bool:
+        """Whether a step of many environments costs little more than a step of one."""
+        return self.probe.tensors and not (self.isolated or self.imitates)
+
+    @property
     def central(self) -> bool:
         """Whether its critics see other agents."""
         return self["agent.critic_scope"] not in (None, "own") and self["agent.mixer"] == "none"
@@ -148,13 +158,36 @@ def _game_envs(run: Run) -> int:
     return max(run["env.num_envs"], min(paying, run["train.steps"] // 400))
 
 
+def _more_envs(run: Run) -> int:
+    paying = run["train.steps"] // max(STEPS_AN_ENV, FEW_EPISODES * run.length)
+    return max(run["env.num_envs"], min(BATCHED_ENVS if run.batched else ON_POLICY_ENVS, paying))
+
+
+def _for_each_env(key: str, amount: float) -> dict[str, Formula]:
+    """Raises a number. Any other value gives way if there are many environments."""
+
+    def value(run: Run) -> int:
+        least = run[key] if isinstance(run[key], int) else 4
+        return wanted if (wanted := int(amount * run["env.num_envs"])) > least else LEAVE
+
+    return {key: Formula(f"at least {amount:,} for each environment", value)}
+
+
+def _interval(key: str, parts: int, each_env: int) -> dict[str, Formula]:
+    def value(run: Run) -> int:
+        return max(run[key], run.steps // parts, each_env * run["env.num_envs"] * run.batched)
+
+    text = f"at least 1/{parts} of the budget, and {each_env} steps of a torch simulator's batch"
+    return {key: Formula(text, value)}
+
+
 def _fewer_envs(run: Run) -> int:
     most = run["env.num_envs"]
-    isolated = run.probe.shared if run["env.isolated"] is None else run["env.isolated"]
-    if isolated or run.expensive:
+    if run.isolated or run.expensive:
         most = max(2, run["env.workers"])
     if run.plays:
-        most = min(most, AGENTS_AT_ONCE // run.probe.agents, run.steps // (2 * run.length))
+        agents = AGENTS_AT_ONCE * (8 if run.batched else 1)
+        most = min(most, agents // run.probe.agents, run.steps // (2 * run.length))
     return LEAVE if most == run["env.num_envs"] else max(most, run["env.workers"], 1)
 
 
@@ -312,10 +345,45 @@ RULES = [
         follows=["init", "agent.horizon"],
     ),
     Rule(
+        "cheap steps",
+        Stage.PROBE,
+        when="with MAPPO, or a batched simulator gives torch tensors and `init` is no rule or log",
+        holds=lambda run: run.batched or run.family == "mappo",
+        sets={
+            "train.steps": Formula(
+                "2 million in a torch simulator", lambda run: 2 * 10**6 if run.batched else LEAVE
+            ),
+            "env.num_envs": Formula(
+                f"up to {BATCHED_ENVS} in a torch simulator, and else {ON_POLICY_ENVS}, if each "
+                f"gets {STEPS_AN_ENV:,} steps and {FEW_EPISODES} episodes",
+                _more_envs,
+            ),
+        }
+        | _interval("train.log_every", 200, 20)
+        | _interval("train.eval_every", 40, 400)
+        | _where(
+            "in a torch simulator",
+            lambda run: run.batched,
+            {"train.eval_episodes": 32}
+            | _for_each_env("agent.update_every", 0.25)
+            | _for_each_env("agent.batch_size", 0.5)
+            | _for_each_env("agent.warmup_steps", 20)
+            | _for_each_env("agent.rollout_steps", 16),
+        )
+        | _where(
+            "in one with no images",
+            lambda run: run.batched and not run.layout.width("pixels"),
+            _for_each_env("agent.buffer_size", 2000),
+        ),
+        why="Such a simulator steps hundreds of environments in little more time than one, and "
+        "MAPPO needs many steps and few updates.",
+        follows=(*BUDGET, "env.num_envs", "env.isolated", "init"),
+    ),
+    Rule(
         "costly environments",
         Stage.PROBE,
         when=f"{EXPENSIVE}, each environment has its own process, one would not finish two "
-        f"episodes, or over {AGENTS_AT_ONCE} agents act",
+        f"episodes, or over {AGENTS_AT_ONCE} agents act, or 8 times as many in a torch simulator",
         holds=lambda run: _fewer_envs(run) is not LEAVE,
         sets={
             "env.num_envs": Formula(
