@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -5,6 +7,7 @@ from gymnasium import spaces
 
 import maddpg
 from maddpg.core.errors import EnvError
+from maddpg.envs import survey
 from maddpg.envs.protocol import BatchedEnv, Observation, Step
 from tests.helpers import build, quick_train, weights, whole_and_part
 
@@ -69,13 +72,14 @@ class InTorch(Sums):
         return torch.tensor(array, device=self.device)
 
 
+KINDS = InTorch, Sums
 KEYS = {"env.num_envs": 5, "agent.critic_state": True, "env.limits.cost": 3}
 
 
 @pytest.mark.parametrize("agent", ["maddpg", "mappo"])
 def test_tensors_and_arrays_train_and_score_alike(agent):
     keys = KEYS | ({"agent.rollout_steps": 80} if agent == "mappo" else {})
-    own, other = (quick_train(env, 200, keys, agent=agent) for env in (InTorch, Sums))
+    own, other = (quick_train(env, 200, keys, agent=agent) for env in KINDS)
     assert own.summary["updates"] and own.eval_score == pytest.approx(other.eval_score, rel=1e-4)
 
 
@@ -100,6 +104,11 @@ def test_no_observation_or_action_passes_through_numpy(agent, monkeypatch):
     assert parts.algorithms["all"].updates[0] and parts.context.progress.episodes
 
 
+def test_a_probe_tells_tensors_from_arrays():
+    found = [survey.probe(survey.Plan(partial(env, 2), None, range(17), 600, ())) for env in KINDS]
+    assert [(x.tensors, x.decided_by) for x in found] == [(True, "seed"), (False, "seed")]
+
+
 def test_a_run_on_tensors_resumes_exactly():
     whole, part = whole_and_part(lambda: quick_train(InTorch, 200, KEYS), 120)
     maddpg.train(InTorch, resume=part, quiet=True)
@@ -115,6 +124,7 @@ def rule(observations):
     [
         {"init": rule},
         {"teams.a.script": rule},
+        {"env.teams": {"one": ["a"], "other": ["b"]}},
         {"env.workers": 1},
         {"env.max_steps": 2},
     ],

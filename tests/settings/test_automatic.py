@@ -35,6 +35,7 @@ CASES = {
     "game": ("custom", None, OPPOSED | {"train.steps": 15_000}, Probe(168, 12, own_state=True)),
     "rule": ("custom", None, {"init": "rule.py:act"}, Probe(5, 2, shared=True)),
     "mappo": ("custom", "mappo", OPPOSED | {"train.steps": 4000}, Probe(9, 12)),
+    "batched": ("custom", None, {}, Probe(100, 3, tensors=True)),
     "preset": ("mpe/spread", None, {}, Probe(25, 2)),
 }
 OTHER_VALUES = {f"agent.{key}": value for key, value in OTHER.items()} | {
@@ -128,6 +129,24 @@ def test_every_value_but_a_default_has_a_layer_or_a_rule_that_set_it(case):
     usual = values(compose("custom", overrides={"agent.algorithm": config.agent["algorithm"]}))
     explained = {key for _, keys in by_origin(config) for key in keys}
     assert set() < changes(usual, values(config)) <= explained
+
+
+@pytest.mark.parametrize(
+    ("agent", "keys", "tensors", "expected"),
+    [
+        (None, {}, True, (512, 2 * 10**6, 204_800, 128, 256)),
+        (None, {"env.num_envs": 600}, True, (600, 2 * 10**6, 240_000, 150, 300)),
+        (None, {"train.steps": 100_000}, True, (50, 100_000, 20_000, 12, 128)),
+        (None, {"env.isolated": True}, True, (2, 100_000, 10_000, 2, 128)),
+        (None, {}, False, (8, 100_000, 10_000, 2, 128)),
+        ("mappo", {}, True, (512, 2 * 10**6, 204_800, None, None)),
+        ("mappo", {}, False, (32, 2 * 10**6, 50_000, None, None)),
+    ],
+)
+def test_cheap_steps_get_many_environments(agent, keys, tensors, expected):
+    found = values(final("custom", agent, keys, Probe(100, 3, tensors=tensors)))
+    names = ("env.num_envs", "train.steps", "train.eval_every")
+    assert (*map(found.get, (*names, "agent.update_every", "agent.batch_size")),) == expected
 
 
 def test_a_tasks_name_decides_nothing():
