@@ -84,7 +84,7 @@ class _Recorder(TorchDispatchMode):
             x.name: self.views(given.get(x.name, x.default_value)) for x in schema.arguments
         }
         changed = [x for name in _written(func) for x in _flat(given.get(name)) if x is not None]
-        if given.get("training") is False:  # a batch norm then only reads its statistics
+        if func is aten.native_batch_norm.default and not given["training"]:  # it only reads
             changed = []
         for buffer in (self.view(tensor).buffer for tensor in changed):
             if buffer.storage is not None and buffer not in self.writable:
