@@ -2,4 +2,5 @@
 agent:
   name: masac
   algorithm: masac
+  twin_critics: true
   epsilon: {start: 0.0, end: 0.0}

@@ -57,7 +57,8 @@ class Maddpg(OffPolicy):
         critic_hidden: Annotated[Layers | None, CRITIC_LAYERS] = [128, 128]
         critic_norm: Annotated[Norm, CRITIC_LAYERS] = "layers"
         # The weight of a Box's squared outputs before tanh. auto: from 0.01 down to 0.0005.
-        logit_penalty: Annotated[NonNegative | Literal["auto"], BOXES] = 1e-3  # type: ignore[assignment]
+        logit_penalty: Annotated[NonNegative | Literal["auto"], BOXES] = "auto"  # type: ignore[assignment]
+        critic_lr: Positive = 1e-3
         tau: Annotated[float, Field(gt=0, le=1)] = 0.1
         policy_delay: Count = 2
         patient_actors: bool = False  # the actors' rate rises at first, and falls sooner
@@ -73,7 +74,7 @@ class Maddpg(OffPolicy):
         teammate_actions: Annotated[Literal["played", "current"], BOXES, TEAMMATES] = "current"
         discrete_penalty: Annotated[NonNegative, CHOICES] = 0.0  # the weight of squared logits
         # The target entropy of discrete actions, as a share of uniform play's. null: none.
-        choice_entropy: Annotated[Fraction | None, CHOICES] = 0.5
+        choice_entropy: Annotated[Fraction | None, CHOICES] = 0.75
         # Entropy's first weight, in the critic's units.
         temperature: Annotated[Positive, CHOICES, ENTROPY] = 0.01
         temperature_lr: Annotated[Positive, CHOICES, ENTROPY] = 1e-3  # the learning rate of its log

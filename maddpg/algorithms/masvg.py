@@ -12,13 +12,11 @@ from pydantic import Field
 from torch import Tensor
 
 from maddpg.algorithms.maddpg import Maddpg
-from maddpg.core.checks import NonNegative
 from maddpg.core.errors import refuse_if
 from maddpg.data.batch import Batch
 from maddpg.data.returns import WAITING
 from maddpg.learning.add_on import AddOn
 from maddpg.learning.context import join
-from maddpg.learning.effects import BOXES
 from maddpg.learning.step import Due, Metrics, Nets, Plan
 from maddpg.model_based.add_ons import ModelImitation, ModelLimits
 from maddpg.model_based.source import GRADIENTS, ModelSource
@@ -45,7 +43,6 @@ class Masvg(Maddpg):
     class Settings(Maddpg.Settings):
         # The steps for which the model is unrolled. 0 is MADDPG. auto: as far as it is right.
         horizon: Annotated[int, Field(ge=0, le=1000)] | Literal["auto"] = "auto"
-        logit_penalty: Annotated[NonNegative | Literal["auto"], BOXES] = "auto"  # type: ignore[assignment]
 
     def build(self) -> None:
         super().build()

@@ -271,6 +271,11 @@ SELF_PLAY: dict[str, dict[str, Any]] = {  # by family: what only an opponent tha
         "agent.minibatches": 2,
     },
 }
+NO_ENTROPY_TARGET = {
+    "agent.choice_entropy": Formula(
+        "null, except in MASAC", lambda run: LEAVE if "agent.box_entropy" in run.settings else None
+    )
+}
 MANY_GAMES = {
     "env.num_envs": Formula(
         "up to 32 for episodes of at most 250 steps, or 128 for 50", _game_envs, Stage.PROBE
@@ -294,6 +299,7 @@ RULES = [
         when=f"{OPPOSED}, with MADDPG or MASAC",
         holds=lambda run: run.opposed and run.family == "maddpg",
         sets=SELF_PLAY["maddpg"]
+        | NO_ENTROPY_TARGET
         | MANY_GAMES
         | _where(
             "for discrete actions with no rule or log",
@@ -333,8 +339,7 @@ RULES = [
                 "0.0001 for a script and 0.0003 for a table; ten times that with a model",
                 _imitators_rate,
             ),
-            "agent.critic_lr": 1e-3,
-            "agent.choice_entropy": None,
+            **NO_ENTROPY_TARGET,
             "agent.discrete_penalty": 1e-3,
             "agent.noise.start": 0.4,
             "agent.noise.end": 0.25,

@@ -43,6 +43,7 @@ class CategoricalCritics(Critics):
         twins: int,
     ) -> None:
         self.agent_groups, names = agent_groups, agent_groups.names
+        self.view.merges_copies = not settings.is_local()
         self.atoms = torch.linspace(-LAST_ATOM, LAST_ATOM, settings.atoms, device=context.device)
         served = [names] if settings.has_heads() else [place.names for place in self.places]
         self.critics = nn.ModuleList()

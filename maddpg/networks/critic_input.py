@@ -100,6 +100,8 @@ class CriticInput(nn.Module):
     `plan` is the actors'. Without `with_actions`, its critics value observations alone.
     """
 
+    merges_copies = False  # a feature that k agents all observe is divided by k
+
     def __init__(
         self,
         layout: Layout,
@@ -180,6 +182,11 @@ class CriticInput(nn.Module):
             kept = [name for name in group if name in self.layout.index]
             own = self.layout.columns("features", kept).reshape(len(kept) if pooled else 1, -1)
             mean[own], scale[own] = (x.to(self.device) for x in statistics(columns))
+        if self.merges_copies and not pooled:
+            # Otherwise it would be learned k times as fast as the actions, and drown them.
+            moments = torch.complex(mean, scale).cpu().numpy()
+            _, kinds, copies = np.unique(moments, return_inverse=True, return_counts=True)
+            scale /= torch.from_numpy(copies[kinds]).to(self.device)
 
     def observation_columns(self, names: Sequence[str]) -> np.ndarray:
         """The columns of these agents, one after another, then those of the state."""
