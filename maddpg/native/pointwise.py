@@ -113,6 +113,8 @@ def pointwise(name: str, arguments: list, dtype: torch.dtype) -> Expression | No
         case "nan_to_num", [x, nan, None, None] if dtype == torch.float32:
             finite = pointwise("clamp", [x, -LARGEST, LARGEST], dtype)
             return formula("{0} != {0} ? {1} : {2}", x, nan or 0, finite)
+        case "remainder", [x, int() as size] if size > 0 and not dtype.is_floating_point:
+            return formula("{0} % {1} + ({0} % {1} < 0) * {1}", x, size, dtype=dtype)
         case "div", [_, _, _]:  # it rounds
             return None
     return formula(TEMPLATES[name], *arguments, dtype=dtype) if name in TEMPLATES else None

@@ -60,7 +60,7 @@ LOWERED = {  # of a (3, 5, 37) and a (5, 37)
     "activations": lambda x, y: F.silu(x) + F.softplus(5 * y) + F.leaky_relu(x) + y.relu(),
     "choices": lambda x, y: torch.where((x > 0) & ~(y > 1), x.clamp(-1, 1), x.minimum(y)),
     "blends": lambda x, y: x.lerp(y, 0.05) + x.lerp(y, y.sigmoid()) + x.floor() * y.sign(),
-    "whole numbers": lambda x, y: ((3 * x).long() + 2 >= 1).sum(1) * (y[0] > 0).any(),
+    "whole numbers": lambda x, y: ((9 * x).long() % 4 + 2 >= 4).sum(1) * (y[0] > 0).any(),
     "sums": lambda x, y: x.sum(0) + x.mean((0, 2))[:, None] + x.sum() + y.norm(dim=0),
     "extremes": lambda x, y: x.amax(2) + x.min(2).values + y.argmax(1) + y.amin(),
     "softmax": lambda x, y: x.softmax(1) + (9 * y).log_softmax(1),
