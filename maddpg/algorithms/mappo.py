@@ -15,16 +15,18 @@ from maddpg.acting.exploration import OnPolicy
 from maddpg.acting.policy import Policy
 from maddpg.core.checks import Count, Fraction, NonNegative, Positive
 from maddpg.core.errors import refuse_if
+from maddpg.core.schedules import Falling
 from maddpg.data.rollout import Steps
 from maddpg.learning.actors import Policies
 from maddpg.learning.algorithm import Algorithm
 from maddpg.learning.critics import Critics
 from maddpg.learning.diagnostics import DIAGNOSTICS
-from maddpg.learning.effects import BOXES, CHOICES
+from maddpg.learning.effects import ACTOR_LAYERS, BOXES, CHOICES, HIDDEN
 from maddpg.learning.limits import ValueLimits
 from maddpg.learning.rollout_source import RolloutSource
-from maddpg.learning.settings import CriticSettings
+from maddpg.learning.settings import CriticSettings, Decay, Layers
 from maddpg.learning.step import Due, Metrics, Nets, Plan
+from maddpg.networks.mlp import Norm
 from maddpg.networks.random_generator import RandomGenerator
 
 SHORTEST_ROLLOUT = 16  # steps in each environment, however many there are
@@ -43,15 +45,24 @@ class Mappo(Algorithm):
     Source = RolloutSource
 
     class Settings(CriticSettings, Algorithm.Settings):
+        hidden: Annotated[Layers, HIDDEN] = [64, 64]
+        actor_norm: Annotated[Norm, ACTOR_LAYERS] = "layers"
+        share_parameters: bool = True
+        actor_lr: Positive = 2e-3
+        critic_lr: Positive = 2e-3
+        lr_scale: Falling = Field(default_factory=Falling)
+        adam_decay: Decay = 0.99
+        logit_penalty: Annotated[NonNegative, BOXES] = 1e-3
+
         # The steps between rounds of updates, in all environments together.
-        rollout_steps: Annotated[int, Field(ge=2, le=2**24)] = 2048
-        epochs: Annotated[int, Field(ge=1, le=1000)] = 4  # passes over a rollout
+        rollout_steps: Annotated[int, Field(ge=2, le=2**24)] = 4096
+        epochs: Annotated[int, Field(ge=1, le=1000)] = 3  # passes over a rollout
         minibatches: Count = 4  # the updates in a pass
         self_play: bool = False  # true by default if opposed teams learn: learning/self_play.py
         clip: Positive = 0.2  # how far a probability's ratio may usefully move from 1
         max_kl: Positive | None = 0.05  # the KL from the rollout's policy past which actors rest
         gae_lambda: Fraction = 0.95  # the λ of returns
-        entropy_bonus: Annotated[NonNegative, CHOICES] = 0.01  # for discrete actions
+        entropy_bonus: Annotated[NonNegative, CHOICES] = 0.02  # for discrete actions
         # The first std of Boxes, before tanh. null: 0.6, or that of the policy given as `init`.
         initial_std: Annotated[Annotated[float, Field(ge=0.01, le=2.5)] | None, BOXES] = None
 
