@@ -26,6 +26,7 @@ GAME_ENVS = {50: 128, 250: 32}  # by the longest episode for which so many pay
 LARGE_TEAM, AGENTS_AT_ONCE = 10, 512
 REPLAY_BYTES = 10**9
 BATCHED_ENVS, ON_POLICY_ENVS, STEPS_AN_ENV = 512, 32, 2000
+LONG_RUN = 400_000
 
 
 class Stage(IntEnum):
@@ -160,7 +161,8 @@ def _game_envs(run: Run) -> int:
 
 def _more_envs(run: Run) -> int:
     paying = run["train.steps"] // max(STEPS_AN_ENV, FEW_EPISODES * run.length)
-    return max(run["env.num_envs"], min(BATCHED_ENVS if run.batched else ON_POLICY_ENVS, paying))
+    most = BATCHED_ENVS if run.batched else ON_POLICY_ENVS * (run.family == "mappo")
+    return max(run["env.num_envs"], min(most, paying))
 
 
 def _for_each_env(key: str, amount: float) -> dict[str, Formula]:
@@ -206,7 +208,8 @@ def _first_update(key: str, parts: int, parts_if_expensive: int) -> Formula:
         share = run.steps // (parts_if_expensive if run.expensive else parts)
         return min(run[key], max(share, FIRST_UPDATE))
 
-    shares = f"1/{parts} of the budget, or 1/{parts_if_expensive} if steps are expensive"
+    shares = f"1/{parts} of the budget"
+    shares += f", or 1/{parts_if_expensive} if steps are expensive" * (parts != parts_if_expensive)
     return Formula(f"cut to {shares}, but not below {FIRST_UPDATE}", value)
 
 
@@ -352,15 +355,16 @@ RULES = [
     Rule(
         "cheap steps",
         Stage.PROBE,
-        when="with MAPPO, or a batched simulator gives torch tensors and `init` is no rule or log",
-        holds=lambda run: run.batched or run.family == "mappo",
+        when=f"the budget is over {LONG_RUN:,} steps, the algorithm is MAPPO, or a batched "
+        "simulator gives torch tensors and `init` is no rule or log",
+        holds=lambda run: run.steps > LONG_RUN or run.family == "mappo" or run.batched,
         sets={
             "train.steps": Formula(
                 "2 million in a torch simulator", lambda run: 2 * 10**6 if run.batched else LEAVE
             ),
             "env.num_envs": Formula(
-                f"up to {BATCHED_ENVS} in a torch simulator, and else {ON_POLICY_ENVS}, if each "
-                f"gets {STEPS_AN_ENV:,} steps and {FEW_EPISODES} episodes",
+                f"up to {BATCHED_ENVS} in a torch simulator, or {ON_POLICY_ENVS} with MAPPO, if "
+                f"each gets {STEPS_AN_ENV:,} steps and {FEW_EPISODES} episodes",
                 _more_envs,
             ),
         }
@@ -381,8 +385,9 @@ RULES = [
             _for_each_env("agent.buffer_size", 2000),
         ),
         why="Such a simulator steps hundreds of environments in little more time than one, and "
-        "MAPPO needs many steps and few updates.",
+        "MAPPO needs many steps and few updates. A long run needs no more records than others.",
         follows=(*BUDGET, "env.num_envs", "env.isolated", "init"),
+        effect="On VMAS balance, MADDPG takes about 21,000 steps a second of one core's time.",
     ),
     Rule(
         "costly environments",
@@ -442,7 +447,7 @@ RULES = [
         holds=lambda run: run.plays,
         sets={
             "agent.warmup_steps": _first_update("agent.warmup_steps", 2, 10),
-            "agent.rollout_steps": _first_update("agent.rollout_steps", 4, 100),
+            "agent.rollout_steps": _first_update("agent.rollout_steps", 100, 100),
         },
         why="A short run must learn too.",
         follows=BUDGET,

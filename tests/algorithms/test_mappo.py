@@ -195,4 +195,5 @@ def test_it_learns_quickly_from_short_rollouts(probe):
 @pytest.mark.parametrize(("agent", "steps"), [("mappo", 30_000), ("masac", 12_000)])
 @pytest.mark.parametrize("probe", probes.LADDER, ids=lambda probe: probe.__name__)
 def test_the_ladder_is_learned(probe, agent, steps):
-    assert mean_return(learn(probe, steps, agent=agent), probe) >= 0.9
+    keys = {"rollout_steps": 300} if agent == "mappo" else {}  # as the budget sets it after a probe
+    assert mean_return(learn(probe, steps, agent=agent, **keys), probe) >= 0.9

@@ -140,7 +140,11 @@ def test_episodes_that_outlast_the_run_steer_the_multiplier():
     ("agent", "steps", "keys"),
     [
         ("maddpg", 4000, {"batch_size": 32, "update_every": 8, "warmup_steps": 200}),
-        ("mappo", 12_000, {"rollout_steps": 256, "minibatches": 1, "actor_lr": 0.01}),
+        (
+            "mappo",
+            12_000,
+            {"rollout_steps": 256, "minibatches": 1, "actor_lr": 0.01, "lr_scale": {"end": 1}},
+        ),
     ],
 )
 def test_two_limits_hold_and_the_best_policy_is_the_best_that_keeps_them(agent, steps, keys):

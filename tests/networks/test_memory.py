@@ -146,6 +146,8 @@ def test_init_follows_the_policys_memory(run):
 def test_a_cue_is_recalled_with_a_memory_and_not_without(agent, steps):
     def score(memory):
         settings = {"agent.memory": memory, "train.eval_episodes": 50}
+        if agent == "mappo":  # as this budget sets it after a probe
+            settings["agent.rollout_steps"] = 256
         return maddpg.train(Recall, steps, agent=agent, overrides=settings, quiet=True).eval_score
 
     assert score("gru") >= 0.95

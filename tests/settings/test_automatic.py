@@ -139,6 +139,7 @@ def test_every_value_but_a_default_has_a_layer_or_a_rule_that_set_it(case):
         (None, {"train.steps": 100_000}, True, (50, 100_000, 20_000, 12, 128)),
         (None, {"env.isolated": True}, True, (2, 100_000, 10_000, 2, 128)),
         (None, {}, False, (8, 100_000, 10_000, 2, 128)),
+        (None, {"train.steps": 10**6}, False, (8, 10**6, 25_000, 2, 128)),
         ("mappo", {}, True, (512, 2 * 10**6, 204_800, None, None)),
         ("mappo", {}, False, (32, 2 * 10**6, 50_000, None, None)),
     ],

@@ -46,7 +46,7 @@ def test_a_team_with_a_preset_is_resolved_afresh(run, team):
 def test_tuning_is_for_its_family_and_only_used_keys_are_kept():
     masac, mappo = (compose("mpe/spread", agent).agent for agent in ("masac", "mappo"))
     assert (masac["gamma"], masac["actor_lr"], masac["mixer"]) == (0.8, 5e-3, "sum")
-    assert (mappo["gamma"], mappo["actor_lr"], mappo["mixer"]) == ("auto", 1e-3, "none")
+    assert (mappo["gamma"], mappo["actor_lr"], mappo["mixer"]) == ("auto", 2e-3, "none")
     assert mappo["encoder"] == "entities"
     assert not {"tau", "batch_size", "memory_size"} & mappo.keys()
     assert not {"noise", "epochs", "double_dqn"} & masac.keys()
