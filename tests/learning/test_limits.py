@@ -143,13 +143,13 @@ def test_episodes_that_outlast_the_run_steer_the_multiplier():
         (
             "mappo",
             12_000,
-            {"rollout_steps": 256, "minibatches": 1, "actor_lr": 0.01, "lr_scale": {"end": 1}},
+            {"rollout_steps": 256, "hidden": [64, 64]},
         ),
     ],
 )
 def test_two_limits_hold_and_the_best_policy_is_the_best_that_keeps_them(agent, steps, keys):
     limits = {"heat": 3, "wear": 7}  # with none, both would reach 10
-    keys = {"agent": keys | {"hidden": [16]}, "env.limits": limits, "train.eval_every": steps // 8}
+    keys = {"agent": {"hidden": [16]} | keys, "env.limits": limits, "train.eval_every": steps // 8}
     result = maddpg.train(Wear, steps, agent=agent, overrides=keys, quiet=True)
     costs = result.summary["costs"]
     assert 1.5 < costs["heat"]["mean"] < 3.3 and 4 < costs["wear"]["mean"] < 7.7
