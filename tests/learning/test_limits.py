@@ -142,7 +142,7 @@ def test_episodes_that_outlast_the_run_steer_the_multiplier():
         ("maddpg", 4000, {"batch_size": 32, "update_every": 8, "warmup_steps": 200}),
         (
             "mappo",
-            12_000,
+            20_000,
             {"rollout_steps": 256, "hidden": [64, 64]},
         ),
     ],
