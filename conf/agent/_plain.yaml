@@ -30,5 +30,5 @@ agent:
   share_parameters: false
   agent_id: false
   random_warmup: false
-  noise: {start: 0.3, unit: steps}
+  noise: {unit: steps}
   epsilon: {start: 0.0, end: 0.0}

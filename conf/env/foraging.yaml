@@ -1,5 +1,4 @@
 # @package _global_
-# Use agent=mappo.
 env:
   name: foraging
   id: Foraging-8x8-2p-2f-v3

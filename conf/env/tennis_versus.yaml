@@ -27,9 +27,11 @@ tuning:
     buffer_size: 300000
     # It stays high, so that shots need a safety margin.
     noise: {end: 0.12, duration: 400000, unit: steps}
-    # These five steady it against its own snapshots.
+    # These steady it against its own snapshots.
     target_actor: true
-    patient_actors: false
+    twin_critics: false
+    policy_delay: 1
+    tau: 0.05
     actor_norm: layer
     critic_norm: layer
     adam_decay: 0.999

@@ -74,7 +74,7 @@ class Falling(Schedule):
 class Noise(Falling):
     """The scale of the noise on Box actions, as a share of half their range."""
 
-    start: NonNegative = 0.2
+    start: NonNegative = 0.3
     kind: Literal["gaussian", "ou"] = "gaussian"  # ou: Ornstein-Uhlenbeck
     theta: Fraction = 0.15  # how fast OU noise returns to zero
     sigma: NonNegative = 0.2  # the standard deviation of its increments, before scaling

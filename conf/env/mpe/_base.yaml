@@ -16,6 +16,11 @@ tuning:
     critic_lr: 5.0e-3
     update_every: 16
     warmup_steps: 4000
+    forget: auto
+  maddpg:
+    twin_critics: false
+    policy_delay: 1
+    patient_actors: true
 train:
   steps: 250000
   log_every: 5000
