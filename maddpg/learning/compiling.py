@@ -23,7 +23,7 @@ from maddpg.networks.random_generator import RandomGenerator
 
 # By device: a first compilation takes about as long as so many compiled updates save.
 ENOUGH_UPDATES, ENOUGH_SECONDS = {"cpu": 1000, "cuda": 15_000}, {"cpu": 3, "cuda": 180}
-EAGER_UPDATES = 128  # that are made while the C compiler works
+EAGER_SAMPLES = 8192  # in the updates that are made while the C compiler works
 CHANGES = "your code keeps or reads a number that changes between updates"
 UNDECIDED, NEVER = -1, 2**62
 Kernel = Callable[[list[Tensor]], Metrics]  # of a batch's tensors
@@ -70,7 +70,8 @@ class Engine:
         elif missing := missing_compiler():
             self._give_up(missing)
         else:
-            self.first[0] = self.algorithm.updates[0] + EAGER_UPDATES
+            samples, _ = self.algorithm.settings.batch_shape(1)
+            self.first[0] = self.algorithm.updates[0] + max(EAGER_SAMPLES // samples, 1)
 
     @property
     def compiles(self) -> bool:

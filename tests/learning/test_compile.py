@@ -92,7 +92,7 @@ def test_a_long_run_is_compiled_to_the_same_update_and_keeps_that_on_resume(monk
     assert capsys.readouterr().out.count("Updates run eagerly: the run is too short") == 1
     with monkeypatch.context() as patch:
         patch.setitem(compiling.ENOUGH_UPDATES, "cpu", 10)
-        patch.setattr(compiling, "EAGER_UPDATES", 4)
+        patch.setattr(compiling, "EAGER_SAMPLES", 64)
         whole = train()
         with ending_at(120):
             part = train()
@@ -185,7 +185,7 @@ def test_what_cannot_be_compiled_runs_eagerly_or_is_refused(
 ):
     monkeypatch.setenv("CXX", compiler)
     monkeypatch.setitem(compiling.ENOUGH_UPDATES, "cpu", 1)
-    monkeypatch.setattr(compiling, "EAGER_UPDATES", 1)
+    monkeypatch.setattr(compiling, "EAGER_SAMPLES", 1)
     own = {"agent.algorithm": algorithm}
     eager, automatic = (train(96, own | {"train.compile": wanted}) for wanted in (False, "auto"))
     (line,) = (x for x in capsys.readouterr().out.splitlines() if "eagerly" in x)

@@ -21,7 +21,7 @@ COMPILED = {"train.compile": True, "train.eval_episodes": 0}
 )
 def test_cores_delays_reports_and_resumes_change_no_weight(env, overrides, monkeypatch):
     monkeypatch.setitem(compiling.ENOUGH_UPDATES, "cpu", 10)
-    monkeypatch.setattr(compiling, "EAGER_UPDATES", 8)
+    monkeypatch.setattr(compiling, "EAGER_SAMPLES", 128)
     run, threads = stream._run, set()
 
     def train(own=None, **arguments):
