@@ -25,7 +25,7 @@ FIRST_UPDATE = 256  # steps, before which no budget brings it
 GAME_ENVS = {50: 128, 250: 32}  # by the longest episode for which so many pay
 LARGE_TEAM, AGENTS_AT_ONCE = 10, 512
 REPLAY_BYTES = 10**9
-BATCHED_ENVS, ON_POLICY_ENVS, STEPS_AN_ENV = 512, 32, 2000
+BATCHED_ENVS, ON_POLICY_ENVS, STEPS_AN_ENV = (384, 960), 32, 2000  # off-policy, and with MAPPO
 LONG_RUN = 400_000
 
 
@@ -161,7 +161,8 @@ def _game_envs(run: Run) -> int:
 
 def _more_envs(run: Run) -> int:
     paying = run["train.steps"] // max(STEPS_AN_ENV, FEW_EPISODES * run.length)
-    most = BATCHED_ENVS if run.batched else ON_POLICY_ENVS * (run.family == "mappo")
+    on_policy = run.family == "mappo"
+    most = BATCHED_ENVS[on_policy] if run.batched else ON_POLICY_ENVS * on_policy
     return max(run["env.num_envs"], min(most, paying))
 
 
@@ -363,19 +364,20 @@ RULES = [
                 "2 million in a torch simulator", lambda run: 2 * 10**6 if run.batched else LEAVE
             ),
             "env.num_envs": Formula(
-                f"up to {BATCHED_ENVS} in a torch simulator, or {ON_POLICY_ENVS} with MAPPO, if "
-                f"each gets {STEPS_AN_ENV:,} steps and {FEW_EPISODES} episodes",
+                f"up to {BATCHED_ENVS[0]} in a torch simulator; with MAPPO, {BATCHED_ENVS[1]} "
+                f"there and {ON_POLICY_ENVS} elsewhere; if each gets {STEPS_AN_ENV:,} steps and "
+                f"{FEW_EPISODES} episodes",
                 _more_envs,
             ),
         }
         | _interval("train.log_every", 200, 20)
-        | _interval("train.eval_every", 40, 400)
+        | _interval("train.eval_every", 40, 300)
         | _where(
             "in a torch simulator",
             lambda run: run.batched,
-            {"train.eval_episodes": 32}
-            | _for_each_env("agent.update_every", 0.25)
-            | _for_each_env("agent.batch_size", 0.5)
+            {"train.eval_episodes": 32, "agent.epochs": 2, "agent.minibatches": 8}
+            | {"agent.n_step": "auto", "agent.noise.start": 0.4, "agent.logit_penalty": 5e-4}
+            | _for_each_env("agent.update_every", 0.125)
             | _for_each_env("agent.warmup_steps", 20)
             | _for_each_env("agent.rollout_steps", 16),
         )
@@ -384,8 +386,11 @@ RULES = [
             lambda run: run.batched and not run.layout.width("pixels"),
             _for_each_env("agent.buffer_size", 2000),
         ),
-        why="Such a simulator steps hundreds of environments in little more time than one, and "
-        "MAPPO needs many steps and few updates. A long run needs no more records than others.",
+        why="Such a simulator steps hundreds of environments in little more time than one. Its "
+        "steps are then fresh enough for longer returns, and cheap enough for bolder play. MAPPO "
+        "needs many steps and few updates. A long run needs no more records than others.",
+        effect="After 200,000 steps, VMAS navigation has 0.070 a step with three-step returns and "
+        "that noise and penalty, against 0.038. Balance has 34.8 with the penalty, against 29.6.",
         follows=(*BUDGET, "env.num_envs", "env.isolated", "init"),
         effect="On VMAS balance, MADDPG takes about 21,000 steps a second of one core's time.",
     ),

@@ -134,13 +134,13 @@ def test_every_value_but_a_default_has_a_layer_or_a_rule_that_set_it(case):
 @pytest.mark.parametrize(
     ("agent", "keys", "tensors", "expected"),
     [
-        (None, {}, True, (512, 2 * 10**6, 204_800, 128, 256)),
-        (None, {"env.num_envs": 600}, True, (600, 2 * 10**6, 240_000, 150, 300)),
-        (None, {"train.steps": 100_000}, True, (50, 100_000, 20_000, 12, 128)),
+        (None, {}, True, (384, 2 * 10**6, 115_200, 48, 128)),
+        (None, {"env.num_envs": 600}, True, (600, 2 * 10**6, 180_000, 75, 128)),
+        (None, {"train.steps": 100_000}, True, (50, 100_000, 15_000, 6, 128)),
         (None, {"env.isolated": True}, True, (2, 100_000, 10_000, 2, 128)),
         (None, {}, False, (8, 100_000, 10_000, 2, 128)),
         (None, {"train.steps": 10**6}, False, (8, 10**6, 25_000, 2, 128)),
-        ("mappo", {}, True, (512, 2 * 10**6, 204_800, None, None)),
+        ("mappo", {}, True, (960, 2 * 10**6, 288_000, None, None)),
         ("mappo", {}, False, (32, 2 * 10**6, 50_000, None, None)),
     ],
 )
