@@ -392,7 +392,6 @@ RULES = [
         effect="After 200,000 steps, VMAS navigation has 0.070 a step with three-step returns and "
         "that noise and penalty, against 0.038. Balance has 34.8 with the penalty, against 29.6.",
         follows=(*BUDGET, "env.num_envs", "env.isolated", "init"),
-        effect="On VMAS balance, MADDPG takes about 21,000 steps a second of one core's time.",
     ),
     Rule(
         "costly environments",
