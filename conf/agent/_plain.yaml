@@ -12,7 +12,6 @@ agent:
   policy_delay: 1
   choice_entropy: null
   tau: 0.05
-  critic_lr: 2.0e-3
   target_actor: true
   lr_scale: {end: 1.0}
   patient_actors: false

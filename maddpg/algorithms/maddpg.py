@@ -58,7 +58,6 @@ class Maddpg(OffPolicy):
         critic_norm: Annotated[Norm, CRITIC_LAYERS] = "layers"
         # The weight of a Box's squared outputs before tanh. auto: from 0.01 down to 0.0005.
         logit_penalty: Annotated[NonNegative | Literal["auto"], BOXES] = "auto"  # type: ignore[assignment]
-        critic_lr: Positive = 1e-3
         tau: Annotated[float, Field(gt=0, le=1)] = 0.1
         policy_delay: Count = 2
         patient_actors: bool = False  # the actors' rate rises at first, and falls sooner

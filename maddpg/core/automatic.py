@@ -343,6 +343,7 @@ RULES = [
                 "0.0001 for a script and 0.0003 for a table; ten times that with a model",
                 _imitators_rate,
             ),
+            "agent.critic_lr": 1e-3,
             **NO_ENTROPY_TARGET,
             "agent.discrete_penalty": 1e-3,
             "agent.noise.start": 0.4,
