@@ -75,11 +75,8 @@ class Assembly:
         context, algorithms = self.context, self.algorithms.values()
         # A script could fail between a round's sample and its updates, where no resume can begin.
         scripted = self.collector.rule or not all(x.predictable for x in context.behaviours)
-        overlaps = (
-            overlap
-            and not scripted
-            and all(getattr(x.settings, "overlap", False) for x in algorithms)
-        )
+        willing = all(getattr(each.settings, "overlap", False) for each in algorithms)
+        overlaps = overlap and willing and self.can_play and not scripted
         if overlaps:
             self.collector.start_episodes()
         context.before_updates = self.collector.choose if overlaps else lambda: None

@@ -35,7 +35,11 @@ CASES = {
     "inferred": (probes.Probe, "maddpg", {"agent.infer_policies": True}),
     "own networks": (Crowd, "maddpg", OWN),
     "shared own networks": (Crowd, "maddpg", OWN | {"agent.share_parameters": True}),
-    "teams": ("mpe/tag", "maddpg", {"env.num_envs": 8, "teams.prey.agent": "random"}),
+    "teams": (
+        "mpe/tag",
+        "maddpg",
+        {"env.num_envs": 8, "teams.prey.agent": "random", "agent.patient_actors": False},
+    ),
     "mappo": (probes.Unlike, "mappo", {"agent.minibatches": 3}),
     "memory": (Pauses, "mappo", SHORT | {"agent.sequence_length": 3}),
 }

@@ -259,7 +259,8 @@ def test_evaluate_agrees_with_the_command_and_with_known_scores():
 
 @pytest.mark.parametrize("probe", [probes.Nested, probes.MaskInObservation, probes.Pixels])
 def test_acting_for_many_copies_equals_acting_for_each(probe):
-    policy, seen = quick_train(probe).policy, [probe().reset(seed=seed)[0] for seed in range(5)]
+    policy = quick_train(probe, overrides={"train.eval_sample": False}).policy
+    seen = [probe().reset(seed=seed)[0] for seed in range(5)]
     each = [spaces.flatten(probe.done, policy.act(one)["b"]) for one in seen]
     listed = [spaces.flatten(probe.done, one["b"]) for one in policy.act(seen)]
     np.testing.assert_allclose(listed, each, atol=1e-6)
@@ -340,7 +341,8 @@ def test_a_network_learns_the_same_whether_or_not_its_agents_can_be_batched():
     states = []
     for branch in (False, True):
         network = partial(Counting, branch=branch)
-        learner = first_algorithm(build(probes.Probe, {"agent.actor_network": network}, steps=20))
+        keys = {"agent.actor_network": network, "agent.policy_delay": 1}
+        learner = first_algorithm(build(probes.Probe, keys, steps=20))
         for _ in range(3):
             learner.step()
         assert learner.actors[0].body.batched != branch
