@@ -105,6 +105,9 @@ class Engine:
         key = plan, _swap(batch, lambda x: (tensors.setdefault(x, len(tensors)), x.shape, x.dtype))
         if key not in self._kernels:
             self.stream.wait()
+            if missing := missing_compiler():  # as may be, where a run resumes
+                self._give_up(missing)
+                return self._eagerly(plan, batch)
             try:
                 self._kernels[key] = self._compile(plan, batch)
             except Exception as error:

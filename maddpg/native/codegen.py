@@ -20,7 +20,8 @@ COMBINED = {
 
 class Kernel(NamedTuple):
     body: str  # of a function of `given`, which is an array of 64-bit words
-    arguments: list[View | Scalar]  # what those words hold: an address, or a number's bits
+    # What those words hold: an address, or a number's bits. None is the flag of `within`.
+    arguments: list[View | Scalar | None]
 
 
 class Axis(NamedTuple):
@@ -84,7 +85,7 @@ class _Writer:
 
     def __init__(self, views: list[View], axes: list[Axis]) -> None:
         self.views, self.axes = views, axes
-        self.arguments: list[View | Scalar] = [*views]
+        self.arguments: list[View | Scalar | None] = [*views]
         self.declarations = [
             f"{C_TYPES[view.dtype]} *p{n} = (void *)given[{n}];" for n, view in enumerate(views)
         ]
@@ -118,5 +119,10 @@ class _Writer:
         place = self.views.index(of if isinstance(of, View) else of.view)
         terms = [f"i{n} * {x.strides[place]}" for n, x in enumerate(self.axes) if x.strides[place]]
         if isinstance(of, Indexed):
-            terms.append(f"within({self.name(of.index)}, {of.size}) * {of.stride}")
+            index, flag = self.name(of.index), f"(void *)given[{len(self.arguments)}]"
+            self.arguments.append(None)
+            place_in = f"within({index}, {of.size}, {flag}) * {of.stride}"
+            lines = self.lines if self.varies(of.index) else self.hoisted
+            lines.append(f"int64_t at{len(self.arguments)} = {place_in};")
+            terms.append(f"at{len(self.arguments)}")
         return f"p{place}[{' + '.join(terms) or 0}]"

@@ -274,7 +274,9 @@ def _of_bools(combine: str, out: View, x: View, axes: Any = None, *_: Any) -> St
 # By an operation's name, or by that and its overload's.
 RULES: dict[str, Callable[..., Steps]] = {
     "sum": partial(_reduction, SUM),
+    "sum.default": lambda out, x, _: _reduction(SUM, out, x),
     "mean": _mean,
+    "mean.default": lambda out, x, _: _mean(out, x),
     "amax": partial(_reduction, MAX),
     "amin": partial(_reduction, MIN),
     "max": partial(_reduction, MAX),

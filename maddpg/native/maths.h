@@ -48,8 +48,10 @@ INLINE float tanh_(float x) {
   return z < 0.0625f ? near : far;
 }
 
-/* An index that came from NaN must not reach outside its tensor. */
-INLINE int64_t within(int64_t index, int64_t size) {
+/* An index must not reach outside its tensor. One that would is noted, and raised later. */
+INLINE int64_t within(int64_t index, int64_t size, int64_t *outside) {
   index = index < 0 ? index + size : index;
-  return (uint64_t)index < (uint64_t)size ? index : 0;
+  if ((uint64_t)index < (uint64_t)size) return index;
+  *outside = 1;
+  return 0;
 }

@@ -30,7 +30,8 @@ class Program:
         self.threads, self.steps = torch.get_num_threads(), fuse(traced)
         self.runtime, self._kernels = runtime(self.threads), kernels
         self.is_random = any(isinstance(x, TorchCall) and x.is_random for x in self.steps)
-        self.failure: BaseException | None = None  # of a call to torch, which C cannot raise
+        self._failure: BaseException | None = None  # of a call to torch
+        self._outside = ctypes.c_int64()
         self._loops = {x: kernel(x, self.threads) for x in self.steps if isinstance(x, Loop)}
         bodies = dict.fromkeys(each.body for each in self._loops.values())
         if new := {
@@ -60,10 +61,23 @@ class Program:
         words.append(0)
         return words
 
+    def check(self) -> None:
+        """Raise what went wrong in the latest runs, which C could not."""
+        failure, self._failure = self._failure, None
+        if self._outside.value:
+            self._outside.value = 0
+            raise IndexError("an index is out of range. train.compile=false shows where")
+        if failure:
+            raise failure
+
     def _loop(self, own: Kernel) -> tuple[int, list[int]]:
         library, name = self._kernels[own.body]
-        words = (_bits(x) if isinstance(x, Scalar) else self._address(x) for x in own.arguments)
-        return library.address(name), [*words]
+        return library.address(name), [*map(self._word, own.arguments)]
+
+    def _word(self, argument: View | Scalar | None) -> int:
+        if argument is None:
+            return ctypes.addressof(self._outside)
+        return _bits(argument) if isinstance(argument, Scalar) else self._address(argument)
 
     def _product(self, step: Product) -> list[int]:
         views = step.out, step.left, step.right
@@ -89,7 +103,7 @@ class Program:
                 if out is not None:
                     out.copy_(result)
         except BaseException as error:
-            self.failure = self.failure or error
+            self._failure = self._failure or error
 
     def _place(self, view: View) -> tuple[torch.UntypedStorage, int]:
         """Its storage, and the byte at which it begins there."""

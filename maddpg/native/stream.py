@@ -105,9 +105,7 @@ def _run(calls: array, programs: set[Program], _: list[Tensor], begin: Callable[
     begin()
     run(ctypes.c_void_p(calls.buffer_info()[0]))
     for program in programs:
-        if failure := program.failure:
-            program.failure = None
-            raise failure
+        program.check()
 
 
 def _cores() -> int:

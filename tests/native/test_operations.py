@@ -62,6 +62,7 @@ LOWERED = {  # of a (3, 5, 37) and a (5, 37)
     "blends": lambda x, y: x.lerp(y, 0.05) + x.lerp(y, y.sigmoid()) + x.floor() * y.sign(),
     "whole numbers": lambda x, y: ((9 * x).long() % 4 + 2 >= 4).sum(1) * (y[0] > 0).any(),
     "sums": lambda x, y: x.sum(0) + x.mean((0, 2))[:, None] + x.sum() + y.norm(dim=0),
+    "counts": lambda x, y: (x > 0).sum(dtype=torch.float32) + y.mean(dtype=torch.float32),
     "extremes": lambda x, y: x.amax(2) + x.min(2).values + y.argmax(1) + y.amin(),
     "softmax": lambda x, y: x.softmax(1) + (9 * y).log_softmax(1),
     "layer norm": lambda x, y: F.layer_norm(x, (37,), y[0], y[1]) + F.layer_norm(x, (5, 37)),
@@ -172,12 +173,15 @@ def test_a_chain_is_one_loop_that_writes_the_state_in_place():
     assert all(isinstance(step, Loop) for step in steps)
 
 
-def test_an_index_from_nan_stays_inside_its_tensor():
+def test_an_index_out_of_range_is_an_error():
     def function(x):
         return {"counts": torch.zeros(4).scatter_add(0, x.long(), torch.ones(3))}
 
     own = compiled(function, torch.zeros(3))
-    assert own(torch.tensor([3, math.nan, 1e12]))["counts"].tolist() == [2, 0, 0, 1]
+    for wrong in (4, math.nan, 1e12):
+        with pytest.raises(IndexError):
+            own(torch.tensor([3.0, 0, wrong]))
+    assert own(torch.tensor([3.0, 0, 0]))["counts"].tolist() == [2, 0, 0, 1]
 
 
 KEPT = torch.zeros(3)
