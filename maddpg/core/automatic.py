@@ -214,6 +214,11 @@ def _first_update(key: str, parts: int, parts_if_expensive: int) -> Formula:
     return Formula(f"cut to {shares}, but not below {FIRST_UPDATE}", value)
 
 
+def _every_step(run: Run) -> int:
+    few = run.steps < SMALL_BUDGET and not run.layout.width("pixels")
+    return 1 if few and run["agent.update_every"] in (1, 2) else LEAVE
+
+
 def _suits_invariant_critic(run: Run) -> bool:
     unsuited = any(run[f"agent.{k}"] for k in ("critic_network", "infer_policies", "action_layer"))
     shared = run["agent.share_parameters"] and run["agent.batch_of"] != "agents"
@@ -427,13 +432,8 @@ RULES = [
             f"under {SMALL_BUDGET:,} steps",
             lambda run: run.steps < SMALL_BUDGET,
             {"train.log_every": 100},
-        )
-        | _where(
-            "under as many, with no images",
-            lambda run: run.steps < SMALL_BUDGET and not run.layout.width("pixels"),
-            {"agent.update_every": 1},
         ),
-        why="Evaluation would take longer than training, and an update costs less than a step.",
+        why="Evaluation would take longer than training.",
         follows=(*BUDGET, "train.eval_every", "train.eval_episodes"),
     ),
     Rule(
@@ -448,11 +448,14 @@ RULES = [
     Rule(
         "a small budget",
         Stage.SPACES,
-        when="the first update would come late in the budget",
+        when="the budget leaves few updates",
         holds=lambda run: run.plays,
         sets={
             "agent.warmup_steps": _first_update("agent.warmup_steps", 2, 10),
             "agent.rollout_steps": _first_update("agent.rollout_steps", 100, 100),
+            "agent.update_every": Formula(
+                f"1 in place of 2 under {SMALL_BUDGET:,} steps, with no images", _every_step
+            ),
         },
         why="A short run must learn too.",
         follows=BUDGET,

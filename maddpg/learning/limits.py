@@ -90,7 +90,9 @@ class QLimits(Limits):
     def patience(self) -> float:
         every = self.settings.update_every
         every = every if isinstance(every, int) else LATER_EVERY
-        return PATIENT_UPDATES * every / self.settings.updates
+        # Stored runs with scalar critics counted the critics' updates.
+        delay = self.settings.policy_delay if self.learner.categorical else 1
+        return PATIENT_UPDATES * delay * every / self.settings.updates
 
     def build(self) -> None:
         super().build()

@@ -31,6 +31,8 @@ SLOW |= {probes.MaskInInfo, probes.Delayed, probes.MultiChoice, probes.aec_only}
 
 
 def learn(probe, steps=STEPS, seed=0, agent=None, **overrides):
+    if "ppo" not in str(agent):  # as so small a budget gets, once its task is probed
+        overrides = {"update_every": 1} | overrides
     settings = {f"agent.{key}": value for key, value in overrides.items()}
     run = maddpg.train(probe, steps, seed=seed, agent=agent, overrides=settings, quiet=True)
     return maddpg.Policy.load(run.run_dir / "policies" / "last")

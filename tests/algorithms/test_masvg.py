@@ -123,7 +123,7 @@ TWO_TEAMS = {"env.teams.a": ["a0", "a1"], "env.teams.b": ["b0", "b1"]}
         (Varies, {}),
         slow(Track, {"agent.actor_network": network, "agent.hidden": None}),
         (Envious, {"agent.share_parameters": True}),
-        (Leaves, {"agent.team_reward": True}),
+        (Leaves, {"agent.team_reward": True, "agent.update_every": 1}),
         (Rivals, TWO_TEAMS),
         slow(Endless, {}),
         slow(Track, {"env.num_envs": 128}),
@@ -231,6 +231,8 @@ def test_with_no_horizon_it_is_maddpg(task, own, keys, monkeypatch):
     monkeypatch.setattr("maddpg.model_based.world.FIRST_FITS", 8)
     monkeypatch.setattr("maddpg.training.pretraining.MOST_CLONING", 20)
     keys = keys | {"train.eval_episodes": 0, "agent.hidden": [8], "env.num_envs": 4}
+    keys |= {"agent.atoms": 64, "agent.twin_critics": True, "agent.policy_delay": 2}
+    keys |= {"agent.tau": 0.1}  # MADDPG's, which masvg's preset changes
     plain = quick_train(task, 96, keys, agent="maddpg")
     assert plain.summary["updates"]
     assert weights(quick_train(task, 96, keys | own, agent="masvg").run_dir) == weights(

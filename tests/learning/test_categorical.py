@@ -220,7 +220,10 @@ def test_the_atoms_reach_a_prize_that_a_sample_of_returns_misses():
 def test_discrete_actors_keep_their_target_entropy():
     keys = {"agent.choice_entropy": 0.7, "agent.temperature_lr": 0.05, "agent.hidden": [16, 16]}
     keys |= {"agent.actor_lr": 0.01, "agent.critic_lr": 0.01, "agent.batch_size": 32}
+    keys |= {"agent.temperature": 0.3, "agent.policy_delay": 1}
     learner = first_algorithm(build(probes.Probe, keys, steps=30))
+    entropies = []
     for _ in range(400):
         learner.step()
-    assert learner.metrics()["entropy/a"] == pytest.approx(0.7 * math.log(3), abs=0.1)
+        entropies.append(learner.latest["entropy"].mean().item())
+    assert np.mean(entropies[250:]) == pytest.approx(0.7 * math.log(3), abs=0.1)

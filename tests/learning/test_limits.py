@@ -139,7 +139,7 @@ def test_episodes_that_outlast_the_run_steer_the_multiplier():
 @pytest.mark.parametrize(
     ("agent", "steps", "keys"),
     [
-        ("maddpg", 4000, {"batch_size": 32, "update_every": 8, "warmup_steps": 200}),
+        ("maddpg", 4000, {"batch_size": 32, "warmup_steps": 200}),
         (
             "mappo",
             20_000,

@@ -49,8 +49,10 @@ def test_a_scaled_target_is_the_true_target_in_other_units(seed):
 
 
 def test_other_units_give_the_same_policy():
+    keys = {"train.eval_episodes": 0, "agent.update_every": 2, "agent.policy_delay": 1}
+
     def dial(**kwargs):
-        policy = quick_train(partial(Probe, **kwargs), 1200, {"train.eval_episodes": 0}).policy
+        policy = quick_train(partial(Probe, **kwargs), 1200, keys).policy
         views = [Probe(**kwargs).reset(seed=seed)[0] for seed in range(20)]
         return np.ravel([actions["dial"] for actions in policy.act(views)])
 

@@ -207,7 +207,7 @@ def test_the_shown_settings_are_final_and_check_env_says_who_set_them(probing, c
         (15_000, 168, (2, 1000, 1, 2, 0.2)),
         (2920, None, (1, 292, 1, 2, 1)),
         (30_000, 8760, (1, 1000, 2, 2, 0.1)),
-        (1000, 25, (8, 500, 2, 10, None)),
+        (1000, 25, (8, 500, 1, 10, None)),
     ],
 )
 def test_the_budget_and_the_episodes_length_choose_the_pace(steps, length, expected):
