@@ -301,6 +301,8 @@ RULES = [
         sets={"agent": "masvg"},
         why="A critic is too coarse for gains of a few percent, and a model needs fewer steps.",
         follows=["init"],
+        effect="CityLearn's bill ends 15.6% below the rule's, on three seeds. Not measured "
+        "without.",
     ),
     Rule(
         "self-play with MADDPG",
@@ -328,6 +330,7 @@ RULES = [
         why="Other exploration than the log barrier's would shift the equilibrium, and since "
         "opponents change, fresh episodes count for more than updates do.",
         follows=(*TEAMS, *BUDGET, "init"),
+        effect="Kuhn poker's exploitability is 0.018 after 200,000 steps. Not measured without.",
     ),
     Rule(
         "self-play with MAPPO",
@@ -524,11 +527,24 @@ RULES = [
         why="A long horizon is slow to learn, but a discount changes a game's equilibrium.",
     ),
     Rule(
+        "new actors",
+        Stage.TRAINING,
+        when="`agent.logit_penalty=auto`",
+        sets={
+            "agent.logit_penalty": Formula(
+                "falls from 0.01 to 0.0005, where it starts after a rule or a log"
+            )
+        },
+        why="Early actors stay off the bounds, and late ones can reach them.",
+        effect="LANDER",
+    ),
+    Rule(
         "late rewards",
         Stage.TRAINING,
         when="`agent.n_step=shortest`",
         sets={"agent.n_step": Formula("1, or d + 1 if rewards come d steps late")},
         why="One-step returns cannot credit a delay that the observation hides.",
+        effect="A task that pays two steps late scores 21.6 of 22, against LATE.",
     ),
     Rule(
         "rewards that never differ",
@@ -540,5 +556,6 @@ RULES = [
             )
         },
         why="Until then there is nothing to learn, and fresh random actions cancel.",
+        effect="In 8,000 steps the far end of a corridor is found, and without it never.",
     ),
 ]

@@ -129,7 +129,9 @@ def _since_format_3(agent: Mapping[str, Any]) -> dict[str, Any]:
     """The earlier values of those keys, each of which is in use wherever an older one is."""
     older = {"forget": "buffer_size", "patient_actors": "twin_critics", "adam_decay": "optimizer"}
     older |= {"huber": "double_dqn", "self_play": "critic_scope"}
-    older |= {"atoms": "twin_critics", "choice_entropy": "twin_critics", "overlap": "buffer_size"}
+    if "overlap" not in agent:  # before format 8, which leaves out `atoms` where it has no effect
+        older |= {"atoms": "twin_critics", "choice_entropy": "twin_critics"}
+        older |= {"overlap": "buffer_size"}
     return {key: BEFORE_THE_SETTING["agent"][key] for key in older if older[key] in agent}
 
 

@@ -42,6 +42,7 @@ from tests.model_based.tasks import (  # noqa: F401
 KEYS = {
     "env.num_envs": 8,
     "agent.warmup_steps": 600,
+    "agent.update_every": 1,  # as so small a budget gets, once its task is probed
     "agent.hidden": [16],
     "agent.critic_hidden": [16],
     "agent.batch_size": 32,
@@ -123,7 +124,7 @@ TWO_TEAMS = {"env.teams.a": ["a0", "a1"], "env.teams.b": ["b0", "b1"]}
         (Varies, {}),
         slow(Track, {"agent.actor_network": network, "agent.hidden": None}),
         (Envious, {"agent.share_parameters": True}),
-        (Leaves, {"agent.team_reward": True, "agent.update_every": 1}),
+        (Leaves, {"agent.team_reward": True}),
         (Rivals, TWO_TEAMS),
         slow(Endless, {}),
         slow(Track, {"env.num_envs": 128}),

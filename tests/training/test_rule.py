@@ -101,6 +101,7 @@ def test_a_dip_in_validation_raises_the_cloning_weight_and_luck_does_not():
 
 def test_a_learner_never_dips_below_the_rule_and_ends_better(capsys):
     keys = ["train.steps=400", "train.eval_every=100", "agent.warmup_steps=0"]
+    keys += ["agent.update_every=1", "agent.policy_delay=1"]
     keys += ["agent.batch_size=32", "agent.hidden=[32,32]", "agent.actor_lr=3e-3", "run_dir=run"]
     command("train", "agent=maddpg", f"env.id={ENV}", f"init={RULE}", *keys)
     scored = [record for record in metrics("run") if "eval_score" in record]
