@@ -173,8 +173,14 @@ class Maddpg(OffPolicy):
         return seen, policy, [self.target_actions(group, noise) for group in policy.groups]
 
     def target_actions(self, policy: Distribution, noise: Source) -> Tensor:
-        """A group's, with TD3's clipped noise if there is any."""
-        actions, limit = policy.sample(noise), self.settings.target_noise_clip
+        """A group's, with TD3's clipped noise if there is any.
+
+        Entropy that is kept only to explore is left out, or critics would value a sloppy policy.
+        """
+        limit, explores = self.settings.target_noise_clip, self.soft and self.draws == "choices"
+        actions = (
+            policy.head.greedy(policy.logits, policy.masks) if explores else policy.sample(noise)
+        )
         if not (scale := self.settings.target_noise):
             return actions
         shift = (scale * random_like(torch.randn, actions, noise)).clamp(-limit, limit)

@@ -536,7 +536,6 @@ RULES = [
             )
         },
         why="Early actors stay off the bounds, and late ones can reach them.",
-        effect="LANDER",
     ),
     Rule(
         "late rewards",
@@ -544,7 +543,7 @@ RULES = [
         when="`agent.n_step=shortest`",
         sets={"agent.n_step": Formula("1, or d + 1 if rewards come d steps late")},
         why="One-step returns cannot credit a delay that the observation hides.",
-        effect="A task that pays two steps late scores 21.6 of 22, against LATE.",
+        effect="A task that pays four steps late scores 14.5, against 12.8.",
     ),
     Rule(
         "rewards that never differ",

@@ -92,7 +92,6 @@ def test_a_run_sends_its_config_metrics_video_and_policy_and_learns_the_same(ser
     train(overrides={"logger.video": True})
     (run,) = server.runs.values()
     kept = {key: value for key, value in flatten(read_config(Path("run"))) if value != {}}
-    del kept["agent.atoms"]  # not in use here, so reading fills in what older runs had
     assert dict(flatten(run.config["resolved"])) == kept  # W&B drops empty mappings
     assert (run.fields["groupName"], run.exit_code) == ("mpe/speaker_listener-maddpg", 0)
     assert {"return/speaker_0", "critic_loss/listener_0"} < set(run.history[-1])

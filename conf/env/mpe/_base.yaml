@@ -21,6 +21,7 @@ tuning:
     twin_critics: false
     policy_delay: 1
     patient_actors: true
+    choice_entropy: null  # beside the penalty, it keeps a speaker from settling on its words
 train:
   steps: 250000
   log_every: 5000
