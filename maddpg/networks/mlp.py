@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from maddpg.native.tracing import is_tracing
 from maddpg.networks.linear import Linear, regroup
 from maddpg.networks.network import IDENTITY_BOUND, uniform
 from maddpg.networks.normalization import BatchNorm, LayerNorm
@@ -106,6 +107,6 @@ class Mlp(nn.Module):
 
 def tanh(x: Tensor) -> Tensor:
     """torch's own goes through MKL, and takes five times as long on AMD."""
-    if torch.compiler.is_compiling() or not x.is_cpu or x.dtype != torch.float32:
+    if torch.compiler.is_compiling() or is_tracing() or not x.is_cpu or x.dtype != torch.float32:
         return x.tanh()
     return (2 * x).sigmoid_().mul(2).sub_(1) if x.numel() > MANY else x.tanh()
