@@ -19,7 +19,7 @@ COMMANDS = {
     "best_response": "measure how exploitable a saved team is",
     "report": "compare runs in an HTML page",
     "export": "write a policy's actors as ONNX",
-    "benchmark": "measure speed and memory",
+    "benchmark": "measure speed, memory and learning",
 }
 USAGE = "Usage: maddpg COMMAND [KEY=VALUE ...], or maddpg COMMAND --help\n\n" + "\n".join(
     f"  {name:<15}{purpose}" for name, purpose in COMMANDS.items()

@@ -80,21 +80,14 @@ class Step:
 
             moving = [index for index, each in enumerate(self.optimizers) if each.role in due]
             leaves = [leaf for index in moving for leaf in self.live.leaves[index]]
-            found = dict(
-                zip(leaves, torch.autograd.grad(loss, leaves, allow_unused=True), strict=True)
-            )
+            found = iter(torch.autograd.grad(loss, leaves, allow_unused=True))
             for index in moving:
-                optimizer, old, own = (
-                    self.optimizers[index],
-                    weights[index],
-                    self.live.leaves[index],
-                )
-                if getattr(optimizer.network, "idles", False) and all(
-                    found[x] is None for x in own
-                ):
+                optimizer, old = self.optimizers[index], weights[index]
+                own = [(leaf, next(found)) for leaf in self.live.leaves[index]]
+                if getattr(optimizer.network, "idles", False) and all(x is None for _, x in own):
                     idle.add(index)
                     continue
-                gradients = (torch.zeros_like(x) if found[x] is None else found[x] for x in own)
+                gradients = (torch.zeros_like(leaf) if x is None else x for leaf, x in own)
                 new = optimizer.step(old, optimizer.network.join(gradients), rates[index])
                 # Losses can hold a role still with a metric, since they cannot branch on one.
                 if (rests := metrics.get(f"{optimizer.role}_rests")) is not None:
