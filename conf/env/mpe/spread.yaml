@@ -27,12 +27,9 @@ tuning:
     reward_scale: auto
     gamma: 0.8
     patient_actors: false
-    tau: 0.2
-    batch_size: 64
     update_every: 64
     actor_lr: 5.0e-3
     critic_lr: 1.0e-2
-    noise: {start: 0.4, end: 0.15}
   agent/facmac:
     actor_norm: layers
     critic_norm: layers
