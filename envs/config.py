@@ -35,7 +35,7 @@ def _listed(scenarios: Any) -> Any:
     return given
 
 
-MOST_WORKERS = 256
+MOST_WORKERS, MOST_AGENTS = 256, 2048
 Keywords = Annotated[dict[str, Any], AfterValidator(_plain), AfterValidator(from_json)]
 Bound = Annotated[float, Field(ge=-1e20, le=1e20)]
 SEEDS, MOST_SCENARIOS = 2**32, 10_000
@@ -100,6 +100,8 @@ class EnvConfig:
     # The latest frames of an image that are observed together.
     frame_stack: Annotated[int, Field(ge=1, le=64)] = 1
     max_steps: Annotated[int, Field(ge=1)] | None = None  # truncate longer episodes
+    # The most agents that are alive at once, if their names are not known in advance.
+    max_agents: Annotated[int, Field(ge=1, le=MOST_AGENTS)] | None = None
     action_range: Range | None = None  # bounds for a Box that has none: 5 is [-5, 5]
     # What a Gymnasium environment's Tuples hold.
     tuple_of: Literal["auto", "agents", "parts"] = "auto"

@@ -36,6 +36,14 @@ def member_draws(seeds: np.ndarray, agents: int) -> np.ndarray:
     return (np.array(numbers) >> 1).astype(np.int32)
 
 
+def hashed_uniform(keys: np.ndarray) -> np.ndarray:
+    """SplitMix64's output for each key, strictly between 0 and 1."""
+    x = keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        x = (x ^ (x >> np.uint64(shift))) * np.uint64(factor)
+    return np.asarray(((x >> np.uint64(41)).astype(np.float32) + 0.5) / 2**23)
+
+
 def seed_globals(episode: int) -> None:
     """Some environments use the global generators of `random` and NumPy."""
     random.seed(seed := int(episode) % 2**32)
@@ -142,7 +150,7 @@ class EpisodeLog:
                 same &= ~(restart & (lengths >= remaining))
         for name, saved in vars(observation).items():
             if saved is not None and name != "unmasked":  # which older checkpoints lack
-                same &= (saved == getattr(reached, name)).all(1)
+                same &= (saved == getattr(reached, name)).reshape(len(same), -1).all(1)
         return same & (earned == self.returns).all(1)
 
     def _forget(self) -> None:

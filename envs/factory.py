@@ -65,6 +65,7 @@ def make_parallel(
         env = builder(**kwargs)
         if isinstance(env, BatchedEnv):
             refuse_if(config.options, "env.options cannot reach a BatchedEnv. Use env.kwargs.")
+            refuse_if(config.max_agents, "A BatchedEnv lists its agents, so not env.max_agents.")
             refuse_if(config.scenarios.has_options, "A BatchedEnv's env.scenarios must be seeds.")
             env.lengthen(config.max_steps or 0)
             env = ParallelView(_ranged(env, config), render_mode)
@@ -96,7 +97,7 @@ def make_batched(
         envs = [make_parallel(config, builder, mode, watch) for _ in range(config.num_envs)]
         # Without scenarios it is 0, which does not use up the one seed that SMACv2 takes.
         example = example_ids(config.scenarios, [0])[0] if config.scenarios != Scenarios() else 0
-        return PettingZooBatch(envs, state, watch, int(example))
+        return PettingZooBatch(envs, state, watch, int(example), bool(config.max_agents))
 
 
 def probed(
@@ -195,7 +196,7 @@ def _task(config: EnvConfig) -> str:
 
 
 def _is_wrapped(config: EnvConfig) -> bool:
-    options = config.options or config.scenarios.has_options
+    options = config.options or config.scenarios.has_options or config.max_agents
     return bool(config.wrappers or config.frame_stack > 1 or config.max_steps or options)
 
 

@@ -37,6 +37,7 @@ class Observation:
     present: np.ndarray | None = None  # (E, N) bool: who is in the world, besides those who act
     unmasked: np.ndarray | None = None  # (E, N) bool: whose `masks` only stand in for no mask
     paused: np.ndarray | None = None  # (E, 1) bool: nobody is present, but some will come back
+    neighbours: Array | None = None  # (E, N, N) bool: [e, i, j] says that i hears j's message
 
     @property
     def in_world(self) -> np.ndarray:
@@ -90,6 +91,7 @@ class BatchedEnv(ABC):
     render_fps: float = 15
     # Training's seeds count up by one, so that it can prepare many episodes at once.
     consecutive_seeds = False
+    has_slots = False  # under env.max_agents: each of `agents` is held by one after another
 
     @abstractmethod
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> Observation:
@@ -104,6 +106,9 @@ class BatchedEnv(ABC):
 
     def lengthen(self, steps: int) -> None:  # noqa: B027 (optional for subclasses)
         """Raise a default time limit to `env.max_steps`, if that is longer."""
+
+    def give_neighbours(self) -> None:  # noqa: B027 (optional for subclasses)
+        """Agents will exchange messages, so from now on `Observation.neighbours` is read."""
 
     def render(self) -> np.ndarray | None:
         """An (H, W, 3) uint8 picture of the first environment, or None if it has no renderer."""

@@ -38,6 +38,7 @@ class RayWorker:
         if not self.ray.is_initialized():
             _connect(self.ray)
         self.current: Observation | None = None
+        self._setup: list[tuple] = []  # the messages that a replacement needs first
         self._start_actor()
 
     def send(self, message: Any) -> None:
@@ -72,16 +73,18 @@ class RayWorker:
             self.current = self.current or copy_of(result)
             splice(self.current, arguments[0], result)
             self.log.start(*arguments)
+        elif call == "give_neighbours":
+            self._setup.append(self._message)
         else:
-            self._build = self._message
+            self._setup = [self._message]
             self.log = EpisodeLog(Layout.of(SimpleNamespace(**result)), arguments[0])
         return result
 
     def _replace(self) -> None:
         self.ray.kill(self.actor)
         self._start_actor()
-        if self._message[0] in ("step", "reset"):
-            self._call(*self._build)
+        for message in self._setup:
+            self._call(*message)
         if self.current is not None:
             going = ~self.current.over
             env: Any = SimpleNamespace(**{n: partial(self._call, n) for n in ("reset", "step")})

@@ -16,12 +16,19 @@ OPPOSED, SIGMAS = -0.5, 4  # a correlation, and how far from chance it must be
 LEFT_OVER = 0.25  # of gains and losses that cancel, in size and in standard deviation
 
 
+def teams_matching(config: EnvConfig, agent: str) -> list[str]:
+    return [
+        team
+        for team, patterns in config.teams.items()
+        if any(agent == pattern or fnmatchcase(agent, pattern) for pattern in patterns)
+    ]
+
+
 def find_teams(config: EnvConfig, agents: Sequence[str]) -> dict[str, list[str]]:
     if not config.teams:
         return openspiel.teams(config.id, config.kwargs) or {EVERYONE: list(agents)}
     teams = {
-        team: [a for a in agents if any(a == p or fnmatchcase(a, p) for p in patterns)]
-        for team, patterns in config.teams.items()
+        team: [a for a in agents if team in teams_matching(config, a)] for team in config.teams
     }
     for team, members in teams.items():
         if not members:
@@ -75,9 +82,11 @@ class Score:
         teams = find_teams(config, agents)
         team = team or next(iter(teams))
         self.members = [agents.index(name) for name in teams[team]]
-        self._reduce = getattr(np, config.score)
+        # A slot's return adds up those of its holders, so no other score would mean anything.
+        how = "sum" if config.max_agents else config.score
+        self._reduce = getattr(np, how)
         whose = "agents" if len(teams) == 1 else f"team {team}"
-        self.meaning = f"{config.score} over {whose} of the episode's return"
+        self.meaning = f"{how} over {whose} of the episode's return"
 
     def __call__(self, returns: np.ndarray) -> np.ndarray:
         """(episodes, agents) -> (episodes,)"""

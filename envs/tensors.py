@@ -56,6 +56,9 @@ class OnHost:
         self._features = first.features
         return on_host(first, self._but)
 
+    def give_neighbours(self) -> None:
+        self._env.give_neighbours()
+
     @property
     def gives_tensors(self) -> bool:
         return is_tensor(self._features)

@@ -22,7 +22,7 @@ from maddpg.envs.protocol import BatchedEnv, Observation, Step
 from maddpg.envs.tensors import OnHost
 
 DESCRIPTION = ["agents", "observation_spaces", "action_spaces", "state_space"]
-DESCRIPTION += ["render_fps", "consecutive_seeds"]
+DESCRIPTION += ["render_fps", "consecutive_seeds", "has_slots"]
 POLL_SECONDS = 0.2
 CLOSE_SECONDS = 2
 # Schedulers signal every process of a job, and the trainer needs its workers until it has saved.
@@ -196,6 +196,12 @@ class WorkerBatch(BatchedEnv):
             {kind: found for step in reversed(steps) for kind, found in step.findings.items()},
             costs,
         )
+
+    def give_neighbours(self) -> None:
+        for worker in self.workers:
+            worker.send(("give_neighbours",))
+        for worker in self.workers:
+            worker.receive()
 
     def close(self) -> None:
         for worker in self.workers:

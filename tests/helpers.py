@@ -17,6 +17,7 @@ from maddpg.training.assembly import assemble, wants_state
 from maddpg.training.trainer import Trainer
 
 ROOT = Path(__file__).parent.parent
+ON_POLICY = ["happo", "ippo", "mappo", "mat"]
 # A few updates and one short evaluation.
 QUICK = {
     "agent.warmup_steps": 64,
@@ -35,7 +36,7 @@ def slow(*values):
 def quick_train(env, steps=256, overrides=None, **arguments):
     overrides = overrides or {}
     kinds = [arguments.get("agent"), overrides.get("agent.algorithm")]
-    on_policy = any(getattr(kind, "family", kind) in ("mappo", "ippo") for kind in kinds)
+    on_policy = any(getattr(kind, "family", kind) in ON_POLICY for kind in kinds)
     quick = {key: x for key, x in QUICK.items() if not (on_policy and key.startswith("agent."))}
     settings = quick | {"device": "cpu", "train.snapshot_every": 10**6} | overrides
     return maddpg.train(env, steps, overrides=settings, quiet=True, **arguments)

@@ -29,5 +29,5 @@ agent:
   share_parameters: false
   agent_id: false
   random_warmup: false
-  noise: {unit: steps}
+  noise: {kind: gaussian, unit: steps}
   epsilon: {start: 0.0, end: 0.0}

@@ -26,7 +26,7 @@ tuning:
     warmup_steps: 4000
     buffer_size: 300000
     # It stays high, so that shots need a safety margin.
-    noise: {end: 0.12, duration: 400000, unit: steps}
+    noise: {kind: gaussian, end: 0.12, duration: 400000, unit: steps}
     # These steady it against its own snapshots.
     target_actor: true
     twin_critics: false

@@ -23,6 +23,7 @@ from maddpg.envs.contract import Watch
 from maddpg.envs.costs import COST, cost_of, share_cost, share_costs, with_costs
 
 ALL = "__all__"
+UNLISTED = "If names are not known in advance, set env.max_agents."
 # Where an environment that resets itself puts the last observation of an episode.
 FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
 PLAIN = frozenset({int, float, np.float32, np.float64, np.int64})  # rewards that need no reading
@@ -38,6 +39,10 @@ def attribute(env: Any, name: str) -> Any:
 def is_a(env: Any, kind: str) -> bool:
     """By the name of a class, whose library need not be installed."""
     return any(each.__name__ == kind for each in type(env).__mro__)
+
+
+def has_slots(env: Any) -> bool:
+    return getattr(type(env), "has_slots", False) is True
 
 
 class Adapter(ParallelEnv):
@@ -57,9 +62,10 @@ class Adapter(ParallelEnv):
         if not self._keys or len(self._keys) < len(self.possible_agents):
             raise EnvError(f"possible_agents must name each agent once: {self.possible_agents}.")
         self._agents, self._known = {*self.possible_agents}, {*self.possible_agents, ALL}
-        self._reset, self._mask_method = older.resetter(env), layers.mask_method(env)
-        first = self.possible_agents[0]
-        self._hidden = None if self._mask_method else layers.hidden_observations(env, first)
+        self._reset, self._mask_method, self._hidden = older.resetter(env), None, None
+        if not has_slots(env):  # which asks for masks by the names that it alone knows
+            self._mask_method, first = layers.mask_method(env), self.possible_agents[0]
+            self._hidden = None if self._mask_method else layers.hidden_observations(env, first)
         self.observation_spaces, self.action_spaces = (
             {key: self._space(kind, key) for key in self.possible_agents}
             for kind in ("observation", "action")
@@ -236,7 +242,8 @@ class Adapter(ParallelEnv):
         if strangers or (rewards[ALL] and not any(own.values())):
             raise EnvError(
                 f"step() pays {strangers or [ALL]}, but the agents are {self.possible_agents}, so "
-                "those rewards would be lost. Pay each agent under its name in possible_agents."
+                "those rewards would be lost. Pay each agent under its name in possible_agents. "
+                f"{UNLISTED}"
             )
         return own
 

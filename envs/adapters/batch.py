@@ -14,11 +14,13 @@ from pettingzoo import ParallelEnv
 from maddpg.core import memory
 from maddpg.core.errors import EnvError
 from maddpg.core.spaces.layout import Agent, Layout
+from maddpg.envs.adapters.base import UNLISTED
 from maddpg.envs.adapters.layers import layers
 from maddpg.envs.adapters.sketch import sketch
 from maddpg.envs.contract import Watch
 from maddpg.envs.costs import COST, cost_of, named
 from maddpg.envs.episodes import blank_rows
+from maddpg.envs.messages import NEIGHBOURS, named_neighbours
 from maddpg.envs.protocol import BatchedEnv, Observation, Step
 
 HELD_STEPS = 4  # how many steps' rows are in memory at once
@@ -44,9 +46,10 @@ class PettingZooBatch(BatchedEnv):
         state: bool = False,
         watch: Watch | None = None,
         example_id: int = 0,
+        has_slots: bool = False,
     ) -> None:
         self.copies, self.num_envs, self._watch = copies, len(copies), watch or Watch()
-        first = copies[0]
+        first, self.has_slots = copies[0], has_slots
         self._instances = [id(env.unwrapped) for env in copies]
         if len(set(self._instances)) < len(copies):
             raise EnvError(SAME_OBJECT)
@@ -77,7 +80,7 @@ class PettingZooBatch(BatchedEnv):
         # For each environment: every metric's latest value, by the agent that reported it.
         self._reported: list[dict[str, dict[Any, float]]] = [{} for _ in copies]
         self._numeric = {COST}  # costs that are unknown, and no mere note, if they come as text
-        self._state_width, self._unchecked = 0, True
+        self._state_width, self._unchecked, self._gives_neighbours = 0, True, False
         self.own_state = getattr(first, "own_state", False) is True
         self._in_doubt = getattr(first, "is_guess", False) is True  # until a step has been read
         if state:
@@ -86,7 +89,7 @@ class PettingZooBatch(BatchedEnv):
             self.state_space = spaces.Box(-np.inf, np.inf, (self._state_width,), np.float32)
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray) -> Observation:
-        rows = blank_rows(self.layout, len(indices), self._state_width)
+        rows = self._blank_rows(len(indices))
         for row, (index, seed) in enumerate(zip(indices, seeds, strict=True)):
             env, _last_to_reset[self._instances[index]] = self.copies[index], self
             self._reported[index], self._waiting[index], self._lingering[index] = {}, [], []
@@ -107,7 +110,7 @@ class PettingZooBatch(BatchedEnv):
         if any(_last_to_reset.get(x) is not self for x in compress(self._instances, self._playing)):
             raise EnvError(SAME_OBJECT)
         shape = (self.num_envs, len(self.agents))
-        rows = blank_rows(self.layout, self.num_envs, self._state_width)
+        rows = self._blank_rows(self.num_envs)
         step = Step(rows, np.zeros(shape), np.zeros(shape, bool), np.zeros(shape, bool))
         try:
             for row in range(self.num_envs):
@@ -116,6 +119,9 @@ class PettingZooBatch(BatchedEnv):
             raise self._explained(error) from error.__cause__
         step.findings, self._in_doubt = self._watch.end_step(), False
         return step
+
+    def give_neighbours(self) -> None:
+        self._gives_neighbours = True
 
     def render(self) -> np.ndarray | None:
         try:
@@ -128,6 +134,19 @@ class PettingZooBatch(BatchedEnv):
         for env in self.copies:
             with suppress(SystemExit):  # its status would replace the command's
                 env.close()
+
+    def _blank_rows(self, count: int) -> Observation:
+        rows = blank_rows(self.layout, count, self._state_width)
+        if self._gives_neighbours:
+            rows.neighbours = np.ones((count, len(self.agents), len(self.agents)), bool)
+        return rows
+
+    def _write_neighbours(self, hears: np.ndarray, key: Any, info: Any) -> None:
+        if (names := named_neighbours(key, info)) is not None:
+            for name in (name for name in names if name not in self.layout.index):
+                raise EnvError(f"infos[{key!r}]['{NEIGHBOURS}'] has '{name}', who is no agent.")
+            hears[:] = False
+            hears[[self.layout.index[name] for name in names]] = True
 
     def _explained(self, error: EnvError) -> EnvError:
         """It may follow a convention that we do not know."""
@@ -218,7 +237,9 @@ class PettingZooBatch(BatchedEnv):
         acting = dict.fromkeys(playing)
         for key in [*playing, *cut_off]:
             if key not in self._columns:
-                raise EnvError(f"'{key}' is in env.agents, so add it to possible_agents.")
+                raise EnvError(
+                    f"'{key}' is in env.agents, so add it to possible_agents. {UNLISTED}"
+                )
             if key not in observations:
                 raise EnvError(f"'{key}' is in env.agents, so return an observation for it.")
             number, agent, features, pixels, actions = self._columns[key]
@@ -229,6 +250,8 @@ class PettingZooBatch(BatchedEnv):
             mask = agent.mask(observations[key], infos.get(key))
             if mask is not None and rows.masks is not None and rows.unmasked is not None:
                 rows.masks[row, actions], rows.unmasked[row, number] = mask.allowed, False
+            if rows.neighbours is not None:
+                self._write_neighbours(rows.neighbours[row, number], key, infos.get(key))
             if key in acting:
                 rows.acting[row, number], acting[key] = True, mask and mask.fixed_on
                 if self._discrete:

@@ -10,7 +10,7 @@ import gymnasium
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
-from maddpg.core.errors import EnvError, MaddpgError
+from maddpg.core.errors import EnvError, MaddpgError, refuse_if
 from maddpg.core.spaces.actions import with_range
 from maddpg.envs.adapters import older
 from maddpg.envs.adapters.base import Adapter, attribute, idle_action, is_a
@@ -18,6 +18,7 @@ from maddpg.envs.adapters.parallel import Parallel
 from maddpg.envs.adapters.rllib import Rllib
 from maddpg.envs.adapters.single import TeamOfOne
 from maddpg.envs.adapters.sketch import sketch
+from maddpg.envs.adapters.slots import Slots
 from maddpg.envs.adapters.smac import Epymarl, Harl, Seeder, is_harl
 from maddpg.envs.adapters.tuples import Tuples, entries
 from maddpg.envs.adapters.turns import Cycles, Turns, breaks_cycles
@@ -32,7 +33,16 @@ def adapt(env: Any, config: EnvConfig, render_mode: str | None) -> Adapter:
     listed = config.scenarios.options
     if config.options or (listed and hasattr(env, "reset") and older.takes(env.reset, "options")):
         _give_options(env, config.options, listed[0] if listed else {})
-    return _ranged(_convention(env, config)(env, render_mode), config)
+    convention = _convention(env, config)
+    if config.max_agents:
+        # Spaces that serve every name look like a single agent's, and Slots checks which it is.
+        convention = Rllib if convention is TeamOfOne else convention
+        refuse_if(
+            convention not in (Parallel, Rllib),
+            "env.max_agents needs PettingZoo's parallel API or RLlib's, which name the agents.",
+        )
+        env = Slots(env, config, lists_agents=convention is Parallel)
+    return _ranged(convention(env, render_mode), config)
 
 
 def _ranged(adapter: AnyAdapter, config: EnvConfig) -> AnyAdapter:

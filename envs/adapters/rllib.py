@@ -6,7 +6,7 @@ from typing import Any
 
 from maddpg.core.errors import EnvError
 from maddpg.envs.adapters import older
-from maddpg.envs.adapters.base import ALL, Adapter, Result, attribute, end_all
+from maddpg.envs.adapters.base import ALL, Adapter, Result, attribute, end_all, has_slots
 from maddpg.envs.costs import add_costs, with_costs
 
 MAX_EMPTY_STEPS = 10_000  # in a row, in which nobody acts
@@ -31,7 +31,9 @@ class Rllib(Adapter):
     convention, is_guess = "RLlib's MultiAgentEnv", True
 
     def __init__(self, env: Any, render_mode: str | None) -> None:
-        super().__init__(env, agents_of(env), render_mode)
+        super().__init__(
+            env, env.possible_agents if has_slots(env) else agents_of(env), render_mode
+        )
         self._latest: dict = {}  # the observation of each agent that is in the world
         self._ahead: Result | None = None  # the step at which agents come back
         self._patience, self._is_open = FIRST_WAIT, False

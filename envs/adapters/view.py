@@ -11,6 +11,7 @@ from maddpg.core.errors import EnvError
 from maddpg.core.spaces.layout import Agent, Layout
 from maddpg.envs.adapters.older import refuse_options
 from maddpg.envs.costs import COST
+from maddpg.envs.messages import NEIGHBOURS
 from maddpg.envs.protocol import BatchedEnv, Observation
 from maddpg.envs.tensors import OnHost
 from maddpg.envs.window import Window
@@ -24,6 +25,7 @@ class ParallelView(ParallelEnv):
     def __init__(self, env: BatchedEnv, render_mode: str | None = None) -> None:
         self.batched, self._simulator = env, OnHost(env)
         self.layout = Layout.of(env)
+        env.give_neighbours()
         self.metadata = {
             "name": type(env).__name__.lower(),
             "render_modes": ["rgb_array", "human"],
@@ -109,6 +111,9 @@ class ParallelView(ParallelEnv):
             pixels = self._own(observation.pixels, "pixels", agent.name)
             observations[agent.name] = agent.observation.decode(features, pixels)
             infos[agent.name] = self._info(agent, observation)
+            if observation.neighbours is not None:
+                hears = observation.neighbours[0, self.layout.index[agent.name]]
+                infos[agent.name][NEIGHBOURS] = [*compress(self.possible_agents, hears)]
         if self._window is not None:
             self.render()
         return observations, infos

@@ -33,10 +33,16 @@ class VmasEnv(BatchedEnv):
 
     A dict observation is flattened to a Box. A run repeats exactly, but one episode replayed
     alone may not: noise is sampled for the whole batch, and a few scenarios (football, buzz_wire,
-    simple_crypto) depend on more than the episode's seed.
+    simple_crypto) depend on more than the episode's seed. With a `neighbour_range`, an agent hears
+    only those within that distance.
     """
 
-    def __init__(self, scenario: str, num_envs: int, **kwargs: Any) -> None:
+    def __init__(
+        self, scenario: str, num_envs: int, neighbour_range: float | None = None, **kwargs: Any
+    ) -> None:
+        if not (neighbour_range is None or isinstance(neighbour_range, int | float)):
+            raise MaddpgError(f"neighbour_range must be a distance, not {neighbour_range!r}.")
+        self._neighbour_range = neighbour_range
         vmas = require("vmas", "vmas")
         known = [*vmas.scenarios, *vmas.mpe_scenarios, *vmas.debug_scenarios]
         if scenario not in known:
@@ -88,7 +94,8 @@ class VmasEnv(BatchedEnv):
             own = (blocks == number) & ~alone
             places = torch.as_tensor(indices[own], device=device), torch.as_tensor(rows[own])
             features[own] = self._block(number).start(self._env, *places)
-        return Observation(features, np.ones((len(indices), len(self.agents)), bool))
+        acting = np.ones((len(indices), len(self.agents)), bool)
+        return Observation(features, acting, neighbours=self._neighbours(indices))
 
     def step(self, actions: Tensor) -> Step:
         with self._own_streams():
@@ -97,6 +104,7 @@ class VmasEnv(BatchedEnv):
             )
         terminated, truncated = (x[:, None].repeat(1, len(self.agents)) for x in (done, timed_out))
         observation = Observation(_join(observations), ~(terminated | truncated))
+        observation.neighbours = self._neighbours(slice(None))
         step = Step(observation, _join(rewards), terminated, truncated & ~terminated)
         for agent, info in enumerate(infos):
             given = info.get(COST, {})
@@ -122,6 +130,12 @@ class VmasEnv(BatchedEnv):
     def close(self) -> None:
         if self._env.viewer is not None:
             self._env.viewer.close()
+
+    def _neighbours(self, envs: Any) -> Tensor | None:
+        if self._neighbour_range is None:
+            return None
+        places = torch.stack([agent.state.pos[envs] for agent in self._env.agents], 1)
+        return (places[:, None] - places[:, :, None]).norm(dim=3) <= self._neighbour_range
 
     def _reset_each(self, indices: np.ndarray, seeds: np.ndarray) -> Tensor:
         for index, seed in zip(indices.tolist(), seeds.tolist(), strict=True):

@@ -10,7 +10,10 @@ from maddpg.core.errors import MaddpgError
 from maddpg.core.spaces.layout import Agent
 from maddpg.core.spaces.masks import ALL_KEYS, share_out
 from maddpg.core.spaces.tree import assemble, leaves, none_as_nan, pick
+from maddpg.envs.messages import SPELLINGS
 from maddpg.networks.actor import Actor
+
+READ = {*ALL_KEYS, *SPELLINGS}  # of an info
 
 
 def in_same_form(
@@ -36,7 +39,7 @@ def in_same_form(
     if len(sizes) != 1 or not (num_envs := sizes.pop()):
         return ask([read(observations)], [infos])[0]
     batched = {
-        key: {k: x for k, x in info.items() if k in ALL_KEYS or _is_batched(x, num_envs)}
+        key: {k: x for k, x in info.items() if k in READ or _is_batched(x, num_envs)}
         for key, info in share_out(infos or {}, list(observations)).items()
     }
     answers = ask(

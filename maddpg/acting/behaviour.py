@@ -10,6 +10,7 @@ from torch import Tensor
 from maddpg.core.errors import EnvError
 from maddpg.core.schedules import Progress
 from maddpg.core.spaces.layout import Agent, Layout
+from maddpg.data.neighbours import packed, sender_lists
 from maddpg.envs.protocol import Array, Observation
 from maddpg.envs.tensors import like, to_numpy
 from maddpg.networks.actor import Actor, Architecture
@@ -24,6 +25,7 @@ class Behaviour:
     columns: Columns
     predictable = True  # critics can ask what it would do, so they may see its actions
     masked: Sequence[str] = ()  # those who trained with masks, and must not play without
+    message_loss: float | None = None  # None if its agents exchange no messages
 
     def initial_carry(self, num_envs: int) -> Carry:
         return {}
@@ -63,6 +65,7 @@ class Greedy(Behaviour):
         self.actor, self.names, self.generator, self.sample = actor, actor.names, generator, sample
         self.place = Place(layout, actor.names, actor.device)
         self.columns = self.place.actions
+        self.message_loss = actor.architecture.options.get("message_loss")
 
     def initial_carry(self, num_envs: int) -> Carry:
         return self.actor.initial_carry(num_envs)
@@ -93,6 +96,13 @@ class JointBehaviour:
         self._scale, self._offset = layout.scale, layout.offset
         self._joint = torch.zeros(num_envs, layout.width("actions"), device=device)
         self._unproven = {layout.index[n]: n for each in behaviours for n in each.masked}
+        self._has_slots = layout.has_slots
+        self.message_losses = {
+            name: each.message_loss
+            for each in behaviours
+            if each.message_loss is not None
+            for name in each.names
+        }
 
     @torch.inference_mode()
     def act(self, current: Observation, member_draws: np.ndarray | None) -> Array:
@@ -104,6 +114,11 @@ class JointBehaviour:
         arrays = current.features, current.pixels, current.masks, member_draws, None, current.acting
         tensors: list[Array] = [x if x is None else like(x, self._joint) for x in arrays]
         joint = Observations(*tensors)
+        if self.message_losses:
+            lists = sender_lists(packed(current.neighbours), current.acting.shape[1])
+            joint = joint._replace(neighbours=like(lists, self._joint))
+        if self._has_slots:
+            joint = joint._replace(vacant=like(~current.in_world, self._joint))
         for behaviour, carry in zip(self.behaviours, self.carries, strict=True):
             actions, carried = behaviour.act(joint, carry)
             behaviour.columns.put(self._joint, actions)

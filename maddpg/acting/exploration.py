@@ -20,6 +20,7 @@ from maddpg.networks.random_generator import Source, random_like
 
 Choose = Callable[[Distribution, torch.Generator], Tensor]
 HOLD = 0.8  # the probability that an agent with nothing to learn from repeats its action
+LONGEST_NOISE = 20  # steps: the correlation time of coloured noise, in the last environment
 NOISE, SLIP = 0.3, 0.2  # the std on a rule's Boxes, and the probability of another choice
 
 
@@ -30,6 +31,18 @@ class Exploration(NamedTuple):
     random_steps: int  # played uniformly at the start of a run
     calm: Tensor | None = None  # (1, E, 1) bool: the environments that get no noise and no epsilon
     is_lost: Callable[[], bool] | None = None  # whether there is nothing yet to learn from
+
+
+def coloured(before: Tensor, fresh: Tensor) -> Tensor:
+    """(agents, E, width) noise of variance 1, which each environment keeps for longer than the last.
+
+    White noise cancels, so it never fills a store or leaves a flat stretch of actions. Slow noise
+    does, but shows less of what a single action changes.
+    """
+    count = fresh.shape[1]
+    places = torch.arange(count, device=fresh.device)[:, None] / (count - 1) if count > 1 else 0.5
+    kept = torch.where(before == 0, 0, 1 - LONGEST_NOISE**-places)  # 0 starts an episode
+    return kept * before + (1 - kept.square()).sqrt() * fresh
 
 
 class NoisyExpert:
@@ -112,10 +125,11 @@ class Explorer(Greedy):
         shape = (len(self.names), num_envs, actor.head.width)
         if self.exploration.is_lost:
             carry["held"] = torch.zeros(shape, device=actor.device)
-        if self.exploration.noise.kind == "ou":
+        noise, is_added = self.exploration.noise, actor.head.has_box and actor.log_std is None
+        if noise.kind == "ou" or (noise.kind == "coloured" and is_added):
             carry["noise"] = torch.zeros(shape, device=actor.device)
-            if self.exploration.noise.reset == "update":
-                carry["updates"] = torch.zeros(shape, dtype=torch.int64, device=actor.device)
+        if noise.kind == "ou" and noise.reset == "update":
+            carry["updates"] = torch.zeros(shape, dtype=torch.int64, device=actor.device)
         return carry
 
     def act(self, joint: Observations, carry: Carry) -> tuple[Tensor, Carry]:
@@ -175,7 +189,9 @@ class Explorer(Greedy):
     ) -> tuple[Tensor, Carry]:
         noise, remembered = self.exploration.noise, {}
         shift = random_like(torch.randn if noise.draws == "normal" else torch.rand, actions, source)
-        if noise.kind == "ou":
+        if noise.kind == "coloured":
+            remembered["noise"] = shift = coloured(carry["noise"], shift)
+        elif noise.kind == "ou":
             kept = carry["noise"] * (1 - noise.theta)
             if noise.reset == "update":
                 kept *= carry["updates"] == updates

@@ -25,7 +25,7 @@ DEVIATIONS, LEAST_REACH = 4.0, 0.5  # of a guessed range. The second keeps a rar
 class Familiarity:
     """Under a team policy, each agent's action rests on every teammate's observation.
 
-    So its agents' steps are familiar only together.
+    So its agents' steps are familiar only together, unless they can do without a message.
     """
 
     def __init__(self, lookup: ActorLookup) -> None:
@@ -45,8 +45,8 @@ class Familiarity:
                     own = {env: seen[key] for env, seen in enumerate(shown) if seen}
                     found = _are_familiar(actor, self._ranges[trained], row, [*own.values()])
                     for env in (env for env, flag in zip(own, found, strict=True) if not flag):
-                        affected = [key] if trained.independent else rows.keys() & envs[env].keys()
-                        flags[env] |= dict.fromkeys(affected, False)
+                        team = rows.keys() & envs[env].keys()
+                        flags[env] |= dict.fromkeys([key] if actor.decentralised else team, False)
         return flags
 
     def of_rows(self, seen: Observation, layout: Layout) -> np.ndarray:
@@ -59,7 +59,7 @@ class Familiarity:
                 actor, row, parts = reader
                 features = torch.as_tensor(seen.features[:, layout.span("features", agent.name)])
                 flags[:, index] = self._ranges[actor].familiar(features, row, parts).numpy()
-                if not actor.independent:
+                if not actor.decentralised:
                     teams.setdefault(actor, []).append(index)
         for team in teams.values():
             flags[:, team] = (flags | ~seen.acting)[:, team].all(1, keepdims=True)

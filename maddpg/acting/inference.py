@@ -12,6 +12,8 @@ import torch
 
 from maddpg.acting.lookup import ActorLookup, ByAgent
 from maddpg.core.errors import MaddpgError, NotFiniteError
+from maddpg.data.neighbours import packed, sender_lists
+from maddpg.envs.messages import named_neighbours
 from maddpg.networks.actor import MEMORY, Actor
 from maddpg.networks.network import CPU
 from maddpg.networks.observations import Observations
@@ -85,13 +87,15 @@ class Inference:
             for key in acting.keys() & self.memories.keys():
                 memory[:, *acting[key]] = self.memories[key]
             carry[MEMORY] = memory.flatten(0, 1)
-        stream = self._stream(min(name for name, _ in acting))
+        first = min(name for name, _ in acting)  # newcomers, who have no end, share a stream
+        stream = self._stream(first if first in self._lookup.rows else actor.names[0])
         actions, logits, carry = actor.act(own, carry, partial(actor.choose, own, stream, sample))
         finite = np.isfinite(logits.numpy()).all(2)
         for name, _ in (key for key, at in acting.items() if not finite[at]):
             raise NotFiniteError(f"The observation of '{name}' gives no finite action. {REMEDY}")
         if plan.memory:
-            self.memories |= {k: carry[MEMORY].view_as(memory)[:, *at] for k, at in acting.items()}
+            memory = carry[MEMORY].view_as(memory)
+            self.memories |= {key: memory[:, *at].clone() for key, at in acting.items()}
         return actions, logits
 
     def _encode(
@@ -130,7 +134,10 @@ class Inference:
             if not np.isfinite(features[row]).all():
                 raise NotFiniteError(f"The observation of '{key}' is not finite. {REMEDY}")
         arrays = features, pixels, masks, members, None, None if actor.independent else acting
-        return Observations.of(CPU, *arrays), fixed_on
+        own = Observations.of(CPU, *arrays)
+        if "message_loss" in actor.architecture.options:
+            own = own._replace(neighbours=_neighbours(rows, shape[0], infos))
+        return own, fixed_on
 
     def _stream(self, name: str) -> torch.Generator:
         """Policies that share a seed must not sample alike, so whose turn it is counts too."""
@@ -138,6 +145,16 @@ class Inference:
             identity = ascii((self._generator.initial_seed(), self._lookup.checksum, name))
             self._streams[name] = torch.Generator().manual_seed(zlib.crc32(identity.encode()))
         return self._streams[name]
+
+
+def _neighbours(rows: dict[Any, int], agents: int, infos: list[ByAgent]) -> torch.Tensor:
+    hears, by_name = np.ones((len(infos), agents, agents), bool), {str(k): rows[k] for k in rows}
+    for env, info in enumerate(infos):
+        for key, row in rows.items():
+            if (names := named_neighbours(key, info.get(key))) is not None:
+                hears[env, row] = False
+                hears[env, row, [by_name[name] for name in names if name in by_name]] = True
+    return torch.from_numpy(sender_lists(packed(hears), agents)).transpose(0, 1)
 
 
 def _member(generator: torch.Generator) -> int:

@@ -46,6 +46,7 @@ class Policy:
         ever_masked: Iterable[str] = (),  # at some steps, so they need infos at all of them
         team: str | None = None,  # the one that its run scored
         two_masks: bool = False,  # its infos forbade more than the masks in its observations
+        has_neighbours: bool = False,  # its infos said whose messages each agent hears
     ) -> None:
         self._actors, self.teams, self._env = list(actors), dict(teams), dict(env)
         self._lookup = lookup = ActorLookup(self._actors, teams)
@@ -56,7 +57,8 @@ class Policy:
         self.draws = self._stochastic & {n for a in actors if a.names[0] in draws for n in a.names}
         self.masked = frozenset(lookup.rows) & {*masked}
         self._ever_masked, self._team = frozenset(lookup.rows) & {*ever_masked}, team
-        self._two_masks = two_masks
+        self._two_masks, self._has_neighbours = two_masks, has_neighbours
+        self._message_loss: float | None = None  # in evaluation, if it is not that of training
         self._fallback: Script | None = None
         self.fallbacks = 0
         self.reset(seed=0)
@@ -79,7 +81,7 @@ class Policy:
         networks = network if isinstance(network, list | tuple) else [network] if network else []
         actors, data = policy_files.read(folder, networks)  # type: ignore[arg-type]
         with files.reading(folder / DESCRIPTION):
-            ways = ("draws", "masked", "ever_masked", "team", "two_masks")
+            ways = ("draws", "masked", "ever_masked", "team", "two_masks", "has_neighbours")
             policy = cls(actors, data["teams"], data["env"], **{key: data[key] for key in ways})
         policy._fallback = None if fallback is None else resolve(fallback, "fallback")
         return policy
@@ -88,7 +90,7 @@ class Policy:
         facts: dict[str, Any] = {"teams": self.teams, "team": self._team, "env": self._env}
         ways = {"draws": self.draws, "masked": self.masked, "ever_masked": self._ever_masked}
         facts |= {key: sorted(names) for key, names in ways.items()}
-        facts["two_masks"] = self._two_masks
+        facts |= {"two_masks": self._two_masks, "has_neighbours": self._has_neighbours}
         policy_files.write(files.expanded(folder), self._actors, facts)
 
     def reset(self, seed: int | None = None, *, copies: Iterable[int] | None = None) -> None:
@@ -164,10 +166,11 @@ class Policy:
                 f"act got {len(envs)} environments' observations, but {len(infos)} infos."
             )
         lacks_infos = any(info is None for info in infos)
-        if self._two_masks and lacks_infos:
+        if lacks_infos and (self._two_masks or self._has_neighbours):
+            held = "action masks in the infos as well as the observations"
             raise MaddpgError(
-                "This policy trained with action masks in the infos as well as the observations. "
-                "Pass the infos that reset() and step() return: policy.act(observations, infos)."
+                f"This policy trained with {held if self._two_masks else 'neighbours'}. Pass the "
+                "infos that reset() and step() return: policy.act(observations, infos)."
             )
         masked = self.masked | self._ever_masked if lacks_infos else self.masked
         # An info that is not by agent may hold the masks of all.
@@ -220,6 +223,16 @@ def forced(policy: Policy, sample: bool) -> Policy:
     """A copy in which every stochastic agent samples, or none does."""
     policy = policy._fork()
     policy.draws = policy._stochastic if sample else frozenset()
+    return policy
+
+
+def exchanges_messages(policy: Policy) -> bool:
+    return any("message_loss" in actor.architecture.options for actor in policy._actors)
+
+
+def with_message_loss(policy: Policy, share: float) -> Policy:
+    policy = policy._fork()
+    policy._message_loss = share
     return policy
 
 

@@ -20,7 +20,7 @@ from maddpg.core.user_code import name_of, resolve
 from maddpg.networks.actor import Actor, Architecture
 from maddpg.networks.catalogue import class_and_factory
 
-FORMAT_VERSION = 8
+FORMAT_VERSION = 9
 DESCRIPTION, WEIGHTS = "policy.json", "weights.safetensors"
 NETWORK_KEY = "agent.actor_network"
 SIGNATURE_SIZE = 12
@@ -61,7 +61,8 @@ def describe(folder: Path) -> dict[str, Any]:
             entry["architecture"] = TypeAdapter(Architecture).validate_python(entry["architecture"])
         if data["format_version"] < 3:
             data["draws"] = _scored_sampling(folder, data["teams"])
-    return {"masked": [], "ever_masked": [], "team": None, "two_masks": False} | data
+    flags = dict.fromkeys(["two_masks", "has_neighbours"], False)
+    return {"masked": [], "ever_masked": [], "team": None} | flags | data
 
 
 def _scored_sampling(folder: Path, teams: Mapping[str, list[str]]) -> list[str]:
@@ -130,10 +131,11 @@ def _build(
     sizes = (agents[0].observation.features, *plan.hidden, agents[0].action.width)
     least = (
         1
-        if plan.network or plan.kind != "independent"
+        if plan.network or plan.kind not in ("independent", "attention")
         else sum(a * b for a, b in pairwise(sizes[plan.encoder in ("entities", "grid") :]))
     )
-    least += plan.memory**2 + plan.entity_width
+    least += plan.memory**2 + plan.entity_width + plan.options.get("message_size", 0)
+    least += sum(plan.hidden[0] * width for width in plan.hidden) * (plan.kind == "transformer")
     counts = plan.ensemble, plan.memory + 1, plan.entity_width + 1, *sizes[1:]
     if min(counts) < 1 or plan.ensemble * least + plan.identities > numbers:
         raise ValueError(f"its layers are not those in {WEIGHTS}")

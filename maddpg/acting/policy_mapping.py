@@ -83,6 +83,8 @@ def behaviours_of(
             sample = not player or actor.architecture.random or player._draws_for(actor.names[0])
             kind = Seeded if sample and generator is None else Greedy
             behaviours.append(each := kind(actor, layout, generator or torch.Generator(), sample))
+            if player and None not in (each.message_loss, player._message_loss):
+                each.message_loss = player._message_loss
             if player:
                 each.masked = [
                     n for n in actor.names if player._lookup.agent(n).name in player.masked

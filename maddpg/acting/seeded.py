@@ -1,10 +1,10 @@
 """Samples that follow from an episode's seed, whichever of how many environments plays it."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from maddpg.acting.behaviour import Greedy
+from maddpg.envs.episodes import hashed_uniform
 from maddpg.networks.distribution import REACH
 from maddpg.networks.network import Carry
 from maddpg.networks.observations import Observations
@@ -24,7 +24,8 @@ class Seeded(Greedy):
         actor, head, own = self.actor, self.actor.head, self.place.own(joint)
         assert own.member_draws is not None
         counters = carry[STEP] * head.width + torch.arange(head.width)
-        uniform = _uniform((own.member_draws.long() << 32) + counters)
+        keys = (own.member_draws.long() << 32) + counters
+        uniform = torch.from_numpy(hashed_uniform(keys.numpy()))
 
         def choose(logits: Tensor) -> Tensor:
             boxes = logits = actor.pruned(logits, own.masks)
@@ -37,11 +38,3 @@ class Seeded(Greedy):
 
         actions, _, carried = actor.act(own, carry, choose)
         return actions, carried | {STEP: carry[STEP] + 1}
-
-
-def _uniform(keys: Tensor) -> Tensor:
-    """SplitMix64's output for each key, strictly between 0 and 1."""
-    x = keys.numpy().astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        x = (x ^ (x >> np.uint64(shift))) * np.uint64(factor)
-    return torch.from_numpy(((x >> np.uint64(41)).astype(np.float32) + 0.5) / 2**23)

@@ -6,16 +6,18 @@ Subclass one to change a loss, and pass the class as `agent.algorithm`.
 from typing import Any
 
 from maddpg.algorithms.dqn import Dqn
+from maddpg.algorithms.harl import Haddpg, Happo, Hasac
 from maddpg.algorithms.maddpg import Maddpg
 from maddpg.algorithms.mappo import Mappo
 from maddpg.algorithms.masac import Masac
 from maddpg.algorithms.masvg import Masvg
+from maddpg.algorithms.mat import Mat
 from maddpg.core.code import is_code
 from maddpg.core.errors import MaddpgError, suggest
 from maddpg.core.user_code import name_of, resolve
 from maddpg.learning.algorithm import Algorithm
 
-__all__ = ["Dqn", "Maddpg", "Mappo", "Masac", "Masvg"]
+__all__ = ["Dqn", "Haddpg", "Happo", "Hasac", "Maddpg", "Mappo", "Masac", "Masvg", "Mat"]
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
     "maddpg": Maddpg,
@@ -23,6 +25,10 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "mappo": Mappo,
     "masac": Masac,
     "masvg": Masvg,
+    "happo": Happo,
+    "haddpg": Haddpg,
+    "hasac": Hasac,
+    "mat": Mat,
 }
 
 

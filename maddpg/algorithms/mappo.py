@@ -3,7 +3,7 @@
 Tensors are (G agents, B samples, ...). Each rollout is learned from once, and then forgotten.
 """
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -113,29 +113,40 @@ class Mappo(Algorithm):
         self.standardize_critics()
         minibatches = source.assess()
         self.set_rates(factor[0])
-        strayed = torch.zeros((), dtype=torch.bool, device=self.device)
-        for _ in range(settings.epochs * minibatches):
-            batch = self.prepare(source.sample(size // minibatches, context.rng))
-            # A compiled update goes through the motions for actors that rest: one graph serves.
-            due = ("critic", "actor") if self.engine.compiles or not strayed else ("critic",)
-            metrics = self.update(Plan(self.objective, (due,)), batch._replace(strayed=strayed))
-            strayed = metrics["actor_rests"]
-            self.updates += 1
+        strayed = self.improve(minibatches)
         factor[:] = np.clip(factor * (SLOWER if strayed else FASTER), SLOWEST, 1)
         for add_on in self.each_add_on:
             add_on.after_updates()
         self.team_actors.standardize(context)  # only now, or they would not be those that played
         source.rollout.clear()
 
+    def improve(self, minibatches: int) -> bool:
+        """Whether any actor has gone past `max_kl`."""
+        return self.passes(minibatches, ("critic", "actor"))
+
+    def passes(self, minibatches: int, roles: tuple[str, ...], *extras: Any) -> bool:
+        """The epochs, for these roles and with these `extras` in each batch. As `improve` gives."""
+        source, strayed = self.source, torch.zeros((), dtype=torch.bool, device=self.device)
+        for _ in range(self.settings.epochs * minibatches):
+            size = source.rollout.rows.size // minibatches
+            batch = self.prepare(source.sample(size, self.context.rng), *extras)
+            # A compiled update goes through the motions for actors that rest: one graph serves.
+            due = roles if self.engine.compiles or not strayed else roles[:-1] or roles
+            metrics = self.update(Plan(self.objective, (due,)), batch._replace(strayed=strayed))
+            strayed = metrics["actor_rests"]
+            self.updates += 1
+        return bool(strayed)
+
     def losses(self, nets: Nets, batch: Steps, noise: RandomGenerator, due: Due) -> Metrics:
-        (values,) = nets.live.critic(batch.observations, batch.actions[:, :0]).twins
+        metrics = Metrics()
+        if "critic" in due:
+            (values,) = nets.live.critic(batch.observations, batch.actions[:, :0]).twins
+            returns = [own.returns for own in batch.groups]
+            metrics["critic_loss"] = self.by_group(self.critic_loss, batch, values, returns)
         policy = nets.live.actor(batch.observations, actions=batch.actions)
         change, bonus = self._log_ratios(policy, batch), policy.discrete_entropy()
-        returns = [own.returns for own in batch.groups]
-        metrics = {
-            "critic_loss": self.by_group(self.critic_loss, batch, values, returns),
-            "actor_loss": self.by_group(self.actor_loss, batch, change.exp(), bonus, policy.logits),
-        }
+        terms = self.reweighted(batch, change), change.exp(), bonus, policy.logits
+        metrics["actor_loss"] = self.by_group(self.actor_loss, *terms)
         with torch.no_grad():
             if self.settings.actor_network:  # its dropout's noise is no move of the policy
                 fixed = nets.fixed.actor(batch.observations, actions=batch.actions)
@@ -145,9 +156,16 @@ class Mappo(Algorithm):
             kl = ((change.exp() - 1 - change) * shares).sum(1)
             entropy = (policy.entropy([own.actions for own in batch.groups]) * shares).sum(1)
             # Clipping alone lets a sharp policy run away.
-            furthest = torch.stack([own.mean() for own in self.agent_groups.split(kl)]).max()
-            rests = (furthest > (self.settings.max_kl or np.inf)) | batch.strayed
+            rests = (self.furthest(batch, kl) > (self.settings.max_kl or np.inf)) | batch.strayed
         return metrics | {"entropy": entropy, "kl": kl, "actor_rests": rests, "policy": policy}
+
+    def reweighted(self, batch: Steps, log_ratios: Tensor) -> Steps:
+        """The batch as the actors' loss gets it."""
+        return batch
+
+    def furthest(self, batch: Steps, kl: Tensor) -> Tensor:
+        """From each agent's KL, the one that `max_kl` bounds."""
+        return torch.stack([own.mean() for own in self.agent_groups.split(kl)]).max()
 
     def critic_loss(self, batch: Steps, values: Tensor, targets: Tensor) -> Tensor:
         """The mean of (V - G)^2, over agents that act or wait. (G, B) each -> (G,)."""

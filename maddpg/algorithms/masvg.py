@@ -13,10 +13,12 @@ from torch import Tensor
 
 from maddpg.algorithms.maddpg import Maddpg
 from maddpg.core.errors import refuse_if
+from maddpg.core.schedules import WhiteNoise
 from maddpg.data.batch import Batch
 from maddpg.data.returns import WAITING
 from maddpg.learning.add_on import AddOn
 from maddpg.learning.context import join
+from maddpg.learning.effects import BOXES, OU
 from maddpg.learning.step import Due, Metrics, Nets, Plan
 from maddpg.model_based.add_ons import ModelImitation, ModelLimits
 from maddpg.model_based.source import GRADIENTS, ModelSource
@@ -43,6 +45,8 @@ class Masvg(Maddpg):
     class Settings(Maddpg.Settings):
         # The steps for which the model is unrolled. 0 is MADDPG. auto: as far as it is right.
         horizon: Annotated[int, Field(ge=0, le=1000)] | Literal["auto"] = "auto"
+        # It finds what actions change by their noise, which must be new at each step for that.
+        noise: Annotated[WhiteNoise, BOXES, OU] = Field(default_factory=WhiteNoise)
 
     def build(self) -> None:
         super().build()

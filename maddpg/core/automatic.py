@@ -467,10 +467,13 @@ RULES = [
     Rule(
         "a large team",
         Stage.SPACES,
-        when=f"{LARGE_TEAM} or more teammates have the same spaces",
-        holds=lambda run: run.largest_group >= LARGE_TEAM,
+        when=f"{LARGE_TEAM} or more teammates have the same spaces, or `env.max_agents` is set",
+        holds=lambda run: run.largest_group >= LARGE_TEAM or run["env.max_agents"],
         sets={
             "agent.share_parameters": True,
+            "agent.agent_id": Formula(
+                "false with `env.max_agents`", lambda run: False if run["env.max_agents"] else LEAVE
+            ),
             "agent.batch_size": Formula(
                 f"{AGENTS_AT_ONCE} / their number, at least 8",
                 lambda run: max(AGENTS_AT_ONCE // run.largest_group, 8),
@@ -496,7 +499,7 @@ RULES = [
         why="A critic that reads everyone side by side grows with the square of their number. In "
         "a crowd, agents that stop trying an action early never learn when it pays.",
         follows=(
-            *TEAMS,
+            *(*TEAMS, "env.max_agents"),
             *("agent.critic_scope", "agent.mixer", "agent.share_parameters", "agent.batch_of"),
             *("agent.critic_network", "agent.infer_policies", "agent.action_layer"),
         ),

@@ -75,12 +75,19 @@ class Noise(Falling):
     """The scale of the noise on Box actions, as a share of half their range."""
 
     start: NonNegative = 0.3
-    kind: Literal["gaussian", "ou"] = "gaussian"  # ou: Ornstein-Uhlenbeck
+    # coloured: it lasts from 1 step in the first environment to about 20 in the last.
+    # gaussian: it is new at each step. ou: Ornstein-Uhlenbeck.
+    kind: Literal["coloured", "gaussian", "ou"] = "coloured"
     theta: Fraction = 0.15  # how fast OU noise returns to zero
     sigma: NonNegative = 0.2  # the standard deviation of its increments, before scaling
     draws: Literal["normal", "uniform"] = "normal"  # uniform is in [0, 1), so it pushes one way
     reset: Literal["episode", "update"] = "episode"  # update: OU noise restarts after those too
     stored: Literal["clipped", "unclipped"] = "clipped"  # the noisy action that critics learn from
+
+
+@dataclass(config=CHECKED)
+class WhiteNoise(Noise):
+    kind: Literal["coloured", "gaussian", "ou"] = "gaussian"
 
 
 @dataclass(config=CHECKED)

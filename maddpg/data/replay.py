@@ -15,7 +15,7 @@ from torch import Tensor
 
 from maddpg.core.errors import MaddpgError
 from maddpg.core.spaces.layout import Layout
-from maddpg.data import packed, sequences
+from maddpg.data import neighbours, packed, sequences
 from maddpg.data.batch import Batch
 from maddpg.data.packed import TYPICAL_RATIO, PackedRows
 from maddpg.data.priorities import Priorities
@@ -98,11 +98,18 @@ class Replay:
         self.written = np.zeros(1, np.int64)
         self.latest = np.zeros(num_envs, np.int64)  # the row that each environment has reached
         self.with_acting = False  # whether `read` says who acts: team policies ask for it
+        self.neighbours: np.ndarray | None = None  # packed, and kept on the host
+        self._agents, self._has_slots = len(layout.names), layout.has_slots
         self.priorities: list[Priorities] = []
         self._frame_widths = [agent.observation.pixels // frame_stack for agent in layout.agents]
 
     def __len__(self) -> int:
         return min(int(self.written[0]), self.capacity)
+
+    def keep_neighbours(self) -> None:
+        """Some agents exchange messages."""
+        shape = self.capacity + 1, neighbours.packed_width(self._agents)
+        self.neighbours, self.with_acting = np.zeros(shape, np.uint8), True
 
     def add(self, trajectory: Trajectory) -> None:
         links, rows = self.links, self.latest
@@ -195,12 +202,18 @@ class Replay:
         if self.with_acting:  # an agent that is cut off is valued as if it played on
             acting = (np.isin(self.links.status[r.ravel()], (ACTING, TRUNCATED)) for r in wanted)
             found = [x._replace(acting=self.send(a)) for x, a in zip(found, acting, strict=True)]
+        if self.neighbours is not None:  # together, so that their lists have one length
+            bits = self.neighbours[np.concatenate([rows.ravel() for rows in wanted])]
+            lists = self.send(neighbours.sender_lists(bits, self._agents)).chunk(len(wanted))
+            found = [x._replace(neighbours=own) for x, own in zip(found, lists, strict=True)]
         if burn_in is not None:
             every = np.vstack(wanted)
             ages = (self.written[0] - 1 - every) % self.capacity
             tape, at = sequences.tape(self.links, every, ages, burn_in, EVEN_LENGTH if even else 1)
             steps = self._observations(self.send(self._stack(tape.ravel())))
-            steps = steps._replace(acting=self.send(self.links.status[tape.ravel()] == ACTING))
+            status = self.links.status[tape.ravel()]
+            vacant = self.send(~np.isin(status, (ACTING, WAITING))) if self._has_slots else None
+            steps = steps._replace(acting=self.send(status == ACTING), vacant=vacant)
             places = self.send(at.reshape(len(wanted), -1))
             found = [
                 x._replace(history=History(steps, tape.shape[1], own))
@@ -211,9 +224,8 @@ class Replay:
     def state(self) -> dict:
         """Views of what has been written. Restore `written` first, then ask again."""
         arrays = self.tables | {k: a for k, a in vars(self.links).items() if k != "none"}
-        return {name: array[: len(self)] for name, array in arrays.items()} | {
-            "latest": self.latest
-        }
+        arrays |= {} if self.neighbours is None else {"neighbours": self.neighbours}
+        return {name: x[: len(self)] for name, x in arrays.items()} | {"latest": self.latest}
 
     def packed_state(self) -> dict:
         """What `state` lacks, since its size is not known before it is read."""
@@ -241,6 +253,10 @@ class Replay:
         )
         for priorities in self.priorities:
             priorities.set(rows, 0)
+        if self.neighbours is not None:
+            everyone = np.ones((1, self._agents, self._agents), bool)  # a log names no neighbours
+            hears = everyone if observation.neighbours is None else observation.neighbours
+            self.neighbours[at] = neighbours.packed(hears)
         columns = vars(observation) | {"member_draws": members}
         if observation.pixels is not None and self.frame_stack > 1:
             ends = np.cumsum(self._frame_widths) * self.frame_stack

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic.dataclasses import dataclass
 
 from maddpg.core import files
-from maddpg.core.checks import CHECKED, Count, Key, Seed
+from maddpg.core.checks import CHECKED, Count, Fraction, Key, Seed
 from maddpg.core.user_code import Code
 from maddpg.core.variables import fill
 from maddpg.envs.scenarios import Split
@@ -41,6 +41,7 @@ class EvaluateConfig:
     split: Split | None = None
     seed: Annotated[Seed, BeforeValidator(lambda seed: fill(Key(("seed",)), seed, {}))] = 0
     sample: bool | None = None  # stochastic or greedy actions; null: as saved
+    message_loss: Fraction | None = None  # the share of messages that is lost; null: as in training
     seats: dict[str, str] = field(default_factory=dict)
     out: OutFile | None = None
     baseline: str | None = None  # a script or a run, scored on the same episodes

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from maddpg.acting.policy import Policy
+from maddpg.acting.policy import Policy, exchanges_messages, with_message_loss
 from maddpg.acting.policy_mapping import Player, Seats, Source, assign, load_player, sampling
 from maddpg.acting.script import Rule
 from maddpg.core import files
@@ -110,6 +110,7 @@ def evaluate_command(config: EvaluateConfig) -> dict[str, Any]:
         "env": scene.task.id,
         "seed": config.seed,
         "sample": config.sample,
+        "message_loss": config.message_loss,
         "draws": [n for n, p in scene.seats.items() if isinstance(p, Policy) and p._draws_for(n)],
     } | scores
     print(table(result), *_what_was_played(config, scene.task, result), *verdict(result), sep="\n")
@@ -145,12 +146,17 @@ def _play(
 ) -> tuple[dict[str, Any], video.Scene]:
     """The scores, and what was played. `scripts` may hold the baseline and the fallback."""
     _check_outputs(config)
-    network = config.agent.actor_network
-    player = load_player(source, "run", network)
+    load = partial(_load, config)
+    player = load(source, "run")
     named = {key: getattr(config, key) for key in ("seats", *SCRIPTS)}
     named = reveal(named)[0] | dict(scripts)
     sources = {**named["seats"], **sources}
-    others = {str(k): load_player(each, f"seats.{k}", network) for k, each in sources.items()}
+    others = {str(k): load(each, f"seats.{k}") for k, each in sources.items()}
+    policies = [each for each in (player, *others.values()) if isinstance(each, Policy)]
+    refuse_if(
+        config.message_loss is not None and not any(map(exchanges_messages, policies)),
+        "message_loss= needs a policy that trained with agent.communication=attention.",
+    )
     with _arena(config, _task(config, source, player, builder), builder) as arena:
         seats, ids = sampling(assign(player, others, arena.teams), config.sample), arena.ids()
         scene = video.Scene(arena.task, seats, ids, builder, arena.max_steps)
@@ -162,7 +168,7 @@ def _play(
         if (given := named["baseline"]) is not None:
             fixed = {*sources, *fixed_agents(source)}
             own = [name for name in names if name not in fixed] or names
-            baseline = Baseline(given, load_player(given, "baseline", network), own, arena.layout)
+            baseline = Baseline(given, load(given, "baseline"), own, arena.layout)
         fallback = _fallback(named["fallback"], player, others, arena)
         recorder = Recorder(arena.layout, len(ids)) if config.record else None
         side = {"seats": seats, "takeover": fallback}
@@ -188,6 +194,13 @@ def _play(
             beside = baseline or _kept_baseline(config, source, arena)
             _plot(arena, side, names, beside, result, files.expanded(config.plot))
     return result, scene
+
+
+def _load(config: EvaluateConfig, source: Source, key: str) -> Player:
+    player = load_player(source, key, config.agent.actor_network)
+    if isinstance(player, Policy) and config.message_loss is not None:
+        return with_message_loss(player, config.message_loss)
+    return player
 
 
 def _check_outputs(config: EvaluateConfig) -> None:

@@ -13,6 +13,7 @@ from maddpg.acting.script import Rule
 from maddpg.core.spaces.layout import Layout
 from maddpg.envs.episodes import check_finite, copy_of, member_draws, splice
 from maddpg.envs.factory import blame_env
+from maddpg.envs.messages import Channel
 from maddpg.envs.protocol import BatchedEnv, Finding, Observation, Severity
 from maddpg.envs.tensors import OnHost
 from maddpg.evaluation.config import MAX_STEPS
@@ -92,8 +93,10 @@ def play(
     count_unfamiliar: bool = False,
 ) -> Episodes:
     """One episode for each id, every one to its end, so that short ones are not favoured."""
-    layout, count, simulator = Layout.of(env), len(ids), OnHost(env)
+    layout, count = Layout.of(env), len(ids)
     joint_behaviour = JointBehaviour(behaviours_of(seats, layout), layout, env.num_envs, CPU)
+    losses = joint_behaviour.message_losses
+    simulator = OnHost(Channel(env, losses) if losses else env)  # type: ignore[arg-type]
     draws, owners = member_draws(ids, len(layout.names)), layout.owners("actions")
     falls_back = bool(takeover and takeover.only_unfamiliar)
     taken = np.isin(layout.names, takeover.names if takeover else [])
@@ -118,6 +121,8 @@ def play(
         shown = copy_of(current) if falls_back else current
         if falls_back:  # the rule answers for a broken sensor
             shown.features[~np.isfinite(shown.features)] = 0
+        if falls_back and losses:  # and that agent sends nothing
+            shown.neighbours &= ~(unfamiliar & taken)[:, None]
         check_finite(layout, shown, None, "in evaluation")
         actions = joint_behaviour.in_env_units(joint_behaviour.act(shown, draws[playing % count]))
         if takeover:

@@ -1,6 +1,6 @@
 """Compares an exported model, as onnxruntime runs it, with the policy on random observations."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from maddpg.acting.policy import Policy
 from maddpg.core.errors import MaddpgError, require
 from maddpg.core.spaces.masks import Mask
 from maddpg.core.spaces.tree import assemble, pick
+from maddpg.export.messages import HEARD, MESSAGES
 from maddpg.export.model import ACTING, FAMILIAR, MASK, MEMBER, NEXT_MEMORY, PROBABILITIES, Deployed
 from maddpg.networks.actor import MEMORY, Actor
 
@@ -22,24 +23,37 @@ SIGMAS = 7  # so that chance alone fails no model
 FAULTS = np.nan, np.inf, -np.inf, 1e38, -1e38, -9999
 
 
-def check_model(model: bytes, deployed: Deployed, policy: Policy) -> float:
-    """The largest difference in a continuous output that is not sampled."""
-    runtime, rng = require("onnxruntime", "export"), np.random.default_rng(0)
+Feed = dict[str, np.ndarray]
+Run = Callable[[Feed], list[np.ndarray]]
+
+
+def runner(model: bytes) -> Run:
+    runtime = require("onnxruntime", "export")
     options = runtime.SessionOptions()
     options.log_severity_level = 3  # it warns of every optional input
     options.intra_op_num_threads = 1
     session = runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return partial(session.run, None)
 
+
+def check_model(model: Run, deployed: Deployed, policy: Policy, names: Sequence[str] = ()) -> float:
+    """The largest difference in a continuous output that is not sampled.
+
+    With a team's `names`, `model` runs each agent's own, which is shaped as `deployed` is.
+    """
     agent, plan, sample = deployed.agent, deployed.actor.architecture, deployed.noise is not None
-    names, team_axis = deployed.actor.names, deployed.team_axis
+    team_axis, rng = [len(names)] if names else deployed.team_axis, np.random.default_rng(0)
+    names = names or deployed.actor.names
     name, count = agent.name, SAMPLES * len(names)
+    # Those that only pass between a team's own models.
+    inputs = [port for port in deployed.inputs if port.name not in (MESSAGES, HEARD)]
 
-    def run(feed: dict[str, np.ndarray]) -> list[np.ndarray]:
+    def run(feed: Feed) -> list[np.ndarray]:
         """Arrays have a row for each agent of each sample."""
         feed = {key: x.reshape(SAMPLES, *team_axis, *x.shape[1:]) for key, x in feed.items()}
-        return [x.reshape(count, *x.shape[1 + len(team_axis) :]) for x in session.run(None, feed)]
+        return [x.reshape(count, *x.shape[1 + len(team_axis) :]) for x in model(feed)]
 
-    by_agent = [_sample_observations(deployed.actor, row, rng) for row in range(len(names))]
+    by_agent = [_sample_observations(*policy._lookup.rows[each], rng) for each in names]
     observations = [each for team in zip(*by_agent, strict=True) for each in team]
     given: dict[str, np.ndarray] = {
         MASK: rng.integers(2, size=(count, (~agent.action.continuous).sum()), dtype=np.int8),
@@ -51,7 +65,7 @@ def check_model(model: bytes, deployed: Deployed, policy: Policy) -> float:
         port.name: given[port.name]
         if port.path is None
         else np.array([pick(each, port.path) for each in observations], port.dtype)
-        for port in deployed.inputs
+        for port in inputs
     }
     infos = [{MASK: mask > 0} if MASK in feed else {} for mask in given[MASK]]
     keys, state = [(name, env) for env in range(SAMPLES) for name in names], policy._inference
@@ -104,7 +118,7 @@ def check_model(model: bytes, deployed: Deployed, policy: Policy) -> float:
             raise MaddpgError(
                 f"The ONNX model of {name!r} {fault} in {port.name}, so nothing was written."
             )
-    _check_faults(run, feed, deployed, policy, rng)
+    _check_faults(run, feed, deployed, policy, names, rng)
     return largest
 
 
@@ -118,15 +132,14 @@ def _ask(method: Any, names: Sequence[str], *columns: list[Any]) -> list[Any]:
 
 
 def _check_faults(
-    run: Any, feed: dict[str, Any], deployed: Deployed, policy: Policy, rng: Any
+    run: Run, feed: Feed, deployed: Deployed, policy: Policy, names: Sequence[str], rng: Any
 ) -> None:
     """With faulty values in its inputs, from one to all, every output must be in its space."""
     agent, feed = deployed.agent, {name: x.copy() for name, x in feed.items()}
     observed = [port.name for port in deployed.inputs if port.path is not None]
-    masks, names = agent.mask.path, deployed.actor.names  # masks are not readings
-    count = SAMPLES * len(names)
+    masks, count = agent.mask.path, SAMPLES * len(names)  # masks are not readings
     for port in (port for port in deployed.inputs if port.dtype.startswith("float")):
-        if not (masks and port.path and port.path[: len(masks)] == masks):
+        if port.name in feed and not (masks and port.path and port.path[: len(masks)] == masks):
             x = feed[port.name].reshape(SAMPLES, -1)
             shares = np.geomspace(1 / max(x.shape[1], 2), 1, SAMPLES)[:, None]
             faulty = (rng.random(x.shape) < shares) & (rng.random((SAMPLES, 1)) < 0.5)
@@ -137,7 +150,8 @@ def _check_faults(
     observations = [assemble(agent.observation.space, iter(row)) for row in rows]
     expected = np.array(_ask(policy.familiar, names, observations))
     if MEMORY in feed:
-        expected &= np.isfinite(feed[MEMORY]).reshape(SAMPLES, -1).all(1).repeat(len(names))
+        together = 1 if deployed.actor.decentralised else len(names)
+        expected &= np.isfinite(feed[MEMORY]).reshape(count // together, -1).all(1).repeat(together)
     leaves = zip(agent.action.leaves, outputs, strict=False)
     is_safe = all(np.isfinite(x).all() for x in outputs) and all(
         space.contains(x[row, ...]) for (space, _), x in leaves for row in range(count)

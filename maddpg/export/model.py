@@ -19,10 +19,11 @@ from maddpg.core.spaces.observations import ImageFormat, Leaf
 from maddpg.core.spaces.simplex import Simplex
 from maddpg.core.spaces.tree import Path, assemble, leaves
 from maddpg.export.noise import Noise
-from maddpg.networks.actor import MEMORY, Actor
+from maddpg.networks.actor import MEMORY, Actor, Choose
 from maddpg.networks.distribution import REACH, Distribution
 from maddpg.networks.head import FORBIDDEN
 from maddpg.networks.input_range import all_of
+from maddpg.networks.network import Carry
 from maddpg.networks.observations import Observations
 
 MASK, MEMBER, NEXT_MEMORY, PROBABILITIES = "action_mask", "member", "next_memory", "probabilities"
@@ -54,13 +55,13 @@ class Port(NamedTuple):
 class Deployed(nn.Module):
     """Takes a tensor for each of `inputs`, and gives one for each of `outputs`.
 
-    It holds one independent agent, or a whole team policy. A team's have a second axis of agents.
+    It holds one agent, or a whole team policy. A team's have a second axis of agents.
     """
 
     def __init__(self, actor: Actor, sample: bool, needs_mask: bool, two_masks: bool) -> None:
         super().__init__()
         self.actor, self.agent = actor, actor.agents[0]
-        self.team_axis = [] if actor.independent else [len(actor.agents)]
+        self.team_axis = [len(actor.agents)] if self.is_whole_team else []
         weights = b"".join(x.numpy().tobytes() for x in actor.state_dict().values())
         self.noise = Noise(ascii(self.agent.name).encode() + weights) if sample else None
         self.range = copy.deepcopy(range_of(actor))  # the exporter would merge shared buffers
@@ -105,14 +106,14 @@ class Deployed(nn.Module):
             self.outputs.append(self._port(PROBABILITIES, None, spaces.Box(0, 1, discrete.shape)))
         self.outputs.append(Port(FAMILIAR, "bool", ["batch", *self.team_axis]))
 
+    @property
+    def is_whole_team(self) -> bool:
+        return not self.actor.independent
+
     def forward(self, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        actor, batch, size = self.actor, inputs[0].shape[0], self.actor.architecture.memory
+        actor, batch = self.actor, inputs[0].shape[0]
         rows = [x.flatten(0, len(self.team_axis)) for x in inputs]  # for each agent of each sample
-        own, familiar = self._read(rows)
-        carry = {}
-        if size:
-            familiar = familiar & all_of((memory := rows[self.memory_input]).abs() < torch.inf)
-            carry[MEMORY] = _bounded(memory, 1).reshape(batch, -1, size).transpose(0, 1)
+        own, carry, familiar = self._read(rows, batch)
         shape = 2, *own.features.shape[:2], actor.head.width
         noise = None if self.noise is None else self.noise(torch.zeros(shape))
 
@@ -122,10 +123,10 @@ class Deployed(nn.Module):
             chosen = logits if noise is None else self._sampled(logits, own, noise)
             return actor.head.greedy(chosen, logits < -FORBIDDEN / 2)
 
-        _, logits, carry = actor.act(own, carry, choose)
+        logits, carry = self._decide(own, carry, choose, inputs)
         logits = self._masked(logits, inputs)
         others = [
-            _bounded(x, 1).transpose(0, 1).reshape(familiar.shape[0], -1) for x in carry.values()
+            bounded(x, 1).transpose(0, 1).reshape(familiar.shape[0], -1) for x in carry.values()
         ]
         if noise is not None:
             if len(discrete := np.flatnonzero(~self.agent.action.continuous)):
@@ -139,8 +140,13 @@ class Deployed(nn.Module):
         outputs = (x.unflatten(0, (batch, *self.team_axis)) for x in (*actions, *others))
         return *outputs, together[:, None].repeat(1, *self.team_axis)
 
-    def _read(self, inputs: list[Tensor]) -> tuple[Observations, Tensor]:
-        """The actor's inputs, and whether each row is familiar."""
+    def _decide(
+        self, own: Observations, carry: Carry, choose: Choose, inputs: tuple[Tensor, ...]
+    ) -> tuple[Tensor, Carry]:
+        return self.actor.act(own, carry, choose)[1:]
+
+    def _read(self, inputs: list[Tensor], batch: int) -> tuple[Observations, Carry, Tensor]:
+        """The actor's inputs and its memory, and whether each row is familiar."""
         codec, plan = self.agent.observation, self.actor.architecture
         given = list(zip(codec.leaves, inputs, strict=False))
         features = [_features(x, leaf.space) for leaf, x in given if not leaf.image]
@@ -159,7 +165,11 @@ class Deployed(nn.Module):
             each = [self.range.familiar(x, row, own.parts) for row, x in enumerate(own.features)]
             checks.append(torch.stack(each, 1).flatten())
             own = own._replace(features=self.range(own.features, own.parts))
-        return own, reduce(torch.logical_and, checks)
+        carry = {}
+        if plan.memory:
+            checks.append(all_of((memory := inputs[self.memory_input]).abs() < torch.inf))
+            carry[MEMORY] = bounded(memory, 1).reshape(batch, -1, plan.memory).transpose(0, 1)
+        return own, carry, reduce(torch.logical_and, checks)
 
     def _by_agent(self, rows: Tensor) -> Tensor:
         """(B * agents, width) -> (agents, B, width)."""
@@ -168,7 +178,7 @@ class Deployed(nn.Module):
         return rows.unflatten(0, (-1, *self.team_axis)).transpose(0, 1)
 
     def _masked(self, logits: Tensor, inputs: tuple[Tensor, ...]) -> Tensor:
-        logits = _bounded(logits, LARGEST_LOGIT)
+        logits = bounded(logits, LARGEST_LOGIT)
         for index, value, columns, logit in self.rules:
             # Not from the rows: a mask that is left out has a batch of one.
             marks = inputs[index].transpose(0, 1) if self.team_axis else inputs[index][None]
@@ -247,7 +257,7 @@ def _pixels(x: Tensor, image: ImageFormat) -> Tensor:
     """Channels first and flat, at the 256 levels that training saw."""
     if x.dtype != torch.uint8 or image.scale != 1:
         x = x if x.dtype == torch.float64 else x.float()
-        x = _bounded(x * float(image.scale), 255).round().clamp(min=0)
+        x = bounded(x * float(image.scale), 255).round().clamp(min=0)
     return (x.permute(0, 3, 1, 2) if image.channels_last else x).float().flatten(1)
 
 
@@ -256,7 +266,7 @@ def _is_within(x: Tensor, low: Any, high: Any) -> Tensor:
     return all_of((x >= _row(low)) & (x <= _row(high)))
 
 
-def _bounded(x: Tensor, bound: float) -> Tensor:
+def bounded(x: Tensor, bound: float) -> Tensor:
     """Runtimes differ in what their Clip makes of NaN."""
     return torch.where(x.isnan(), 0, x).clamp(-bound, bound)
 

@@ -1,10 +1,11 @@
-"""The `export` command's work: an ONNX file for each agent, or for each team policy."""
+"""The `export` command's work: ONNX files for each agent, or one for each team policy."""
 
 import json
 import logging
 import re
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -15,16 +16,21 @@ from maddpg.core.errors import MaddpgError, require
 from maddpg.core.files import Output, expanded
 from maddpg.core.text import printable
 from maddpg.core.user_code import blame
-from maddpg.export.check import check_model
+from maddpg.export.check import check_model, runner
 from maddpg.export.config import ExportConfig
+from maddpg.export.messages import Act, Send, exchange
 from maddpg.export.model import Deployed
 from maddpg.networks.actor import Actor
+from maddpg.networks.attention import Attention
 
 FORMAT_VERSION = 1
 OPSET = 18  # the oldest that torch's exporter writes
 WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt)\d", re.IGNORECASE)
 MANIFEST = "manifest.json"
-OUTPUT = Output("export", r"manifest\.json|[\w-]+\.onnx", MANIFEST, mark='"file": "{name}"')
+OUTPUT = Output(
+    "export", r"manifest\.json|[\w-]+(\.send|\.act)?\.onnx", MANIFEST, mark='"file": "{name}"'
+)
+Ways = tuple[bool, bool, bool]  # of an agent: the last arguments of `Deployed`
 
 
 def export(config: ExportConfig) -> dict[str, Any]:
@@ -37,27 +43,12 @@ def export(config: ExportConfig) -> dict[str, Any]:
     if not actors:
         raise MaddpgError(f"Every agent of {config.run} plays at random: none has an actor.")
     files = file_names([_label(actor, name) for actor in actors for name in actor.names])
-    models, agents = {}, dict[str, Any]()
+    models, agents = dict[str, bytes](), dict[str, Any]()
     for actor in actors:
-        program, rows = None, range(len(actor.names))
-        for together in [[row] for row in rows] if actor.independent else [list(rows)]:
-            part = actor.copy_for([actor.agents[row] for row in together], together)
-            file, sample = files[_label(part, part.names[0])], part.names[0] in sampling
-            needs_mask = not (policy.masked | policy._ever_masked).isdisjoint(part.names)
-            deployed = Deployed(part, sample, needs_mask, policy._two_masks)
-            # Tracing takes seconds, and a group's agents differ only in their weights.
-            program = program or _trace(deployed)
-            models[file] = _serialise(program, deployed)
-            entry: dict[str, Any] = {
-                "file": file,
-                "inputs": [port.entry() for port in deployed.inputs],
-                "outputs": [port.entry() for port in deployed.outputs],
-                "members": actor.architecture.ensemble,
-                "draws": sample,
-                "largest_difference": check_model(models[file], deployed, policy),
-            }
-            entry |= {} if actor.independent else {"team": part.names}
-            agents |= dict.fromkeys(part.names, entry)
+        masks = policy.masked | policy._ever_masked
+        ways = [(name in sampling, name in masks, policy._two_masks) for name in actor.names]
+        write = _talkers if isinstance(actor, Attention) else _actor
+        agents |= write(actor, ways, policy, files, models)
     skipped = [name for name in policy.agents if name not in agents]
     manifest = {
         "format_version": FORMAT_VERSION,
@@ -74,14 +65,67 @@ def export(config: ExportConfig) -> dict[str, Any]:
     return manifest
 
 
+def _actor(
+    actor: Actor, ways: list[Ways], policy: Policy, files: dict[str, str], models: dict[str, bytes]
+) -> dict[str, Any]:
+    """Adds its files to `models`, and gives its agents' entries in the manifest."""
+    program, rows, entries = None, range(len(actor.names)), {}
+    for together in [[row] for row in rows] if actor.independent else [list(rows)]:
+        part = actor.copy_for([actor.agents[row] for row in together], together)
+        file = files[_label(part, part.names[0])]
+        deployed = Deployed(part, *map(any, zip(*(ways[row] for row in together), strict=True)))
+        # Tracing takes seconds, and a group's agents differ only in their weights.
+        program = program or _trace(deployed)
+        models[file] = _serialise(program, deployed)
+        entry = _entry(file, deployed, check_model(runner(models[file]), deployed, policy))
+        entries |= dict.fromkeys(
+            part.names, entry | {"team": part.names} if deployed.team_axis else entry
+        )
+    return entries
+
+
+def _talkers(
+    actor: Any, ways: list[Ways], policy: Policy, files: dict[str, str], models: dict[str, bytes]
+) -> dict[str, Any]:
+    """As `_actor`, with two files for each agent."""
+    programs, pairs, entries = dict[type, Any](), [], {}
+    for row, agent in enumerate(actor.agents):
+        part, stem = actor.alone(agent, row), files[agent.name].removesuffix(".onnx")
+        send, act = Send(part), Act(part, *ways[0])
+        both = {f"{stem}.send.onnx": send, f"{stem}.act.onnx": act}
+        for file, deployed in both.items():
+            programs[type(deployed)] = programs.get(type(deployed)) or _trace(deployed)
+            models[file] = _serialise(programs[type(deployed)], deployed)
+        pairs.append([runner(models[file]) for file in both])
+        sending, acting = (_entry(file, deployed, 0) for file, deployed in both.items())
+        entries[agent.name] = acting | {
+            "send": {k: sending[k] for k in ("file", "inputs", "outputs")}
+        }
+    difference = check_model(partial(exchange, pairs, send), act, policy, actor.names)
+    return {name: entry | {"largest_difference": difference} for name, entry in entries.items()}
+
+
+def _entry(file: str, deployed: Deployed, difference: float) -> dict[str, Any]:
+    return {
+        "file": file,
+        "inputs": [port.entry() for port in deployed.inputs],
+        "outputs": [port.entry() for port in deployed.outputs],
+        "members": deployed.actor.architecture.ensemble,
+        "draws": deployed.noise is not None,
+        "largest_difference": difference,
+    }
+
+
 def _label(actor: Actor, name: str) -> str:
-    return name if actor.independent else f"team {name}"
+    return name if actor.decentralised else f"team {name}"
 
 
 def _describe(entry: dict[str, Any]) -> str:
     text = f"within {entry['largest_difference']:.1e} of Policy.act"
     if entry["draws"]:
         text = "which samples as Policy.act does"
+    if "send" in entry:
+        text += f". Each agent's message comes from its own file, here {entry['send']['file']}"
     if "team" in entry:
         text += f". It is not decentralised: it acts for {', '.join(entry['team'])} at once"
     return text

@@ -63,6 +63,11 @@ class Actors(nn.Module):
         draws: Draws,
     ) -> None:
         super().__init__()
+        refuse_if(
+            context.layout.has_slots and (settings.agent_id or not settings.share_parameters),
+            "With env.max_agents, any actor may serve any name, so it needs "
+            "agent.share_parameters=true and agent.agent_id=false.",
+        )
         self.places = agent_groups.groups
         self.each = [
             _new_actor(settings, context, group, draws) for group in context.layout.groups(names)
@@ -157,7 +162,7 @@ class Actors(nn.Module):
 
 
 def _new_actor(settings: Settings, context: Context, names: Sequence[str], draws: Draws) -> Actor:
-    own, kind = settings.actor_network, getattr(settings, "team_policy", "independent")
+    own, kind = settings.actor_network, settings.policy_kind
     cls, factory = class_and_factory(kind, own and resolve(own, "agent.actor_network"))
     told_apart = settings.share_parameters and settings.agent_id and len(names) > 1
     architecture = Architecture(
@@ -188,9 +193,9 @@ def _new_actor(settings: Settings, context: Context, names: Sequence[str], draws
 def _check_team(actors: Sequence[Actor], agent_groups: AgentGroups) -> None:
     refuse_if(
         len(actors) > 1,
-        f"A team policy needs teammates with the same spaces, but '{actors[0].names[0]}' and "
-        f"'{actors[-1].names[0]}' differ. Add pad_observations_v0 and pad_action_space_v0 to "
-        "env.wrappers.",
+        "Teammates who exchange messages or decide together need the same spaces, but "
+        f"'{actors[0].names[0]}' and '{actors[-1].names[0]}' differ. Add pad_observations_v0 and "
+        "pad_action_space_v0 to env.wrappers.",
     )
     refuse_if(
         agent_groups.names != actors[0].names,

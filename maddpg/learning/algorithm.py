@@ -1,7 +1,7 @@
 """What every algorithm has: its parts and their optimisers, its add-ons, and its metrics."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -177,6 +177,7 @@ class Algorithm(ABC):
             if settings.same_start:
                 sets = network.flat.unflatten(0, (getattr(network, "twins", 1), -1))
                 sets[:, 1:] = sets[:, :1]
+            options["name"] = prefix + key
             self.optimizers[prefix + key] = Optimizer(network, settings, role, lr, **options)
 
     def _packed(self, name: str, key: str, module: nn.Module) -> Network:
@@ -218,10 +219,10 @@ class Algorithm(ABC):
     def each_add_on(self) -> Iterable[AddOn]:
         return self.active_add_ons.values()
 
-    def prepare(self, batch: Any) -> Any:
-        """`batch`, from any source, with the extras that the add-ons' losses need."""
+    def prepare(self, batch: Any, *extras: Mapping[str, Tensor]) -> Any:
+        """`batch`, from any source, with those `extras` and the ones that add-ons' losses need."""
         prepared = (add_on.prepare(batch) for add_on in self.each_add_on)
-        return batch._replace(extras=Extras.of([batch.extras, *prepared]))
+        return batch._replace(extras=Extras.of([batch.extras, *extras, *prepared]))
 
     def reward_bonus(self, reached: Observations, counts: Tensor) -> Tensor | None:
         """The sum of the add-ons', if any gives one."""

@@ -67,9 +67,12 @@ class Critics(nn.Module):
         self.places, self.views = agent_groups.groups, {"critic_input": self.view}
         self.owners = torch.from_numpy(agent_groups.layout.owners("actions")).to(context.device)
         boxes = np.concatenate([agent.action.continuous for agent in agent_groups.layout.agents])
-        self.continuous = torch.from_numpy(boxes).to(context.device)
+        # Teammates' choices stay as played unless they move in turn: redrawing them kept a speaker
+        # from learning.
+        redrawn = boxes | getattr(settings, "is_sequential", False)
+        self.redrawn = torch.from_numpy(redrawn).to(context.device)
         own = agent_groups.layout.columns("actions", agent_groups.names)
-        self.current = not local and len(agent_groups.names) > 1 and boxes[own].any()
+        self.current = not local and len(agent_groups.names) > 1 and redrawn[own].any()
         self.current &= getattr(settings, "teammate_actions", "played") == "current"
         asks = actions and not (local or getattr(settings, "infer_policies", False))
         # Those whose `next_actions` a batch must hold.
@@ -138,8 +141,7 @@ class Critics(nn.Module):
         joint = batch.actions.clone()
         for place, actions in zip(self.places, own, strict=True):
             place.actions.put(joint, actions.detach())
-        # Discrete ones stay as played: redrawing them kept a speaker from learning.
-        redone = (batch.weights > 0).index_select(1, self.owners) & self.continuous
+        redone = (batch.weights > 0).index_select(1, self.owners) & self.redrawn
         return torch.where(redone, joint, batch.actions)
 
     def joint_actions(self, batch: Batch, own: Sequence[Tensor]) -> Tensor:

@@ -59,6 +59,7 @@ ATOMS = Needs(
 )
 BOXES, CHOICES = _acts(True, "no action is a Box"), _acts(False, "no action is discrete")
 MEMORY, ENTITIES = needs("memory", "gru"), needs("encoder", "entities")
+MESSAGES = needs("communication", "attention")
 REPLACED = "your own network replaces those layers"
 LAYERS = Needs(lambda s, _: _has_layers(s), REPLACED)
 CRITIC_LAYERS = Needs(lambda s, _: not s.critic_network, REPLACED)

@@ -36,12 +36,17 @@ class Optimizer:
     clipped: bool = True
     momentum: float = MOMENTUM
     bounds: tuple[float, float] | None = None
+    name: str = ""
 
     def __post_init__(self) -> None:
         flat, zeros = self.network.flat, self.network.flat.new_zeros
         self.weights = Weights(
             flat, zeros(flat.shape), zeros(flat.shape), zeros(()), zeros(len(flat), 1)
         )
+
+    def count_each_set(self) -> None:
+        """For sets that do not all move in the same updates."""
+        self.weights = self.weights._replace(steps=torch.zeros_like(self.weights.norms))
 
     def step(self, weights: Weights, gradient: Tensor, lr: Tensor) -> Weights:
         """It changes nothing but `gradient`."""
@@ -58,7 +63,7 @@ class Optimizer:
         first, second = (
             (self.momentum, settings.adam_decay) if adam else [settings.rmsprop_decay] * 2
         )
-        if adam and not is_tracing():  # one kernel does all that follows
+        if adam and not (is_tracing() or count.ndim):  # one kernel does all that follows
             flat, mean, square = flat.clone(), mean.clone(), square.clone()
             tensors = [flat], [gradient], [mean], [square], list[Tensor](), [count]
             torch._fused_adam_(*tensors, lr=lr, beta1=first, beta2=second, **ADAM)

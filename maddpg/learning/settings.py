@@ -62,6 +62,10 @@ class Settings(BaseModel):
     sequence_length: Annotated[Steps, effects.MEMORY] = 8
     # With a memory, the steps before those, which only fill it.
     burn_in: Annotated[int, Field(ge=0, le=1000), effects.MEMORY] = 24
+    # attention: teammates exchange learned messages before they act.
+    communication: Literal["none", "attention"] = "none"
+    message_size: Annotated[int, Field(ge=1, le=1024), effects.MESSAGES] = 16  # the numbers in one
+    message_loss: Annotated[Fraction, effects.MESSAGES] = 0.0  # the share that fails to arrive
     normalize_observations: bool = True  # standardise them by running statistics
     share_parameters: bool = False  # parameter sharing among teammates with the same spaces
     # A shared network is told whom it serves.
@@ -92,6 +96,12 @@ class Settings(BaseModel):
     # Whether that bounds its norm or each entry.
     grad_clip_by: Annotated[Literal["norm", "value"], needs("grad_clip")] = "norm"
     precision: Literal["fp32", "bf16"] = "fp32"  # of matrix products. bf16 needs a CPU made for it
+
+    @property
+    def policy_kind(self) -> str:
+        """Its name in networks/catalogue.py."""
+        usual = "independent" if self.communication == "none" else self.communication
+        return getattr(self, "team_policy", usual)
 
     def unused(self, agents: Sequence[Agent] = ()) -> dict[str, str]:
         """Its keys that have no effect, as the others are set or for these agents, and why."""

@@ -16,6 +16,7 @@ from maddpg.networks.random_generator import RandomGenerator
 
 Metrics = dict[str, Any]  # tensors, by name
 Due = Collection[str]  # the roles whose networks move in this update
+RESTS = "rests/"  # with an optimiser's name, a (sets, 1) metric: those that do not move
 
 
 class Nets(NamedTuple):
@@ -89,11 +90,11 @@ class Step:
                     continue
                 gradients = (torch.zeros_like(leaf) if x is None else x for leaf, x in own)
                 new = optimizer.step(old, optimizer.network.join(gradients), rates[index])
-                # Losses can hold a role still with a metric, since they cannot branch on one.
-                if (rests := metrics.get(f"{optimizer.role}_rests")) is not None:
-                    new = Weights(
-                        *(torch.where(rests, *pair) for pair in zip(old, new, strict=True))
-                    )
+                # Losses can hold weights still with a metric, since they cannot branch on one.
+                keys = f"{optimizer.role}_rests", RESTS + optimizer.name
+                for key in (key for key in keys if key in metrics):
+                    pairs = zip(old, new, strict=True)
+                    new = Weights(*(torch.where(metrics[key], *pair) for pair in pairs))
                 weights[index] = new
 
         targets = state.targets

@@ -32,6 +32,7 @@ Draws = Literal["nothing", "choices", "everything"]  # the parts of an action th
 Choose = Callable[[Tensor], Tensor]  # from (agents, B, action width) logits to actions
 MEMORY = "memory"  # its key in a carry
 RANGE = "range.values"  # its name in a state
+IDENTITIES = "body.identity", "sender.identity"  # these have a row for each agent, not each set
 LOG_STD_RANGE = (-5.0, 1.0)
 
 
@@ -65,6 +66,7 @@ class Actor(Network):
     """Sets are ordered by ensemble member, then by agent unless they are shared."""
 
     independent = True  # no agent's action depends on another's observation or action
+    decentralised = True  # each agent can run on its own device, with only what it is sent
     in_turn = False  # an agent's logits depend on the actions of the agents before it
     keys: Sequence[str] = ()  # the agent.* settings that it reads from `architecture.options`
 
@@ -145,13 +147,17 @@ class Actor(Network):
             return self._inputs(own), carry
         if own.history is None:
             x = self._inputs(own)
-            memory = self.gru(x, self._acting(own), carry[MEMORY])
-            return torch.cat([x, memory], -1), {MEMORY: memory}
+            memory = self.gru(x, self._by_member(own.acting), carry[MEMORY])
+            vacant = self._by_member(own.vacant)
+            kept = memory if vacant is None else memory * ~vacant
+            return torch.cat([x, memory], -1), {MEMORY: kept}
         steps, sequences, at, start, started = own.history
-        x, acting = self._inputs(steps), self._acting(steps)
+        x, flags = self._inputs(steps), (steps.acting, steps.vacant)
         if start is not None:
-            start, acting = start.transpose(0, 1).flatten(0, 1), acting & started  # type: ignore[operator]
-        memories = self.gru.unroll(x, acting, sequences, start)
+            start = start.transpose(0, 1).flatten(0, 1)
+            flags = tuple(None if each is None else each & started for each in flags)  # type: ignore[assignment, operator]
+        acting, vacant = map(self._by_member, flags)
+        memories = self.gru.unroll(x, acting, sequences, start, vacant)
         return torch.cat([x.index_select(1, at), memories.index_select(1, at)], -1), carry
 
     def forward(
@@ -252,7 +258,7 @@ class Actor(Network):
         """A copy in which each of `agents` plays as this actor's agent number `rows[i]` does."""
         actor, tensors = self.like(agents, self.architecture.ensemble, device), self.state()
         for name, value in tensors.items():
-            if name == "body.identity":
+            if name in IDENTITIES:
                 tensors[name] = value[:, rows]
             elif not self.architecture.shared:
                 tensors[name] = value.unflatten(0, (-1, len(self.agents)))[:, rows].flatten(0, 1)
@@ -271,7 +277,7 @@ class Actor(Network):
             values = [part[name] for part in parts]
             if len(values) == 1:
                 own[name] = values[0]
-            elif name == "body.identity":
+            elif name in IDENTITIES:
                 own[name] = torch.cat(values, 1)
             elif not self.architecture.shared:
                 own[name] = torch.stack(values, 1).flatten(0, 1)
@@ -301,8 +307,8 @@ class Actor(Network):
             x = torch.cat([x, self.cnn(self._by_set(own.pixels))], -1)
         return regroup(x, self.architecture.ensemble * own.features.shape[0])
 
-    def _acting(self, own: Observations) -> Tensor | None:
-        return None if own.acting is None else own.acting.repeat(self.architecture.ensemble, 1, 1)
+    def _by_member(self, flags: Tensor | None) -> Tensor | None:
+        return None if flags is None else flags.repeat(self.architecture.ensemble, 1, 1)
 
     def _of_member(self, x: Tensor, own: Observations) -> Tensor:
         """(members * agents, B, width) -> (agents, B, width), by the member that plays."""

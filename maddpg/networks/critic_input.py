@@ -88,8 +88,8 @@ class MemoryEncoder(Network):
 
     def forward(self, rows: Tensor, history: History) -> Tensor:
         """(T * S, W) -> (B, agents * size)."""
-        acting = self.place.own(history.steps).acting
-        memories = self.gru.unroll(self.inputs.take(rows), acting, history.sequences)
+        own, x = self.place.own(history.steps), self.inputs.take(rows)
+        memories = self.gru.unroll(x, own.acting, history.sequences, vacant=own.vacant)
         return memories.index_select(1, history.at).transpose(0, 1).flatten(1)
 
 

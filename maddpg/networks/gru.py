@@ -31,16 +31,27 @@ class Gru(nn.Module):
         return regroup(_step(regroup(memory, self.sets), *given, *weights), x.shape[0])
 
     def unroll(
-        self, x: Tensor, acting: Tensor | None, sequences: int, start: Tensor | None = None
+        self,
+        x: Tensor,
+        acting: Tensor | None,
+        sequences: int,
+        start: Tensor | None = None,
+        vacant: Tensor | None = None,  # as `acting` is shaped: the rows after which it is blank
     ) -> Tensor:
         """S sequences, from `start` or from blank. (A, T * S, inputs) -> (A, T * S, size)."""
         agents, steps, split = len(x), x.shape[1] // sequences, 2 * self.size
-        gates = self._gates(x, acting).view(agents, steps, sequences, -1).transpose(0, 1)
-        gates = gates.reshape(steps, self.sets, -1, 3 * self.size)
+
+        def by_step(rows: Tensor) -> Tensor:
+            rows = rows.view(agents, steps, sequences, -1).transpose(0, 1)
+            return rows.reshape(steps, self.sets, -1, rows.shape[3])
+
+        gates = by_step(self._gates(x, acting))
+        kept = None if vacant is None else by_step((~vacant).float().contiguous())
         start = gates.new_zeros(agents, sequences, self.size) if start is None else start
         memories, weights = [regroup(start, self.sets)], self.weight.split(split, -1)
-        for given in zip(*gates.split(split, -1), strict=True):
-            memories.append(_step(memories[-1], *given, *weights))
+        for step, given in enumerate(zip(*gates.split(split, -1), strict=True)):
+            memory = memories[-1] * kept[step - 1] if kept is not None and step else memories[-1]
+            memories.append(_step(memory, *given, *weights))
         each = torch.stack(memories[1:]).view(steps, agents, sequences, -1)
         return each.transpose(0, 1).flatten(1, 2)
 

@@ -35,13 +35,14 @@ class Mlp(nn.Module):
         norm: Norm = "none",
         dropout: float = 0.0,
         momentum: float = 0.1,  # of batch norm
+        output_bound: float = OUTPUT_BOUND,
     ) -> None:
         super().__init__()
         self.sizes, self.sets, self.dropout = sizes, sets, dropout
         self.activation: Callable[[Tensor], Tensor] = (
             tanh if activation == "tanh" else getattr(F, activation)
         )
-        bounds = [*(max(inputs, 1) ** -0.5 for inputs in sizes[:-2]), OUTPUT_BOUND]
+        bounds = [*(max(inputs, 1) ** -0.5 for inputs in sizes[:-2]), output_bound]
         self._layers = [
             Linear(sets, inputs, outputs, bound, generator)
             for (inputs, outputs), bound in zip(pairwise(sizes), bounds, strict=True)

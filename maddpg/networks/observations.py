@@ -23,6 +23,9 @@ class Observations(NamedTuple):
     history: "History | None" = None  # what led up to each, for networks with a memory
     parts: Sequence[Part] | None = None  # in export: the entities, whose numbers are left open
     codes: Tensor | None = None  # of the entities, if a critic has worked them out already
+    # (B, N, K) or (agents, B, K): the numbers of those that each hears, padded with its own.
+    neighbours: Tensor | None = None
+    vacant: Tensor | None = None  # with env.max_agents, in play and in a history: an empty slot
 
     @staticmethod
     def of(device: torch.device, *arrays: np.ndarray | None) -> "Observations":
@@ -70,6 +73,8 @@ class Place:
             Columns(layout.columns(kind, names).reshape(len(names), -1), device)
             for kind in ("features", "pixels", "actions", "agents")
         )
+        numbers = [names.index(name) if name in names else -1 for name in layout.names]
+        self._numbers = None if [*names] == layout.names else torch.tensor(numbers, device=device)
 
     def own(self, joint: Observations) -> Observations:
         """Each agent's own observation, and nobody else's: all that an actor starts from."""
@@ -84,4 +89,15 @@ class Place:
             None,
             None if joint.acting is None else self.agents.take(joint.acting),
             history,
+            neighbours=None if joint.neighbours is None else self._neighbours(joint.neighbours),
+            vacant=None if joint.vacant is None else self.agents.take(joint.vacant),
         )
+
+    def _neighbours(self, lists: Tensor) -> Tensor:
+        """Numbered within the group. Nobody outside it is heard."""
+        lists = lists[:, self.agents.index].transpose(0, 1)
+        if self._numbers is None:
+            return lists
+        senders = self._numbers.index_select(0, lists.flatten()).view(lists.shape)
+        own = torch.arange(len(lists), device=lists.device)[:, None, None]
+        return torch.where(senders < 0, own, senders)

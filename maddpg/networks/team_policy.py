@@ -21,7 +21,7 @@ class TeamPolicy(Actor):
     If it sets `in_turn`, `actions` is (agents, B, outputs) and it may read only the earlier rows.
     """
 
-    independent = False
+    independent = decentralised = False
     any_size = False  # with shared weights and no agent_id, it can play for other numbers of agents
 
     def __init__(
@@ -88,8 +88,12 @@ class TeamPolicy(Actor):
         actor.load(self.state())
         return actor
 
+    @staticmethod
+    def acting(own: Observations, x: Tensor) -> Tensor:
+        return x.new_ones(*x.shape[:2], 1, dtype=torch.bool) if own.acting is None else own.acting
+
     def _decide(self, x: Tensor, own: Observations, actions: Tensor | None) -> Tensor:
-        acting = x.new_ones(*x.shape[:2], 1, dtype=torch.bool) if own.acting is None else own.acting
+        acting = self.acting(own, x)
         if self.in_turn and actions is not None:  # an expert's are NaN where there are none
             actions = torch.where(acting & ~actions.isnan(), actions, 0)
         with blame(self.label, MaddpgError):

@@ -16,7 +16,7 @@ from maddpg.core import files
 from maddpg.core.tensor_files import TensorFile, write_tensors
 from maddpg.runs.format_1 import tensors_from_format_1
 
-FORMAT_VERSION = 8
+FORMAT_VERSION = 9
 STATE = "state.json"
 STACKED = "/body.module."  # a user's network, of which format 2 held a copy for each set
 RENAMED = {"collector/current/alive": "collector/current/acting"}  # from older formats

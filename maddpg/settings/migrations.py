@@ -18,6 +18,7 @@ BEFORE_THE_SETTING: dict[str, Any] = {
         "limits": {},
         "options": {},
         "isolated": None,
+        "max_agents": None,
     },
     "agent": {
         "activation": "relu",
@@ -25,6 +26,7 @@ BEFORE_THE_SETTING: dict[str, Any] = {
         "critic_network": None,
         "teammate_actions": "played",
         "memory": "none",
+        "communication": "none",
         "mixer": "none",
         "curiosity": 0.0,
         "time_limits": "bootstrap",
@@ -80,7 +82,7 @@ TEAM_PRESETS: dict[str, dict[str, Any]] = {
     | {"grad_clip": 0.5, "logit_penalty": 1e-3, "discrete_penalty": 1e-3, "n_step": 1}
     | {
         "straight_through": False,
-        "noise": _CONSTANT | {"start": 0.1, "end": 0.1},
+        "noise": _CONSTANT | {"start": 0.1, "end": 0.1, "kind": "gaussian"},
         "reward_scale": 1.0,
     }
     | {"normalize_observations": False, "critic_norm": "none", "teammate_actions": "played"}

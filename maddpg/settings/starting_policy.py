@@ -35,6 +35,9 @@ def shapes(policy: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
                 "memory": "gru" if plan.memory else "none",
             } | ({"agent_id": any(plan.identities for plan in plans)} if plan.shared else {})
             found[team] |= {"memory_size": plan.memory} if plan.memory else {}
+            if plan.kind == "attention":
+                size = plan.options.get("message_size")
+                found[team] |= {"communication": plan.kind, "message_size": size}
             if plan.entity_width:
                 found[team] |= {"entity_width": plan.entity_width, "nearest": plan.nearest}
     return as_stored(found)

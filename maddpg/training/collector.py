@@ -1,6 +1,7 @@
 """Stepping the environments, and bringing them back to where a checkpoint left them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from maddpg.envs import episodes
 from maddpg.envs.contract import TWO_MASKS
 from maddpg.envs.costs import Meter
 from maddpg.envs.factory import blame_env
+from maddpg.envs.messages import Channel
 from maddpg.envs.protocol import CONSECUTIVE, BatchedEnv, Observation, Severity, Step
 from maddpg.envs.scenarios import training_ids
 from maddpg.envs.tensors import WIDE, OnHost, clone, is_tensor, like, on_host, to_numpy
@@ -37,13 +39,19 @@ class Collector:
         """`payers` are the agents whose costs count, and `rule` gives the expert's actions."""
         self.meter, self.rule, layout = Meter(config.env.limits, payers), rule, context.layout
         self.demonstration: NoisyExpert | None = None  # while the rule plays for the learners
-        self.env, self.layout, self.progress, self.seed = env, layout, context.progress, config.seed
+        self.layout, self.progress, self.seed = layout, context.progress, config.seed
         self.joint_behaviour = JointBehaviour(
             context.behaviours, layout, env.num_envs, context.device
         )
         num_envs, agents = env.num_envs, len(layout.names)
-        self._simulator = OnHost(env, but=WIDE, example=example)
-        self.current = episodes.copy_of(on_host(example, but=WIDE))
+        self.env, self.current = env, episodes.copy_of(on_host(example, but=WIDE))
+        self.has_neighbours = np.zeros(1, bool)  # some agent could not hear some teammate
+        if losses := self.joint_behaviour.message_losses:
+            channel: Any = Channel(env, losses)
+            self.env, self.has_neighbours = channel, channel.has_neighbours
+            self.current.neighbours = np.zeros((num_envs, agents, agents), bool)
+            context.replay.keep_neighbours()
+        self._simulator = OnHost(self.env, but=WIDE, example=example)
         self._abandon(np.ones(num_envs, bool))
         self.started = np.zeros(1, np.int64)
         self.log = log = episodes.EpisodeLog(layout, num_envs, is_tensor(example.features))
@@ -118,7 +126,7 @@ class Collector:
         arrays = {name: getattr(self, name) for name in (*own, "strict", "two_masks", "played")}
         arrays |= {"starts": self.starts.sums, "logged_starts": self.logged_starts.sums}
         arrays |= {name: getattr(self.log, name) for name in ("seeds", "lengths", "returns")}
-        arrays |= self.meter.state()
+        arrays |= self.meter.state() | {"has_neighbours": self.has_neighbours}
         return arrays | {"progress": self.progress, "current": vars(self.current)}
 
     def _step(self) -> tuple[Transition, np.ndarray]:

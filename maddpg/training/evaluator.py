@@ -90,6 +90,7 @@ class Evaluator:
             ever_masked=names[parts.collector.with_mask & discrete].tolist(),
             team=parts.scored_team,
             two_masks=bool(parts.collector.two_masks[0]),
+            has_neighbours=bool(parts.collector.has_neighbours[0]),
         )
 
     @property

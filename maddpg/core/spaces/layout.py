@@ -48,8 +48,8 @@ class Agent:
 class Layout:
     """A kind of joint row is one of "features", "pixels", "actions" and "agents"."""
 
-    def __init__(self, agents: Sequence[Agent]) -> None:
-        self.agents = list(agents)
+    def __init__(self, agents: Sequence[Agent], has_slots: bool = False) -> None:
+        self.agents, self.has_slots = list(agents), has_slots  # as a `BatchedEnv` says
         self.names = [agent.name for agent in agents]
         self.index = {name: index for index, name in enumerate(self.names)}
         self._spans = {
@@ -66,9 +66,8 @@ class Layout:
     @staticmethod
     def of(env: Any) -> "Layout":
         """The layout of a `BatchedEnv`."""
-        return Layout(
-            [Agent(n, env.observation_spaces[n], env.action_spaces[n]) for n in env.agents]
-        )
+        agents = [Agent(n, env.observation_spaces[n], env.action_spaces[n]) for n in env.agents]
+        return Layout(agents, env.has_slots)
 
     def __getitem__(self, name: str) -> Agent:
         return self.agents[self.index[name]]

@@ -1,0 +1,9 @@
+# @package _global_
+# MAPPO with one transformer that decides for the whole team. It is not decentralised.
+defaults:
+  - /agent/mappo
+  - _self_
+
+agent:
+  name: mat
+  algorithm: mat
