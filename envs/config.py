@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import field
+from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -120,6 +121,13 @@ class EnvConfig:
     # The most that each of these costs, or metrics, may be in a mean episode.
     limits: dict[str, Bound] = field(default_factory=dict)
     references: Any = field(default_factory=dict, compare=False)  # what `plain` gives for secrets
+
+    def teams_of(self, agent: str) -> list[str]:
+        return [
+            team
+            for team, patterns in self.teams.items()
+            if any(agent == pattern or fnmatchcase(agent, pattern) for pattern in patterns)
+        ]
 
 
 # These keys leave the task as it is. Any other changes it.

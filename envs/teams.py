@@ -1,7 +1,6 @@
 """Who wins together, and how returns become a score."""
 
 from collections.abc import Mapping, Sequence
-from fnmatch import fnmatchcase
 
 import numpy as np
 
@@ -16,20 +15,10 @@ OPPOSED, SIGMAS = -0.5, 4  # a correlation, and how far from chance it must be
 LEFT_OVER = 0.25  # of gains and losses that cancel, in size and in standard deviation
 
 
-def teams_matching(config: EnvConfig, agent: str) -> list[str]:
-    return [
-        team
-        for team, patterns in config.teams.items()
-        if any(agent == pattern or fnmatchcase(agent, pattern) for pattern in patterns)
-    ]
-
-
 def find_teams(config: EnvConfig, agents: Sequence[str]) -> dict[str, list[str]]:
     if not config.teams:
         return openspiel.teams(config.id, config.kwargs) or {EVERYONE: list(agents)}
-    teams = {
-        team: [a for a in agents if team in teams_matching(config, a)] for team in config.teams
-    }
+    teams = {team: [a for a in agents if team in config.teams_of(a)] for team in config.teams}
     for team, members in teams.items():
         if not members:
             raise MaddpgError(f"env.teams.{team} matches none of the agents {', '.join(agents)}.")

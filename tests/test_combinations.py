@@ -15,8 +15,9 @@ import onnxruntime
 import pytest
 
 import maddpg
+from maddpg.envs.survey import Probe
 from tests import combination_game as game
-from tests.helpers import ROOT, command, summary, weights
+from tests.helpers import ON_POLICY, ROOT, command, summary, weights
 
 FEATURES = {
     "agent": sorted(file.stem for file in (ROOT / "maddpg/conf/agent").glob("[!_]*.yaml")),
@@ -31,13 +32,23 @@ FEATURES = {
     "network": [False, True],
     "start": ["none", "rule", "log"],
     "limit": [False, True],
+    "talk": [False, True],
+    "slots": [False, True],
 }
 OF_THE_GAME = ["actions", "masks", "turns", "leave"]
-BY_VALUE, ON_POLICY = ["dqn", "qmix", "vdn"], ["ippo", "mappo"]
+OF_THE_TASK = "env.kwargs", "env.teams", "env.max_agents"
+BY_VALUE, IN_TURN = ["dqn", "qmix", "vdn"], ["happo", "hasac", "hatd3"]
 REFUSALS = [  # two features that cannot go together, and what the message must name
     ({"agent": BY_VALUE, "actions": ["box", "nested"]}, "Discrete"),
     ({"actions": ["box"], "masks": ["infos", "observed"]}, "mask"),
     ({"agent": BY_VALUE, "limit": [True]}, "env.limits"),
+    ({"agent": [*IN_TURN, "mat"], "talk": [True]}, "agent.communication"),
+    ({"agent": [*IN_TURN, "maddpg_paper"], "slots": [True]}, "agent.share_parameters"),
+    ({"agent": ["mat"], "ensemble": [True]}, "agent.ensemble"),
+    ({"agent": ["mat"], "teams": ["pool"]}, "pool"),
+    ({"talk": [True], "ensemble": [True]}, "agent.ensemble"),
+    ({"talk": [True], "teams": ["pool"]}, "pool"),
+    ({"slots": [True], "turns": [True]}, "env.max_agents"),
 ]
 GAME, NETWORK = "tests.combination_game:make", "tests.combination_game:network"
 STEPS, MEMBERS = 120, 2
@@ -77,11 +88,17 @@ def cover(rng):
     return chosen
 
 
+def acts_jointly(case):
+    """One agent's record of its moves is then too little to replay them, or to name its model."""
+    return case["talk"] or case["slots"] or case["agent"] == "mat"
+
+
 def sample(cases):
     """For `make test`: rivals who draw their choices, and the two that add most to them.
 
     Tracing for ONNX takes most of the time. It is done for each team, and entities double it.
     """
+    cases = [case for case in cases if not acts_jointly(case)]
     alone = [case for case in cases if case["teams"] == "one"]
     rivals = [
         c for c in cases if c["agent"] in ON_POLICY and c["actions"] != "box" and c not in alone
@@ -138,8 +155,12 @@ def settings(case):
         keys |= {"agent.encoder": "entities", "agent.entity_width": 4}
     if case["ensemble"]:
         keys |= {"agent.ensemble": MEMBERS}
+    if case["talk"]:
+        keys |= {"agent.communication": "attention", "agent.message_loss": 0.25}
+    if case["slots"]:
+        keys |= {"env.max_agents": len(game.AGENTS)}
     if case["teams"] != "one":
-        keys |= {"env.teams.a": ["a0", "a1"], "env.teams.b": ["b0", "b1"]}
+        keys |= {"env.teams.a": ["a*"], "env.teams.b": ["b*"]}
     if case["teams"] == "pool":
         keys |= {"teams.b.pool": "a", "teams.b.pool_size": 2, "teams.b.pool_every": 24}
     if not case["network"]:
@@ -150,10 +171,8 @@ def settings(case):
 
 def train(case, folder):
     if case["start"] == "log":
-        kwargs = {name: case[name] for name in OF_THE_GAME}
-        maddpg.evaluate(
-            "random", GAME, episodes=4, overrides={"env.kwargs": kwargs, "record": "log.csv"}
-        )
+        task = {key: x for key, x in settings(case).items() if key.startswith(OF_THE_TASK)}
+        maddpg.evaluate("random", GAME, episodes=4, overrides=task | {"record": "log.csv"})
     keys = (f"{key}={value}" for key, value in settings(case).items())
     command("train", "env=custom", f"agent={case['agent']}", *keys, f"run_dir={folder}")
 
@@ -165,7 +184,9 @@ def test_every_pair_of_features_runs_unless_it_is_refused():
 
 
 @pytest.mark.parametrize("pair", REFUSED, ids=lambda pair: label(dict(sorted(pair))))
-def test_a_pair_that_cannot_work_is_refused(pair):
+def test_a_pair_that_cannot_work_is_refused(pair, monkeypatch):
+    monkeypatch.setattr("maddpg.envs.factory.probe", lambda *_: Probe())
+    monkeypatch.setattr("maddpg.envs.factory._probes", {})
     case = draw(random.Random(0), pair) | {"start": "none"}
     with pytest.raises(maddpg.MaddpgError, match=REFUSED[pair]):
         maddpg.train(agent=case["agent"], overrides=settings(case), quiet=True)
@@ -184,6 +205,8 @@ def test_what_is_played_is_what_was_trained(case, capsys):
     check_resume(case)
 
     command("export", "run=run", "out=onnx", *(f"{k}={v}" for k, v in own_actor(case).items()))
+    if acts_jointly(case):  # export has checked its models against the policy
+        return
     policy = maddpg.Policy.load("run", game.network if case["network"] else None)
     models = {agent: Model(agent, case) for agent in game.AGENTS}
     assert {agent for agent in models if models[agent].draws} == policy.draws
@@ -219,7 +242,8 @@ def check_scores(case, printed):
 
     episodes = newly_finished()
     team = game.AGENTS if case["teams"] == "one" else game.AGENTS[:2]
-    paid = [np.mean([episode.returns[agent] for agent in team]) for episode in episodes]
+    how = np.sum if case["slots"] else np.mean
+    paid = [how([episode.returns[agent] for agent in team]) for episode in episodes]
     assert sorted(paid) == pytest.approx(sorted(result["scores"]), abs=1e-4)
 
     terms = {key: result[key] for key in ("episodes", "seed", "seats")}

@@ -7,3 +7,5 @@ defaults:
 agent:
   name: mat
   algorithm: mat
+  share_parameters: true
+  hidden: [64]

@@ -16,7 +16,6 @@ from maddpg.envs.adapters.base import ALL, attribute
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.costs import COST
 from maddpg.envs.messages import NEIGHBOURS, SPELLINGS, named_neighbours
-from maddpg.envs.teams import teams_matching
 
 NO_AGENTS = (ALL, "__common__", COST, "metrics")  # keys beside those of agents
 
@@ -99,7 +98,7 @@ class Slots:
             start, *rest = re.split(r"\d+", pattern)
             own = [f"{start}{n}{''.join(rest)}" for n in range(2 * (self._config.max_agents or 0))]
             refuse_if(
-                own[0] in kinds or teams_matching(self._config, own[0]) != kind.teams,
+                own[0] in kinds or self._config.teams_of(own[0]) != kind.teams,
                 f"With env.max_agents, '{name}' must show its team and its spaces by what is left "
                 "without its digits, as car_1 and bus_2 do. Give env.teams patterns such as car_*.",
             )
@@ -107,7 +106,7 @@ class Slots:
         return kinds
 
     def _kind_of(self, name: Any) -> Kind:
-        teams = teams_matching(self._config, str(name))
+        teams = self._config.teams_of(str(name))
         return Kind(teams, self._space("observation", name), self._space("action", name))
 
     def _space(self, kind: str, name: Any) -> Space:

@@ -114,7 +114,7 @@ class JointBehaviour:
         arrays = current.features, current.pixels, current.masks, member_draws, None, current.acting
         tensors: list[Array] = [x if x is None else like(x, self._joint) for x in arrays]
         joint = Observations(*tensors)
-        if self.message_losses:
+        if self.message_losses and current.neighbours is not None:
             lists = sender_lists(packed(current.neighbours), current.acting.shape[1])
             joint = joint._replace(neighbours=like(lists, self._joint))
         if self._has_slots:

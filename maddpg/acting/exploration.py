@@ -34,7 +34,7 @@ class Exploration(NamedTuple):
 
 
 def coloured(before: Tensor, fresh: Tensor) -> Tensor:
-    """(agents, E, width) noise of variance 1, which each environment keeps for longer than the last.
+    """(agents, E, width) noise of variance 1, which lasts longer in each further environment.
 
     White noise cancels, so it never fills a store or leaves a flat stretch of actions. Slow noise
     does, but shows less of what a single action changes.

@@ -114,3 +114,40 @@ class Signal(Game):
 
     def views(self) -> list[int]:
         return [self.goal, self.word]
+
+
+class Late(Game):
+    """Each agent answers a level that it sees, and is paid `delay` steps later."""
+
+    length, sees, acts = 24, spaces.Box(-1, 1, (2,)), spaces.Box(-1, 1, (1,))
+
+    def __init__(self, delay: int, shown: bool = False) -> None:
+        self.delay, self.shown = delay, shown
+
+    def start(self) -> None:
+        self.owed = [np.zeros(2)] * (self.delay + 1)
+
+    def advance(self, actions: list[Any]) -> np.ndarray:
+        self.owed = [*self.owed[1:], 1 - abs(np.ravel(actions) - self.levels)]
+        return self.owed[0]
+
+    def views(self) -> np.ndarray:
+        self.levels = self.rng.uniform(-0.8, 0.8, 2)
+        return np.column_stack([self.levels, self.owed[-1] * self.shown]).astype("f4")
+
+
+class Corridor(Game):
+    """Only its far end pays, and fresh random steps all but never get there."""
+
+    possible_agents, truncates = ["walker"], True
+    length, sees, acts = 24, spaces.Box(-30, 30, (1,)), spaces.Discrete(2)
+
+    def start(self) -> None:
+        self.place = 0
+
+    def advance(self, actions: list[Any]) -> list[float]:
+        self.place += 2 * int(actions[0]) - 1
+        return [float(self.place == 22)]
+
+    def views(self) -> np.ndarray:
+        return np.array([[self.place]], np.float32)

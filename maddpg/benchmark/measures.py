@@ -7,6 +7,7 @@ from dataclasses import replace
 import torch
 
 from maddpg.benchmark import (
+    ablation,
     adapters,
     comparison,
     paper,
@@ -27,13 +28,13 @@ from maddpg.runs.folder import versions
 MEASURES: dict[str, Callable[[BenchmarkConfig], list[Row]]] = {
     measure.__name__: measure
     for measure in (
-        *(updates.update, updates.scaling, updates.entities, updates.priority),
+        *(updates.update, updates.scaling, updates.entities, updates.priority, updates.messages),
         *(throughput.loop, throughput.collect, throughput.workers, throughput.ray),
         *(adapters.adapters, throughput.mappo, comparison.algorithms),
         *(runs.start, runs.learning, runs.memory, runs.multirun),
         *(paper.paper, paper.strangers, suite.suite, rule.rule, scoreboard.scoreboard),
         *(speed.vmas, speed.balance, speed.tennis, speed.first_run, speed.cores),
-        *(speed.spread, speed.peak),
+        *(speed.spread, speed.peak, ablation.rules),
     )
 }
 

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from maddpg.benchmark.config import BenchmarkConfig, check_known
 from maddpg.benchmark.scoreboard_page import Entry, publish, read_entry
-from maddpg.benchmark.scoreboard_tasks import TASKS, Family
+from maddpg.benchmark.scoreboard_tasks import TASKS, Task
 from maddpg.benchmark.seeds import code_digest, over_seeds
 from maddpg.benchmark.timing import Row
 from maddpg.core import files
@@ -56,7 +56,7 @@ def attempt(name: str, config: BenchmarkConfig, seed: int, code: str) -> None:
         print(f"{name}, {label}, seed {seed}: training in {folder / 'run'}", flush=True)
         try:
             result = _train(name, config, seed, folder / "run")
-            entry = entry._replace(figure=final_figure(result, TASKS[name].family, seed))
+            entry = entry._replace(figure=final_figure(result, TASKS[name], seed))
         except Exception as error:  # one run's failure must not lose the table
             expected = isinstance(error, MaddpgError)
             entry = entry._replace(error=str(error) if expected else describe(error))
@@ -65,15 +65,18 @@ def attempt(name: str, config: BenchmarkConfig, seed: int, code: str) -> None:
         publish(_board(config))
 
 
-def final_figure(result: Result, family: Family, seed: int) -> float:
+def final_figure(result: Result, row: Task, seed: int) -> float:
     """Of the policy that the run stands for, on episodes that had no part in choosing it."""
-    task = EnvConfig(**result.policy._env)
+    task, family = EnvConfig(**result.policy._env | row.scored_on), row.family
     copies = task.num_envs if task.num_envs > OTHER_ENVS else None  # a batched simulator
     # A mean needs no paired episodes, so the environment is not probed again.
     arena = Arena(task, family.episodes, seed, split="test", copies=copies, decided_by="chance")
     with arena:
         played = arena.episodes(dict.fromkeys(arena.layout.names, result.policy))
         (score,) = arena.scores.values()
+        if family.optimum:
+            best = arena.episodes(dict.fromkeys(arena.layout.names, family.optimum))
+            return float(score(played.returns).mean() / score(best.returns).mean())
     record = {"eval_score": score(played.returns), "eval_length": played.lengths}
     record |= {f"eval/{key}": values for key, values in played.metrics.items()}
     return family.read({key: float(np.mean(values)) for key, values in record.items()})

@@ -127,15 +127,15 @@ def _draw(runs: list[Run], file: Path) -> None:
     rows, columns = math.ceil(len(tasks) / COLUMNS), min(len(tasks), COLUMNS)
     figure = Figure(figsize=(3.6 * columns, 2.9 * rows))
     for place, (name, own) in enumerate(tasks.items(), 1):
-        _draw_task(figure.add_subplot(rows, columns, place), TASKS[name], own)
+        _draw_task(figure.add_subplot(rows, columns, place), name, own)
     with files.replacing(file) as partial:
         figure.savefig(partial, dpi=100)
 
 
-def _draw_task(axes: Any, task: Task, runs: list[Run]) -> None:
+def _draw_task(axes: Any, title: str, runs: list[Run]) -> None:
     from matplotlib.ticker import EngFormatter
 
-    agents = [*dict.fromkeys(entry.agent for entry, _ in runs)]
+    task, agents = TASKS[title], [*dict.fromkeys(entry.agent for entry, _ in runs)]
     for (entry, records), colour in zip(runs, cycle(PALETTE)):
         validations = [record for record in records if "eval_score" in record]
         steps = [record["env_steps"] for record in validations]
@@ -150,7 +150,7 @@ def _draw_task(axes: Any, task: Task, runs: list[Run]) -> None:
         axes.set_yscale("log")
         axes.yaxis.set_minor_formatter(EngFormatter(sep=""))
         axes.yaxis.set_major_formatter(EngFormatter(sep=""))
-    title = f"{task.env} {task.kwargs.get('agent_conf', '')}"
+    title = f"{title}, {task.agent}"
     axes.set(title=title, xlabel="environment steps", ylabel=task.family.figure, xlim=(0, None))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.legend(fontsize=7.5, frameon=True, edgecolor="none", framealpha=0.7)

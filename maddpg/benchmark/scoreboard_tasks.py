@@ -1,8 +1,11 @@
-"""Public tasks, each with what others have published on it. None has a tuned setting."""
+"""Public tasks with what others have published, and probes of teams. None has a tuned setting."""
 
 from collections.abc import Callable, Mapping
 from operator import itemgetter
 from typing import Any, NamedTuple
+
+from maddpg.acting.script import Script
+from maddpg.benchmark.teams import Fleet, Relay
 
 Record = Mapping[str, Any]  # a validation, as in metrics.jsonl
 
@@ -18,6 +21,7 @@ class Family(NamedTuple):
     settings: dict[str, Any] = {}
     read: Callable[[Record], float] = itemgetter("eval_score")
     sign: int = 1  # -1 if less is better
+    optimum: Script | None = None  # if given, a final figure is a share of its score
 
 
 class Task(NamedTuple):
@@ -30,13 +34,15 @@ class Task(NamedTuple):
     target: float | None = None  # for every seed
     median: float | None = None  # a further target, for the median over seeds
     seconds: float | None = None  # a budget that may end the run sooner
+    keys: dict[str, Any] = {}  # those under test
+    scored_on: dict[str, Any] = {}  # changes to the `env` settings, for the final figure
 
     @property
     def settings(self) -> dict[str, Any]:
         kwargs = {f"env.kwargs.{key}": value for key, value in self.kwargs.items()}
         budget = {"train.steps": self.steps, "train.max_seconds": self.seconds}
         given = {key: value for key, value in budget.items() if value is not None}
-        return {"env.id": self.env} | kwargs | self.family.settings | given
+        return {"env.id": self.env} | kwargs | self.family.settings | self.keys | given
 
 
 MUJOCO = Family(
@@ -87,12 +93,39 @@ SIGNALS = Family(
     sign=-1,
 )
 WALKERS = Family("Multiwalker", "return, mean over agents", "none", "It has no target", episodes=32)
+PROBES = Family(
+    "Relay and Swerve",
+    "return, mean over agents",
+    "none",
+    "They are ours, and Swerve is the HAPPO paper's game. Relay's best is 1, or 0.85 with a fifth "
+    "of the messages lost, and chance is 0.25. Swerve's best is 2",
+    episodes=1000,
+)
+FLEET = Family(
+    "Fleet",
+    "return, summed over vans",
+    "none",
+    "It is ours. The final figure is a share of the optimum's return on the same episodes",
+    episodes=32,
+    optimum=Fleet.optimum,
+)
 
 K, M = 1000, 1_000_000
 RESCO = {"step_seconds": 10, "yellow_seconds": 3, "jitter": 0}
+OURS, TALK = "maddpg.benchmark.teams", {"agent.communication": "attention"}
+NEAR, LOSS = {"neighbour_range": 1.0}, 0.2
 
 
-def _robot(name: str, split: str, steps: int, published: float, *targets: float) -> Task:
+def _relay(target: float | None, keys: dict[str, Any]) -> Task:
+    return Task(PROBES, f"{OURS}:Relay", {}, "maddpg", 40 * K, None, target, keys=keys)
+
+
+def _fleet(target: float, scored_on: dict[str, Any]) -> Task:
+    task = Task(FLEET, f"{OURS}:Fleet", {}, "maddpg", 20 * K, None, target)
+    return task._replace(keys={"env.max_agents": 8}, scored_on=scored_on)
+
+
+def _robot(name: str, split: str, steps: int, published: float, *targets: Any) -> Task:
     mark = published, "HARL, 1M"
     return Task(MUJOCO, f"mamujoco/{name}", {"agent_conf": split}, "maddpg", steps, mark, *targets)
 
@@ -115,5 +148,16 @@ TASKS = {
     "cologne": Task(
         SIGNALS, "sumo/cologne8", RESCO, "maddpg", 100 * M, (21.6, "IPPO"), 20, seconds=900),
     "multiwalker": Task(WALKERS, "sisl/multiwalker", {}, "maddpg", 200 * K),
+    "relay_silent": _relay(None, {}),
+    "relay": _relay(0.9, TALK),
+    "relay_lossy": _relay(round(0.9 * Relay.best(LOSS), 3), TALK | {"agent.message_loss": LOSS}),
+    "sampling_silent": Task(VMAS, "vmas/sampling", NEAR, "maddpg", M),
+    "sampling_talking": Task(VMAS, "vmas/sampling", NEAR, "maddpg", M, keys=TALK),
+    "fleet": _fleet(0.9, {}),
+    "fleet_32": _fleet(0.85, {"max_agents": 32, "kwargs": {"fewest": 32, "most": 32}}),
+    "swerve": Task(PROBES, f"{OURS}:Swerve", {}, "happo", 20 * K, None, 2),
+    "walker_6": _robot("Walker2d", "6x1", 300 * K, 2300, 2300)._replace(agent="hatd3"),
+    "foraging_mappo": Task(FORAGING, "Foraging-15x15-4p-3f-v3", {}, "mappo", 2 * M),
+    "foraging_mat": Task(FORAGING, "Foraging-15x15-4p-3f-v3", {}, "mat", 2 * M),
 }
 # fmt: on

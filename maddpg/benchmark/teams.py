@@ -65,6 +65,7 @@ class Fleet(ParallelEnv):
     """
 
     metadata = {"name": "fleet"}
+    agents: list[str]
     length, reach, patience = 40, 3, 8
     moves = np.array([(0, 1), (0, -1), (1, 0), (-1, 0)])
     sees, acts = spaces.Box(-np.inf, np.inf, (3,)), spaces.Discrete(len(moves))

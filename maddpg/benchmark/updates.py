@@ -7,9 +7,12 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from maddpg.benchmark.config import BenchmarkConfig
 from maddpg.benchmark.plain import PlainMaddpg, plain_mlp
-from maddpg.benchmark.timing import Row, compare, milliseconds, peers, spread
+from maddpg.benchmark.timing import Contender, Row, compare, milliseconds, peers, spread
 from maddpg.core.checks import flatten
+from maddpg.envs.factory import make_batched
 from maddpg.learning.off_policy import OffPolicy
+from maddpg.settings import resolve
+from maddpg.training.assembly import assemble
 
 TEAM_SIZES = (6, 12, 24, 48)
 
@@ -58,6 +61,42 @@ def entities(config: BenchmarkConfig) -> list[Row]:
     small, keys = replace(config, batch=32), {"agent.buffer_size": 1000} | config.overrides
     teams = {n: _learner(small, keys | {"env.kwargs.N": n}, agent="maddpg") for n in (24, 96)}
     return _compare("agents", teams, config)
+
+
+def messages(config: BenchmarkConfig) -> list[Row]:
+    """Compiled updates of 128 samples, with each algorithm's own networks."""
+    talking, rows = {"agent.communication": "attention"}, list[Row]()
+    for agent in config.algorithms or ["maddpg", "masac", "mappo", "qmix"]:
+        task = {"env.id": "mpe/simple_spread", "env.kwargs.N": config.agents}
+        kinds = {"silent": task, "talking": task | talking}
+        updates = {name: _update(config, agent, keys) for name, keys in kinds.items()}
+        rows += [{"agent": agent} | row for row in compare("team", "ms", updates, config)]
+    large = talking | {"env.id": "maddpg.benchmark.teams:Relay", "env.kwargs.heard": 8}
+    large |= {"agent.share_parameters": True, "agent.critic": "options"}
+    sizes = {str(n): _update(config, "maddpg", large | {"env.kwargs.agents": n}) for n in (24, 96)}
+    return rows + [{"agent": "maddpg"} | row for row in compare("team", "ms", sizes, config)]
+
+
+def _update(config: BenchmarkConfig, agent: str, keys: dict[str, Any]) -> Contender:
+    """It times a round, sampling included, so that those which move no actor count too."""
+    on_policy, count = agent == "mappo", 4
+    keys = keys | {"device": config.device, "train.compile": True}
+    if on_policy:
+        keys |= {"agent.rollout_steps": 128 * count, "agent.epochs": 1, "agent.minibatches": count}
+    else:
+        keys |= {"agent.update_every": 10**9, "agent.buffer_size": 1000}
+    run = resolve.compose("custom", agent, None, keys | config.overrides)
+    parts = assemble(run, make_batched(run.env))
+    while parts.collector.progress.steps < 128 * count:
+        parts.step()
+    learner: Any = next(iter(parts.algorithms.values()))
+    if on_policy:
+        learner.source.assess()
+
+    def work() -> object:
+        return learner.improve(count) if on_policy else [learner.step() for _ in range(count)]
+
+    return lambda: milliseconds(work, config)() / count
 
 
 def priority(config: BenchmarkConfig) -> list[Row]:

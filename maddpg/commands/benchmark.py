@@ -19,6 +19,7 @@ Measures (what=NAME, or a list)
   adapters   steps/s through each convention's adapter, beside the bare environment
   scaling    the invariant critic's update from 6 to 48 agents
   entities   an update of spread's entity networks, with 24 agents and with 96
+  messages   what agent.communication adds to an update; then from 24 to 96 agents who hear 8
   priority   what prioritised replay adds to an update
   memory     resident and peak memory for replays of steps=[100000,1000000]
   learning   time to solve, time to target=, and the score at=[seconds], for env= agent= seeds=
@@ -28,6 +29,7 @@ Measures (what=NAME, or a list)
   suite      the defaults on many tasks, or on tasks=[...], beside the change in overrides.KEY=;
              both sides get overrides.train.*. Finished runs are kept in cells=runs/suite
   rule       starting from a rule or a log, and keeping limits, for tasks=[...] and seeds=
+  rules      each automatic rule, or those of tasks=[...], on and off, for seeds= and jobs=
   algorithms a table of algorithms=[...] by tasks=[...], with intervals over seeds=
   scoreboard public tasks, or tasks=[...], beside their published results, for seeds= and jobs=.
              It resumes, and adds up all runs in cells=runs/scoreboard as a page and a figure

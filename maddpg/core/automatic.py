@@ -385,7 +385,7 @@ RULES = [
             "in a torch simulator",
             lambda run: run.batched,
             {"train.eval_episodes": 32, "agent.epochs": 2, "agent.minibatches": 8}
-            | {"agent.n_step": "auto", "agent.noise.start": 0.4, "agent.logit_penalty": 5e-4}
+            | {"agent.n_step": "auto", "agent.noise.start": 0.4, "agent.logit_penalty": 5e-5}
             | _for_each_env("agent.update_every", 0.125)
             | _for_each_env("agent.warmup_steps", 20)
             | _for_each_env("agent.rollout_steps", 16),

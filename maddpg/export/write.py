@@ -69,7 +69,7 @@ def _actor(
     actor: Actor, ways: list[Ways], policy: Policy, files: dict[str, str], models: dict[str, bytes]
 ) -> dict[str, Any]:
     """Adds its files to `models`, and gives its agents' entries in the manifest."""
-    program, rows, entries = None, range(len(actor.names)), {}
+    program, rows, entries = None, range(len(actor.names)), dict[str, Any]()
     for together in [[row] for row in rows] if actor.independent else [list(rows)]:
         part = actor.copy_for([actor.agents[row] for row in together], together)
         file = files[_label(part, part.names[0])]

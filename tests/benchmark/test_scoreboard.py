@@ -37,7 +37,8 @@ def test_a_row_gives_only_its_task_and_a_budget(name):
     task = TASKS[name]
     resolve.compose("custom", task.agent, None, task.settings)
     others = {key for key in task.settings if not key.startswith("env.kwargs.")}
-    assert others <= {"env.id", "env.score", "train.steps", "train.max_seconds"}
+    assert others <= {"env.id", "env.score", "train.steps", "train.max_seconds", *task.keys}
+    assert {*task.keys} <= {"agent.communication", "agent.message_loss", "env.max_agents"}
 
 
 def test_invocations_add_up_to_one_page_with_every_seed(toys):

@@ -42,7 +42,8 @@ class Shifts:
         return {name: np.float32([name[5:]]) for name in names}
 
     def step(self, actions):
-        assert [*actions] == (before := self.crew())
+        before = self.crew()
+        assert [*actions] == before
         self.time += 1
         ended, over = {name: name not in self.crew() for name in before}, self.time == 4 * self.life
         flags = [ended | {"__all__": over}, {"__all__": False}][:: -1 if self.cut else 1]
@@ -61,7 +62,8 @@ def test_no_return_passes_from_one_holder_of_a_slot_to_the_next(cut):
     left = 3 - rows[:, None] % 3
     assert np.array_equal(found.returns[acting], (left * numbers)[acting])
     assert (found.discounts[acting] == cut).all()
-    assert np.array_equal(replay.tables["features"][found.ends].numpy()[acting] > 0, acting[acting])
+    last = replay.tables["features"][found.ends].numpy()  # its own, if it is valued there
+    assert np.array_equal(last[acting], cut * numbers[acting])
 
 
 @pytest.mark.parametrize("agent", ["maddpg", "mappo"])

@@ -148,7 +148,7 @@ def test_a_run_starts_from_a_talking_policy_with_no_further_key(trained):
 
 
 def test_a_loss_is_refused_for_a_policy_that_sends_nothing():
-    with pytest.raises(maddpg.MaddpgError, match="agent.communication=attention"):
+    with pytest.raises(maddpg.MaddpgError, match="communication=attention"):
         maddpg.evaluate("random", Relay, overrides={"message_loss": 0.1})
 
 

@@ -1,13 +1,12 @@
 """What the default settings do as a run goes on, and that a given setting overrides it."""
 
-import gymnasium
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
 
 import maddpg
-from maddpg.benchmark.games import Game, Signal
+from maddpg.benchmark.games import Corridor, Game, Late, Signal
 from maddpg.core.schedules import Progress
 from maddpg.learning.algorithm import Algorithm
 from maddpg.learning.schedule import Clock
@@ -83,26 +82,6 @@ def test_returns_are_long_only_where_there_is_something_to_wait_for(task, n_step
     keys = {"env.num_envs": 1, "agent.n_step": n_step, "agent.gamma": 1, "agent.reward_scale": 1}
     learner = first_algorithm(build(type("Task", (Paid,), task), keys, steps=80))
     assert batch_at(learner, np.arange(2)).returns[:, 0].tolist() == expected
-
-
-class Late(Game):
-    """Each agent answers a level that it sees, and is paid `delay` steps later."""
-
-    length, sees, acts = 24, spaces.Box(-1, 1, (2,)), spaces.Box(-1, 1, (1,))
-
-    def __init__(self, delay, shown=False):
-        self.delay, self.shown = delay, shown
-
-    def start(self):
-        self.owed = [np.zeros(2)] * (self.delay + 1)
-
-    def advance(self, actions):
-        self.owed = [*self.owed[1:], 1 - abs(np.ravel(actions) - self.levels)]
-        return self.owed[0]
-
-    def views(self):
-        self.levels = self.rng.uniform(-0.8, 0.8, 2)
-        return np.column_stack([self.levels, self.owed[-1] * self.shown]).astype("f4")
 
 
 @pytest.mark.parametrize(
@@ -249,20 +228,6 @@ def test_vdn_learns_to_signal():
     done = [lambda record, policy: record.get("eval_score") == 1]
     keys = {"train.eval_every": 2000, "train.eval_episodes": 50}
     assert maddpg.train(Signal, 30_000, agent="vdn", callbacks=done, overrides=keys).eval_score == 1
-
-
-class Corridor(gymnasium.Env):
-    """Only its far end differs, and fresh random steps all but never get there."""
-
-    observation_space, action_space = spaces.Box(-30, 30, (1,)), spaces.Discrete(2)
-
-    def reset(self, seed=None, options=None):
-        self.place = self.time = 0
-        return np.zeros(1, np.float32), {}
-
-    def step(self, action):
-        self.place, self.time = self.place + 2 * action - 1, self.time + 1
-        return np.float32([self.place]), float(self.place == 22), False, self.time == 24, {}
 
 
 @pytest.mark.parametrize(("warmup", "finds"), [("auto", True), (True, False)])
