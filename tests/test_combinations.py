@@ -49,6 +49,7 @@ REFUSALS = [  # two features that cannot go together, and what the message must 
     ({"talk": [True], "ensemble": [True]}, "agent.ensemble"),
     ({"talk": [True], "teams": ["pool"]}, "pool"),
     ({"slots": [True], "turns": [True]}, "env.max_agents"),
+    ({"slots": [True], "start": ["log"]}, "env.max_agents"),
 ]
 GAME, NETWORK = "tests.combination_game:make", "tests.combination_game:network"
 STEPS, MEMBERS = 120, 2
@@ -187,7 +188,7 @@ def test_every_pair_of_features_runs_unless_it_is_refused():
 def test_a_pair_that_cannot_work_is_refused(pair, monkeypatch):
     monkeypatch.setattr("maddpg.envs.factory.probe", lambda *_: Probe())
     monkeypatch.setattr("maddpg.envs.factory._probes", {})
-    case = draw(random.Random(0), pair) | {"start": "none"}
+    case = draw(random.Random(0), pair) | {"start": "none"} | dict(pair)
     with pytest.raises(maddpg.MaddpgError, match=REFUSED[pair]):
         maddpg.train(agent=case["agent"], overrides=settings(case), quiet=True)
 

@@ -13,11 +13,16 @@ from tests.helpers import ROOT, command
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md")]
 
 
-@pytest.mark.parametrize("name", ["tutorial", "extending", "architecture", "from-your-rule"])
+@pytest.mark.parametrize(
+    "name", ["tutorial", "extending", "architecture", "from-your-rule", "teams"]
+)
 def test_a_pages_examples_run(name, monkeypatch):
     monkeypatch.syspath_prepend(".")
     page = (ROOT / f"docs/{name}.md").read_text(encoding="utf-8")
     page = re.sub(r"steps=1[245]00\b", "steps=272", page)  # these only have to reach an update
+    page = re.sub(r"(mappo train.steps)=[24]000", r"\1=64", page).replace(
+        "loss=0.2", "loss=0.2 episodes=2"
+    )
     page = page.replace("steps=1600", "steps=288").replace("episodes=5", "episodes=1")
     if name == "from-your-rule":  # at its own size it takes minutes
         page = page.replace("steps=40000", "steps=96").replace("record=", "episodes=3 record=")

@@ -15,7 +15,6 @@ from maddpg.core.checks import Count, Fraction, Natural, NonNegative, Positive
 from maddpg.core.schedules import Noise
 from maddpg.data.batch import Batch
 from maddpg.learning.actors import Policies
-from maddpg.learning.add_on import AddOn
 from maddpg.learning.categorical import CategoricalCritics
 from maddpg.learning.critics import Critics
 from maddpg.learning.effects import (
@@ -110,7 +109,7 @@ class Maddpg(OffPolicy):
             self.add("temperature", part, "actor", lr, bounds=bounds)
             self.reported = tuple(dict.fromkeys([*self.reported, "entropy", "temperature"]))
         # A bonus or a target of the user's own may tell agents apart whose rewards are the same.
-        bonus = any(type(x).reward_bonus is not AddOn.reward_bonus for x in self.each_add_on)
+        bonus = any(add_on.overrides("reward_bonus") for add_on in self.each_add_on)
         apart = bonus or overrides(type(self), "td_target", "soft_value")
         self.source.alike[0] = self.categorical and self.nets.critic.can_serve_all and not apart
 

@@ -16,7 +16,6 @@ from maddpg.core.errors import refuse_if
 from maddpg.core.schedules import WhiteNoise
 from maddpg.data.batch import Batch
 from maddpg.data.returns import WAITING
-from maddpg.learning.add_on import AddOn
 from maddpg.learning.context import join
 from maddpg.learning.effects import BOXES, OU
 from maddpg.learning.step import Due, Metrics, Nets, Plan
@@ -175,7 +174,7 @@ class Masvg(Maddpg):
             "agent.mixer is set": settings.mixer != "none",
             "agent.curiosity is set": settings.curiosity,
             "an add-on gives a reward bonus": any(
-                type(add_on).reward_bonus is not AddOn.reward_bonus for add_on in self.each_add_on
+                add_on.overrides("reward_bonus") for add_on in self.each_add_on
             ),
             "agent.infer_policies is set": settings.infer_policies,
             "agent.batch_of is agents": settings.batch_of == "agents",

@@ -83,6 +83,9 @@ class AddOn:
         """The actors that the run evaluates and saves, in place of these."""
         return actors
 
+    def overrides(self, hook: str) -> bool:
+        return getattr(type(self), hook) is not getattr(AddOn, hook)
+
     @cached_property
     def saved_names(self) -> set[str]:
         return set(self.state())

@@ -15,7 +15,6 @@ from maddpg.core.schedules import Noise
 from maddpg.core.spaces.layout import Layout
 from maddpg.data.batch import Batch
 from maddpg.data.trajectory import Trajectory
-from maddpg.learning.add_on import AddOn
 from maddpg.learning.algorithm import Algorithm
 from maddpg.learning.context import Context, join
 from maddpg.learning.diagnostics import compare, leaving_no_trace
@@ -255,16 +254,14 @@ class OffPolicy(Algorithm):
 
     def _can_leave_running(self) -> bool:
         """Whether nothing reads the weights or the metrics before `settle`."""
-        hooks = (
-            (type(x), name) for x in self.each_add_on for name in ("after_updates", "reward_bonus")
-        )
+        hooks = "after_updates", "reward_bonus"
         return (
             self.context.plays_meanwhile
             and self.engine.has_switched
             and not (self.engine.subclassed or self.engine.on_gpu)
             and type(self).update_round is OffPolicy.update_round
             and not (self.source.one_at_a_time or getattr(self.settings, "infer_policies", False))
-            and all(getattr(kind, name) is getattr(AddOn, name) for kind, name in hooks)
+            and not any(add_on.overrides(hook) for add_on in self.each_add_on for hook in hooks)
         )
 
     def _updates_at_once(self) -> int:

@@ -14,7 +14,8 @@ from functools import cache, cached_property
 from pathlib import Path
 
 HERE = Path(__file__).parent
-# Nothing here lets the compiler reorder a sum, or assume that numbers are finite.
+# No flag lets the compiler assume that numbers are finite, or reorder a sum that a loop has not
+# marked with `omp simd`.
 FLAGS = ["-x", "c", "-shared", "-fPIC", "-fno-math-errno", "-fno-trapping-math"]
 FLAGS += ["-ffp-contract=fast", "-fopenmp-simd", "-ftree-vectorize", "-fno-strict-aliasing"]
 if platform.machine().lower() in ("x86_64", "amd64"):

@@ -44,7 +44,7 @@ BEFORE_THE_SETTING: dict[str, Any] = {
         "atoms": None,
         "overlap": False,
         "choice_entropy": None,
-        "noise": {"draws": "normal", "reset": "episode", "stored": "clipped"},
+        "noise": {"kind": "gaussian", "draws": "normal", "reset": "episode", "stored": "clipped"},
     },
     "train": {
         "callbacks": [],

@@ -187,6 +187,11 @@ def assemble(
         names_table(config.init) and wants_state(config),
         "agent.critic_state=true needs state(), which a table of steps does not hold.",
     )
+    refuse_if(
+        names_table(config.init) and config.env.max_agents,
+        "A table of steps holds one life for each agent in an episode, so it cannot go with "
+        "env.max_agents. Start from a rule or a policy.",
+    )
     expert = find_expert(config, layout, players.agents_of(*learning), payers, saved)
     seen = first_observation(env, layout, config)
     example = seen or blank_rows(layout, env.num_envs)

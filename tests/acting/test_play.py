@@ -11,6 +11,7 @@ from gymnasium import spaces
 from onnxruntime import InferenceSession
 
 import maddpg
+from maddpg.acting.exploration import coloured
 from maddpg.core.spaces.layout import Agent
 from maddpg.networks.actor import Actor, Architecture
 from maddpg.networks.observations import Observations
@@ -251,3 +252,11 @@ def test_a_script_is_shown_its_masks_and_must_obey_them():
     assert len(maddpg.evaluate(player(np.argmax), probes.MaskInInfo).scores) == 100
     with pytest.raises(maddpg.MaddpgError, match="which its mask forbids"):
         maddpg.evaluate(player(np.argmin), probes.MaskInInfo)
+
+
+def test_coloured_noise_has_one_size_and_lasts_longer_in_each_further_environment():
+    generator, noise = torch.Generator().manual_seed(0), torch.zeros(1, 3, 20_000)
+    steps = [noise := coloured(noise, torch.randn(noise.shape, generator=generator)) for _ in "123"]
+    assert torch.stack(steps).std(3).flatten().tolist() == pytest.approx([1] * 9, abs=0.03)
+    correlations = (steps[1] * steps[2]).mean(2)[0].tolist()
+    assert correlations == pytest.approx([0, 1 - 20**-0.5, 0.95], abs=0.03)
