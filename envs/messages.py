@@ -42,6 +42,7 @@ class Channel:
 
     Each message is lost on its own for each hearer, by a hash of the episode's seed and its step.
     So a resumed run loses the same ones, and so does every policy that is given that episode.
+    Training, which may repeat a seed, sets an environment's `salts` before it resets it.
     """
 
     def __init__(self, env: BatchedEnv, losses: Mapping[str, float]) -> None:
@@ -50,7 +51,7 @@ class Channel:
         self._env, self._losses = env, np.array([losses.get(name, 0) for name in env.agents])
         self._others = ~np.eye(len(env.agents), dtype=bool)
         self.has_neighbours = np.zeros(1, bool)  # it has named fewer than everyone
-        self._seeds, self._ages = np.zeros((2, env.num_envs), np.int64)
+        self.salts, self._seeds, self._ages = np.zeros((3, env.num_envs), np.int64)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._env, name)
@@ -76,6 +77,7 @@ class Channel:
         if self._losses.any():
             rows, hearers, senders = links = hears.nonzero()
             numbers = (self._ages[envs][rows] * agents + hearers) * agents + senders
-            keys = ~(self._seeds[envs][rows] << 32) - numbers  # apart from those of actions
+            episodes = (self._seeds ^ self.salts)[envs][rows]
+            keys = ~(episodes << 32) - numbers  # apart from those of actions
             hears[links] = hashed_uniform(keys) >= self._losses[hearers]
         return replace(seen, neighbours=hears)

@@ -1,5 +1,6 @@
 """The wrappers that `env.wrappers`, `env.frame_stack` and `env.max_steps` ask for."""
 
+import re
 from collections.abc import Container
 from typing import Any
 
@@ -9,7 +10,7 @@ from gymnasium import Space, spaces
 from pettingzoo import ParallelEnv
 from pettingzoo.utils import BaseParallelWrapper
 
-from maddpg.core.errors import MaddpgError, suggest
+from maddpg.core.errors import MaddpgError, refuse_if, suggest
 from maddpg.core.spaces.layout import Agent
 from maddpg.core.spaces.masks import MASK_KEYS
 from maddpg.core.spaces.observations import ImageFormat, ObservationCodec
@@ -32,6 +33,8 @@ PETTINGZOO = (
     *(name for name in pettingzoo.utils.wrappers.__all__ if "ParallelV" in name),
     "FrameStackV3",
 )
+# Words in the names of those that would carry something from one holder of a slot to the next.
+CARRY_OVER = "frame_stack|frame_?skip|delay|max_?observation|sticky|black_?death"
 
 
 def apply(env: ParallelEnv, config: EnvConfig, watch: Watch) -> ParallelEnv:
@@ -44,14 +47,24 @@ def apply(env: ParallelEnv, config: EnvConfig, watch: Watch) -> ParallelEnv:
         env = masks = MasksInInfos(env)
         for entry in config.wrappers:
             for name, kwargs in ({entry: None} if isinstance(entry, str) else entry).items():
+                _check_slots(name, config)
                 # YAML has no tuples, and SuperSuit demands one for a shape.
                 given = (kwargs or {}).items()
                 env = _find(name)(env, **{k: tuple(v) if type(v) is list else v for k, v in given})
         keep_costs(env, above=masks)
         masks.outer_spaces = {key: env.action_space(key) for key in env.possible_agents}
     if config.frame_stack > 1:
+        _check_slots("env.frame_stack", config)
         env = StackFrames(env, config.frame_stack, watch)
     return TimeLimit(env, config.max_steps, watch) if config.max_steps else env
+
+
+def _check_slots(name: str, config: EnvConfig) -> None:
+    refuse_if(
+        config.max_agents and re.search(CARRY_OVER, name.lower()),
+        f"{name} would pass one agent's past to the next in its slot, so it cannot go with "
+        "env.max_agents. Use agent.memory=gru, or the wrapper FrameStackV3.",
+    )
 
 
 def _find(name: str) -> Any:

@@ -43,7 +43,7 @@ REFUSALS = [  # two features that cannot go together, and what the message must 
     ({"actions": ["box"], "masks": ["infos", "observed"]}, "mask"),
     ({"agent": BY_VALUE, "limit": [True]}, "env.limits"),
     ({"agent": [*IN_TURN, "mat"], "talk": [True]}, "agent.communication"),
-    ({"agent": [*IN_TURN, "maddpg_paper"], "slots": [True]}, "agent.share_parameters"),
+    ({"agent": [*IN_TURN, "maddpg_paper"], "slots": [True]}, "env.max_agents"),
     ({"agent": ["mat"], "ensemble": [True]}, "agent.ensemble"),
     ({"agent": ["mat"], "teams": ["pool"]}, "pool"),
     ({"talk": [True], "ensemble": [True]}, "agent.ensemble"),

@@ -18,6 +18,10 @@ from maddpg.envs.costs import COST
 from maddpg.envs.messages import NEIGHBOURS, SPELLINGS, named_neighbours
 
 NO_AGENTS = (ALL, "__common__", COST, "metrics")  # keys beside those of agents
+NAMING = (
+    "With env.max_agents and several kinds or teams, what is left of a name without its digits "
+    "must show its team and its spaces, as in car_1 and bus_2. env.teams takes patterns: car_*."
+)
 
 
 class Kind(NamedTuple):
@@ -26,6 +30,7 @@ class Kind(NamedTuple):
     teams: list[str]
     observation_space: Space
     action_space: Space
+    stem: str = ""  # of their names, if a policy must tell them from others by it
 
 
 class Slots:
@@ -38,14 +43,16 @@ class Slots:
         self.env, self._config, self._lists_agents = env, config, lists_agents
         self._reset, self._mask_method = older.resetter(env), layers.mask_method(env)
         self._held: dict[Any, str] = {}  # by name: the slot of each agent that is alive
+        self._absent: dict[Any, str | None] = {}  # those listed or gone, and the slot they had
         first = older.with_info(self._reset(0, None))[0]
         refuse_if(not isinstance(first, Mapping), "env.max_agents needs observations by name.")
-        examples: list[tuple[Kind, Any]] = []
-        for name in (*first, *(attribute(env, "possible_agents") or ())):
-            if (kind := self._kind_of(name)) not in (known for known, _ in examples):
-                examples.append((kind, name))
-        refuse_if(not examples, "reset() gave no observations. Give one to each agent that starts.")
-        self._kinds = self._name_slots(examples)
+        self._listed = [*(attribute(env, "possible_agents") or ())]
+        names = [*first, *self._listed]
+        refuse_if(not names, "reset() gave no observations. Give one to each agent that starts.")
+        self._by_stem = False  # names may be anything while all agents are alike
+        one = Kind([], self._space("observation", names[0]), self._space("action", names[0]))
+        self._by_stem = any(self._kind_of(name) != one for name in names)
+        self._kinds = self._name_slots(names)
         self.possible_agents, self.agents = list(self._kinds), list[str]()
 
     def __getattr__(self, name: str) -> Any:
@@ -65,7 +72,7 @@ class Slots:
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
         observations, infos = older.with_info(self._reset(seed, options))
-        self._held = {}
+        self._held, self._absent = {}, dict.fromkeys(self._listed)
         slots = self._seat(observations, ended=set())
         return _renamed(observations, slots), self._infos(infos, slots)
 
@@ -79,35 +86,48 @@ class Slots:
             raise EnvError("With env.max_agents, step() must return dicts by name.")
         ended = {name for flags in rest[-2:] for name, flag in flags.items() if flag}
         slots = self._seat(observations, ended)
-        # A reward that comes after an agent's end counts in the score, and for no other agent.
-        free = (slot for slot in reversed(self._kinds) if slot not in slots.values())
-        late = [name for name in rewards if name not in slots and name != ALL and rewards[name]]
-        paid = slots | dict(zip(late, free, strict=False))
-        if lost := [name for name in late if name not in paid]:
-            raise EnvError(f"step() pays '{lost[0]}', who is not there. Raise env.max_agents.")
+        late = [name for name in rewards if name not in (*slots, *NO_AGENTS) and rewards[name]]
+        paid = slots | {name: self._empty_slot(name, {*slots.values()}) for name in late}
         costs = [_renamed(each, paid) for each in rest[:-2]]
         flags = [_renamed(each, slots) for each in rest[-2:]]
-        seen, rewards = _renamed(observations, slots), _renamed(rewards, paid)
-        return seen, rewards, *costs, *flags, self._infos(infos, paid)
+        seen, earned = _renamed(observations, slots), _renamed(rewards, slots)
+        for name in late:
+            earned[paid[name]] = earned.get(paid[name], 0) + rewards[name]
+        return seen, earned, *costs, *flags, self._infos(infos, paid)
 
-    def _name_slots(self, examples: list[tuple[Kind, Any]]) -> dict[str, Kind]:
+    def _empty_slot(self, name: Any, taken: set[str]) -> str:
+        """A reward after an agent's end counts in its team's score, and for no other agent."""
+        if name not in self._absent:
+            raise EnvError(f"step() pays '{name}', who has not been in this episode.")
+        own = self._absent[name]
+        slot = own if own and own not in taken else self._free_slot(name, taken)
+        if slot is None:
+            raise EnvError(f"step() pays '{name}', who has left. Raise env.max_agents for room.")
+        return slot
+
+    def _free_slot(self, name: Any, taken: set[str]) -> str | None:
+        kind = self._kind_of(name)
+        return next((s for s, own in self._kinds.items() if s not in taken and own == kind), None)
+
+    def _name_slots(self, names: list) -> dict[str, Kind]:
         """A policy finds the actor for a new name by that name less its digits."""
         kinds: dict[str, Kind] = {}
-        for kind, name in examples:
-            pattern = "slot_0" if len(examples) == 1 and not kind.teams else str(name)
-            start, *rest = re.split(r"\d+", pattern)
+        for name in names:
+            if (kind := self._kind_of(name)) in kinds.values():
+                continue
+            start, *rest = re.split(r"\d+", str(name) if self._by_stem else "slot_0")
             own = [f"{start}{n}{''.join(rest)}" for n in range(2 * (self._config.max_agents or 0))]
             refuse_if(
                 own[0] in kinds or self._config.teams_of(own[0]) != kind.teams,
-                f"With env.max_agents, '{name}' must show its team and its spaces by what is left "
-                "without its digits, as car_1 and bus_2 do. Give env.teams patterns such as car_*.",
+                f"'{name}' does not show its kind. {NAMING}",
             )
             kinds |= dict.fromkeys(own, kind)
         return kinds
 
     def _kind_of(self, name: Any) -> Kind:
-        teams = self._config.teams_of(str(name))
-        return Kind(teams, self._space("observation", name), self._space("action", name))
+        spaces = self._space("observation", name), self._space("action", name)
+        stem = re.sub(r"\d+", "", str(name)) if self._by_stem else ""
+        return Kind(self._config.teams_of(str(name)), *spaces, stem)
 
     def _space(self, kind: str, name: Any) -> Space:
         env = self.env
@@ -140,21 +160,21 @@ class Slots:
                 f"{most}. Raise it, or terminate each agent that leaves."
             )
         for name in arriving:
-            kind, taken = self._kind_of(name), {*slots.values()}
-            free = (slot for slot, own in self._kinds.items() if slot not in taken and own == kind)
-            if (slot := next(free, None)) is None:
+            if (slot := self._free_slot(name, {*slots.values()})) is None:
                 raise EnvError(
-                    f"'{name}' has other spaces or another team than all who start. List one name "
-                    "of each kind in possible_agents."
+                    f"'{name}' is of another kind than all who start. List one name of each kind "
+                    f"in possible_agents. {NAMING}"
                 )
             slots[name] = slot
         self._held = {name: slots[name] for name in alive}
+        self._absent |= {name: slots.get(name, self._absent.get(name)) for name in ended}
         self.agents = [slots[name] for name in acting]
         return slots
 
     def _infos(self, infos: Any, slots: Mapping[Any, str]) -> dict:
         """Names of neighbours become slots too, and masks come along from wherever they are."""
         by_text = {str(name): slot for name, slot in self._held.items()}
+        gone = set[str]()
         infos, (ask, arguments, _) = {**(infos or {})}, self._mask_method or (None, 0, False)
         masks = ask() if ask and not arguments else infos.pop("action_mask", {})
         for name in slots:
@@ -169,6 +189,10 @@ class Slots:
             if heard is not None:
                 infos[name] = {key: x for key, x in info.items() if key not in SPELLINGS}
                 infos[name][NEIGHBOURS] = [by_text[each] for each in heard if each in by_text]
+                for each in (each for each in heard if each not in by_text):
+                    gone = gone or {*map(str, self._absent), *self._kinds}
+                    if each not in gone:  # to be refused, if neighbours are read
+                        infos[name][NEIGHBOURS].append(each)
         return _renamed(infos, slots)
 
 

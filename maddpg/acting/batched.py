@@ -13,8 +13,6 @@ from maddpg.core.spaces.tree import assemble, leaves, none_as_nan, pick
 from maddpg.envs.messages import SPELLINGS
 from maddpg.networks.actor import Actor
 
-READ = {*ALL_KEYS, *SPELLINGS}  # of an info
-
 
 def in_same_form(
     lookup: ActorLookup,
@@ -39,7 +37,8 @@ def in_same_form(
     if len(sizes) != 1 or not (num_envs := sizes.pop()):
         return ask([read(observations)], [infos])[0]
     batched = {
-        key: {k: x for k, x in info.items() if k in READ or _is_batched(x, num_envs)}
+        key: {k: x for k, x in info.items() if k in ALL_KEYS or _is_batched(x, num_envs)}
+        | {k: _for_each_env(info[k], num_envs) for k in SPELLINGS if k in info}
         for key, info in share_out(infos or {}, list(observations)).items()
     }
     answers = ask(
@@ -69,6 +68,12 @@ def _batch_size(actor: Actor, observation: Any) -> int | None:
 
 def _is_batched(value: Any, num_envs: int) -> bool:
     return isinstance(value, np.ndarray) and value.shape[:1] == (num_envs,)
+
+
+def _for_each_env(neighbours: Any, num_envs: int) -> list:
+    """Anything else stays whole, since only a policy that reads it may refuse it."""
+    listed = isinstance(neighbours, list | tuple) and len(neighbours) == num_envs
+    return [*neighbours] if listed or _is_batched(neighbours, num_envs) else [neighbours] * num_envs
 
 
 def _of_env(value: Any, env: int) -> Any:

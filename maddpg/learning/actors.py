@@ -15,7 +15,7 @@ from maddpg.learning.context import AgentGroups, Context, join
 from maddpg.learning.input_ranges import inherit_range
 from maddpg.learning.settings import Settings
 from maddpg.networks.actor import Actor, Architecture, Draws
-from maddpg.networks.catalogue import class_and_factory
+from maddpg.networks.catalogue import KINDS, class_and_factory
 from maddpg.networks.critic_input import CriticInput
 from maddpg.networks.devices import free_memory
 from maddpg.networks.distribution import Distribution
@@ -143,6 +143,11 @@ class Actors(nn.Module):
         for actor in self.each:
             parts = [[name] for name in actor.names] if actor.independent else [actor.names]
             each = [source for names in parts for source in seat(policy, names, context.layout)]
+            if (kind := each[0].architecture.kind) != actor.architecture.kind:
+                raise MaddpgError(
+                    f"The policy {KINDS[kind]}, and this run's {KINDS[actor.architecture.kind]}. "
+                    "Neither can start from the other."
+                )
             try:
                 if [name for source in each for name in source.names] != actor.names:
                     raise ValueError("its agents come in another order")

@@ -69,7 +69,7 @@ class Critics(nn.Module):
         boxes = np.concatenate([agent.action.continuous for agent in agent_groups.layout.agents])
         # Teammates' choices stay as played unless they move in turn: redrawing them kept a speaker
         # from learning.
-        redrawn = boxes | getattr(settings, "is_sequential", False)
+        redrawn = boxes | settings.is_sequential
         self.redrawn = torch.from_numpy(redrawn).to(context.device)
         own = agent_groups.layout.columns("actions", agent_groups.names)
         self.current = not local and len(agent_groups.names) > 1 and redrawn[own].any()

@@ -36,6 +36,11 @@ class Sequential(Algorithm):
     """With one of `turns` among a batch's extras, only that agent's networks move."""
 
     def build(self) -> None:
+        refuse_if(
+            self.context.layout.has_slots,
+            f"agent={self.settings.name} gives each agent its own actor, so it cannot go with "
+            "env.max_agents, whose slots share one. Use maddpg, masac or mappo.",
+        )
         super().build()  # type: ignore[safe-super]
         refuse_if(
             not self.actors[0].independent,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
@@ -38,6 +38,7 @@ class Settings(BaseModel):
     """Of every algorithm."""
 
     model_config = CHECKED
+    is_sequential: ClassVar[bool] = False  # agents have their own actors, and update in turn
 
     name: str = "maddpg"  # the preset, as a label
     algorithm: Any = "maddpg"  # a built-in name, or a subclass

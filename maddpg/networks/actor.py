@@ -268,6 +268,9 @@ class Actor(Network):
     def load_agents(self, each: Sequence["Actor"]) -> None:
         """Take over an actor for each of its agents, or one for all. The reverse of `copy_for`."""
         parts, own = [actor.state() for actor in each], self.state()
+        for part in parts if not self.architecture.shared else ():
+            if "body.identity" in part:  # with a network of its own, that is an agent's bias
+                part["body.layers.0.bias"] = part["body.layers.0.bias"] + part.pop("body.identity")
         odd = {name for part in parts for name in part.keys() ^ own.keys()} - {"log_std", RANGE}
         if odd:
             raise ValueError(f"only one of them has {min(odd)}")

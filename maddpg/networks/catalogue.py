@@ -12,6 +12,11 @@ POLICIES: dict[str, type[Actor]] = {
     "attention": Attention,
     "transformer": Transformer,
 }
+KINDS = {
+    "independent": "acts with no messages",
+    "attention": "has agent.communication=attention",
+    "transformer": "is agent=mat's",
+}
 
 
 def class_and_factory(kind: str, own: Any) -> tuple[type[Actor], Any]:

@@ -252,6 +252,8 @@ def _merge(
     """The keys that shape the actors follow the starting policy, unless the user set them."""
     layers = [DEFAULTS._replace(values={"agent": defaults_of(algorithm)}), *layers]
     chosen = agent_keys(layers, algorithm.family).by_user()
+    if algorithm.Settings.is_sequential:  # each agent gets a copy of a shared actor
+        shape = _without(shape, ["share_parameters", "agent_id"])
     layers.append(Layer("init", {"agent": _without(shape, chosen)}))
     inherited = agent_keys([layer for layer in layers if not layer.binds], algorithm.family)
     merged = agent_keys(layers, algorithm.family, tell)

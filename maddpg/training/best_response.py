@@ -123,7 +123,7 @@ def _training_config(config: BestResponseConfig, task: EnvConfig) -> Config:
     opponents = [name for name in task.teams if name != config.team]
     run = {
         "name": f"best_response-{task.name}-{config.team}",
-        "env": {"teams": task.teams, "num_envs": task.num_envs},
+        "env": {"teams": task.teams, "num_envs": task.num_envs, "max_agents": task.max_agents},
         "train": stored.get("train", {}) | AFRESH,
     }
     training = resolve([Layer("run", run, "env"), *retraining(stored, opponents, changes, home)])

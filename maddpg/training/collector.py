@@ -12,6 +12,7 @@ from maddpg.core.errors import EnvError
 from maddpg.core.text import printable
 from maddpg.data.trajectory import Trajectory, Transition
 from maddpg.envs import episodes
+from maddpg.envs.config import Scenarios
 from maddpg.envs.contract import TWO_MASKS
 from maddpg.envs.costs import Meter
 from maddpg.envs.factory import blame_env
@@ -46,9 +47,11 @@ class Collector:
         num_envs, agents = env.num_envs, len(layout.names)
         self.env, self.current = env, episodes.copy_of(on_host(example, but=WIDE))
         self.has_neighbours = np.zeros(1, bool)  # some agent could not hear some teammate
+        self.salts: np.ndarray | None = None  # of the lost messages
         if losses := self.joint_behaviour.message_losses:
             channel: Any = Channel(env, losses)
             self.env, self.has_neighbours = channel, channel.has_neighbours
+            self.salts = channel.salts
             self.current.neighbours = np.zeros((num_envs, agents, agents), bool)
             context.replay.keep_neighbours()
         self._simulator = OnHost(self.env, but=WIDE, example=example)
@@ -126,7 +129,7 @@ class Collector:
         arrays = {name: getattr(self, name) for name in (*own, "strict", "two_masks", "played")}
         arrays |= {"starts": self.starts.sums, "logged_starts": self.logged_starts.sums}
         arrays |= {name: getattr(self.log, name) for name in ("seeds", "lengths", "returns")}
-        arrays |= self.meter.state() | {"has_neighbours": self.has_neighbours}
+        arrays |= self.meter.state() | {"has_neighbours": self.has_neighbours, "salts": self.salts}
         return arrays | {"progress": self.progress, "current": vars(self.current)}
 
     def _step(self) -> tuple[Transition, np.ndarray]:
@@ -207,6 +210,8 @@ class Collector:
             not self.started[0] or self.log.seeds[0] >= CONSECUTIVE
         )
         seeds = training_ids(self.scenarios, self.seed, numbers, consecutive)
+        if self.salts is not None and self.scenarios.train:
+            self.salts[envs] = training_ids(Scenarios(), self.seed, numbers, False)
         with blame_env(f"in reset() at step {self.progress.steps}"):
             first = self._simulator.reset(envs, seeds)
         episodes.check_finite(self.layout, first, None, f"at step {self.progress.steps}")

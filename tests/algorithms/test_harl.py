@@ -13,6 +13,7 @@ from tests.helpers import build, first_algorithm, quick_train, slow, weights, wh
 from tests.learners import spy_on
 
 OFF_POLICY = {"agent.warmup_steps": 16, "agent.batch_size": 16}
+DRAWS = {"train.eval_sample": True}
 OFTEN = {"agent.rollout_steps": 256}
 ON_POLICY = {"agent.rollout_steps": 128, "agent.epochs": 1, "agent.minibatches": 2}
 
@@ -115,6 +116,16 @@ def test_a_run_resumes_exactly(agent):
 def test_what_cannot_work_is_refused(agent, keys, cause):
     with pytest.raises(maddpg.MaddpgError, match=cause):
         build(Swerve, keys, agent)
+
+
+def test_agents_who_update_in_turn_start_from_copies_of_a_shared_actor():
+    shared = quick_train(Relay, 256, ON_POLICY | DRAWS, agent="mappo")
+    keys, seen = {"init": str(shared.run_dir)}, {f"agent_{n}": 1 for n in range(4)}
+    own = quick_train(Relay, 8, keys | ON_POLICY | DRAWS, agent="happo").policy
+    before, after = (np.array([*x.probabilities(seen).values()]) for x in (shared.policy, own))
+    assert np.ptp(before, axis=0).max() > 1e-4 and after == pytest.approx(before, abs=1e-6)
+    with pytest.raises(maddpg.MaddpgError, match="no messages, and this run's is agent=mat's"):
+        quick_train(Relay, 8, keys, agent="mat")
 
 
 def test_a_transformers_agent_reads_all_who_act_and_only_the_earlier_actions():

@@ -96,6 +96,43 @@ def test_the_score_is_the_sum_over_all_who_came():
     assert report.score == 3 * sum(range(1, 9)) + 100
 
 
+class Rivals(Shifts):
+    def __init__(self, tipped):
+        super().__init__()
+        self.tipped = tipped
+
+    def crew(self):
+        return [f"{team}_{self.time // self.life}" for team in ("reds", "blue")]
+
+    def step(self, actions):
+        seen, rewards, *rest = super().step(actions)
+        tips = dict.fromkeys(self.tipped, 100) if self.time == 8 else {}
+        return seen, dict.fromkeys(rewards, 0) | tips, *rest
+
+
+def test_a_late_reward_goes_to_the_team_of_the_one_who_left_and_none_to_a_stranger():
+    def score(*tipped):
+        keys = {"env.max_agents": 2, "env.teams": {"reds": ["reds_*"], "blue": ["blue_*"]}}
+        return maddpg.evaluate("random", partial(Rivals, tipped), episodes=2, overrides=keys).score
+
+    assert (score("reds_0", "reds_1"), score("blue_0")) == (200, 0)
+    with pytest.raises(maddpg.MaddpgError, match="'reds_9', who has not been"):
+        score("reds_9")
+
+
+def test_a_neighbour_who_never_was_is_refused_and_one_who_left_is_not():
+    class Near(Shifts):
+        def step(self, actions):
+            *result, _ = super().step(actions)
+            return *result, {name: {"neighbours": [heard]} for name in self.crew()}
+
+    keys, heard = TWO | {"agent.communication": "attention"}, "hand_1"
+    assert not build(Near, keys, steps=5).collector.current.neighbours[0, 2:].any()
+    heard = "hand_l"
+    with pytest.raises(maddpg.MaddpgError, match="'hand_l', who is no agent"):
+        build(Near, keys, steps=5)
+
+
 @pytest.mark.parametrize(
     ("env", "keys", "cause"),
     [
@@ -107,6 +144,9 @@ def test_the_score_is_the_sum_over_all_who_came():
         (partial(Fleet, 5, 5), {}, "set env.max_agents"),
         (Fleet, {"env.max_agents": 8, "agent.agent_id": True}, "agent.agent_id=false"),
         ("tennis", {"env.max_agents": 8}, "lists its agents"),
+        (Fleet, {"env.max_agents": 8, "env.wrappers": ["frame_stack_v1"]}, "one agent's past"),
+        (Fleet, {"env.max_agents": 8, "env.wrappers": ["FrameSkipParallelV1"]}, "one agent's past"),
+        (Fleet, {"env.max_agents": 8, "env.teams": {"vans": ["van-*"]}}, "without its digits"),
     ],
 )
 def test_what_cannot_work_is_refused(env, keys, cause):

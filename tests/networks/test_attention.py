@@ -147,6 +147,24 @@ def test_a_run_starts_from_a_talking_policy_with_no_further_key(trained):
     assert quick_train(RELAY, 16, keys).policy._actors[0].size == 3
 
 
+def test_a_scenario_loses_other_messages_each_time_that_it_is_trained_on():
+    keys = TALK | {"agent.message_loss": 0.5, "env.scenarios.train": [7], "env.num_envs": 2}
+    first, second = build(Relay, keys, steps=2).collector.current.neighbours
+    assert (first != second).any()
+
+
+def test_batched_observations_take_neighbours_by_environment_and_others_ignore_them(trained):
+    talking, silent = maddpg.Policy.load(trained[0]), quick_train(Relay, 8).policy
+    seen = {f"agent_{n}": np.array([n, n]) for n in range(3)}
+    infos = {name: {"neighbours": [[], ["agent_0"]]} for name in seen}
+    alone, told = talking.probabilities(seen, infos)["agent_1"]
+    assert not np.allclose(alone, told)
+    faulty = {name: {"neighbors": [["agent_0"]]} for name in seen}
+    assert len(silent.act(seen, faulty)["agent_0"]) == 2
+    with pytest.raises(maddpg.MaddpgError, match="must list"):
+        talking.act(seen, faulty)
+
+
 def test_a_loss_is_refused_for_a_policy_that_sends_nothing():
     with pytest.raises(maddpg.MaddpgError, match="communication=attention"):
         maddpg.evaluate("random", Relay, overrides={"message_loss": 0.1})
