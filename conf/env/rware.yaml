@@ -4,8 +4,6 @@ env:
   name: rware
   id: rware-tiny-2ag-v2
   score: sum  # shelves delivered
-agent:
-  share_parameters: true
 train:
   steps: 500000
   eval_every: 50000

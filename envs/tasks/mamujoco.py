@@ -4,10 +4,25 @@ from typing import Any
 
 import numpy as np
 from gymnasium_robotics.envs.multiagent_mujoco.mamujoco_v1 import parallel_env
+from gymnasium_robotics.envs.multiagent_mujoco.obsk import get_parts_and_edges
 
 
 def make(scenario: str, agent_conf: str | None, full_state: bool = False, **kwargs: Any) -> Any:
+    if "agent_factorization" not in kwargs and str(agent_conf).endswith("x1"):
+        kwargs["agent_factorization"] = _joint_by_joint(scenario, agent_conf)
     return (FullState if full_state else parallel_env)(scenario, agent_conf, **kwargs)
+
+
+def _joint_by_joint(scenario: str, agent_conf: str | None) -> dict[str, Any]:
+    """Papers give each joint of any robot an agent, and MaMuJoCo lists that split for only some."""
+    try:
+        parts, edges, shared = get_parts_and_edges(scenario, agent_conf)
+    except Exception:  # it raises nothing narrower
+        (joints,), edges, shared = get_parts_and_edges(scenario, None)
+        if agent_conf != f"{len(joints)}x1":
+            raise
+        parts = [(joint,) for joint in sorted(joints, key=lambda joint: joint.act_ids)]
+    return {"partition": parts, "edges": edges, "globals": shared}
 
 
 class FullState(parallel_env):

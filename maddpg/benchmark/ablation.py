@@ -20,7 +20,7 @@ class Trial(NamedTuple):
     steps: int
     agent: str | None = None
     settings: Mapping[str, Any] = {}
-    figure: str = "eval_score"  # of the last validation
+    figure: str = "eval_score"  # of the best validation, or else of the last record
 
 
 def _from_rule(task: Any, steps: int, agent: str | None = None) -> Trial:
@@ -35,11 +35,13 @@ def _in_seconds(env: str, seconds: int, agent: str, steps: int = 10**6, **kwargs
     return Trial(env, steps, agent, {"train.max_seconds": seconds, "env.kwargs": kwargs})
 
 
-LANDER, SPREAD = Trial("LunarLanderContinuous-v3", 25_000), "mpe/simple_spread"
+SPREAD = "mpe/simple_spread"
+CITY = Trial("citylearn", 3000, settings={"init": "maddpg.envs.tasks.citylearn:rule"})
 TRIALS = {
     "a start from a rule or a log, with Box actions": [
         _from_rule(Towers, 4000),
         _from_rule(Inventory, 4000),
+        CITY,
     ],
     "self-play with MADDPG": [
         _game("kuhn_poker", 20_000, "maddpg"),
@@ -49,20 +51,30 @@ TRIALS = {
         _game("kuhn_poker", 100_000, "mappo"),
         _game("matrix_brps", 50_000, "mappo"),
     ],
-    "a start from a rule or a log": [_from_rule(Cooling, 4000), _from_rule(Traffic, 8000)],
+    "a start from a rule or a log": [
+        _from_rule(Cooling, 10_000),
+        _from_rule(Traffic, 20_000),
+        _from_rule(Towers, 4000),
+        CITY,
+    ],
     "cheap steps": [
         _in_seconds("vmas/balance", 15, "maddpg"),
         _in_seconds("LunarLander-v3", 15, "mappo"),
+        Trial("Foraging-8x8-2p-2f-v3", 150_000, "mappo"),
     ],
     "costly environments": [Trial("Pendulum-v1", 3000), Trial(Inventory, 3000)],
-    "expensive steps": [Trial("Pendulum-v1", 2000), Trial(Inventory, 2000)],
+    "expensive steps": [Trial(env, 2000, figure="seconds") for env in ("citylearn", Inventory)],
     "a small budget": [Trial("CartPole-v1", 10_000, "mappo"), Trial("Pendulum-v1", 4000)],
     "a large team": [
         _in_seconds("reacher", 20, "maddpg"),
         _in_seconds(SPREAD, 20, "maddpg", N=12),
     ],
     "the episodes' length": [Trial(SPREAD, 16_000), Trial(Cooling, 16_000)],
-    "new actors": [LANDER, Trial("mamujoco/Hopper", 20_000)],
+    "new actors": [
+        Trial("LunarLanderContinuous-v3", 25_000),
+        Trial("mamujoco/HalfCheetah", 25_000, settings={"env.kwargs.agent_conf": "2x3"}),
+        Trial("tennis", 20_000),
+    ],
     "late rewards": [Trial(Late, 5000, settings={"env.kwargs.delay": delay}) for delay in (4, 9)],
     "rewards that never differ": [
         Trial(Corridor, 10_000),

@@ -18,6 +18,18 @@ def test_with_the_full_state_a_robot_stays_split_and_each_part_sees_all_of_it():
         assert own == pytest.approx(state) and own in split.observation_space(name)
 
 
+def test_a_robot_splits_joint_by_joint_in_the_order_of_its_motors():
+    make = find("mamujoco/Walker2d")
+    split, whole = make(agent_conf="6x1", full_state=True), find("Walker2d-v5")()
+    split.reset(seed=3)
+    whole.reset(seed=3)
+    pushes = np.linspace(-1, 1, 6, dtype=np.float32)
+    seen, *_ = split.step(dict(zip(split.agents, pushes[:, None], strict=True)))
+    assert seen["agent_5"] == pytest.approx(whole.step(pushes)[0])
+    with pytest.raises(Exception, match="5x1"):
+        make(agent_conf="5x1")
+
+
 def test_an_hour_in_cologne_has_360_steps_of_ten_seconds():
     pytest.importorskip("sumo")
     env, steps = find("sumo/cologne8")(step_seconds=10, yellow_seconds=3, jitter=0), 0
