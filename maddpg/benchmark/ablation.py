@@ -20,7 +20,7 @@ class Trial(NamedTuple):
     steps: int
     agent: str | None = None
     settings: Mapping[str, Any] = {}
-    figure: str = "eval_score"  # of the best validation, or else of the last record
+    figure: str = "eval_score"  # in the run's summary, or else in its last validation
 
 
 def _from_rule(task: Any, steps: int, agent: str | None = None) -> Trial:
@@ -112,7 +112,7 @@ def attempt(case: tuple[str, int], config: BenchmarkConfig, seed: int) -> Row:
         settings = {"train.steps": trial.steps, **trial.settings, **changes}
         keys = {"env": trial.env, "agent": trial.agent, "seed": seed}
         result = train_until(np.inf, settings, config, lambda x, _: records.append(x), **keys)
-        figure = result.summary.get(trial.figure, records[-1][trial.figure])
+        figure = (result.summary if trial.figure in result.summary else records[-1])[trial.figure]
         return {side: f"{figure:.4g}", f"seconds {side}": round(result.summary["seconds"], 1)}
 
     row = run("with", {})
