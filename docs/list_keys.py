@@ -35,7 +35,7 @@ AUTOMATIC = """# Automatic choices
 A key that you set changes no other, except as these tables and [Configuration](configuration.md#keys-that-others-define) say. The clock and the task's name decide nothing.
 
 The *budget* is `train.steps`, or `train.max_seconds` at 3,300 steps a second if that is less. Steps count as *expensive* if episodes take 90 steps or more, and the budget is under 20,000 steps or 20 episodes.
-An effect gives the score with the rule and then without it, on one seed unless it says otherwise.
+An effect gives the score with the rule and then without it, from short runs on one seed. `maddpg benchmark what=rules` repeats them, and [ablation.py](../maddpg/benchmark/ablation.py) has their budgets.
 """  # noqa: E501
 SHORTHANDS = {"the budget": BUDGET, "the teams": TEAMS}
 BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}

@@ -301,8 +301,7 @@ RULES = [
         sets={"agent": "masvg"},
         why="A critic is too coarse for gains of a few percent, and a model needs fewer steps.",
         follows=["init"],
-        effect="CityLearn's bill ends 15.6% below the rule's, on three seeds. Not measured "
-        "without.",
+        effect="CityLearn -121, against -140. Towers -441, against -450. Inventory loses 1.3%.",
     ),
     Rule(
         "self-play with MADDPG",
@@ -330,7 +329,8 @@ RULES = [
         why="Other exploration than the log barrier's would shift the equilibrium, and since "
         "opponents change, fresh episodes count for more than updates do.",
         follows=(*TEAMS, *BUDGET, "init"),
-        effect="Kuhn poker's exploitability is 0.018 after 200,000 steps. Not measured without.",
+        effect="Kuhn poker's exploitability is 0.034, against 0.155. That of biased "
+        "rock-paper-scissors is 0.51, against 4.3.",
     ),
     Rule(
         "self-play with MAPPO",
@@ -340,6 +340,8 @@ RULES = [
         sets=SELF_PLAY["mappo"] | MANY_GAMES,
         why="The log barrier explores, and rare positions must be learned as well as common ones.",
         follows=(*TEAMS, *BUDGET),
+        effect="Kuhn poker's exploitability is 0.050, against 0.222. That of biased "
+        "rock-paper-scissors is 5.6, against 44.",
     ),
     Rule(
         "a start from a rule or a log",
@@ -398,8 +400,8 @@ RULES = [
         why="Such a simulator steps hundreds of environments in little more time than one. Its "
         "steps are then fresh enough for longer returns, and cheap enough for bolder play. MAPPO "
         "needs many steps and few updates. A long run needs no more records than others.",
-        effect="After 200,000 steps, VMAS navigation has 0.070 a step with three-step returns and "
-        "that noise and penalty, against 0.038. Balance has 34.8 with the penalty, against 29.6.",
+        effect="After 15 s, VMAS balance has 40, against 15. With MAPPO, Foraging gets as far in "
+        "13% less time, but LunarLander has 15 after 15 s, against 35.",
         follows=(*BUDGET, "env.num_envs", "env.isolated", "init"),
     ),
     Rule(
@@ -462,7 +464,8 @@ RULES = [
         },
         why="A short run must learn too.",
         follows=BUDGET,
-        effect="Without it, a run that is shorter than the warm-up makes no update.",
+        effect="CartPole with MAPPO 500, against 130. Pendulum is unchanged. Without it, a run "
+        "that is shorter than the warm-up makes no update.",
     ),
     Rule(
         "a large team",
@@ -503,6 +506,7 @@ RULES = [
             *("agent.critic_scope", "agent.mixer", "agent.share_parameters", "agent.batch_of"),
             *("agent.critic_network", "agent.infer_policies", "agent.action_layer"),
         ),
+        effect="After 20 s, Reacher has 38, against 23, and 12 agents on spread -66, against -72.",
     ),
     Rule(
         "wide observations",
@@ -528,6 +532,7 @@ RULES = [
             )
         },
         why="A long horizon is slow to learn, but a discount changes a game's equilibrium.",
+        effect="Spread -18.3, against -18.8 with 0.99. Cooling -8.94, against -9.07.",
     ),
     Rule(
         "new actors",
@@ -539,6 +544,8 @@ RULES = [
             )
         },
         why="Early actors stay off the bounds, and late ones can reach them.",
+        effect="Tennis 2.36, against 0.20 with 0.0005 throughout. LunarLander is unchanged, and "
+        "HalfCheetah starts later: 359 after 25,000 steps, against 1,359.",
     ),
     Rule(
         "late rewards",
@@ -546,7 +553,7 @@ RULES = [
         when="`agent.n_step=shortest`",
         sets={"agent.n_step": Formula("1, or d + 1 if rewards come d steps late")},
         why="One-step returns cannot credit a delay that the observation hides.",
-        effect="A task that pays four steps late scores 14.5, against 12.8.",
+        effect="A task that pays four steps late scores 12.8, against 8.6. At nine, nothing changes.",
     ),
     Rule(
         "rewards that never differ",
@@ -558,6 +565,7 @@ RULES = [
             )
         },
         why="Until then there is nothing to learn, and fresh random actions cancel.",
-        effect="In 8,000 steps the far end of a corridor is found, and without it never.",
+        effect="The far end of a corridor is found, and without it never. MountainCarContinuous "
+        "stays unsolved either way.",
     ),
 ]
