@@ -553,7 +553,7 @@ RULES = [
         when="`agent.n_step=shortest`",
         sets={"agent.n_step": Formula("1, or d + 1 if rewards come d steps late")},
         why="One-step returns cannot credit a delay that the observation hides.",
-        effect="A task that pays four steps late scores 12.8, against 8.6. At nine, nothing changes.",
+        effect="A task that pays four steps late scores 12.8, against 8.6. Nine is no better.",
     ),
     Rule(
         "rewards that never differ",
