@@ -15,7 +15,7 @@ from maddpg.envs.survey import Probe
 
 # The files that are about environments. In the others a probe only costs time.
 PROBED = "probe simulators self_play conventions contract faults envs presets combinations cli"
-PROBED += " manual"
+PROBED += " manual ablation"
 
 
 def pytest_collection_finish():
