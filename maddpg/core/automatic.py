@@ -363,6 +363,7 @@ RULES = [
         why="What is left to gain is small, so actors move slowly and explore widely. Selfish "
         "agents can end below a rule that serves them all.",
         follows=["init", "agent.horizon"],
+        effect="Towers -441, against -452. Cooling -8.71, against -8.73. Traffic loses 0.4%.",
     ),
     Rule(
         "cheap steps",
@@ -419,6 +420,7 @@ RULES = [
         },
         why="The ends of episodes must be seen, and processes take time and memory.",
         follows=(*BUDGET, "env.isolated", "env.workers"),
+        effect="Pendulum and Inventory score no better. It bounds the processes and the memory.",
     ),
     Rule(
         "expensive steps",
@@ -440,6 +442,7 @@ RULES = [
         ),
         why="Evaluation would take longer than training.",
         follows=(*BUDGET, "train.eval_every", "train.eval_episodes"),
+        effect="CityLearn's 2,000 steps take 41 s, against 83. Inventory takes 3.6 s, against 5.6.",
     ),
     Rule(
         "a global state",
