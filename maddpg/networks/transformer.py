@@ -13,6 +13,10 @@ from maddpg.networks.network import IDENTITY_BOUND, Carry
 from maddpg.networks.observations import Observations
 from maddpg.networks.team_policy import TeamPolicy
 
+# What a layer adds is scaled down, in place of the paper's norms. The policy then starts near an
+# MLP of each agent's own observation, and learns about as soon as one.
+BRANCH = 0.1
+
 
 class Transformer(TeamPolicy):
     """It is as wide as the first of `hidden`, and has a block on each side for each of those."""
@@ -62,23 +66,21 @@ class AttentionLayer(nn.Module):
         super().__init__()
         # With one head, a key's projection would fold into the query's, and an output's into this.
         self.query, self.value = nn.Linear(width, width), nn.Linear(width, width)
-        self.norm = nn.LayerNorm(width)
         nn.init.zeros_(self.value.weight)
 
     def forward(self, queries: Tensor, tokens: Tensor, visible: Tensor) -> Tensor:
         scores = self.query(queries) @ tokens.mT / tokens.shape[2] ** 0.5
         weights = torch.where(visible, scores.float(), FORBIDDEN).softmax(2)
-        return self.norm(queries + self.value(weights @ tokens))
+        return queries + BRANCH * self.value(weights @ tokens)
 
 
 class FeedForward(nn.Module):
     def __init__(self, width: int, inner: int) -> None:
         super().__init__()
         self.first, self.second = nn.Linear(width, inner), nn.Linear(inner, width)
-        self.norm = nn.LayerNorm(width)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.norm(x + self.second(F.relu(self.first(x))))
+        return x + BRANCH * self.second(F.relu(self.first(x)))
 
 
 class EncoderBlock(nn.Module):
