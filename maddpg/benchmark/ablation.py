@@ -10,6 +10,7 @@ from maddpg.benchmark.bands import Cooling, Towers
 from maddpg.benchmark.config import BenchmarkConfig, check_known
 from maddpg.benchmark.everyday import Inventory, Traffic
 from maddpg.benchmark.games import Corridor, Late
+from maddpg.benchmark.scoreboard_tasks import TASKS
 from maddpg.benchmark.seeds import over_seeds, train_until
 from maddpg.benchmark.timing import Row
 from maddpg.core.automatic import RULES
@@ -64,7 +65,11 @@ TRIALS = {
     ],
     "costly environments": [Trial("Pendulum-v1", 3000), Trial(Inventory, 3000)],
     "expensive steps": [Trial(env, 2000, figure="seconds") for env in ("citylearn", Inventory)],
-    "a small budget": [Trial("CartPole-v1", 10_000, "mappo"), Trial("Pendulum-v1", 4000)],
+    "the start of learning": [
+        Trial("CartPole-v1", 10_000, "mappo"),
+        Trial("Pendulum-v1", 4000),
+        Trial("mamujoco/HalfCheetah", 150_000, settings=TASKS["half_cheetah"].settings),
+    ],
     "a large team": [
         _in_seconds("reacher", 20, "maddpg"),
         _in_seconds(SPREAD, 20, "maddpg", N=12),

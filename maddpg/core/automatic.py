@@ -22,6 +22,7 @@ UNKNOWN_LENGTH = 50_000  # stands for an episode that outlasted the probe
 STEPS_A_SECOND = 3300  # of a fast run, to turn `train.max_seconds` into a budget
 SMALL_BUDGET, LONG_EPISODE, FEW_EPISODES = 20_000, 90, 20
 FIRST_UPDATE = 256  # steps, before which no budget brings it
+WARMUP_EPISODES = 5
 GAME_ENVS = {50: 128, 250: 32}  # by the longest episode for which so many pay
 LARGE_TEAM, AGENTS_AT_ONCE = 10, 512
 REPLAY_BYTES = 10**9
@@ -204,14 +205,14 @@ def _evaluation_share(run: Run) -> float:
     return LEAVE if asked else min(max(round(3000 / run.steps, 1), 0.1), 1.0)
 
 
-def _first_update(key: str, parts: int, parts_if_expensive: int) -> Formula:
-    def value(run: Run) -> int:
-        share = run.steps // (parts_if_expensive if run.expensive else parts)
-        return min(run[key], max(share, FIRST_UPDATE))
+def _warmup(run: Run) -> int:
+    covering = min(WARMUP_EPISODES * run.length, run.steps // 30)
+    share = run.steps // (10 if run.expensive else 2)
+    return min(max(run["agent.warmup_steps"], covering), max(share, FIRST_UPDATE))
 
-    shares = f"1/{parts} of the budget"
-    shares += f", or 1/{parts_if_expensive} if steps are expensive" * (parts != parts_if_expensive)
-    return Formula(f"cut to {shares}, but not below {FIRST_UPDATE}", value)
+
+def _rollout(run: Run) -> int:
+    return min(run["agent.rollout_steps"], max(run.steps // 100, FIRST_UPDATE))
 
 
 def _every_step(run: Run) -> int:
@@ -454,21 +455,29 @@ RULES = [
         follows=["init"],
     ),
     Rule(
-        "a small budget",
+        "the start of learning",
         Stage.SPACES,
-        when="the budget leaves few updates",
+        when="the budget leaves few updates, or episodes are long",
         holds=lambda run: run.plays,
         sets={
-            "agent.warmup_steps": _first_update("agent.warmup_steps", 2, 10),
-            "agent.rollout_steps": _first_update("agent.rollout_steps", 100, 100),
+            "agent.warmup_steps": Formula(
+                f"raised to the steps of {WARMUP_EPISODES} episodes, up to 1/30 of the budget; cut "
+                f"to 1/2 of it, or 1/10 if steps are expensive, but not below {FIRST_UPDATE}",
+                _warmup,
+            ),
+            "agent.rollout_steps": Formula(
+                f"cut to 1/100 of the budget, but not below {FIRST_UPDATE}", _rollout
+            ),
             "agent.update_every": Formula(
                 f"1 in place of 2 under {SMALL_BUDGET:,} steps, with no images", _every_step
             ),
         },
-        why="A short run must learn too.",
+        why="A short run must learn too. Actors that start before much of an episode has been "
+        "seen settle on the first trick that pays.",
         follows=BUDGET,
         effect="CartPole with MAPPO 500, against 130. Pendulum is unchanged. Without it, a run "
-        "that is shorter than the warm-up makes no update.",
+        "that is shorter than the warm-up makes no update. HalfCheetah runs on its back on 1 seed "
+        "of 8 for part of an episode, against all 8.",
     ),
     Rule(
         "a large team",

@@ -203,7 +203,9 @@ def test_the_shown_settings_are_final_and_check_env_says_who_set_them(probing, c
 @pytest.mark.parametrize(
     ("steps", "length", "expected"),
     [
-        (100_000, 1000, (8, 1000, 2, 10, None)),
+        (100_000, 100, (8, 1000, 2, 10, None)),
+        (100_000, 400, (8, 2000, 2, 10, None)),
+        (90_000, 1000, (8, 3000, 2, 10, None)),
         (15_000, 168, (2, 1000, 1, 2, 0.2)),
         (2920, None, (1, 292, 1, 2, 1)),
         (30_000, 8760, (1, 1000, 2, 2, 0.1)),
