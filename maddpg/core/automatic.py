@@ -476,8 +476,8 @@ RULES = [
         "seen settle on the first trick that pays.",
         follows=BUDGET,
         effect="CartPole with MAPPO 500, against 130. Pendulum is unchanged. Without it, a run "
-        "that is shorter than the warm-up makes no update. HalfCheetah runs on its back on 1 seed "
-        "of 8 for part of an episode, against all 8.",
+        "that is shorter than the warm-up makes no update. HalfCheetah 8,826, against 2,094 on "
+        "its back.",
     ),
     Rule(
         "a large team",
