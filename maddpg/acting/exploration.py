@@ -126,7 +126,7 @@ class Explorer(Greedy):
         if self.exploration.is_lost:
             carry["held"] = torch.zeros(shape, device=actor.device)
         noise, is_added = self.exploration.noise, actor.head.has_box and actor.log_std is None
-        if noise.kind == "ou" or (noise.kind == "coloured" and is_added):
+        if noise.kind == "ou" or (noise.is_coloured and is_added):
             carry["noise"] = torch.zeros(shape, device=actor.device)
         if noise.kind == "ou" and noise.reset == "update":
             carry["updates"] = torch.zeros(shape, dtype=torch.int64, device=actor.device)
@@ -189,7 +189,7 @@ class Explorer(Greedy):
     ) -> tuple[Tensor, Carry]:
         noise, remembered = self.exploration.noise, {}
         shift = random_like(torch.randn if noise.draws == "normal" else torch.rand, actions, source)
-        if noise.kind == "coloured":
+        if noise.is_coloured:
             remembered["noise"] = shift = coloured(carry["noise"], shift)
         elif noise.kind == "ou":
             kept = carry["noise"] * (1 - noise.theta)

@@ -84,6 +84,11 @@ class Noise(Falling):
     reset: Literal["episode", "update"] = "episode"  # update: OU noise restarts after those too
     stored: Literal["clipped", "unclipped"] = "clipped"  # the noisy action that critics learn from
 
+    @property
+    def is_coloured(self) -> bool:
+        """Uniform draws stay white, since their mean would add up."""
+        return self.kind == "coloured" and self.draws == "normal"
+
 
 @dataclass(config=CHECKED)
 class WhiteNoise(Noise):

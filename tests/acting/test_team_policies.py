@@ -207,7 +207,7 @@ class Peeks(InTurn):
         (Follow, "mappo", SHARED | {OWN: Peeks}, "reads the action of 'a'"),
         (Follow, "mappo", {OWN: InTurn, "agent.share_parameters": False}, "share_parameters=true"),
         (Crossed, "mappo", {OWN: Messages, "agent.ensemble": 2}, "cannot have agent.ensemble"),
-        (probes.Unlike, "mappo", {OWN: Messages}, "teammates with the same spaces"),
+        (probes.Unlike, "mappo", {OWN: Messages}, "need the same spaces"),
     ],
 )
 def test_what_cannot_work_is_refused_with_the_reason(env, agent, keys, message):

@@ -28,10 +28,11 @@ LONG = {
 }  # steps
 SLOW = {*LONG, probes.DiscreteStart, probes.MaskInObservation, probes.ReusedArray, probes.Bits}
 SLOW |= {probes.MaskInInfo, probes.Delayed, probes.MultiChoice, probes.aec_only}
+ON_POLICY = {"mappo", "ippo", "happo", "mat"}
 
 
 def learn(probe, steps=STEPS, seed=0, agent=None, **overrides):
-    if "ppo" not in str(agent):  # as so small a budget gets, once its task is probed
+    if agent not in ON_POLICY:  # as so small a budget gets, once its task is probed
         overrides = {"update_every": 1} | overrides
     settings = {f"agent.{key}": value for key, value in overrides.items()}
     run = maddpg.train(probe, steps, seed=seed, agent=agent, overrides=settings, quiet=True)
@@ -67,8 +68,8 @@ def test_the_ladder_is_learned(probe, seed):
 @pytest.mark.parametrize("agent", sorted({*presets.names("agent")} - {"random", "maddpg_paper"}))
 def test_every_algorithm_waits_only_when_that_pays(agent, seed):
     """One-step returns, so that the wait is valued by the target alone."""
-    own = {"rollout_steps": 128} if "ppo" in agent else {"n_step": 1, "warmup_steps": 400}
-    steps = 3072 if "ppo" in agent else 900
+    own = {"rollout_steps": 128} if agent in ON_POLICY else {"n_step": 1, "warmup_steps": 400}
+    steps = 3072 if agent in ON_POLICY else 900
     policy = learn(probes.Patience, steps, seed, agent, gamma=0.5, **own)
     seen = dict.fromkeys("ab", np.eye(5, dtype=np.float32))
     infos = {name: {"action_mask": np.ones((5, 2), np.int8)} for name in seen}

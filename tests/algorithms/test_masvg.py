@@ -233,7 +233,7 @@ def test_with_no_horizon_it_is_maddpg(task, own, keys, monkeypatch):
     monkeypatch.setattr("maddpg.training.pretraining.MOST_CLONING", 20)
     keys = keys | {"train.eval_episodes": 0, "agent.hidden": [8], "env.num_envs": 4}
     keys |= {"agent.atoms": 64, "agent.twin_critics": True, "agent.policy_delay": 2}
-    keys |= {"agent.tau": 0.1}  # MADDPG's, which masvg's preset changes
+    keys |= {"agent.tau": 0.1, "agent.noise.kind": "coloured"}  # MADDPG's, which masvg changes
     plain = quick_train(task, 96, keys, agent="maddpg")
     assert plain.summary["updates"]
     assert weights(quick_train(task, 96, keys | own, agent="masvg").run_dir) == weights(
