@@ -65,7 +65,13 @@ def test_the_ladder_is_learned(probe, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("agent", sorted({*presets.names("agent")} - {"random", "maddpg_paper"}))
+@pytest.mark.parametrize(
+    "agent",
+    [
+        slow(name) if name in ("ddpg", "facmac", "hasac", "hatd3", "ippo", "matd3") else name
+        for name in sorted({*presets.names("agent")} - {"random", "maddpg_paper"})
+    ],
+)
 def test_every_algorithm_waits_only_when_that_pays(agent, seed):
     """One-step returns, so that the wait is valued by the target alone."""
     own = {"rollout_steps": 128} if agent in ON_POLICY else {"n_step": 1, "warmup_steps": 400}

@@ -140,11 +140,7 @@ def test_episodes_that_outlast_the_run_steer_the_multiplier():
     ("agent", "steps", "keys"),
     [
         ("maddpg", 4000, {"batch_size": 32, "warmup_steps": 200}),
-        (
-            "mappo",
-            20_000,
-            {"rollout_steps": 256, "hidden": [64, 64]},
-        ),
+        slow("mappo", 20_000, {"rollout_steps": 256, "hidden": [64, 64]}),
     ],
 )
 def test_two_limits_hold_and_the_best_policy_is_the_best_that_keeps_them(agent, steps, keys):
