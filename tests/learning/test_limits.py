@@ -20,6 +20,7 @@ from tests.helpers import (
     first_algorithm,
     metrics,
     quick_train,
+    slow,
     summary,
     weights,
     whole_and_part,
