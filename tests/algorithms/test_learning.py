@@ -16,7 +16,7 @@ from maddpg.envs.config import EnvConfig
 from maddpg.envs.factory import make_parallel
 from maddpg.networks.observations import Observations
 from tests import probes
-from tests.helpers import build, first_algorithm, slow
+from tests.helpers import ON_POLICY, build, first_algorithm, slow
 
 STEPS = int(os.environ.get("PROBE_STEPS", 1400))
 SEEDS = range(int(os.environ.get("PROBE_SEEDS", 1)))
@@ -28,7 +28,6 @@ LONG = {
 }  # steps
 SLOW = {*LONG, probes.DiscreteStart, probes.MaskInObservation, probes.ReusedArray, probes.Bits}
 SLOW |= {probes.MaskInInfo, probes.Delayed, probes.MultiChoice, probes.aec_only}
-ON_POLICY = {"mappo", "ippo", "happo", "mat"}
 
 
 def learn(probe, steps=STEPS, seed=0, agent=None, **overrides):
