@@ -18,6 +18,7 @@ agent:
   adam_decay: 0.999
   huber: true
   forget: 0.0
+  rare_share: 0.0
   overlap: false
   update_every: 4
   teammate_actions: played

@@ -16,6 +16,7 @@ from maddpg.core.schedules import Noise
 from maddpg.data.batch import Batch
 from maddpg.learning.actors import Policies
 from maddpg.learning.categorical import CategoricalCritics
+from maddpg.learning.context import join
 from maddpg.learning.critics import Critics
 from maddpg.learning.effects import (
     ATOMS,
@@ -42,6 +43,7 @@ from maddpg.networks.mlp import Norm
 from maddpg.networks.random_generator import RandomGenerator, Source, random_like
 
 ENTROPY = needs("choice_entropy")
+CRITIC_NOISE = 1e-3  # in its units: a preference that is slighter than this is not followed
 
 
 class Maddpg(OffPolicy):
@@ -72,7 +74,9 @@ class Maddpg(OffPolicy):
         teammate_actions: Annotated[Literal["played", "current"], BOXES, TEAMMATES] = "current"
         discrete_penalty: Annotated[NonNegative, CHOICES] = 0.0  # the weight of squared logits
         # The target entropy of discrete actions, as a share of uniform play's. null: none.
-        choice_entropy: Annotated[Fraction | None, CHOICES] = 0.75
+        choice_entropy: Annotated[Fraction | None, CHOICES] = 0.6
+        # Entropy over so many times that target earns next to nothing. null: all of it counts.
+        entropy_cap: Annotated[Annotated[float, Field(gt=1)] | None, CHOICES, ENTROPY] = 1.15
         # Entropy's first weight, in the critic's units.
         temperature: Annotated[Positive, CHOICES, ENTROPY] = 0.01
         temperature_lr: Annotated[Positive, CHOICES, ENTROPY] = 1e-3  # the learning rate of its log
@@ -219,11 +223,24 @@ class Maddpg(OffPolicy):
         """Q + alpha * H(pi(o)), which actors climb. With no entropy target, Q."""
         if not self.soft:
             return values
-        return values + nets.fixed.temperature().exp() * policy.entropy(actions)
+        entropy, alpha = policy.entropy(actions), nets.fixed.temperature().exp()
+        capped = self.capped(entropy, policy)
+        if self.settings.entropy_cap is not None:
+            values = values + CRITIC_NOISE * (entropy - capped)
+        return values + alpha * capped
+
+    def capped(self, entropy: Tensor, policy: Policies) -> Tensor:
+        """With no cap, play would be uniform wherever values differ by little, as they do before a
+        reward that has seldom been found. With one, actors follow those small differences too."""
+        if self.settings.entropy_cap is None:
+            return entropy
+        cap = self.settings.entropy_cap * join([*map(self.target_entropy, policy.groups)])
+        return torch.where(entropy < cap, entropy, cap)
 
     def entropy_metrics(self, nets: Nets, batch: Batch, policy: Policies, actions: Any) -> Metrics:
         log_alpha, entropy = nets.live.temperature(), policy.entropy(actions).detach()
-        loss = self.by_group(self.temperature_loss, batch, log_alpha, entropy, policy.groups)
+        capped = self.capped(entropy, policy)
+        loss = self.by_group(self.temperature_loss, batch, log_alpha, capped, policy.groups)
         acted = self.agent_groups.take(batch.weights)
         mean = (entropy * acted).sum(1) / acted.sum(1).clamp(min=1)
         return {"temperature_loss": loss, "entropy": mean, "temperature": log_alpha[:, 0].exp()}

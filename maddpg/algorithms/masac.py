@@ -17,6 +17,7 @@ from maddpg.learning.step import Nets
 from maddpg.networks.distribution import Distribution
 
 SAMPLED = Needs(lambda *_: False, "MASAC's actors sample their own actions")
+UNCAPPED = Needs(lambda *_: False, "MASAC's values count all of the entropy")
 
 
 class Masac(Maddpg):
@@ -27,6 +28,7 @@ class Masac(Maddpg):
         temperature_lr: Positive = 1e-3
         box_entropy: Annotated[float, BOXES] = -1.0  # the target entropy of each number in a Box
         choice_entropy: Annotated[Fraction, CHOICES] = 0.5
+        entropy_cap: Annotated[None, UNCAPPED] = None
         noise: Annotated[Noise, SAMPLED] = Field(default_factory=Noise)
         target_noise: Annotated[NonNegative, SAMPLED] = 0.0
 

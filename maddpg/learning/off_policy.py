@@ -116,11 +116,15 @@ class OffPolicy(Algorithm):
         self, nets: Nets, batch: Any, noise: RandomGenerator, due: Due
     ) -> tuple[Tensor, Metrics]:
         loss, metrics = super().objective(nets, batch, noise, due)
-        if "values" in metrics:
-            metrics["q"] = (values := metrics["values"].detach()).mean(1)
-        if "values" in metrics and self.settings.priority.enabled:
-            acted = self.agent_groups.take(batch.weights) > 0
+        if "values" not in metrics:
+            return loss, metrics
+        values, weights = metrics["values"].detach(), self.agent_groups.take(batch.weights)
+        metrics["q"] = values.mean(1)
+        if self.settings.priority.enabled:
+            acted = weights > 0
             metrics["errors"] = ((values - metrics["targets"]).abs() * acted).sum(0) / acted.sum(0)
+        elif self.settings.rare_share:
+            metrics["q"] = (values * weights).sum(1) / weights.sum(1).clamp(min=1e-6)
         return loss, metrics
 
     def first_update(self) -> tuple[str, int]:

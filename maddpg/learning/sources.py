@@ -12,6 +12,7 @@ from torch import Tensor
 from maddpg.data import sequences
 from maddpg.data.batch import Batch, Extras
 from maddpg.data.priorities import Priorities
+from maddpg.data.rare_rewards import oversample
 from maddpg.data.returns import ACTING, ReturnRule
 from maddpg.data.trajectory import Trajectory
 from maddpg.learning.step import Metrics
@@ -45,8 +46,11 @@ class BatchSource(ABC):
 
     def recent_rows(self, count: int, latest: int | None, rng: np.random.Generator) -> np.ndarray:
         """About `count` rows, from the `latest` or from all. With a memory, (L, S) sequences."""
+        return self._widen(self._uniform(self._sequences_in(count), latest, rng), rng)
+
+    def _uniform(self, count: int, latest: int | None, rng: np.random.Generator) -> np.ndarray:
         actors = self.learner.rule.learners if self.prefers_acting else None
-        return self._widen(self.replay.uniform(self._sequences_in(count), rng, latest, actors), rng)
+        return self.replay.uniform(count, rng, latest, actors)
 
     def _sequences_in(self, count: int) -> int:
         return count if self.burn_in is None else -(-count // self.settings.sequence_length)
@@ -61,7 +65,7 @@ class BatchSource(ABC):
 
 
 class ReplaySource(BatchSource):
-    """n-step transitions, sampled uniformly or by priority."""
+    """n-step transitions, sampled uniformly, around rare rewards or by priority."""
 
     window: Callable[[int], int] | None = None  # of so many rows written, how many are sampled
 
@@ -78,12 +82,9 @@ class ReplaySource(BatchSource):
         self.alike = np.zeros(1, bool)
 
     def sample(self, size: int, rng: np.random.Generator) -> Batch:
-        if self.priorities is None:
-            rows, importance = self.recent_rows(size, self.remembered(), rng), None
-        else:
-            steps = self.learner.context.progress.steps
-            rows, importance = self.priorities.sample(self._sequences_in(size), steps, rng)
-            rows = self._widen(rows, rng)
+        rows, importance = self._draw(self._sequences_in(size), rng)
+        rows = self._widen(rows, rng)
+        if importance is not None:
             importance = np.broadcast_to(importance, rows.shape).ravel()
         self._rows, batch = rows.ravel(), self.batch_at(rows, self.learner.rule, rng, importance)
         self.uneven |= batch.uneven
@@ -140,6 +141,15 @@ class ReplaySource(BatchSource):
     def state(self) -> dict:
         priorities = self.priorities and self.priorities.state()
         return {"uneven": self.uneven, "alike": self.alike, "priorities": priorities}
+
+    def _draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray | None]:
+        """Rows, and their importance weights unless they were drawn uniformly."""
+        if self.priorities is not None:
+            return self.priorities.sample(count, self.learner.context.progress.steps, rng)
+        rows = self._uniform(count, latest := self.remembered(), rng)
+        if self.prefers_acting or not (share := self.settings.rare_share):
+            return rows, None
+        return oversample(self.replay, rows, share, latest, rng)
 
     @torch.no_grad()
     def _outsiders_actions(self, batch: Batch) -> Tensor:

@@ -44,6 +44,8 @@ BEFORE_THE_SETTING: dict[str, Any] = {
         "atoms": None,
         "overlap": False,
         "choice_entropy": None,
+        "entropy_cap": None,
+        "rare_share": 0.0,
         "noise": {"kind": "gaussian", "draws": "normal", "reset": "episode", "stored": "clipped"},
     },
     "train": {
@@ -90,7 +92,7 @@ TEAM_PRESETS: dict[str, dict[str, Any]] = {
     | {"critic": "mlp", "critic_hidden": None, "actor_norm": "none", "target_actor": True}
     | {"lr_scale": _CONSTANT, "forget": 0.0, "patient_actors": False, "adam_decay": 0.999}
     | {"twin_critics": False, "policy_delay": 1, "atoms": None, "choice_entropy": None}
-    | {"overlap": False},
+    | {"overlap": False, "rare_share": 0.0},
 }
 
 
@@ -131,6 +133,7 @@ def _since_format_3(agent: Mapping[str, Any]) -> dict[str, Any]:
     """The earlier values of those keys, each of which is in use wherever an older one is."""
     older = {"forget": "buffer_size", "patient_actors": "twin_critics", "adam_decay": "optimizer"}
     older |= {"huber": "double_dqn", "self_play": "critic_scope"}
+    older |= {"rare_share": "buffer_size", "entropy_cap": "twin_critics"}
     if "overlap" not in agent:  # before format 8, which leaves out `atoms` where it has no effect
         older |= {"atoms": "twin_critics", "choice_entropy": "twin_critics"}
         older |= {"overlap": "buffer_size"}

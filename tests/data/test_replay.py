@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from maddpg.core.spaces.layout import Agent, Layout
 from maddpg.data.priorities import Priorities, PrioritySettings
+from maddpg.data.rare_rewards import oversample
 from maddpg.data.replay import Replay, bytes_needed, table_spec
 from maddpg.data.returns import ReturnRule
 from maddpg.data.trajectory import Transition
@@ -95,6 +96,38 @@ def test_uniform_draws_are_uniform():
     replay, _ = play_at_random(0, 2, 40, 50)
     counts = np.unique(replay.uniform(200_000, np.random.default_rng(0)), return_counts=True)[1]
     assert counts.max() / counts.min() < 1.1
+
+
+def test_rare_rewards_are_drawn_often_and_weighed_back():
+    """One episode of 400 steps, of which the 3rd, 100th and 102nd pay. That marks 3 + 4 + 4."""
+    start, rng = (
+        Observation(np.zeros((1, 2), "f4"), np.ones((1, 2), bool)),
+        np.random.default_rng(0),
+    )
+    replay = Replay(LAYOUT, table_spec(LAYOUT, start, 1, False), 500, 1, 1, torch.device("cpu"))
+    for time in range(400):
+        rewards = np.array([{2: [1, 1], 99: [0, -1], 101: [2, 0]}.get(time, [0, 0])], "f4")
+        step = Step(start, rewards, *np.zeros((2, 1, 2), bool))
+        replay.add([Transition(start, np.array([time]), None, np.zeros((1, 2), "f4"), step)])
+    rows, weights = oversample(replay, replay.uniform(400_000, rng), 0.25, 401, rng)
+    for row, marks in {0: 1, 2: 1, 3: 0, 95: 0, 96: 1, 98: 2, 99: 2, 101: 1, 102: 0}.items():
+        chance = 0.75 / 400 + 0.25 * marks / 11
+        assert (rows == row).mean() == pytest.approx(chance, rel=0.1)
+        np.testing.assert_allclose(weights[rows == row], 1 / 400 / chance, 1e-6)
+
+
+@settings(max_examples=20, deadline=None, derandomize=True, database=None)
+@given(seed=st.integers(0, 1000), steps=st.integers(40, 150), latest=st.integers(100, 300))
+def test_oversampling_leaves_every_step_its_share_of_the_loss(seed, steps, latest):
+    (replay, _), rng = play_at_random(seed, 3, 200, steps), np.random.default_rng(seed)
+    uniform = replay.uniform(200_000, rng, latest)
+    assert oversample(replay, uniform, 0.25, latest, rng) == (uniform, None)  # every step pays
+    kept = rng.choice(uniform, 3)
+    replay.links.rewards[np.setdiff1d(np.arange(200), kept)] = 0
+    rows, weights = oversample(replay, uniform, 0.25, latest, rng)
+    assert set(rows) == set(uniform) and np.isin(rows, kept).mean() > 0.06
+    shares = np.bincount(rows, weights)[np.unique(rows)] / len(rows)
+    np.testing.assert_allclose(shares, 1 / len(shares), rtol=0.2)
 
 
 def test_priorities_draw_in_proportion_and_weigh_in_inverse():

@@ -1,6 +1,7 @@
 """Categorical critics, against a plain implementation and on games with a known answer."""
 
 import math
+from itertools import count
 
 import numpy as np
 import pytest
@@ -12,9 +13,12 @@ from maddpg import MaddpgError
 from maddpg.algorithms import Maddpg
 from maddpg.benchmark.games import Game
 from maddpg.data.batch import Extras
+from maddpg.learning.actors import Policies
 from maddpg.learning.categorical import project
 from maddpg.learning.optimizer import Optimizer
 from maddpg.learning.sources import ALIKE
+from maddpg.learning.step import Nets
+from maddpg.networks.distribution import Distribution
 from tests import probes
 from tests.helpers import build, first_algorithm, quick_train
 from tests.learners import figures_for, spy_on
@@ -196,6 +200,23 @@ def test_a_target_of_your_own_moves_each_agents_distribution():
     assert [learner.metrics()[f"q/{name}"] for name in "ab"] == pytest.approx([1, -1], abs=0.05)
 
 
+def test_a_rare_prize_is_replayed_often_and_valued_at_its_true_chance():
+    class Lottery(probes.Probe):
+        draws = count()
+
+        def pay(self, agent, actions):
+            return float(agent == "a" and next(self.draws) % 50 == 0)
+
+    keys = {"agent.hidden": [8, 8], "agent.critic_lr": 0.02, "agent.batch_size": 256}
+    parts = build(Lottery, keys, steps=100)
+    learner = first_algorithm(parts)
+    for _ in range(120):
+        learner.step()
+    batch = learner.source.sample(4000, np.random.default_rng(0))
+    assert (batch.returns[:, 0] > 0).float().mean() == pytest.approx(0.25 + 0.75 / 50, abs=0.03)
+    assert learner.metrics()["q/a"] == pytest.approx(1 / 50, abs=0.01)
+
+
 def test_a_critic_loss_of_your_own_gets_scalar_critics():
     class Absolute(Maddpg):
         def critic_loss(self, batch, values, targets):
@@ -215,6 +236,17 @@ def test_the_atoms_reach_a_prize_that_a_sample_of_returns_misses():
     learner.measure_returns(np.arange(1, 9))
     assert learner.to_env_units("a", 5.0) == pytest.approx(1000, abs=2)
     assert learner.to_env_units("b", 5.0) < 10
+
+
+def test_entropy_beyond_a_cap_earns_maddpg_little_and_masac_as_much():
+    """Uniform play has 1.0986, and chances of 0.9, 0.05 and 0.05 have 0.3944. The cap is 0.758."""
+    logits = torch.tensor([[1, 1, 1], [0.9, 0.05, 0.05]]).log().expand(2, 2, 3)
+    for agent, uniform in ("maddpg", 0.07580 + 0.001 * 0.3406), ("masac", 0.10986):
+        learner = first_algorithm(build(probes.Probe, {"agent.temperature": 0.1}, agent))
+        policy = Policies([Distribution(learner.actors[0].head, logits, None, None)])
+        nets = Nets(learner.nets, learner.nets, learner.target)
+        bonus = learner.with_entropy(nets, torch.zeros(2, 2), policy, [logits.exp()])
+        np.testing.assert_allclose(bonus.detach(), [[uniform, 0.03944]] * 2, atol=1e-5)
 
 
 def test_discrete_actors_keep_their_target_entropy():

@@ -18,6 +18,7 @@ from tests.helpers import weights
 NETWORK, TEAMS = "tests.combination_game:network", {"a": ["a*"], "b": ["b*"]}
 KEYS = {str(key): value for keys in built_in_defaults() for key, value in flatten(keys)}
 del KEYS["name"], KEYS["algorithm"]
+del KEYS["rare_share"]  # this game pays at every step
 OTHER = {
     **{"hidden": (6,), "activation": "tanh", "actor_norm": "layer", "dropout": 0.3},
     **{"actor_network": NETWORK, "encoder": "entities", "nearest": 1, "memory": "gru"},
@@ -37,7 +38,7 @@ OTHER = {
     **{f"{name}.decay": 0.5 for name in ("lr_scale", "epsilon", "noise")},
     **{"lr_scale.unit": "episodes", "noise.unit": "steps", "epsilon.unit": "run", "n_step": 2},
     **{"forget": 0.9, "logit_penalty": 0.1, "gumbel_temperature": 1.0, "update_every": 3},
-    **{"random_warmup": False, "entropy_bonus": 0.5},
+    **{"random_warmup": False, "entropy_bonus": 0.5, "entropy_cap": 3.0},
 }
 # What else lets a key show its effect in so short a run.
 BESIDE = {
