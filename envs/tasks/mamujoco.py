@@ -6,8 +6,17 @@ import numpy as np
 from gymnasium_robotics.envs.multiagent_mujoco.mamujoco_v1 import parallel_env
 from gymnasium_robotics.envs.multiagent_mujoco.obsk import get_parts_and_edges
 
+from maddpg.core.errors import refuse_if
 
-def make(scenario: str, agent_conf: str | None, full_state: bool = False, **kwargs: Any) -> Any:
+
+def make(
+    scenario: str, agent_conf: str | None = "", full_state: bool = False, **kwargs: Any
+) -> Any:
+    refuse_if(
+        agent_conf == "",
+        f"Say how {scenario}'s joints are split among agents, as in env.kwargs.agent_conf=2x3 for "
+        "two agents with three joints each, or null for one agent.",
+    )
     if "agent_factorization" not in kwargs and str(agent_conf).endswith("x1"):
         kwargs["agent_factorization"] = _joint_by_joint(scenario, agent_conf)
     return (FullState if full_state else parallel_env)(scenario, agent_conf, **kwargs)

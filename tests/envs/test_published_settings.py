@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from maddpg import MaddpgError
 from maddpg.envs.registry import find
 
 
@@ -28,6 +29,8 @@ def test_a_robot_splits_joint_by_joint_in_the_order_of_its_motors():
     assert seen["agent_5"] == pytest.approx(whole.step(pushes)[0])
     with pytest.raises(Exception, match="5x1"):
         make(agent_conf="5x1")
+    with pytest.raises(MaddpgError, match=r"env\.kwargs\.agent_conf"):
+        make()
 
 
 def test_an_hour_in_cologne_has_360_steps_of_ten_seconds():
