@@ -94,19 +94,9 @@ def acts_jointly(case):
     return case["talk"] or case["slots"] or case["agent"] == "mat"
 
 
-def sample(cases):
-    """For `make test`: rivals who draw their choices, and the two that add most to them.
-
-    Tracing for ONNX takes most of the time. It is done for each team, and entities double it.
-    """
-    cases = [case for case in cases if not acts_jointly(case)]
-    alone = [case for case in cases if case["teams"] == "one"]
-    rivals = [
-        c for c in cases if c["agent"] in ON_POLICY and c["actions"] != "box" and c not in alone
-    ]
-    first = min(rivals, key=lambda case: case["entities"])
-    trios = ([first, *two] for two in combinations(alone, 2))
-    return max(trios, key=lambda trio: len(set().union(*map(pairs, trio))))
+def is_quick(case):
+    """Tracing for ONNX takes most of the time. It is done for each team, and entities double it."""
+    return case["teams"] == "one" and not (case["entities"] or acts_jointly(case))
 
 
 def label(case):
@@ -115,7 +105,7 @@ def label(case):
 
 
 RUNNING = cover(random.Random(0))
-SAMPLE = sample(RUNNING)
+SAMPLE = next(case for case in RUNNING if case["agent"] == "maddpg" and is_quick(case))
 # Most features keep MASVG from its model, so those that do not have cases of their own.
 PLAIN = {name: values[0] for name, values in FEATURES.items()} | {
     "agent": "masvg",
@@ -195,7 +185,7 @@ def test_a_pair_that_cannot_work_is_refused(pair, monkeypatch):
 
 @pytest.mark.parametrize(
     "case",
-    [pytest.param(case, id=f"sample-{label(case)}") for case in SAMPLE[1:]]
+    [pytest.param(SAMPLE, id="sample")]
     + [pytest.param(case, id=label(case), marks=pytest.mark.slow) for case in RUNNING + MODELLED],
 )
 def test_what_is_played_is_what_was_trained(case, capsys):

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import ROOT, command
+from tests.helpers import ROOT, command, slow
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md")]
 
 
 @pytest.mark.parametrize(
-    "name", ["tutorial", "extending", "architecture", "from-your-rule", "teams"]
+    "name", ["tutorial", "extending", slow("architecture"), slow("from-your-rule"), "teams"]
 )
 def test_a_pages_examples_run(name, monkeypatch):
     monkeypatch.syspath_prepend(".")

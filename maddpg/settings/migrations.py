@@ -133,7 +133,10 @@ def _since_format_3(agent: Mapping[str, Any]) -> dict[str, Any]:
     """The earlier values of those keys, each of which is in use wherever an older one is."""
     older = {"forget": "buffer_size", "patient_actors": "twin_critics", "adam_decay": "optimizer"}
     older |= {"huber": "double_dqn", "self_play": "critic_scope"}
-    older |= {"rare_share": "buffer_size", "entropy_cap": "twin_critics"}
+    if not agent.get("priority", {}).get("enabled"):
+        older |= {"rare_share": "buffer_size"}
+    if agent.get("choice_entropy") and "box_entropy" not in agent:
+        older |= {"entropy_cap": "choice_entropy"}
     if "overlap" not in agent:  # before format 8, which leaves out `atoms` where it has no effect
         older |= {"atoms": "twin_critics", "choice_entropy": "twin_critics"}
         older |= {"overlap": "buffer_size"}

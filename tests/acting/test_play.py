@@ -104,7 +104,7 @@ def mappo(env, steps, **keys):
 
 @pytest.mark.parametrize(
     ("episodes", "exports"),
-    [(10, False), (0, False), slow(10, True)],
+    [(10, False), slow(0, False), slow(10, True)],
 )
 def test_twins_who_must_differ_draw_with_no_flag(episodes, exports):
     run = mappo(Twins, 4096, train={"eval_episodes": episodes})

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import maddpg
-from tests.helpers import quick_train, weights, whole_and_part
+from tests.helpers import quick_train, slow, weights, whole_and_part
 from tests.training.test_rule import Aim
 
 
@@ -95,7 +95,7 @@ def test_a_log_or_dice_are_no_memory(script):
     )
 
 
-@pytest.mark.parametrize("keys", [{"init": Ramp}, {"teams.b.script": Ramp}])
+@pytest.mark.parametrize("keys", [slow({"init": Ramp}), {"teams.b.script": Ramp}])
 def test_a_run_with_a_class_resumes_exactly(keys):
     small = keys | {"agent.hidden": [8], "agent.warmup_steps": 16, "train.log_every": 8}
     whole, part = whole_and_part(lambda: quick_train(Uneven, 120, small), 88)

@@ -171,14 +171,14 @@ MORE = {"agent.curiosity": 0.5} | GRU
 OWN = {"agent.actor_network": Small, "agent.critic_network": Small}
 COMBINATIONS = [
     ("mappo", probes.Nested, MORE | OWN),
-    ("mappo", "classic/tictactoe", GRU | {"env.num_envs": 4, "agent.share_parameters": True}),
+    slow("mappo", "classic/tictactoe", GRU | {"env.num_envs": 4, "agent.share_parameters": True}),
     slow("ippo", probes.Pixels, MORE | {"env.frame_stack": 2}),
     ("mappo", probes.ComeAndGo, {"agent.share_parameters": True, "agent.critic": "invariant"}),
     ("mappo", probes.HiddenLuck, {"agent.critic_state": True, "agent.team_reward": True}),
-    ("mappo", "tennis_versus", GRU | {"env.num_envs": 8, "teams.right.pool_every": 64}),
+    slow("mappo", "tennis_versus", GRU | {"env.num_envs": 8, "teams.right.pool_every": 64}),
     slow("masac", probes.Unlike, MORE | OWN | {"agent.ensemble": 2}),
     ("masac", Pauses, {"agent.mixer": "sum", "agent.priority.enabled": True} | GRU),
-    ("facmac", probes.Pixels, MORE),
+    slow("facmac", probes.Pixels, MORE),
     ("qmix", probes.MaskInObservation, MORE | {"agent.buffer_size": 100}),
     slow("qmix", probes.HiddenLuck, {"agent.critic_state": True}),
     slow("maddpg", Pauses, GRU | {"agent.infer_policies": True}),

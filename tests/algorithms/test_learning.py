@@ -67,7 +67,7 @@ def test_the_ladder_is_learned(probe, seed):
 @pytest.mark.parametrize(
     "agent",
     [
-        slow(name) if name in ("ddpg", "facmac", "hasac", "hatd3", "ippo", "matd3") else name
+        name if name in ("dqn", "maddpg", "mappo", "qmix") else slow(name)
         for name in sorted({*presets.names("agent")} - {"random", "maddpg_paper"})
     ],
 )
@@ -83,6 +83,7 @@ def test_every_algorithm_waits_only_when_that_pays(agent, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow
 def test_a_critic_that_sees_the_state_learns_through_hidden_luck(seed):
     policy = learn(probes.HiddenLuck, seed=seed, critic_state=True)
     assert mean_return(policy, probes.HiddenLuck, lambda env: env.luck) >= 0.9
@@ -107,7 +108,7 @@ def test_a_task_that_needs_the_central_critic():
     [
         slow({"agent": "matd3", "steps": 1800}),
         {"share_parameters": True, "critic": "invariant"},
-        {"priority": {"enabled": True}},
+        slow({"priority": {"enabled": True}}),
         slow({"infer_policies": True}),
         slow({"ensemble": 3}),
         slow({"precision": "bf16"}),
@@ -142,6 +143,7 @@ def test_dqn_learns(probe, settings):
     assert mean_return(learn(probe, 1400, agent="dqn", **settings), probe) >= 0.9
 
 
+@pytest.mark.slow
 def test_shared_actors_with_one_observation_tell_themselves_apart_by_id():
     class Roles(probes.Probe):
         def observe(self, agent):

@@ -129,6 +129,7 @@ class Task(probes.Probe):
 """
 
 
+@pytest.mark.slow
 def test_optunas_winner_keeps_the_limits_in_a_study_that_is_stored(capsys):
     Path("power.py").write_text(POWER)
     study = "storage=sqlite:///study.db", "study_name=mine", "n_trials=1", "n_jobs=1"

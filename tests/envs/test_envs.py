@@ -20,7 +20,7 @@ from maddpg.envs.config import EnvConfig
 from maddpg.envs.factory import make_batched
 from maddpg.networks.observations import Observations
 from tests import probes
-from tests.helpers import build, command, first_algorithm, quick_train, weights
+from tests.helpers import build, command, first_algorithm, quick_train, slow, weights
 
 
 def stored(parts, n_step=1):
@@ -114,10 +114,10 @@ def test_the_forms_of_an_id(env_id, agent):
 @pytest.mark.parametrize(
     ("env_id", "settings"),
     [
-        ("sisl/multiwalker", {"env.kwargs.terminate_on_fall": False}),
-        ("sisl/pursuit", {"env.kwargs.max_cycles": 5}),
+        slow("sisl/multiwalker", {"env.kwargs.terminate_on_fall": False}),
+        slow("sisl/pursuit", {"env.kwargs.max_cycles": 5}),
         ("butterfly/knights_archers_zombies", {"env.kwargs.max_cycles": 20}),
-        (
+        slow(
             "butterfly/pistonball",
             {
                 "env.kwargs": {"n_pistons": 4, "max_cycles": 5},

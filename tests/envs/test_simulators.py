@@ -235,6 +235,7 @@ def test_tensorboard_has_each_step_once_after_a_move_and_a_resume():
     assert [event.value for event in events] == pytest.approx([r["score"] for r in metrics(run)])
 
 
+@pytest.mark.slow
 def test_max_pressure_has_less_delay_than_colognes_own_plan():
     pytest.importorskip("sumo")
     rule = "maddpg.envs.tasks.signals:max_pressure"

@@ -9,7 +9,7 @@ import maddpg
 from maddpg.core.errors import EnvError
 from maddpg.envs import survey
 from maddpg.envs.protocol import BatchedEnv, Observation, Step
-from tests.helpers import build, quick_train, weights, whole_and_part
+from tests.helpers import build, quick_train, slow, weights, whole_and_part
 
 
 class Sums(BatchedEnv):
@@ -76,7 +76,7 @@ KINDS = InTorch, Sums
 KEYS = {"env.num_envs": 5, "agent.critic_state": True, "env.limits.cost": 3}
 
 
-@pytest.mark.parametrize("agent", ["maddpg", "mappo"])
+@pytest.mark.parametrize("agent", ["maddpg", slow("mappo")])
 def test_tensors_and_arrays_train_and_score_alike(agent):
     keys = KEYS | ({"agent.rollout_steps": 80} if agent == "mappo" else {})
     own, other = (quick_train(env, 200, keys, agent=agent) for env in KINDS)
@@ -125,7 +125,7 @@ def rule(observations):
         {"init": rule},
         {"teams.a.script": rule},
         {"env.teams": {"one": ["a"], "other": ["b"]}},
-        {"env.workers": 1},
+        slow({"env.workers": 1}),
         {"env.max_steps": 2},
     ],
 )

@@ -55,7 +55,7 @@ CASES = {
         {"normalize": True},
     ),
 }
-RARE = ("ensemble", "batch_norm", "atari_image", "image", "masked")
+RARE = ("ensemble", "batch_norm", "atari_image", "image", "masked", "shared_ensemble", "discrete")
 RARE += ("several_images", "nested_mask", "layer_norm")
 WITHOUT_TORCH = """
 import pickle, sys, onnxruntime
@@ -178,6 +178,7 @@ def test_twins_draw_apart_in_every_session_and_call_and_a_seed_repeats_them(tmp_
     np.testing.assert_allclose(session(tmp_path, "a").run(None, feed)[1], [odds], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_masked_model_draws_every_kind_of_action_within_a_required_mask(tmp_path):
     action = Tuple((Discrete(3, start=4), MultiBinary(3), STICK))
     actor = make_actor(VECTOR, action, draws="everything", ensemble=2, memory=3)
@@ -226,7 +227,7 @@ def scaled_noise(self, logits, own, noise, drawn=model.Deployed._sampled):
     [
         (STICK, "", ("_features", lambda x, space: -x), "differs from"),
         slow(Discrete(8), "", ("_features", lambda x, space: -x), "differs from"),
-        (STICK, "ab", ("Deployed._sampled", scaled_noise), "samples otherwise"),
+        slow(STICK, "ab", ("Deployed._sampled", scaled_noise), "samples otherwise"),
         *(
             slow(*case)
             for case in [

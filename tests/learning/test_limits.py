@@ -168,7 +168,12 @@ def test_a_broken_limit_and_a_cost_that_never_comes_are_said(capsys):
 
 @pytest.mark.parametrize(
     ("agent", "odd", "share"),
-    [("maddpg", np.inf, 0.3), ("mappo", np.nan, 0.3), ("maddpg", np.nan, 1), ("mappo", -np.inf, 1)],
+    [
+        ("maddpg", np.inf, 0.3),
+        ("mappo", np.nan, 0.3),
+        slow("maddpg", np.nan, 1),
+        slow("mappo", -np.inf, 1),
+    ],
 )
 def test_a_limited_metric_that_is_not_finite_spoils_nothing(agent, odd, share):
     class Broken(Wear):

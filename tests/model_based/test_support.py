@@ -62,7 +62,7 @@ def cost_beside_the_rule(task, noise, monkeypatch):
     return own.score / rule.score
 
 
-@pytest.mark.parametrize(("task", "noise"), [slow(Office, 0.2), (Shifts, 0.2), (Office, 0)])
+@pytest.mark.parametrize(("task", "noise"), [slow(Office, 0.2), slow(Shifts, 0.2), (Office, 0)])
 def test_a_penalty_that_the_log_never_met_is_not_met(task, noise, monkeypatch):
     assert cost_beside_the_rule(task, noise, monkeypatch) < 1.01
 

@@ -157,7 +157,7 @@ def test_batched_observations_take_neighbours_by_environment_and_others_ignore_t
     talking, silent = maddpg.Policy.load(trained[0]), quick_train(Relay, 8).policy
     seen = {f"agent_{n}": np.array([n, n]) for n in range(3)}
     infos = {name: {"neighbours": [[], ["agent_0"]]} for name in seen}
-    alone, told = talking.probabilities(seen, infos)["agent_1"]
+    alone, told = talking.probabilities(seen, infos, sample=True)["agent_1"]
     assert not np.allclose(alone, told)
     faulty = {name: {"neighbors": [["agent_0"]]} for name in seen}
     assert len(silent.act(seen, faulty)["agent_0"]) == 2
@@ -179,6 +179,7 @@ def test_an_unfamiliar_agent_falls_back_alone_and_sends_nothing(trained):
     assert np.array_equal(policy.probabilities(broken, {})["agent_0"], plain["agent_0"])
 
 
+@pytest.mark.slow
 def test_each_agents_two_models_play_alone_as_the_policy_does(trained):
     command("export", f"run={trained[0]}", "out=onnx", "sample=true")
     entries = json.loads(Path("onnx/manifest.json").read_text())["agents"]

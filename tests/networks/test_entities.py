@@ -188,7 +188,7 @@ def test_a_larger_team_starts_from_a_smaller_ones_weights():
     ("agent", "env", "settings"),
     [
         ("mappo", Auction, {"agent.memory": "gru"}),
-        ("masac", Auction, OWN | {"agent.ensemble": 2, "agent.curiosity": 1}),
+        slow("masac", Auction, OWN | {"agent.ensemble": 2, "agent.curiosity": 1}),
         ("qmix", "mpe/spread", {"env.kwargs.continuous_actions": False, "env.num_envs": 8}),
         slow("maddpg", "mpe/tag", {"env.num_envs": 8}),
     ],

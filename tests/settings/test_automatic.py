@@ -24,7 +24,7 @@ from maddpg.settings.choosing import by_origin
 from maddpg.settings.config import Config, plain
 from maddpg.settings.resolve import built_in_defaults, compose, configure
 from maddpg.settings.stored import read_config, resumed_config, write_config
-from tests.helpers import ROOT, command, ending_at, quick_train, weights
+from tests.helpers import ROOT, command, ending_at, quick_train, slow, weights
 from tests.settings.test_keys import OTHER
 from tests.simulators import Signs
 
@@ -81,7 +81,7 @@ def matches(key, patterns):
     return any(fnmatchcase(key, pattern) for pattern in patterns)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [x if x in ("rule", "batched") else slow(x) for x in CASES])
 def test_typing_a_keys_final_value_changes_nothing(case):
     usual = values(final(*CASES[case]))
     for key, value in usual.items():
@@ -92,7 +92,7 @@ def test_typing_a_keys_final_value_changes_nothing(case):
     assert values(final(*CASES[case], usual)) == usual
 
 
-@pytest.mark.parametrize("case", ["game", "rule", "mappo"])
+@pytest.mark.parametrize("case", ["game", slow("rule"), slow("mappo")])
 def test_another_value_changes_only_its_key_and_those_that_the_manual_says_follow_it(case):
     usual, tried = values(final(*CASES[case])), 0
     for key in {**usual, **OTHER_VALUES}:

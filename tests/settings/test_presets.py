@@ -6,6 +6,8 @@ from maddpg.core.presets import names
 from maddpg.settings import resolve
 from tests.helpers import command, quick_train, slow, summary
 
+COSTLY = {"atari/pong", "atari/tennis", "citylearn", "multiwalker", "sumo/cologne8"}
+COSTLY |= {"mpe/collect_treasure", "mpe/formation", "mpe/line", "mpe/world_comm"}
 SHORT = {
     "env.num_envs": 2,
     "agent.warmup_steps": 16,
@@ -24,7 +26,7 @@ def with_hydra(*arguments):
 
 
 @pytest.mark.parametrize(
-    "env", [slow(x) if x == "atari/tennis" else x for x in names("env") if x != "custom"]
+    "env", [slow(x) if x in COSTLY else x for x in names("env") if x != "custom"]
 )
 def test_every_env_preset_trains_saves_loads_and_evaluates(env, capsys):
     if env == "sumo/cologne8":

@@ -10,14 +10,14 @@ import torch
 from maddpg.learning import compiling
 from maddpg.native import stream
 from tests import probes
-from tests.helpers import QUICK, build, ending_at, first_algorithm, quick_train, weights
+from tests.helpers import QUICK, build, ending_at, first_algorithm, quick_train, slow, weights
 
 COMPILED = {"train.compile": True, "train.eval_episodes": 0}
 
 
 @pytest.mark.parametrize(
     ("env", "overrides"),
-    [("tennis", {"agent.noise.kind": "ou"}), ("mpe/spread", {"env.num_envs": 8})],
+    [("tennis", {"agent.noise.kind": "ou"}), slow("mpe/spread", {"env.num_envs": 8})],
 )
 def test_cores_delays_reports_and_resumes_change_no_weight(env, overrides, monkeypatch):
     monkeypatch.setitem(compiling.ENOUGH_UPDATES, "cpu", 10)

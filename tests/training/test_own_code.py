@@ -97,8 +97,8 @@ def test_a_users_networks_learn(settings):
     "keys",
     [
         [f"agent.actor_network={HERE}:mlp", f"agent.critic_network={HERE}:mlp"],
-        [f"agent.algorithm={HERE}:Pulled"],
-        [f"teams.b.script={HERE}:perfect"],
+        slow([f"agent.algorithm={HERE}:Pulled"]),
+        slow([f"teams.b.script={HERE}:perfect"]),
     ],
 )
 def test_a_run_with_own_code_resumes_exactly_but_only_when_it_is_named_again(keys, capsys):
@@ -190,7 +190,7 @@ def test_a_callback_that_raises_loses_nothing():
 def pair(tmp_path_factory):
     shared = {"agent.share_parameters": True, "agent.agent_id": False, "agent.hidden": [24]}
     folder = tmp_path_factory.mktemp("pair") / "run"
-    return quick_train(Team, 1200, BRISK | shared, run_dir=folder).run_dir
+    return quick_train(Team, 2400, BRISK | shared, run_dir=folder).run_dir
 
 
 def test_shared_weights_play_for_a_team_of_any_size(pair):

@@ -107,7 +107,7 @@ def test_a_killed_run_resumes_to_the_same_weights_and_metrics(case):
     [
         ("tennis_versus", {"env.num_envs": 8, "teams.right.pool_every": 32}),
         slow("mpe/tag", {"env.num_envs": 8, "agent.ensemble": 2, "agent.infer_policies": True}),
-        (
+        slow(
             "tests.probes:Pixels",
             {"env.frame_stack": 2, "agent.actor_norm": "batch", "agent.dropout": 0.1},
         ),
