@@ -28,7 +28,7 @@ class Masac(Maddpg):
         temperature_lr: Positive = 1e-3
         box_entropy: Annotated[float, BOXES] = -1.0  # the target entropy of each number in a Box
         choice_entropy: Annotated[Fraction, CHOICES] = 0.5
-        entropy_cap: Annotated[None, UNCAPPED] = None
+        entropy_cap: Annotated[float | None, UNCAPPED] = None
         noise: Annotated[Noise, SAMPLED] = Field(default_factory=Noise)
         target_noise: Annotated[NonNegative, SAMPLED] = 0.0
 

@@ -17,11 +17,11 @@ def oversample(
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Swap a `share` of the rows that were drawn from the `latest`, and weigh them all.
 
-    If the rare steps are no rarer than that share, the rows stay and get no weights.
+    If rewards are not that rare, the rows stay and get no weights.
     """
     links, size = replay.links, len(replay)
     rewards = links.rewards[:size]
-    if rewards[:: size // SURVEYED | 1].any(1).mean() >= share:
+    if rewards[:: size // SURVEYED | 1].any(1).mean() >= share / 2:
         return uniform, None
     usable = np.append(links.forward[:size] != links.none, False)
     usable[replay.older_than(latest)] = False

@@ -79,6 +79,13 @@ PRIORITIES = Needs(
     ("alpha", "beta", "beta_steps", "floor"),
 )
 UNIFORM = Needs(lambda s, _: not s.priority.enabled, "priorities sample from the whole replay")
+WEIGHED = Needs(
+    lambda s, _: (
+        not (s.curiosity or getattr(s, "self_play", False))
+        and "batch" not in (s.actor_norm, getattr(s, "critic_norm", None))
+    ),
+    "curiosity, batch norm and self-play need steps that are sampled uniformly",
+)
 TEAMMATES = Needs(lambda s, team: not s.is_local() and len(team) != 1, "no critic sees a teammate")
 OU = Needs(
     lambda s, _: s.noise.kind == "ou", "it needs agent.noise.kind=ou", ("theta", "sigma", "reset")

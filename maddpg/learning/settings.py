@@ -169,7 +169,7 @@ class ReplaySettings(Settings):
     batch_size: Annotated[int, Field(ge=2, le=2**20)] = 128  # the samples of an update
     batch_of: Literal["steps", "agents"] = "steps"  # agents: a sample is one agent's step
     # The share of a batch that is drawn from around rewards, for as long as those are rarer.
-    rare_share: Annotated[Share, effects.UNIFORM] = 0.25
+    rare_share: Annotated[Share, effects.UNIFORM, effects.WEIGHED] = 0.25
     # Prioritised replay.
     priority: Annotated[PrioritySettings, effects.PRIORITIES] = Field(
         default_factory=PrioritySettings

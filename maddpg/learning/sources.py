@@ -81,6 +81,13 @@ class ReplaySource(BatchSource):
         # Whether one value serves all learners. It ends for good when their outcomes first differ.
         self.alike = np.zeros(1, bool)
 
+    @cached_property
+    def oversamples(self) -> bool:
+        """Not if something takes statistics of a batch with no weights, as any bonus may."""
+        bonus = any(add_on.overrides("reward_bonus") for add_on in self.learner.each_add_on)
+        unused = "rare_share" in self.settings.unused() or self.prefers_acting
+        return bool(self.settings.rare_share) and not (bonus or unused)
+
     def sample(self, size: int, rng: np.random.Generator) -> Batch:
         rows, importance = self._draw(self._sequences_in(size), rng)
         rows = self._widen(rows, rng)
@@ -147,9 +154,9 @@ class ReplaySource(BatchSource):
         if self.priorities is not None:
             return self.priorities.sample(count, self.learner.context.progress.steps, rng)
         rows = self._uniform(count, latest := self.remembered(), rng)
-        if self.prefers_acting or not (share := self.settings.rare_share):
+        if not self.oversamples:
             return rows, None
-        return oversample(self.replay, rows, share, latest, rng)
+        return oversample(self.replay, rows, self.settings.rare_share, latest, rng)
 
     @torch.no_grad()
     def _outsiders_actions(self, batch: Batch) -> Tensor:

@@ -132,9 +132,7 @@ def _with_missing_keys(values: Mapping[str, Any]) -> dict[str, Any]:
 def _since_format_3(agent: Mapping[str, Any]) -> dict[str, Any]:
     """The earlier values of those keys, each of which is in use wherever an older one is."""
     older = {"forget": "buffer_size", "patient_actors": "twin_critics", "adam_decay": "optimizer"}
-    older |= {"huber": "double_dqn", "self_play": "critic_scope"}
-    if not agent.get("priority", {}).get("enabled"):
-        older |= {"rare_share": "buffer_size"}
+    older |= {"huber": "double_dqn", "self_play": "critic_scope", "rare_share": "buffer_size"}
     if agent.get("choice_entropy") and "box_entropy" not in agent:
         older |= {"entropy_cap": "choice_entropy"}
     if "overlap" not in agent:  # before format 8, which leaves out `atoms` where it has no effect

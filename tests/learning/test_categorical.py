@@ -200,13 +200,20 @@ def test_a_target_of_your_own_moves_each_agents_distribution():
     assert [learner.metrics()[f"q/{name}"] for name in "ab"] == pytest.approx([1, -1], abs=0.05)
 
 
+class Lottery(probes.Probe):
+    draws = count()
+
+    def pay(self, agent, actions):
+        return float(agent == "a" and next(self.draws) % 50 == 0)
+
+
+@pytest.mark.parametrize("keys", [{"curiosity": 1}, {"critic_norm": "batch"}, {"rare_share": 0}])
+def test_what_takes_a_batchs_statistics_gets_uniform_samples(keys):
+    learner = first_algorithm(build(Lottery, {"agent": keys}, steps=25))
+    assert (learner.source.sample(500, np.random.default_rng(0)).weights == 1).all()
+
+
 def test_a_rare_prize_is_replayed_often_and_valued_at_its_true_chance():
-    class Lottery(probes.Probe):
-        draws = count()
-
-        def pay(self, agent, actions):
-            return float(agent == "a" and next(self.draws) % 50 == 0)
-
     keys = {"agent.hidden": [8, 8], "agent.critic_lr": 0.02, "agent.batch_size": 256}
     parts = build(Lottery, keys, steps=100)
     learner = first_algorithm(parts)
