@@ -168,7 +168,7 @@ class ReplaySettings(Settings):
     forget: Annotated[Share | Literal["auto"], effects.UNIFORM] = 0.0
     batch_size: Annotated[int, Field(ge=2, le=2**20)] = 128  # the samples of an update
     batch_of: Literal["steps", "agents"] = "steps"  # agents: a sample is one agent's step
-    # The share of a batch that is drawn from around rewards, for as long as those are rarer.
+    # The share of a batch that is drawn from around rewards, for as long as those are rare.
     rare_share: Annotated[Share, effects.UNIFORM, effects.WEIGHED] = 0.25
     # Prioritised replay.
     priority: Annotated[PrioritySettings, effects.PRIORITIES] = Field(

@@ -122,7 +122,7 @@ def test_oversampling_leaves_every_step_its_share_of_the_loss(seed, steps, lates
     (replay, _), rng = play_at_random(seed, 3, 200, steps), np.random.default_rng(seed)
     uniform = replay.uniform(200_000, rng, latest)
     assert oversample(replay, uniform, 0.25, latest, rng) == (uniform, None)  # every step pays
-    kept = rng.choice(uniform, 3)
+    kept = rng.choice(uniform, 2)
     replay.links.rewards[np.setdiff1d(np.arange(200), kept)] = 0
     rows, weights = oversample(replay, uniform, 0.25, latest, rng)
     assert set(rows) == set(uniform) and np.isin(rows, kept).mean() > 0.06
