@@ -13,7 +13,7 @@ from maddpg.algorithms import ALGORITHMS
 from maddpg.core.checks import flatten
 from maddpg.settings.resolve import built_in_defaults, compose
 from tests import combination_game as game
-from tests.helpers import weights
+from tests.helpers import ON_POLICY, weights
 
 NETWORK, TEAMS = "tests.combination_game:network", {"a": ["a*"], "b": ["b*"]}
 KEYS = {str(key): value for keys in built_in_defaults() for key, value in flatten(keys)}
@@ -65,14 +65,14 @@ SAMPLE = [
 ]
 CASES = [
     pytest.param(agent, key, marks=[] if (agent, key) in SAMPLE else [pytest.mark.slow])
-    for agent in ALGORITHMS
+    for agent in ({"haddpg": "hatd3"}.get(name, name) for name in ALGORITHMS)  # as presets
     for key in KEYS
 ]
 
 
 def small(agent):
     replay = {"warmup_steps": 16, "batch_size": 8, "update_every": 6, "buffer_size": 200}
-    return {"hidden": (8, 8)} | ({"rollout_steps": 32} if agent == "mappo" else replay)
+    return {"hidden": (8, 8)} | ({"rollout_steps": 32} if agent in ON_POLICY else replay)
 
 
 @cache
@@ -105,7 +105,7 @@ def test_a_key_changes_the_weights_or_is_refused(agent, key):
     if value is None:
         value = not usual if type(usual) is bool else type(usual)(usual * 0.6)
     beside = next((keys for names, keys in BESIDE.items() if key in names.split()), {})
-    only_choices = agent == "dqn" or (key == "self_play" and agent != "mappo")
+    only_choices = agent == "dqn" or (key == "self_play" and agent not in ON_POLICY)
     for actions in ("discrete",) if only_choices else ("box", "discrete"):
         before = outcome(agent, actions, tuple(beside.items()))
         after = outcome(agent, actions, (*beside.items(), (key, value)))
