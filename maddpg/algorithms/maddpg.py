@@ -82,7 +82,7 @@ class Maddpg(OffPolicy):
         temperature_lr: Annotated[Positive, CHOICES, ENTROPY] = 1e-3  # the learning rate of its log
         # The weight of an uneven use of the options.
         discrete_variety: Annotated[NonNegative, CHOICES] = 0.0
-        # Of the Gumbel-softmax. null: an exact expectation if that is cheap, and else 0.3.
+        # Of the Gumbel-softmax. null: an unbiased gradient if there is one, and else 0.3.
         gumbel_temperature: Annotated[Positive | None, CHOICES] = None
         straight_through: Annotated[bool, CHOICES] = True  # false: critics see the soft sample
         # The exploration of Boxes, as a share of half their range.
@@ -113,8 +113,7 @@ class Maddpg(OffPolicy):
             self.add("temperature", part, "actor", lr, bounds=bounds)
             self.reported = tuple(dict.fromkeys([*self.reported, "entropy", "temperature"]))
         # A bonus or a target of the user's own may tell agents apart whose rewards are the same.
-        bonus = any(add_on.overrides("reward_bonus") for add_on in self.each_add_on)
-        apart = bonus or overrides(type(self), "td_target", "soft_value")
+        apart = self.has_reward_bonus or overrides(type(self), "td_target", "soft_value")
         self.source.alike[0] = self.categorical and self.nets.critic.can_serve_all and not apart
 
     def rewards_entropy(self) -> bool:
@@ -139,7 +138,8 @@ class Maddpg(OffPolicy):
         if "actor" in due:  # each actor climbs its critic, by its own action alone
             policy = live.actor(batch.observations, q.seen)
             actions = policy.sample(noise, self.relaxation)
-            values = fixed.critic.with_own(q, batch, actions, policy if self.exact else None)
+            unrelaxed = policy if self.exact else None
+            values = fixed.critic.with_own(q, batch, actions, unrelaxed, noise)
             mixed = fixed.mixer(self.with_entropy(nets, values, policy, actions), batch)
             loss = self.by_group(self.actor_loss, batch, mixed, actions, policy.logits)
             metrics |= {"actor_loss": loss, "policy": policy}

@@ -173,9 +173,7 @@ class Masvg(Maddpg):
             "agent.ensemble is set": settings.ensemble > 1,
             "agent.mixer is set": settings.mixer != "none",
             "agent.curiosity is set": settings.curiosity,
-            "an add-on gives a reward bonus": any(
-                add_on.overrides("reward_bonus") for add_on in self.each_add_on
-            ),
+            "an add-on gives a reward bonus": self.has_reward_bonus,
             "agent.infer_policies is set": settings.infer_policies,
             "agent.batch_of is agents": settings.batch_of == "agents",
             "agent.encoder is entities or grid": settings.encoder in ("entities", "grid"),

@@ -219,6 +219,10 @@ class Algorithm(ABC):
     def each_add_on(self) -> Iterable[AddOn]:
         return self.active_add_ons.values()
 
+    @property
+    def has_reward_bonus(self) -> bool:
+        return any(add_on.overrides("reward_bonus") for add_on in self.each_add_on)
+
     def prepare(self, batch: Any, *extras: Mapping[str, Tensor]) -> Any:
         """`batch`, from any source, with those `extras` and the ones that add-ons' losses need."""
         prepared = (add_on.prepare(batch) for add_on in self.each_add_on)

@@ -18,7 +18,11 @@ from maddpg.learning.sources import ALIKE
 from maddpg.learning.value_scale import LAST_ATOM
 from maddpg.networks.actor import Architecture
 from maddpg.networks.categorical_critic import CategoricalCritic, OwnHeads
+from maddpg.networks.distribution import Distribution
 from maddpg.networks.observations import Observations, Place
+
+DRAWS = 4  # of an action with too many options, or parts, to value them all
+WHOLE = 2.0**50  # a chance of 1, in units whose sums a double holds exactly
 
 
 class Distributions(NamedTuple):
@@ -74,9 +78,17 @@ class CategoricalCritics(Critics):
         return self.forward(batch.observations, batch.actions, ALIKE in batch.extras)
 
     def with_own(
-        self, q: Any, batch: Batch, own: Sequence[Tensor], policy: Policies | None = None
+        self,
+        q: Any,
+        batch: Batch,
+        own: Sequence[Tensor],
+        policy: Policies | None = None,
+        noise: Any = None,
     ) -> Tensor:
-        """As in `Critics`, but of the twin with the lower mean."""
+        """As in `Critics`, but of the twin with the lower mean.
+
+        With a `policy`, other discrete actions are valued by a few draws from it.
+        """
         joint, encoded = self.teammates_actions(batch, own), [x.detach() for x in q.encoded]
         critics = self._networks()
         if q.alike and self.climbed_jointly:
@@ -94,6 +106,11 @@ class CategoricalCritics(Critics):
                 each = (x - others @ weight)[:, :, None] + weight[:, :, :, None]
                 options = self._lowest(critic.finish(each.flatten(2, 3), heads))
                 values.append((group.chances() * options.unflatten(1, each.shape[2:4]).mT).sum(2))
+            elif group and group.head.has_discrete:
+                draws = [group.sample(noise) for _ in range(DRAWS)]
+                each = torch.cat([x + (draw - others) @ weight for draw in draws], 2)
+                drawn = self._lowest(critic.finish(each, heads)).unflatten(1, (DRAWS, -1))
+                values.append(mean_of_draws(group, draws, drawn))
             else:
                 x = x + (own[index] - others) @ weight
                 values.append(self._lowest(critic.finish(x, heads)))
@@ -172,11 +189,27 @@ class CategoricalCritics(Critics):
         return numbers.expand(*numbers.shape[:-2], len(self.agent_groups.names), -1)
 
 
+def mean_of_draws(policy: Distribution, draws: Sequence[Tensor], values: Tensor) -> Tensor:
+    """The (G, B) mean of K draws' (G, K, B) values, with the gradient of their expectation.
+
+    A critic never sees half an option, so its slope there misleads. Discrete parts instead move
+    toward the draws that beat the other draws (Kool et al., 2019).
+    """
+    discrete, mean = policy._replace(log_std=None), values.mean(1)
+    log_chances = torch.stack([discrete.log_probability(draw.detach()) for draw in draws], 1)
+    rise = ((values - mean[:, None]).detach() * log_chances).sum(1) / (len(draws) - 1)
+    return mean + (rise - rise.detach())
+
+
 def project(returns: Tensor, chances: Tensor) -> Tensor:
     """Share each return's chance between the two atoms around it, which keeps the mean."""
     last = returns.shape[-1] - 1
     places = ((returns + LAST_ATOM) * (last / 2 / LAST_ATOM)).clamp(0, last)
     below = places.long().clamp(0, last - 1)  # even for a NaN, which then shows in the loss
     upper = chances * (places - below)
-    shared = torch.zeros_like(chances).scatter_add(-1, below, chances - upper)
-    return shared.scatter_add(-1, below + 1, upper)
+    shares = [chances - upper, upper]
+    if chances.is_cuda:  # it adds in any order, and only whole numbers then give the same sum
+        shares = [(share.double() * WHOLE).round() for share in shares]
+    shared = torch.zeros_like(shares[0]).scatter_add(-1, below, shares[0])
+    shared = shared.scatter_add(-1, below + 1, shares[1])
+    return (shared / WHOLE).float() if chances.is_cuda else shared

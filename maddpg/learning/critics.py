@@ -21,6 +21,7 @@ from maddpg.networks.critics import Critic, CriticArchitecture, MlpCritic, UserC
 from maddpg.networks.invariant_critic import InvariantCritic, OptionCritic
 from maddpg.networks.network import Network, evaluating
 from maddpg.networks.observations import Observations
+from maddpg.networks.random_generator import Source
 
 MOST_OPTIONS = 12  # each takes a pass through the critic
 
@@ -110,7 +111,12 @@ class Critics(nn.Module):
         return self(batch.observations, batch.actions)
 
     def with_own(
-        self, q: Values, batch: Batch, own: Sequence[Tensor], policy: Policies | None = None
+        self,
+        q: Values,
+        batch: Batch,
+        own: Sequence[Tensor],
+        policy: Policies | None = None,
+        noise: Source | None = None,
     ) -> Tensor:
         """(N, B): each first critic, with its agent's action replaced by `own`.
 

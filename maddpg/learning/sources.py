@@ -84,9 +84,8 @@ class ReplaySource(BatchSource):
     @cached_property
     def oversamples(self) -> bool:
         """Not if something takes statistics of a batch with no weights, as any bonus may."""
-        bonus = any(add_on.overrides("reward_bonus") for add_on in self.learner.each_add_on)
-        unused = "rare_share" in self.settings.unused() or self.prefers_acting
-        return bool(self.settings.rare_share) and not (bonus or unused)
+        unused = "rare_share" in self.settings.unused()
+        return bool(self.settings.rare_share) and not (unused or self.learner.has_reward_bonus)
 
     def sample(self, size: int, rng: np.random.Generator) -> Batch:
         rows, importance = self._draw(self._sequences_in(size), rng)

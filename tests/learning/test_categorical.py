@@ -1,7 +1,7 @@
 """Categorical critics, against a plain implementation and on games with a known answer."""
 
 import math
-from itertools import count
+from itertools import count, product
 
 import numpy as np
 import pytest
@@ -12,13 +12,15 @@ from torch.testing import assert_close
 from maddpg import MaddpgError
 from maddpg.algorithms import Maddpg
 from maddpg.benchmark.games import Game
+from maddpg.core.spaces.layout import Agent
 from maddpg.data.batch import Extras
 from maddpg.learning.actors import Policies
-from maddpg.learning.categorical import project
+from maddpg.learning.categorical import mean_of_draws, project
 from maddpg.learning.optimizer import Optimizer
 from maddpg.learning.sources import ALIKE
 from maddpg.learning.step import Nets
 from maddpg.networks.distribution import Distribution
+from maddpg.networks.head import ActionHead
 from tests import probes
 from tests.helpers import build, first_algorithm, quick_train
 from tests.learners import figures_for, spy_on
@@ -48,6 +50,21 @@ def gradients_for(learner, batch, monkeypatch):
 def test_a_return_is_shared_between_the_atoms_around_it():
     returns, chances = torch.tensor([[-9.0, 1.25, 5.0]]), torch.tensor([[0.2, 0.4, 0.4]])
     assert_close(project(returns, chances), torch.tensor([[0.2, 0.3, 0.5]]))  # at -5, 0 and 5
+
+
+def test_draws_give_the_gradient_of_the_expectation_on_average():
+    codec = Agent("a", spaces.Discrete(2), spaces.MultiBinary(2)).action
+    logits = torch.tensor([[[math.log(3), 0.0]]], requires_grad=True)  # chances of 3/4 and 1/2
+    policy = Distribution(ActionHead(codec, logits.device), logits, None, None)
+    chances = {(0, 0): 1 / 8, (0, 1): 1 / 8, (1, 0): 3 / 8, (1, 1): 3 / 8}
+    paid, expected = {(0, 0): 1.0, (0, 1): 0.0, (1, 0): 2.0, (1, 1): 5.0}, 0
+    for bits in product(chances, repeat=3):
+        draws = [torch.tensor([[own]], dtype=torch.float32) for own in bits]
+        value = mean_of_draws(policy, draws, torch.tensor([[[paid[own]] for own in bits]]))
+        expected += math.prod(chances[own] for own in bits) * value.sum()
+    assert expected.item() == pytest.approx(2.75)
+    # p(1 - p) times what a bit adds: 3.5 - 0.5 for the first, and 3.75 - 1.75 for the second.
+    assert_close(torch.autograd.grad(expected, logits)[0], torch.tensor([[[9 / 16, 1 / 2]]]))
 
 
 def plain_twins(learner, critics, name, features, actions):

@@ -32,6 +32,7 @@ CASES = {
     "pixels": (probes.Pixels, "dqn", {"agent.optimizer": "rmsprop"}),
     "entities": ("mpe/spread", "maddpg", {"agent.nearest": 2, "env.num_envs": 8}),
     "queued": ("pendulum", "maddpg", {"agent.overlap": True}),
+    "draws": (probes.Nested, "maddpg", {}),
     "inferred": (probes.Probe, "maddpg", {"agent.infer_policies": True}),
     "own networks": (Crowd, "maddpg", OWN),
     "shared own networks": (Crowd, "maddpg", OWN | {"agent.share_parameters": True}),
