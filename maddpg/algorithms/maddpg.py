@@ -82,7 +82,7 @@ class Maddpg(OffPolicy):
         temperature_lr: Annotated[Positive, CHOICES, ENTROPY] = 1e-3  # the learning rate of its log
         # The weight of an uneven use of the options.
         discrete_variety: Annotated[NonNegative, CHOICES] = 0.0
-        # Of the Gumbel-softmax. null: an unbiased gradient if there is one, and else 0.3.
+        # Of the Gumbel-softmax. null: 0.3, where no expectation or draws can take its place.
         gumbel_temperature: Annotated[Positive | None, CHOICES] = None
         straight_through: Annotated[bool, CHOICES] = True  # false: critics see the soft sample
         # The exploration of Boxes, as a share of half their range.

@@ -21,7 +21,8 @@ from maddpg.networks.categorical_critic import CategoricalCritic, OwnHeads
 from maddpg.networks.distribution import Distribution
 from maddpg.networks.observations import Observations, Place
 
-DRAWS = 4  # of an action with too many options, or parts, to value them all
+DRAWS = 3  # from a policy with too many options, or parts, to value them all
+REVIVAL = 0.1  # the weight of one more, which is uniform
 WHOLE = 2.0**50  # a chance of 1, in units whose sums a double holds exactly
 
 
@@ -107,9 +108,10 @@ class CategoricalCritics(Critics):
                 options = self._lowest(critic.finish(each.flatten(2, 3), heads))
                 values.append((group.chances() * options.unflatten(1, each.shape[2:4]).mT).sum(2))
             elif group and group.head.has_discrete:
-                draws = [group.sample(noise) for _ in range(DRAWS)]
+                uniform = group._replace(logits=group.logits * group.head.continuous)
+                draws = [source.sample(noise) for source in [group] * DRAWS + [uniform]]
                 each = torch.cat([x + (draw - others) @ weight for draw in draws], 2)
-                drawn = self._lowest(critic.finish(each, heads)).unflatten(1, (DRAWS, -1))
+                drawn = self._lowest(critic.finish(each, heads)).unflatten(1, (len(draws), -1))
                 values.append(mean_of_draws(group, draws, drawn))
             else:
                 x = x + (own[index] - others) @ weight
@@ -190,14 +192,17 @@ class CategoricalCritics(Critics):
 
 
 def mean_of_draws(policy: Distribution, draws: Sequence[Tensor], values: Tensor) -> Tensor:
-    """The (G, B) mean of K draws' (G, K, B) values, with the gradient of their expectation.
+    """A (G, B) estimate of the policy's value, from the (G, K, B) values of K draws.
 
     A critic never sees half an option, so its slope there misleads. Discrete parts instead move
-    toward the draws that beat the other draws (Kool et al., 2019).
+    toward the draws that beat the others (Kool et al., 2019). The last draw is uniform, and counts
+    only if it beats their mean: an option that the policy gave up early would never be drawn again.
     """
-    discrete, mean = policy._replace(log_std=None), values.mean(1)
-    log_chances = torch.stack([discrete.log_probability(draw.detach()) for draw in draws], 1)
-    rise = ((values - mean[:, None]).detach() * log_chances).sum(1) / (len(draws) - 1)
+    discrete, mean = policy._replace(log_std=None), values[:, :-1].mean(1)
+    *own, uniform = (values - mean[:, None]).detach().unbind(1)
+    gains = [gain / (len(own) - 1) for gain in own] + [REVIVAL * uniform.relu()]
+    log_chances = [discrete.log_probability(draw.detach()) for draw in draws]
+    rise = (torch.stack(gains) * torch.stack(log_chances)).sum(0)
     return mean + (rise - rise.detach())
 
 

@@ -52,19 +52,31 @@ def test_a_return_is_shared_between_the_atoms_around_it():
     assert_close(project(returns, chances), torch.tensor([[0.2, 0.3, 0.5]]))  # at -5, 0 and 5
 
 
-def test_draws_give_the_gradient_of_the_expectation_on_average():
+def of_two_bits(logits, drawn):
     codec = Agent("a", spaces.Discrete(2), spaces.MultiBinary(2)).action
-    logits = torch.tensor([[[math.log(3), 0.0]]], requires_grad=True)  # chances of 3/4 and 1/2
     policy = Distribution(ActionHead(codec, logits.device), logits, None, None)
-    chances = {(0, 0): 1 / 8, (0, 1): 1 / 8, (1, 0): 3 / 8, (1, 1): 3 / 8}
-    paid, expected = {(0, 0): 1.0, (0, 1): 0.0, (1, 0): 2.0, (1, 1): 5.0}, 0
-    for bits in product(chances, repeat=3):
-        draws = [torch.tensor([[own]], dtype=torch.float32) for own in bits]
-        value = mean_of_draws(policy, draws, torch.tensor([[[paid[own]] for own in bits]]))
-        expected += math.prod(chances[own] for own in bits) * value.sum()
+    paid = {(0, 0): 1.0, (0, 1): 0.0, (1, 0): 2.0, (1, 1): 5.0}
+    draws = [torch.tensor([[bits]], dtype=torch.float32) for bits in drawn]
+    return mean_of_draws(policy, draws, torch.tensor([[[paid[bits]] for bits in drawn]])).sum()
+
+
+def test_draws_give_the_gradient_of_the_expectation_on_average():
+    logits = torch.tensor([[[math.log(3), 0.0]]], requires_grad=True)  # chances of 3/4 and 1/2
+    chances, worst = {(0, 0): 1 / 8, (0, 1): 1 / 8, (1, 0): 3 / 8, (1, 1): 3 / 8}, (0, 1)
+    expected = sum(
+        math.prod(map(chances.get, drawn)) * of_two_bits(logits, [*drawn, worst])
+        for drawn in product(chances, repeat=3)
+    )
     assert expected.item() == pytest.approx(2.75)
     # p(1 - p) times what a bit adds: 3.5 - 0.5 for the first, and 3.75 - 1.75 for the second.
     assert_close(torch.autograd.grad(expected, logits)[0], torch.tensor([[[9 / 16, 1 / 2]]]))
+
+
+def test_a_better_option_that_the_policy_never_draws_is_raised():
+    logits = torch.tensor([[[30.0, -30.0]]], requires_grad=True)
+    value = of_two_bits(logits, [(1, 0), (1, 0), (1, 0), (1, 1)])
+    assert value == 2
+    assert_close(torch.autograd.grad(value, logits)[0], torch.tensor([[[0, 0.1 * (5 - 2)]]]))
 
 
 def plain_twins(learner, critics, name, features, actions):
