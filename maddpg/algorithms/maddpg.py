@@ -3,6 +3,7 @@
 Values are (N agents, B samples). Actions and logits are a (G, B, A) tensor for each group.
 """
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -15,7 +16,7 @@ from maddpg.core.checks import Count, Fraction, Natural, NonNegative, Positive
 from maddpg.core.schedules import Noise
 from maddpg.data.batch import Batch
 from maddpg.learning.actors import Policies
-from maddpg.learning.categorical import CategoricalCritics
+from maddpg.learning.categorical import TRUSTING, CategoricalCritics
 from maddpg.learning.context import join
 from maddpg.learning.critics import Critics
 from maddpg.learning.effects import (
@@ -42,7 +43,7 @@ from maddpg.networks.head import Relaxation
 from maddpg.networks.mlp import Norm
 from maddpg.networks.random_generator import RandomGenerator, Source, random_like
 
-ENTROPY = needs("choice_entropy")
+ENTROPY, TWINS = needs("choice_entropy"), needs("twin_critics")
 CRITIC_NOISE = 1e-3  # in its units: a preference that is slighter than this is not followed
 
 
@@ -66,6 +67,8 @@ class Maddpg(OffPolicy):
         twin_critics: bool = True  # targets take the lower of two critics
         # The returns over which a critic learns a distribution. null: it regresses on their mean.
         atoms: Annotated[Annotated[int, Field(ge=2, le=1024)] | None, ATOMS] = 64
+        # The twin that Boxes climb. auto: their mean, until episodes vary in length.
+        climbs: Annotated[Literal["lower", "mean", "auto"], BOXES, ATOMS, TWINS] = "auto"
         critic_first: bool = False  # actors climb their critics as those are after their step
         target_actor: bool = False  # next actions come from slow copies of the actors
         target_noise: Annotated[NonNegative, BOXES] = 0.0  # the std of noise on those actions
@@ -119,6 +122,12 @@ class Maddpg(OffPolicy):
     def rewards_entropy(self) -> bool:
         discrete = any(actor.head.has_discrete for actor in self.actors)
         return discrete and bool(self.settings.choice_entropy)
+
+    def prepare(self, batch: Any, *extras: Mapping[str, Tensor]) -> Any:
+        if self.categorical and (climbs := self.settings.climbs) != "lower":
+            trusting = climbs == "mean" or not self.context.progress.lengths_vary
+            extras += ({TRUSTING: batch.actions.new_full((), trusting)},)
+        return super().prepare(batch, *extras)
 
     def losses(self, nets: Nets, batch: Batch, noise: RandomGenerator, due: Due) -> Metrics:
         live, fixed, _ = nets

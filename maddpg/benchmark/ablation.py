@@ -36,6 +36,13 @@ def _in_seconds(env: str, seconds: int, agent: str, steps: int = 10**6, **kwargs
     return Trial(env, steps, agent, {"train.max_seconds": seconds, "env.kwargs": kwargs})
 
 
+def _own_joints(robot: str, split: str) -> Trial:
+    """SMAC is not on PyPI. These agents too see less than the state, so they get the rule's key."""
+    kwargs = {"agent_conf": split, "agent_obsk": 0, "global_categories": []}
+    settings = {"env.kwargs": kwargs, "agent.critic_state": True}
+    return Trial(f"mamujoco/{robot}", 40_000, settings=settings)
+
+
 SPREAD = "mpe/simple_spread"
 CITY = Trial("citylearn", 3000, settings={"init": "maddpg.envs.tasks.citylearn:rule"})
 TRIALS = {
@@ -65,6 +72,7 @@ TRIALS = {
     ],
     "costly environments": [Trial("Pendulum-v1", 3000), Trial(Inventory, 3000)],
     "expensive steps": [Trial(env, 2000, figure="seconds") for env in ("citylearn", Inventory)],
+    "a global state": [_own_joints("Hopper", "3x1"), _own_joints("HalfCheetah", "2x3")],
     "the start of learning": [
         Trial("CartPole-v1", 10_000, "mappo"),
         Trial("Pendulum-v1", 4000),
@@ -80,16 +88,23 @@ TRIALS = {
         Trial("mamujoco/HalfCheetah", 25_000, settings={"env.kwargs.agent_conf": "2x3"}),
         Trial("tennis", 20_000),
     ],
+    "episodes that end early": [
+        Trial("mamujoco/Ant", 300_000, settings=TASKS["ant"].settings),
+    ],
     "late rewards": [Trial(Late, 5000, settings={"env.kwargs.delay": delay}) for delay in (4, 9)],
     "rewards that never differ": [
         Trial(Corridor, 10_000),
         Trial("MountainCarContinuous-v0", 20_000),
+        Trial("MountainCar-v0", 30_000),
+        Trial("Acrobot-v1", 15_000),
     ],
 }
-# In place of the rules that are decided during a run.
+# In place of the rules that are decided during a run, or whose key a trial sets.
 FIXED: dict[str, dict[str, Any]] = {
+    "a global state": {"agent.critic_state": False},
     "the episodes' length": {"agent.gamma": 0.99},
     "new actors": {"agent.logit_penalty": 5e-4},
+    "episodes that end early": {"agent.climbs": "mean"},
     "late rewards": {"agent.n_step": 1},
     "rewards that never differ": {"agent.random_warmup": True},
 }

@@ -16,7 +16,7 @@ import psutil
 
 from maddpg.acting.policy import Policy
 from maddpg.benchmark.config import BenchmarkConfig
-from maddpg.benchmark.seeds import evaluated, train_until
+from maddpg.benchmark.seeds import evaluated, start_worker, train_until
 from maddpg.benchmark.timing import Row, compare, take_turns
 from maddpg.envs.factory import make_batched
 from maddpg.runs.checkpoint import Checkpoint
@@ -57,7 +57,7 @@ def _learning(config: BenchmarkConfig, seed: int) -> Row:
 def memory(config: BenchmarkConfig) -> list[Row]:
     """Resident memory of a fresh process as it fills a replay of each size in `steps`."""
     context = multiprocessing.get_context("forkserver")  # a spawned one would inherit our peak
-    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
+    with ProcessPoolExecutor(1, context, start_worker, max_tasks_per_child=1) as pool:
         return list(pool.map(_fill_replay, config.steps))
 
 

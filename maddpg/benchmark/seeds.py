@@ -3,7 +3,9 @@
 import hashlib
 import inspect
 import multiprocessing
+import os
 import tempfile
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -32,8 +34,19 @@ def over_seeds(
 ) -> Iterator[Iterator[Outcome]]:
     """Each case's results, by seed. Reading them waits for the runs, and raises their errors."""
     context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(config.jobs, context, torch.set_num_threads, (1,)) as pool:
+    with ProcessPoolExecutor(config.jobs, context, start_worker) as pool:
         yield from [pool.map(partial(attempt, case, config), config.seeds) for case in cases]
+
+
+def start_worker() -> None:
+    """A pool's workers would train on after their command was killed, and then wait for ever."""
+
+    def exit_with(parent: Any) -> None:
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=exit_with, args=[multiprocessing.parent_process()], daemon=True).start()
+    torch.set_num_threads(1)
 
 
 def train_until(

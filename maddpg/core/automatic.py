@@ -560,6 +560,17 @@ RULES = [
         "HalfCheetah starts later: 359 after 25,000 steps, against 1,359.",
     ),
     Rule(
+        "episodes that end early",
+        Stage.TRAINING,
+        when="`agent.climbs=auto`",
+        sets={"agent.climbs": Formula("the twins' mean, and the lower once lengths vary")},
+        why="Caution keeps a robot from actions that fell it. It also holds back a Box that "
+        "changes the value by little.",
+        effect="Ant has 3,423 and 2,390 after 120,000 steps, against 898 and 1,213 with the mean. "
+        "Batteries has 98% of its rule's gain, against 77% and 81% with the lower. HalfCheetah, "
+        "Towers and Cooling are level.",
+    ),
+    Rule(
         "late rewards",
         Stage.TRAINING,
         when="`agent.n_step=shortest`",

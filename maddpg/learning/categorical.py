@@ -1,7 +1,7 @@
 """Critics that learn the distribution of returns over fixed atoms (Bellemare et al., 2017).
 
-The twin with the lower mean gives both the targets and what actors climb. While teammates' values
-are `alike`, as under one reward, a single pass serves them all.
+The twin with the lower mean gives the targets, and what actors climb unless they are `TRUSTING`.
+While teammates' values are `alike`, as under one reward, a single pass serves them all.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,6 +21,7 @@ from maddpg.networks.categorical_critic import CategoricalCritic, OwnHeads
 from maddpg.networks.distribution import Distribution
 from maddpg.networks.observations import Observations, Place
 
+TRUSTING = "trusting"  # in `extras`, 1 if Boxes climb the twins' mean
 DRAWS = 3  # from a policy with too many options, or parts, to value them all
 REVIVAL = 0.1  # the weight of one more, which is uniform
 WHOLE = 2.0**50  # a chance of 1, in units whose sums a double holds exactly
@@ -93,7 +94,7 @@ class CategoricalCritics(Critics):
         joint, encoded = self.teammates_actions(batch, own), [x.detach() for x in q.encoded]
         critics = self._networks()
         if q.alike and self.climbed_jointly:
-            return self._climb_jointly(encoded[0], batch.actions, joint, own)
+            return self._climb_jointly(encoded[0], batch, joint, own)
         if q.alike and self.heads is None:  # each agent needs its own view of every sample
             encoded = [critics[0].encode(q.seen.detach(), joint)]
         elif self.current:
@@ -115,7 +116,7 @@ class CategoricalCritics(Critics):
                 values.append(mean_of_draws(group, draws, drawn))
             else:
                 x = x + (own[index] - others) @ weight
-                values.append(self._lowest(critic.finish(x, heads)))
+                values.append(self._climbed(critic.finish(x, heads), batch))
         return join(values)
 
     def lowest_next(
@@ -151,12 +152,13 @@ class CategoricalCritics(Critics):
         return self._for_each_agent(-(project(returns, after) * q.log_chances).sum(3))
 
     def _climb_jointly(
-        self, encoded: Tensor, played: Tensor, joint: Tensor, own: Sequence[Tensor]
+        self, encoded: Tensor, batch: Batch, joint: Tensor, own: Sequence[Tensor]
     ) -> Tensor:
         """One pass gives the team's value and its slope. Each agent's moves by its own action."""
         (critic,), joint = self._networks(), joint.detach().requires_grad_()
         with torch.enable_grad():
-            value = self._lowest(critic.finish(critic.amend(encoded, joint - played, True)))
+            amended = critic.amend(encoded, joint - batch.actions, True)
+            value = self._climbed(critic.finish(amended), batch)
             (slope,) = torch.autograd.grad(value.sum(), joint)
         rises = (
             (place.actions.take(slope) * (actions - actions.detach())).sum(2)
@@ -186,6 +188,14 @@ class CategoricalCritics(Critics):
     def _lowest(self, logits: Tensor) -> Tensor:
         means = self._mean(logits.softmax(3))
         return torch.where(means[0] <= means[-1], means[0], means[-1])
+
+    def _climbed(self, logits: Tensor, batch: Batch) -> Tensor:
+        """The value whose slope a Box follows."""
+        if TRUSTING not in batch.extras:
+            return self._lowest(logits)
+        means = self._mean(logits.softmax(3))
+        lowest = torch.where(means[0] <= means[-1], means[0], means[-1])
+        return torch.where(batch.extras[TRUSTING] > 0, means.mean(0), lowest)
 
     def _for_each_agent(self, numbers: Tensor) -> Tensor:
         return numbers.expand(*numbers.shape[:-2], len(self.agent_groups.names), -1)

@@ -42,6 +42,7 @@ BEFORE_THE_SETTING: dict[str, Any] = {
         "patient_actors": False,
         "self_play": False,
         "atoms": None,
+        "climbs": "lower",
         "overlap": False,
         "choice_entropy": None,
         "entropy_cap": None,
@@ -135,6 +136,8 @@ def _since_format_3(agent: Mapping[str, Any]) -> dict[str, Any]:
     older |= {"huber": "double_dqn", "self_play": "critic_scope", "rare_share": "buffer_size"}
     if agent.get("choice_entropy") and "box_entropy" not in agent:
         older |= {"entropy_cap": "choice_entropy"}
+    if agent.get("atoms") and agent.get("twin_critics") and "logit_penalty" in agent:  # Boxes
+        older |= {"climbs": "atoms"}
     if "overlap" not in agent:  # before format 8, which leaves out `atoms` where it has no effect
         older |= {"atoms": "twin_critics", "choice_entropy": "twin_critics"}
         older |= {"overlap": "buffer_size"}

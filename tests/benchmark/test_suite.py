@@ -1,8 +1,11 @@
 """`benchmark what=suite`."""
 
+import sys
+import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from scipy.stats import trim_mean
 
@@ -86,3 +89,18 @@ def test_the_command_compares_a_change_and_leaves_out_what_cannot_take_it(capsys
     ]
     with pytest.raises(SystemExit, match=r"no task 'hoper'.*hopper"):
         command("benchmark", "what=suite", "tasks=[hoper]")
+
+
+@pytest.mark.slow
+def test_a_killed_benchmark_leaves_no_worker():
+    arguments = ["-m", "maddpg", "benchmark", "what=suite", "tasks=[batteries]", "seeds=[0]"]
+    with psutil.Popen([sys.executable, *arguments]) as benchmark:
+        while benchmark.poll() is None and len(workers := benchmark.children()) < 2:
+            time.sleep(0.1)  # for the worker and multiprocessing's resource tracker
+        time.sleep(1)
+        benchmark.kill()
+    _, left = psutil.wait_procs(workers, 60)
+    left = [worker for worker in left if worker.status() != psutil.STATUS_ZOMBIE]
+    for worker in left:
+        worker.kill()
+    assert len(workers) == 2 and not left

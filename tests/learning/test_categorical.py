@@ -107,17 +107,19 @@ def plain_twins(learner, critics, name, features, actions):
 
 
 @pytest.mark.parametrize(
-    "settings",
+    ("settings", "lengths_vary", "climbed"),
     [
-        {},
-        {"critic": "mlp", "teammate_actions": "played"},
-        {"share_parameters": True, "agent_id": False},
-        {"critic_scope": "own"},
+        ({}, True, torch.amin),
+        ({"critic": "mlp", "teammate_actions": "played", "climbs": "lower"}, False, torch.amin),
+        ({"share_parameters": True, "agent_id": False, "climbs": "mean"}, True, torch.mean),
+        ({"critic_scope": "own"}, False, torch.mean),
     ],
-    ids=str,
 )
-def test_losses_and_the_actors_gradients_equal_a_plain_c51(settings, monkeypatch):
+def test_losses_and_the_actors_gradients_equal_a_plain_c51(
+    settings, lengths_vary, climbed, monkeypatch
+):
     parts, learner = categorical_on(Crowd, logit_penalty=0, grad_clip=None, **settings)
+    parts.context.progress.lengths_vary = lengths_vary
     batch, layout, names = a_batch(parts), parts.context.layout, learner.agent_groups.names
     batch.returns.mul_(3)  # some then reach beyond the last atom
     figures, gradients = gradients_for(learner, batch, monkeypatch)
@@ -145,7 +147,7 @@ def test_losses_and_the_actors_gradients_equal_a_plain_c51(settings, monkeypatch
             joint = {n: x.detach() for n, x in current.items()}
         joint = torch.cat([*(joint | {name: current[name]}).values()], 1)
         values = plain_twins(learner, learner.nets.critic, name, now, joint).exp() @ ATOMS
-        loss = -(weights * values.amin(0)).mean()
+        loss = -(weights * climbed(values, 0)).mean()
         assert_close(figures["actor_loss"][row], loss)
         total += loss / (3 if settings.get("share_parameters") and name != "odd" else 1)
     assert lower_twins == {0, 1}

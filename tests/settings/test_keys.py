@@ -38,7 +38,7 @@ OTHER = {
     **{f"{name}.decay": 0.5 for name in ("lr_scale", "epsilon", "noise")},
     **{"lr_scale.unit": "episodes", "noise.unit": "steps", "epsilon.unit": "run", "n_step": 2},
     **{"forget": 0.9, "logit_penalty": 0.1, "gumbel_temperature": 1.0, "update_every": 3},
-    **{"random_warmup": False, "entropy_bonus": 0.5, "entropy_cap": 3.0},
+    **{"random_warmup": False, "entropy_bonus": 0.5, "entropy_cap": 3.0, "climbs": "lower"},
 }
 # What else lets a key show its effect in so short a run.
 BESIDE = {
