@@ -1,5 +1,6 @@
 """Ways to run the product that several test files use."""
 
+import hashlib
 import json
 import subprocess
 import sys
@@ -90,9 +91,9 @@ def script(name, *arguments, **options):
 
 
 def weights(run, policy="last"):
-    """A saved policy's tensors as bytes, which compare exactly."""
+    """A saved policy's tensors as digests. Pytest takes minutes to show how bytes differ."""
     tensors = load_file(Path(run, "policies", policy, "weights.safetensors"))
-    return {name: tensor.tobytes() for name, tensor in tensors.items()}
+    return {name: hashlib.sha256(tensor.tobytes()).hexdigest() for name, tensor in tensors.items()}
 
 
 def metrics(run):

@@ -60,7 +60,8 @@ def test_eager_and_compiled_updates_agree_on_the_gpu(case):
 @pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("env", ["mpe/spread", Planes])
 def test_the_replay_is_on_the_gpu_and_an_update_never_waits_for_it(env, compiled):
-    parts = build(env, {"device": "cuda", "train.compile": compiled}, steps=10)
+    unpacked = {"agent.buffer_size": 20_000}  # a larger table of planes is kept on the host
+    parts = build(env, unpacked | {"device": "cuda", "train.compile": compiled}, steps=10)
     assert parts.context.replay.tables["features"].is_cuda
     for _ in range(4):  # these send the input statistics, and record the graph
         first_algorithm(parts).step()
