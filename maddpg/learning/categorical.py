@@ -112,8 +112,9 @@ class CategoricalCritics(Critics):
                 uniform = group._replace(logits=group.logits * group.head.continuous)
                 draws = [source.sample(noise) for source in [group] * DRAWS + [uniform]]
                 each = torch.cat([x + (draw - others) @ weight for draw in draws], 2)
-                drawn = self._lowest(critic.finish(each, heads)).unflatten(1, (len(draws), -1))
-                values.append(mean_of_draws(group, draws, drawn))
+                logits = critic.finish(each, heads)
+                drawn = self._climbed(logits, batch) if group.head.has_box else self._lowest(logits)
+                values.append(mean_of_draws(group, draws, drawn.unflatten(1, (len(draws), -1))))
             else:
                 x = x + (own[index] - others) @ weight
                 values.append(self._climbed(critic.finish(x, heads), batch))

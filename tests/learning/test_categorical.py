@@ -22,7 +22,7 @@ from maddpg.learning.step import Nets
 from maddpg.networks.distribution import Distribution
 from maddpg.networks.head import ActionHead
 from tests import probes
-from tests.helpers import build, first_algorithm, quick_train
+from tests.helpers import build, first_algorithm, quick_train, weights
 from tests.learners import figures_for, spy_on
 from tests.learning.test_update import Crowd, a_batch, learner_on
 from tests.plain_maddpg import sequential
@@ -154,6 +154,13 @@ def test_losses_and_the_actors_gradients_equal_a_plain_c51(
     for actor in learner.actors:
         slopes = torch.autograd.grad(total, [*actor.trainable.values()], retain_graph=True)
         assert_close(gradients[actor], actor.join(iter(slopes)), atol=1e-6, rtol=1e-3)
+
+
+def test_the_choice_of_twin_reaches_a_box_among_other_parts_and_needs_atoms():
+    runs = (quick_train(probes.Nested, overrides={"agent.climbs": x}) for x in ("lower", "mean"))
+    assert weights(next(runs).run_dir) != weights(next(runs).run_dir)
+    with pytest.raises(MaddpgError, match=r"agent\.climbs.*agent\.atoms"):
+        quick_train(probes.Nested, overrides={"agent.climbs": "mean", "agent.atoms": None})
 
 
 class Team(Crowd):
