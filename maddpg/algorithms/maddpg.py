@@ -43,7 +43,8 @@ from maddpg.networks.head import Relaxation
 from maddpg.networks.mlp import Norm
 from maddpg.networks.random_generator import RandomGenerator, Source, random_like
 
-ENTROPY, TWINS, NOT_SCALAR = needs("choice_entropy"), needs("twin_critics"), needs("atoms")
+Twin = Literal["lower", "mean", "auto"]
+ENTROPY = needs("choice_entropy")
 CRITIC_NOISE = 1e-3  # in its units: a preference that is slighter than this is not followed
 
 
@@ -68,9 +69,7 @@ class Maddpg(OffPolicy):
         # The returns over which a critic learns a distribution. null: it regresses on their mean.
         atoms: Annotated[Annotated[int, Field(ge=2, le=1024)] | None, ATOMS] = 64
         # The twin that Boxes climb. auto: their mean, until episodes vary in length.
-        climbs: Annotated[Literal["lower", "mean", "auto"], BOXES, TWINS, ATOMS, NOT_SCALAR] = (
-            "auto"
-        )
+        climbs: Annotated[Twin, BOXES, needs("twin_critics"), ATOMS, needs("atoms")] = "auto"
         critic_first: bool = False  # actors climb their critics as those are after their step
         target_actor: bool = False  # next actions come from slow copies of the actors
         target_noise: Annotated[NonNegative, BOXES] = 0.0  # the std of noise on those actions
