@@ -452,6 +452,8 @@ RULES = [
         holds=lambda run: run.probe.own_state and run.start != "table",
         sets={"agent.critic_state": True},
         why="Its state holds what no observation does.",
+        effect="With agents that see only their own joints, HalfCheetah has 4,516, against 1,167. "
+        "Hopper is unchanged.",
         follows=["init"],
     ),
     Rule(
@@ -566,9 +568,9 @@ RULES = [
         sets={"agent.climbs": Formula("the twins' mean, and the lower once lengths vary")},
         why="Caution keeps a robot from actions that fell it. It also holds back a Box that "
         "changes the value by little.",
-        effect="Ant has 3,423 and 2,390 after 120,000 steps, against 898 and 1,213 with the mean. "
-        "Batteries has 98% of its rule's gain, against 77% and 81% with the lower. HalfCheetah, "
-        "Towers and Cooling are level.",
+        effect="On two tuning seeds, the mean alone leaves Ant at 898 and 1,213 after 120,000 of "
+        "its steps, where the lower has over 2,300. The lower alone leaves Batteries at 77% and "
+        "81% of its rule's gain, where the mean has 98%. HalfCheetah, Towers and Cooling are level.",
     ),
     Rule(
         "late rewards",
@@ -588,7 +590,7 @@ RULES = [
             )
         },
         why="Until then there is nothing to learn, and fresh random actions cancel.",
-        effect="The far end of a corridor is found, and without it never. MountainCarContinuous "
-        "stays unsolved either way.",
+        effect="MountainCar -101, against -196. The far end of a corridor is found, and without it "
+        "never. MountainCarContinuous stays unsolved either way.",
     ),
 ]

@@ -6,8 +6,8 @@ from maddpg.core import memory
 from maddpg.core.errors import MaddpgError
 from maddpg.networks.network import CPU
 
-# In multiplications an update. Below it, launching a GPU's kernels should take longer than one
-# core needs for the work. It is an estimate: no GPU has been measured.
+# In multiplications an update. Below it, launching a GPU's kernels takes longer than one core
+# needs for the work: see "On a GPU" in docs/benchmarks.md.
 GPU_WORK = 5e7
 
 

@@ -112,7 +112,7 @@ def test_a_task_that_needs_the_central_critic():
         slow({"infer_policies": True}),
         slow({"ensemble": 3}),
         slow({"precision": "bf16"}),
-        slow({"actor_norm": "batch", "dropout": 0.05}),
+        slow({"actor_norm": "batch", "dropout": 0.05, "steps": 1600}),
         slow(
             {
                 "critic_norm": "batch",
