@@ -570,7 +570,8 @@ RULES = [
         "changes the value by little.",
         effect="On two tuning seeds, the mean alone leaves Ant at 898 and 1,213 after 120,000 of "
         "its steps, where the lower has over 2,300. The lower alone leaves Batteries at 77% and "
-        "81% of its rule's gain, where the mean has 98%. HalfCheetah, Towers and Cooling are level.",
+        "81% of its rule's gain, where the mean has 98%. HalfCheetah, Towers and Cooling are "
+        "level.",
     ),
     Rule(
         "late rewards",
@@ -590,7 +591,7 @@ RULES = [
             )
         },
         why="Until then there is nothing to learn, and fresh random actions cancel.",
-        effect="MountainCar -101, against -196. The far end of a corridor is found, and without it "
-        "never. MountainCarContinuous stays unsolved either way.",
+        effect="MountainCar -101, against -196. Acrobot -88, against -500. MountainCarContinuous "
+        "stays unsolved either way.",
     ),
 ]
