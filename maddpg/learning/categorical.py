@@ -87,7 +87,7 @@ class CategoricalCritics(Critics):
         policy: Policies | None = None,
         noise: Any = None,
     ) -> Tensor:
-        """As in `Critics`, but of the twin with the lower mean.
+        """As in `Critics`, but of the twin with the lower mean, unless `TRUSTING`.
 
         With a `policy`, other discrete actions are valued by a few draws from it.
         """
@@ -106,14 +106,13 @@ class CategoricalCritics(Critics):
             group = policy and policy.groups[index]
             if group and group.head.is_one_choice and group.head.width <= MOST_OPTIONS:
                 each = (x - others @ weight)[:, :, None] + weight[:, :, :, None]
-                options = self._lowest(critic.finish(each.flatten(2, 3), heads))
+                options = self._climbed(critic.finish(each.flatten(2, 3), heads), batch, False)
                 values.append((group.chances() * options.unflatten(1, each.shape[2:4]).mT).sum(2))
             elif group and group.head.has_discrete:
                 uniform = group._replace(logits=group.logits * group.head.continuous)
                 draws = [source.sample(noise) for source in [group] * DRAWS + [uniform]]
                 each = torch.cat([x + (draw - others) @ weight for draw in draws], 2)
-                logits = critic.finish(each, heads)
-                drawn = self._climbed(logits, batch) if group.head.has_box else self._lowest(logits)
+                drawn = self._climbed(critic.finish(each, heads), batch, group.head.has_box)
                 values.append(mean_of_draws(group, draws, drawn.unflatten(1, (len(draws), -1))))
             else:
                 x = x + (own[index] - others) @ weight
@@ -186,17 +185,12 @@ class CategoricalCritics(Critics):
     def _mean(self, chances: Tensor) -> Tensor:
         return (chances * self.atoms).sum(-1)
 
-    def _lowest(self, logits: Tensor) -> Tensor:
-        means = self._mean(logits.softmax(3))
-        return torch.where(means[0] <= means[-1], means[0], means[-1])
-
-    def _climbed(self, logits: Tensor, batch: Batch) -> Tensor:
-        """The value whose slope a Box follows."""
-        if TRUSTING not in batch.extras:
-            return self._lowest(logits)
+    def _climbed(self, logits: Tensor, batch: Batch, has_box: bool = True) -> Tensor:
         means = self._mean(logits.softmax(3))
         lowest = torch.where(means[0] <= means[-1], means[0], means[-1])
-        return torch.where(batch.extras[TRUSTING] > 0, means.mean(0), lowest)
+        if has_box and TRUSTING in batch.extras:
+            return torch.where(batch.extras[TRUSTING] > 0, means.mean(0), lowest)
+        return lowest
 
     def _for_each_agent(self, numbers: Tensor) -> Tensor:
         return numbers.expand(*numbers.shape[:-2], len(self.agent_groups.names), -1)
