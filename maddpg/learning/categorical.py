@@ -200,7 +200,7 @@ def mean_of_draws(policy: Distribution, draws: Sequence[Tensor], values: Tensor)
     """A (G, B) estimate of the policy's value, from the (G, K, B) values of K draws.
 
     A critic never sees half an option, so its slope there misleads. Discrete parts instead move
-    toward the draws that beat the others (Kool et al., 2019). The last draw is uniform, and counts
+    toward the draws that beat the others, as in REINFORCE. The last draw is uniform, and counts
     only if it beats their mean: an option that the policy gave up early would never be drawn again.
     """
     discrete, mean = policy._replace(log_std=None), values[:, :-1].mean(1)
