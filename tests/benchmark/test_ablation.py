@@ -8,7 +8,7 @@ from maddpg.core.automatic import RULES, Stage
 def test_every_trial_turns_a_rule_off():
     during = {rule.name for rule in RULES if rule.stage == Stage.TRAINING}
     assert {*ablation.TRIALS} <= {rule.name for rule in RULES}
-    assert {*ablation.FIXED} == during
+    assert {*ablation.FIXED} == during | {"a global state"}  # its trials set the key themselves
 
 
 def test_a_trial_runs_with_its_rule_and_without_and_puts_it_back(monkeypatch):
