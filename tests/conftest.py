@@ -10,7 +10,9 @@ os.environ["WANDB_ERROR_REPORTING"] = "false"
 os.environ["XDG_CACHE_HOME"] = os.path.join(tempfile.gettempdir(), "maddpg-tests")
 
 import pytest
+import torch
 
+from maddpg.envs.episodes import seed_globals
 from maddpg.envs.survey import Probe
 
 # The files that are about environments. In the others a probe only costs time.
@@ -29,6 +31,12 @@ def no_probe(request, monkeypatch):
     if request.path.stem.removeprefix("test_") not in PROBED.split():
         monkeypatch.setattr("maddpg.envs.factory.probe", lambda *_: Probe())
         monkeypatch.setattr("maddpg.envs.factory._probes", {})
+
+
+@pytest.fixture(autouse=True)
+def same_draws_in_any_order():
+    seed_globals(0)
+    torch.default_generator.manual_seed(0)
 
 
 @pytest.fixture(autouse=True)

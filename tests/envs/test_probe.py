@@ -16,6 +16,7 @@ import maddpg
 from maddpg.envs import BatchedEnv, Observation, Step, factory, survey
 from maddpg.envs.config import EnvConfig, Scenarios
 from maddpg.envs.factory import probed
+from tests.simulators import unseeded
 
 SIGN = gymnasium.spaces.Box(-1, 1, (1,))
 BLANK, WORLD, DAYS = np.zeros(1, np.float32), {}, itertools.count()
@@ -28,7 +29,7 @@ class Blank(gymnasium.Env):
 
     def __init__(self, source="seed", length=4):
         self.source, self.length, self.days = source, length, itertools.count()
-        self.rng = np.random.default_rng(42 if source == "own" else None)
+        self.rng = np.random.default_rng(42) if source == "own" else unseeded()
         self.constant = self.rng.random()
 
     def reset(self, seed=None, options=None):
@@ -82,7 +83,7 @@ class Batch(BatchedEnv):
 
     def __init__(self, num_envs, generators):
         self.num_envs, self.generators, self.time = num_envs, generators, np.zeros(num_envs)
-        self.rngs = [np.random.default_rng()] * num_envs
+        self.rngs = [unseeded()] * num_envs
 
     def reset(self, indices, seeds):
         self.time[indices] = 0
