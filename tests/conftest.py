@@ -45,6 +45,12 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def no_wait_for_the_disk(monkeypatch):
+    """Only a power cut would tell the difference."""
+    monkeypatch.setattr("os.fsync", lambda _: None)
+
+
+@pytest.fixture(autouse=True)
 def no_curves(monkeypatch):
     """Drawing takes longer than a short run does. Runs in a process of their own still draw."""
     monkeypatch.setattr("maddpg.runs.curves.plot_curves", lambda *_: None)

@@ -14,7 +14,7 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md")]
 
 
 @pytest.mark.parametrize(
-    "name", ["tutorial", "extending", slow("architecture"), slow("from-your-rule"), "teams"]
+    "name", ["tutorial", "extending", slow("architecture"), slow("from-your-rule"), slow("teams")]
 )
 def test_a_pages_examples_run(name, monkeypatch):
     monkeypatch.syspath_prepend(".")

@@ -51,11 +51,12 @@ def exported(run, kind):
     return entry, InferenceSession(f"onnx/{entry['file']}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "env", "keys", "seen", "best"),
     [
         (Messages, Crossed, {}, GOALS[[[0, 1], [2, 0]]], [[1, 0], [0, 2]]),
-        slow(InTurn, Follow, SHARED, GOALS[[[1, 0], [2, 0]]] * [[1], [0]], [[1, 1], [2, 2]]),
+        (InTurn, Follow, SHARED, GOALS[[[1, 0], [2, 0]]] * [[1], [0]], [[1, 1], [2, 2]]),
     ],
 )
 def test_a_team_learns_what_independent_agents_cannot_and_ships(kind, env, keys, seen, best):

@@ -183,7 +183,7 @@ COMBINATIONS = [
     slow("qmix", probes.HiddenLuck, {"agent.critic_state": True}),
     slow("maddpg", Pauses, GRU | {"agent.infer_policies": True}),
     slow("ddpg", "reacher", MORE | {"env.kwargs.arms": 3, "env.max_steps": 20}),
-    (
+    slow(
         "maddpg",
         "mpe/tag",
         {"env.num_envs": 8, "teams.prey": {"agent": "mappo", "memory": "gru", "rollout_steps": 64}},

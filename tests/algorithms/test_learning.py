@@ -67,7 +67,7 @@ def test_the_ladder_is_learned(probe, seed):
 @pytest.mark.parametrize(
     "agent",
     [
-        name if name in ("dqn", "maddpg", "mappo", "qmix") else slow(name)
+        name if name in ("dqn", "maddpg", "mappo") else slow(name)
         for name in sorted({*presets.names("agent")} - {"random", "maddpg_paper"})
     ],
 )
@@ -103,25 +103,24 @@ def test_a_task_that_needs_the_central_critic():
     assert local < 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
-        slow({"agent": "matd3", "steps": 1800}),
+        {"agent": "matd3", "steps": 1800},
         {"share_parameters": True, "critic": "invariant"},
-        slow({"priority": {"enabled": True}}),
-        slow({"infer_policies": True}),
-        slow({"ensemble": 3}),
-        slow({"precision": "bf16"}),
-        slow({"actor_norm": "batch", "dropout": 0.05, "steps": 1600}),
-        slow(
-            {
-                "critic_norm": "batch",
-                "action_layer": 1,
-                "critic_hidden": [64, 64, 64],
-                "steps": 2400,
-            }
-        ),
-        slow({"agent": "ddpg", "share_parameters": True, "agent_id": False, "batch_of": "agents"}),
+        {"priority": {"enabled": True}},
+        {"infer_policies": True},
+        {"ensemble": 3},
+        {"precision": "bf16"},
+        {"actor_norm": "batch", "dropout": 0.05, "steps": 1600},
+        {
+            "critic_norm": "batch",
+            "action_layer": 1,
+            "critic_hidden": [64, 64, 64],
+            "steps": 2400,
+        },
+        {"agent": "ddpg", "share_parameters": True, "agent_id": False, "batch_of": "agents"},
     ],
     ids=lambda settings: ",".join(settings),
 )
@@ -170,6 +169,7 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(max_steps, value):
     assert first_algorithm(parts).metrics()["q/a"] == pytest.approx(value, abs=0.05)
 
 
+@pytest.mark.slow
 def test_inferred_models_come_to_predict_the_other_agent():
     class Blind(probes.Probe):
         """`b` is forced by its mask, so what it does is known."""

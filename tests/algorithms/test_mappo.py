@@ -19,7 +19,7 @@ from maddpg.networks.head import ActionHead
 from maddpg.networks.mlp import tanh
 from tests import probes
 from tests.algorithms.test_learning import learn, mean_return
-from tests.helpers import build, first_algorithm, metrics
+from tests.helpers import build, first_algorithm, metrics, slow
 from tests.learners import spy_on
 from tests.networks.test_memory import GRU, Pauses
 
@@ -159,6 +159,7 @@ def test_the_fast_tanh_is_tanh():
     torch.testing.assert_close(*slopes)
 
 
+@pytest.mark.slow
 def test_the_units_of_rewards_change_nothing():
     def actions(**units):
         settings = {"env.kwargs": units, "agent.rollout_steps": 256, "train.eval_episodes": 0}
@@ -183,7 +184,7 @@ def test_its_values_come_to_match_real_returns_in_the_environments_units():
     assert record[-1]["explained_variance/switch"] > 0.5 and record[-1]["saturation/dial"] < 0.2
 
 
-QUICK_RUNGS = probes.BoxBounds, probes.Bits, probes.ComeAndGo
+QUICK_RUNGS = probes.BoxBounds, slow(probes.Bits), slow(probes.ComeAndGo)
 
 
 @pytest.mark.parametrize("probe", QUICK_RUNGS, ids=lambda probe: probe.__name__)

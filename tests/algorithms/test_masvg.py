@@ -124,7 +124,7 @@ TWO_TEAMS = {"env.teams.a": ["a0", "a1"], "env.teams.b": ["b0", "b1"]}
         slow(Varies, {}),
         slow(Track, {"agent.actor_network": network, "agent.hidden": None}),
         slow(Envious, {"agent.share_parameters": True}),
-        (Leaves, {"agent.team_reward": True}),
+        slow(Leaves, {"agent.team_reward": True}),
         slow(Rivals, TWO_TEAMS),
         slow(Endless, {}),
         slow(Track, {"env.num_envs": 128}),
@@ -164,6 +164,7 @@ class Guess(Game):
         return rows(500 + 100 * self.goal)
 
 
+@pytest.mark.slow
 def test_it_learns_from_episodes_of_one_step():
     policy = learn(Guess).policy
     for goal in (-0.5, 0, 0.5):
@@ -201,6 +202,7 @@ class Worn(Track):
         return [{"cost": {"wear": push**2}} for push in self.pushes]
 
 
+@pytest.mark.slow
 def test_a_limit_ends_near_its_bound():
     run = learn(Worn, {"env.limits.wear": 2.0}, 1200).run_dir
     assert maddpg.evaluate(run, Worn, episodes=40).costs["wear"] == pytest.approx(2, rel=0.1)
@@ -314,7 +316,8 @@ def test_its_policy_is_exported():
     assert action[0] == pytest.approx(policy.act({"a": seen})["a"], abs=1e-5)
 
 
-@pytest.mark.parametrize(("start", "steps"), [("rule", 160), ("log", 0), slow("log", 80)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("start", "steps"), [("rule", 160), ("log", 0), ("log", 80)])
 def test_it_resumes_exactly_from_pretraining(start, steps, monkeypatch):
     monkeypatch.setattr("maddpg.model_based.world.FIRST_FITS", 8)
     monkeypatch.setattr("maddpg.training.pretraining.MOST_CLONING", 20)

@@ -42,6 +42,7 @@ def test_a_rule_sets_the_stricter_of_two_bars(idle, rule, expected):
     assert TASKS["cooling"].scale(idle, rule) == pytest.approx(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, task in TASKS.items() if task.idle])
 def test_each_rule_beats_doing_nothing(name):
     task = TASKS[name]

@@ -102,6 +102,7 @@ def test_a_range_is_swept(swept):
     assert sorted(read_config(run)["seed"] for run in Path("jobs").glob("env-*")) == [3, 4]
 
 
+@pytest.mark.slow
 def test_the_manuals_optuna_sweep_keeps_the_highest_score(swept):
     page = (ROOT / "docs/sweeps.md").read_text(encoding="utf-8")
     (example,) = re.findall(r"maddpg (train -m hydra/sweeper=optuna.*?)```", page, re.DOTALL)

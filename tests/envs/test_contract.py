@@ -69,6 +69,7 @@ def test_training_saves_and_stops_where_check_env_does(env, cause):
         command("check_env", f"env.id={__name__}:{env.__name__}", "env.num_envs=1")
 
 
+@pytest.mark.slow
 def test_a_workers_findings_reach_the_run():
     with pytest.raises(MaddpgError, match="got no observation"):
         quick_train(Silent, 64, BRIEF | {"env.workers": 1})

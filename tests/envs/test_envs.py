@@ -116,7 +116,7 @@ def test_the_forms_of_an_id(env_id, agent):
     [
         slow("sisl/multiwalker", {"env.kwargs.terminate_on_fall": False}),
         slow("sisl/pursuit", {"env.kwargs.max_cycles": 5}),
-        ("butterfly/knights_archers_zombies", {"env.kwargs.max_cycles": 20}),
+        slow("butterfly/knights_archers_zombies", {"env.kwargs.max_cycles": 20}),
         slow(
             "butterfly/pistonball",
             {
@@ -211,6 +211,7 @@ class Guess(BatchedEnv):
         return Step(Observation(self.goals, ~over), -abs(actions - self.goals), over, ~over)
 
 
+@pytest.mark.slow
 def test_a_users_batched_simulator_learns_and_its_arrays_are_checked():
     assert maddpg.train(Guess, 1500, quiet=True).eval_score > -0.5
     with pytest.raises(

@@ -172,6 +172,7 @@ class Switches(probes.Probe):
         return float(free)
 
 
+@pytest.mark.slow
 def test_fixed_bits_hold_in_training_in_a_policy_and_in_its_export():
     result, env = quick_train(Switches, 600), Switches()
     assert env.step(result.policy.act(*env.reset(seed=0)))[1] == {"a": 1, "b": 1}

@@ -127,6 +127,7 @@ def test_noise_does_not_hide_shared_state():
     assert probed(EnvConfig(kwargs={"noise": 3}, isolated=False), Level).shared
 
 
+@pytest.mark.slow
 def test_state_in_a_file_is_refused():
     with pytest.raises(maddpg.MaddpgError, match=r"even in separate processes.*a file"):
         probed(EnvConfig(kwargs={"file": "level.txt"}), Level)

@@ -33,6 +33,7 @@ def test_a_robot_splits_joint_by_joint_in_the_order_of_its_motors():
         make()
 
 
+@pytest.mark.slow
 def test_an_hour_in_cologne_has_360_steps_of_ten_seconds():
     pytest.importorskip("sumo")
     env, steps = find("sumo/cologne8")(step_seconds=10, yellow_seconds=3, jitter=0), 0

@@ -25,7 +25,6 @@ from tests.helpers import (
     first_algorithm,
     metrics,
     quick_train,
-    slow,
     weights,
 )
 
@@ -44,6 +43,7 @@ def test_a_subtle_disturbance_is_found(fault):
     assert found.shared == (fault != "none")
 
 
+@pytest.mark.slow
 def test_the_settings_of_evaluation_do_not_leak_into_training():
     keys = {"env.kwargs.fault": "none", "train.eval_kwargs.pay": 100, "train.eval_episodes": 1}
     summary = quick_train(f"{HERE}:Subtle", 20, keys | {"env.num_envs": 1}).summary
@@ -56,6 +56,7 @@ def test_random_numbers_alone_are_no_disturbance(seeded):
     assert (found.shared, found.decided_by) == (False, "global" if seeded else "chance")
 
 
+@pytest.mark.slow
 def test_a_simulator_that_exists_once_gets_the_right_scores():
     summary = quick_train(f"{HERE}:Single", 120).summary
     assert (summary["score"], summary["eval_score"], summary["random_score"]) == (20, 20, 20)
@@ -159,7 +160,8 @@ def test_the_conventions_of_smac_are_read(env, kwargs):
     assert step.truncated.all() and seen.over.all()
 
 
-@pytest.mark.parametrize("env", [sims.Epymarl, slow(sims.Harl)])
+@pytest.mark.slow
+@pytest.mark.parametrize("env", [sims.Epymarl, sims.Harl])
 def test_the_conventions_of_smac_are_learned_with_their_state(env):
     run = maddpg.train(env, 900, overrides={"agent.warmup_steps": 600}, quiet=True)
     assert run.eval_score >= 0.9 * 4

@@ -13,7 +13,7 @@ from maddpg.data.returns import ACTING
 from maddpg.envs.config import EnvConfig
 from maddpg.envs.factory import make_parallel
 from maddpg.networks.actor import MEMORY
-from tests.helpers import build, first_algorithm, quick_train, slow, weights, whole_and_part
+from tests.helpers import build, first_algorithm, quick_train, weights, whole_and_part
 
 FLEET = "maddpg.benchmark.teams:Fleet"
 TWO = {"env.max_agents": 2, "env.num_envs": 1}
@@ -177,7 +177,8 @@ def test_kinds_have_their_own_slots_and_masks_and_neighbours_follow_the_names():
     assert infos["van0"]["neighbours"] == ["van1"] and infos["van1"]["action_mask"].argmax() == 1
 
 
-@pytest.mark.parametrize(("agent", "steps"), [("mappo", 2500), slow("maddpg", 20_000)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("agent", "steps"), [("mappo", 2500), ("maddpg", 20_000)])
 def test_a_fleet_is_learned_and_plays_for_more_than_it_saw(agent, steps):
     keys = {"env.max_agents": 8} | ({"agent.rollout_steps": 256} if agent == "mappo" else {})
     result = maddpg.train(Fleet, steps, agent=agent, seed=1, overrides=keys, quiet=True)
@@ -195,6 +196,7 @@ def test_a_fleet_is_learned_and_plays_for_more_than_it_saw(agent, steps):
     assert earned > 0.8 * best
 
 
+@pytest.mark.slow
 def test_slots_with_memories_and_messages_resume_exactly():
     keys = {"env.max_agents": 3, "env.kwargs": {"fewest": 1, "most": 3}, "env.num_envs": 2}
     keys |= {"agent.memory": "gru", "agent.communication": "attention", "agent.burn_in": 2}

@@ -109,6 +109,7 @@ def test_a_probe_tells_tensors_from_arrays():
     assert [(x.tensors, x.decided_by) for x in found] == [(True, "seed"), (False, "seed")]
 
 
+@pytest.mark.slow
 def test_a_run_on_tensors_resumes_exactly():
     whole, part = whole_and_part(lambda: quick_train(InTorch, 200, KEYS), 120)
     maddpg.train(InTorch, resume=part, quiet=True)

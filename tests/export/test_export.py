@@ -56,7 +56,7 @@ CASES = {
     ),
 }
 RARE = ("ensemble", "batch_norm", "atari_image", "image", "masked", "shared_ensemble", "discrete")
-RARE += ("several_images", "nested_mask", "layer_norm")
+RARE += ("several_images", "nested_mask", "layer_norm", "masked_by_info")
 WITHOUT_TORCH = """
 import pickle, sys, onnxruntime
 file, feed = pickle.load(sys.stdin.buffer)

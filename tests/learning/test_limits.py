@@ -204,6 +204,7 @@ def test_a_run_with_limits_resumes_exactly():
     assert weights(part) == weights(whole) and metrics(whole)[-1]["price/cost"] > 0
 
 
+@pytest.mark.slow
 def test_training_aims_lower_if_validation_is_on_harder_terms():
     def price(unit):
         keys = {"env.limits.cost": 9, "train.eval_kwargs.cost_unit": unit, "train.eval_every": 160}

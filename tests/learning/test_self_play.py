@@ -22,7 +22,7 @@ from maddpg.networks.distribution import Distribution
 from maddpg.networks.head import ActionHead
 from maddpg.settings.resolve import compose
 from maddpg.settings.stored import read_config
-from tests.helpers import build, command, first_algorithm, metrics, quick_train, slow
+from tests.helpers import build, command, first_algorithm, metrics, quick_train
 
 KUHN, TEAMS = "openspiel/kuhn_poker", {"env.teams": {"row": ["a"], "column": ["b"]}}
 PAYOFFS = np.array([[0, -1, 2], [1, 0, -1], [-2, 1, 0]])  # its equilibrium is 1/4, 1/2, 1/4
@@ -66,8 +66,9 @@ def test_the_average_weighs_update_k_by_its_square():
     assert learner.policy()[0].flat.mean().item() == pytest.approx(150.5, abs=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("agent", "steps", "most"), [slow("mappo", 80_000, 0.25), ("maddpg", 22_000, 0.25)]
+    ("agent", "steps", "most"), [("mappo", 80_000, 0.25), ("maddpg", 22_000, 0.25)]
 )
 def test_a_mixed_equilibrium_is_approached(agent, steps, most):
     """Uniform play gives up 1/3 a round, and any one move 1 or 2."""

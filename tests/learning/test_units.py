@@ -9,7 +9,7 @@ from maddpg.benchmark.probe import Probe
 from maddpg.data.returns import Outcomes
 from maddpg.learning.value_scale import ValueScale
 from tests import probes
-from tests.helpers import build, first_algorithm, quick_train, slow
+from tests.helpers import build, first_algorithm, quick_train
 
 
 def outcomes(returns, discounts):
@@ -48,9 +48,10 @@ def test_a_scaled_target_is_the_true_target_in_other_units(seed):
     assert scale.mean + scale.unit() * scaled == pytest.approx(true)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "units",
-    [slow({"reward_unit": 1e-3}), {"reward_unit": 1e6, "view_unit": 1e3, "view_offset": 1e4}],
+    [{"reward_unit": 1e-3}, {"reward_unit": 1e6, "view_unit": 1e3, "view_offset": 1e4}],
 )
 def test_other_units_give_the_same_policy(units):
     keys = {"train.eval_episodes": 0, "agent.update_every": 2, "agent.policy_delay": 1}

@@ -67,6 +67,7 @@ def test_a_penalty_that_the_log_never_met_is_not_met(task, noise, monkeypatch):
     assert cost_beside_the_rule(task, noise, monkeypatch) < 1.01
 
 
+@pytest.mark.slow
 def test_without_its_distrust_the_model_leads_there(monkeypatch):
     monkeypatch.setattr("maddpg.model_based.source.DISTRUST", 0)
     assert cost_beside_the_rule(Shifts, 0.2, monkeypatch) > 2

@@ -107,14 +107,15 @@ def test_faulty_neighbours_are_refused_only_where_they_are_read(given, cause):
         build(Faulty, TALK, steps=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "steps", "keys"),
     [
         ("mappo", 8000, {"agent.rollout_steps": 256}),
-        slow("maddpg", 20_000, {}),
-        slow("masac", 20_000, {"agent.share_parameters": True}),
-        slow("qmix", 40_000, {}),
-        slow("mappo", 40_000, {"agent.memory": "gru", "agent.share_parameters": False}),
+        ("maddpg", 20_000, {}),
+        ("masac", 20_000, {"agent.share_parameters": True}),
+        ("qmix", 40_000, {}),
+        ("mappo", 40_000, {"agent.memory": "gru", "agent.share_parameters": False}),
     ],
 )
 def test_agents_learn_to_tell_each_other_their_goals(agent, steps, keys):
@@ -135,6 +136,7 @@ def trained(tmp_path_factory):
     )
 
 
+@pytest.mark.slow
 def test_a_run_that_loses_messages_resumes_exactly(trained):
     whole, part = trained
     assert weights(part) != weights(whole)

@@ -10,7 +10,7 @@ from maddpg.benchmark.games import Recall
 from maddpg.data import sequences
 from maddpg.networks.gru import Gru
 from tests import probes
-from tests.helpers import build, command, first_algorithm, quick_train, slow
+from tests.helpers import build, command, first_algorithm, quick_train
 from tests.learners import batch_at
 
 GRU = {"agent.memory": "gru", "agent.memory_size": 8}
@@ -135,12 +135,13 @@ def test_init_follows_the_policys_memory(run):
     assert quick_train(Pauses, 16, init=run).policy._actors[0].architecture.memory == 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "steps"),
     [
         ("mappo", 12_000),
-        slow("maddpg", 20_000),
-        slow("qmix", 20_000),
+        ("maddpg", 20_000),
+        ("qmix", 20_000),
     ],
 )
 def test_a_cue_is_recalled_with_a_memory_and_not_without(agent, steps):

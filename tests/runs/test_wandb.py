@@ -87,6 +87,7 @@ def write_env(file, on_step):
     )
 
 
+@pytest.mark.slow
 def test_a_run_sends_its_config_metrics_video_and_policy_and_learns_the_same(server, monkeypatch):
     monkeypatch.setattr(wandb_logger, "FIRST_FILM_SECONDS", 0)
     train(overrides={"logger.video": True})
@@ -106,6 +107,7 @@ def test_a_run_sends_its_config_metrics_video_and_policy_and_learns_the_same(ser
     assert weights("run") == weights(plain.run_dir)
 
 
+@pytest.mark.slow
 def test_an_environment_that_cannot_render_gets_a_note(server, capsys):
     train(env=pendulum_that(print, after=0), overrides={"logger.video": True})
     assert "W&B gets no videos: " in capsys.readouterr().err
@@ -292,6 +294,7 @@ def test_every_value_of_a_shipped_sweep_is_accepted(name):
             resolve.compose(env, *([value] if key == "agent" else [None, None, {key: value}]))
 
 
+@pytest.mark.slow
 def test_a_trial_stopped_by_the_sweep_dies_by_the_signal(monkeypatch):
     """The agent counts positive exit codes as failures. Also: the default logger skips wandb."""
     report = "print('wandb imported:', 'wandb' in sys.modules)"

@@ -92,7 +92,8 @@ def test_typing_a_keys_final_value_changes_nothing(case):
     assert values(final(*CASES[case], usual)) == usual
 
 
-@pytest.mark.parametrize("case", ["game", slow("rule"), slow("mappo")])
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["game", "rule", "mappo"])
 def test_another_value_changes_only_its_key_and_those_that_the_manual_says_follow_it(case):
     usual, tried = values(final(*CASES[case])), 0
     for key in {**usual, **OTHER_VALUES}:

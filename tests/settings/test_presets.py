@@ -8,6 +8,7 @@ from tests.helpers import command, quick_train, slow, summary
 
 COSTLY = {"atari/pong", "atari/tennis", "citylearn", "multiwalker", "sumo/cologne8"}
 COSTLY |= {"mpe/collect_treasure", "mpe/formation", "mpe/line", "mpe/world_comm"}
+COSTLY |= {"mpe/adversary", "mpe/crypto", "reacher", "rware", "magent/battle"}
 SHORT = {
     "env.num_envs": 2,
     "agent.warmup_steps": 16,
@@ -56,7 +57,9 @@ def test_both_kinds_of_mpe_action_train(env, continuous):
     assert all(isinstance(action, int) != continuous for action in actions.values())
 
 
-@pytest.mark.parametrize("experiment", names("experiment"))
+@pytest.mark.parametrize(
+    "experiment", [slow(x) if "atari" in x else x for x in names("experiment")]
+)
 def test_every_experiment_runs_and_composes_alike_without_hydra(experiment):
     assert with_hydra(f"experiment={experiment}") == resolve.compose(experiment=experiment)
     run = quick_train(None, 48, SHORT, experiment=experiment).run_dir

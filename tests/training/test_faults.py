@@ -137,6 +137,7 @@ def test_ctrl_c_in_a_long_update_is_answered_once_and_stops_when_that_ends(monke
     assert capfd.readouterr().err.count("Stopping once the run is saved") == 1
 
 
+@pytest.mark.slow
 def test_closing_the_terminal_saves():
     ours, theirs = pty.openpty()
     code = (

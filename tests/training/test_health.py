@@ -15,7 +15,6 @@ from tests.helpers import (
     first_algorithm,
     metrics,
     quick_train,
-    slow,
     summary,
     weights,
 )
@@ -90,9 +89,10 @@ def test_a_collapse_after_a_peak_is_named():
     assert "collapsed to 0 from a peak of 1" in collapsed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "agent"),
-    [(probes.BoxBounds, None), slow(probes.MaskInInfo, None), slow(probes.Probe, "dqn")],
+    [(probes.BoxBounds, None), (probes.MaskInInfo, None), (probes.Probe, "dqn")],
 )
 def test_healthy_runs_are_quiet(env, agent):
     assert warnings_of(env, 2400, {}, agent=agent) == []

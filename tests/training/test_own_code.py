@@ -193,6 +193,7 @@ def pair(tmp_path_factory):
     return quick_train(Team, 2400, BRISK | shared, run_dir=folder).run_dir
 
 
+@pytest.mark.slow
 def test_shared_weights_play_for_a_team_of_any_size(pair):
     report = maddpg.evaluate(pair, partial(Team, size=5), episodes=20)
     assert report.returns == dict.fromkeys(Team(5).possible_agents, 1.0)

@@ -131,6 +131,7 @@ def test_choices_are_copied(agent):
     ]
 
 
+@pytest.mark.slow
 def test_a_rule_for_one_agent_leaves_the_other_to_the_policy():
     result = quick_train(Aim, 160, init=lambda seen: {"a": seen["a"] / 2})
     own, other = actions_at(result.policy, 0.8)
