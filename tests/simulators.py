@@ -39,6 +39,17 @@ class Signs(Game):
         return self.signs[:, None]
 
 
+class Spikes(Signs):
+    """Beside its sign, each agent reads a force that is 0 four times in five."""
+
+    sees = spaces.Box(-9, 9, (2,))
+
+    def views(self):
+        signs = super().views()
+        forces = self.rng.uniform(-9, 9, signs.shape) * (self.rng.random(signs.shape) < 0.2)
+        return np.hstack([signs, forces], dtype=np.float32)
+
+
 class Single(Signs):
     """An episode pays 1 on each of 20 ticks of a clock that all instances share."""
 

@@ -20,7 +20,7 @@ from maddpg.core.user_code import name_of, resolve
 from maddpg.networks.actor import Actor, Architecture
 from maddpg.networks.catalogue import class_and_factory
 
-FORMAT_VERSION = 9
+FORMAT_VERSION = 10
 DESCRIPTION, WEIGHTS = "policy.json", "weights.safetensors"
 NETWORK_KEY = "agent.actor_network"
 SIGNATURE_SIZE = 12

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from maddpg.data.moments import EXTREMES
 from maddpg.data.returns import ACTING
 from maddpg.learning.context import Context
 from maddpg.networks.actor import Actor
@@ -14,7 +15,7 @@ NUMBERS_AT_ONCE = 2**22
 def with_range(actor: Actor, context: Context) -> Actor:
     """Gives a policy's own `actor` the range of what its agents have seen, if they have."""
     moments, columns = context.moments, context.layout.columns("features", actor.names)
-    if np.isnan(moments.sums).any():
+    if np.isnan(moments.sums[EXTREMES]).any():
         _recover(context)
     if moments.has_range(columns):
         actor.set_range(partial(moments.ranges, columns.reshape(len(actor.names), -1)))

@@ -16,7 +16,7 @@ from maddpg.core import files
 from maddpg.core.tensor_files import TensorFile, write_tensors
 from maddpg.runs.format_1 import tensors_from_format_1
 
-FORMAT_VERSION = 9
+FORMAT_VERSION = 10
 STATE = "state.json"
 STACKED = "/body.module."  # a user's network, of which format 2 held a copy for each set
 RENAMED = {"collector/current/alive": "collector/current/acting"}  # from older formats
@@ -72,8 +72,9 @@ class Checkpoint:
         with files.reading(stored.file):
             try:
                 for name, saved in self._tensors(stored, tree):
-                    if name == "moments" and self.version < 7:  # it had no extremes
-                        saved = torch.cat([saved, torch.full_like(saved[:2], torch.nan)])
+                    if name == "moments" and older:  # rows that it did not count
+                        missing = len(leaves[name]) - len(saved)
+                        saved = torch.cat([saved, torch.full_like(saved[:missing], torch.nan)])
                     _put(name, saved, leaves.get(RENAMED.get(name, name)))
             except RuntimeError as error:  # torch's word for a wrong size or a void generator
                 raise ValueError(error) from error

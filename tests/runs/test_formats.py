@@ -49,7 +49,7 @@ def test_it_acts_the_same(stored):
     policy = maddpg.Policy.load(stored / "run", network=[*code_of(stored).values()])
     env = make_parallel(check(EnvConfig, env_of(stored)))
     for seed, expected in enumerate(json.loads((stored / "expected.json").read_text())["actions"]):
-        policy.reset(seed if stored.parent.name >= "format_3" else None)
+        policy.reset(seed if int(stored.parent.name.removeprefix("format_")) >= 3 else None)
         actions = policy.act(*env.reset(seed=seed))
         assert actions.keys() == expected.keys()
         for name, action in expected.items():
@@ -91,6 +91,6 @@ def test_every_stored_tensor_is_restored(stored, monkeypatch):
         own = RENAMED.get(own, own)
         if copy := re.search(r"copies\.(\d+)", name):  # format 2 did not stack a user's network
             found = restored[name.replace(copy[0], "module")][int(copy[1])]
-        elif name == "moments":  # the extremes came later
+        elif name == "moments":  # some rows came later
             restored[name] = restored[name][: len(saved[name])]
         np.testing.assert_array_equal(found if copy else restored[own], saved[name], name)
