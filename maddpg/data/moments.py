@@ -14,6 +14,7 @@ from maddpg.networks.input_range import ERROR_CODE
 LOW, HIGH, NONZERO = 3, 4, 5  # the rows of the extremes, and of a count
 EXTREMES, SUMMED = [LOW, HIGH], [1, 2, NONZERO]
 GLITCH = 10.0  # standard deviations, beyond which a value does not widen a range
+FLAGLIKE = 0.25  # spikes whose mean squared distance from 1 is less count partly as a flag
 RARE_COUNT, RARE_SHARE = 3, 0.005  # an input that left its one value no more often was constant
 
 
@@ -95,7 +96,8 @@ class Moments:
         """Start as if `count` observations with these statistics had been seen."""
         centre, variance = mean.double().cpu().numpy(), scale.double().cpu().numpy() ** -2
         self.sums[:LOW, columns] = count * np.array([centre**0, centre, variance + centre**2])
-        self.sums[NONZERO, columns] = count
+        is_flag = np.isclose(variance, centre * (1 - centre), rtol=1e-4, atol=0)
+        self.sums[NONZERO, columns] = count * np.where(is_flag, centre, 1)
 
     def mean_and_scale(self, columns: np.ndarray) -> tuple[Tensor, Tensor]:
         """Statistics pooled over the first axis of `columns`. A constant keeps the scale 1."""
@@ -113,8 +115,9 @@ def _busy_share(sums: np.ndarray, nonzero: np.ndarray) -> np.ndarray:
     A count that is NaN was not kept from the run's start, and changes nothing.
     """
     count, total, squares = sums
-    share = np.fmin(2 * np.maximum(nonzero, 1) / np.maximum(count, 1), 1)
-    return np.where(abs(squares - total) <= 1e-3 * squares, 1, share)
+    spikes = np.maximum(nonzero, 1)
+    from_one = (squares - 2 * total + nonzero) / spikes  # their mean squared distance
+    return np.fmin(2 * spikes / np.maximum(count, 1), 1) ** (from_one / FLAGLIKE).clip(0, 1)
 
 
 def _mean_and_variance(sums: Any) -> tuple[np.ndarray, np.ndarray]:
